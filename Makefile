@@ -1,0 +1,38 @@
+# Everything here needs only Go and make. Tools are pinned in tools/*/go.mod.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
+TOOLS := $(CURDIR)/bin/tools
+
+.PHONY: build test lint generate check-generated control-plane
+
+build:
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
+	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardownd ./cmd/server
+
+control-plane:
+	@go run ./internal/testcluster/cmd/controlplane build >/dev/null
+
+test: control-plane
+	go test -p 1 -timeout 60m ./...
+
+lint: $(TOOLS)/golangci-lint bin/imports
+	go vet ./...
+	$(TOOLS)/golangci-lint run
+	$(TOOLS)/buf lint proto
+
+generate: bin/imports
+	$(TOOLS)/buf format -w proto
+	$(TOOLS)/buf generate
+
+check-generated: generate
+	@test -z "$$(git status --porcelain gen proto)" || { git status --short gen proto; echo "generated files are out of date: run make generate"; exit 1; }
+
+$(TOOLS)/buf: tools/buf/go.mod tools/buf/imports/main.go
+	GOBIN=$(TOOLS) go -C tools/buf install tool ./imports
+
+$(TOOLS)/golangci-lint: tools/lint/go.mod
+	GOBIN=$(TOOLS) go -C tools/lint install tool
+
+bin/imports: $(TOOLS)/buf
+	rm -rf $@ && $(TOOLS)/imports $@

@@ -1,0 +1,98 @@
+// Package store keeps jobs, their plans, results and events.
+//
+// Anyone may read a job, but only the holder of its Lease writes it. A Change
+// commits whole or not at all, and subscribers hear of it only afterwards, so
+// an event is never sent for a state that could still be lost.
+package store
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// The errors that callers act on. Stores wrap them with the job's ID.
+var (
+	ErrNotFound    = errors.New("no such job")
+	ErrExists      = errors.New("already used")
+	ErrNotDone     = errors.New("the job has not finished")
+	ErrClaimed     = errors.New("the job is finished, or running elsewhere")
+	ErrUnavailable = errors.New("the store is unavailable")
+)
+
+// Store is a durable home for jobs. The messages that it returns may be shared,
+// and must not be changed.
+type Store interface {
+	// Create stores a new job with its request and first event. If the same
+	// caller has used the record's request ID with the same digest, it returns
+	// that job's record and stores nothing. Any other reuse of the job's ID or
+	// the request ID is ErrExists.
+	Create(ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event) (*storev1.Record, error)
+
+	// Job returns a job's record.
+	Job(ctx context.Context, id string) (*storev1.Record, error)
+	// Jobs yields records, newest first, from just after a position. Zero starts
+	// at the newest.
+	Jobs(ctx context.Context, after uint64) iter.Seq2[Listed, error]
+	// Request returns what a job was asked to do.
+	Request(ctx context.Context, id string) (*storev1.Request, error)
+	// Graph returns a job's order, which is empty until it is planned.
+	Graph(ctx context.Context, id string) (*storev1.Graph, error)
+	// Steps yields a job's steps by index, starting at from. They are the caller's own copies.
+	Steps(ctx context.Context, id string, from int32) iter.Seq2[*storev1.Step, error]
+	// Events returns up to limit events that follow a sequence number.
+	Events(ctx context.Context, id string, after int64, limit int) ([]*v1.Event, error)
+	// Subscribe signals after each commit to a job, and when it is deleted.
+	// Signals merge, so a slow subscriber delays nobody.
+	Subscribe(id string) (changed <-chan struct{}, stop func())
+
+	// Unclaimed returns the unfinished jobs that nobody holds, oldest first.
+	Unclaimed(ctx context.Context) ([]string, error)
+	// Claim takes the right to run an unfinished job, or returns ErrClaimed.
+	Claim(ctx context.Context, id string) (Lease, error)
+	// Cancel durably asks whoever holds a job, now or later, to stop it. It does
+	// nothing to a finished job.
+	Cancel(ctx context.Context, id string) error
+
+	// Delete forgets a finished job, or returns ErrNotDone.
+	Delete(ctx context.Context, id string) error
+	// Expire forgets the jobs that ended before a time, and counts them.
+	Expire(ctx context.Context, before time.Time) (int, error)
+	// Ping reports whether the store can take writes.
+	Ping(ctx context.Context) error
+	// Close waits for the writes under way, and lets go of the data.
+	Close() error
+}
+
+// Listed is a record with its position in Jobs.
+type Listed struct {
+	Position uint64
+	Record   *storev1.Record
+}
+
+// Lease is the sole right to write one job.
+type Lease interface {
+	// Commit stores a change durably. The store may keep its messages, so the
+	// caller must not change them afterwards.
+	Commit(ctx context.Context, change Change) error
+	// Cancelled is closed once the job has been asked to stop.
+	Cancelled() <-chan struct{}
+	// Release gives the job up.
+	Release()
+}
+
+// Change is one atomic step forward for a job.
+type Change struct {
+	// Record replaces the job's record.
+	Record *storev1.Record
+	// Graph is set once, with the plan.
+	Graph *storev1.Graph
+	// Steps replace those with the same resource index, and are sorted by it.
+	Steps []*storev1.Step
+	// Events continue the job's sequence, up to Record.Sequence.
+	Events []*v1.Event
+}
