@@ -1,0 +1,106 @@
+package bolt
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"go.etcd.io/bbolt"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/store"
+)
+
+// Create implements store.Store.
+func (s *Store) Create(ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event) (*storev1.Record, error) {
+	id := record.GetJob().GetId()
+	if id == "" {
+		return nil, jobError(id, errNoID)
+	}
+	change, err := prepare(id, 0, store.Change{Record: record, Events: []*v1.Event{first}})
+	if err != nil {
+		return nil, jobError(id, err)
+	}
+	if change.request, err = encode(sole, request); err != nil {
+		return nil, jobError(id, err)
+	}
+
+	var earlier *storev1.Record
+	var position uint64
+	err = s.write(ctx, func(tx *bbolt.Tx) (err error) {
+		if earlier, err = findRepeat(tx, record); earlier != nil || err != nil {
+			return err
+		}
+		if position, err = insert(tx, record); err != nil {
+			return err
+		}
+		return change.apply(tx, position)
+	}, func() {
+		if earlier == nil {
+			s.newest = position
+			j := newJob(position, record)
+			s.unfinished[id] = j
+			s.advance(j, record)
+		}
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case earlier != nil:
+		return earlier, nil
+	default:
+		return record, nil
+	}
+}
+
+// findRepeat returns the job that the same request has made before, if any.
+func findRepeat(tx *bbolt.Tx, record *storev1.Record) (*storev1.Record, error) {
+	if record.GetRequestId() == "" {
+		return nil, nil
+	}
+	position := tx.Bucket(requestIDsBucket).Get(requestIDKey(record))
+	if position == nil {
+		return nil, nil
+	}
+	earlier, err := readRecord(tx, decodeKey(position))
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.Equal(earlier.GetRequestDigest(), record.GetRequestDigest()) {
+		return nil, fmt.Errorf("request ID %q: %w by job %q, for a different request",
+			record.GetRequestId(), store.ErrExists, earlier.GetJob().GetId())
+	}
+	return earlier, nil
+}
+
+// insert gives a job its position, its index entries and its empty buckets.
+func insert(tx *bbolt.Tx, record *storev1.Record) (uint64, error) {
+	id := record.GetJob().GetId()
+	if tx.Bucket(idsBucket).Get([]byte(id)) != nil {
+		return 0, fmt.Errorf("job ID %q: %w", id, store.ErrExists)
+	}
+	position, err := tx.Bucket(recordsBucket).NextSequence()
+	if err != nil {
+		return 0, err
+	}
+	key := encodeKey(position)
+	if err := tx.Bucket(idsBucket).Put([]byte(id), key); err != nil {
+		return 0, err
+	}
+	if record.GetRequestId() != "" {
+		if err := tx.Bucket(requestIDsBucket).Put(requestIDKey(record), key); err != nil {
+			return 0, err
+		}
+	}
+	parts, err := tx.Bucket(jobsBucket).CreateBucket(key)
+	if err != nil {
+		return 0, err
+	}
+	for _, name := range partBuckets {
+		if _, err := parts.CreateBucket(name); err != nil {
+			return 0, err
+		}
+	}
+	return position, tx.Bucket(unfinishedBucket).Put(key, []byte(runningMark))
+}

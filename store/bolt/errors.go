@@ -1,0 +1,62 @@
+package bolt
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"syscall"
+
+	bberrors "go.etcd.io/bbolt/errors"
+
+	"teardown.dev/teardown/store"
+)
+
+// What can be wrong with the file. Each comes with store.ErrUnavailable.
+var (
+	ErrLocked      = errors.New("another process has the file open")
+	ErrDamaged     = errors.New("the file is damaged")
+	ErrNewerFormat = errors.New("a newer teardown wrote the file")
+	ErrFull        = errors.New("the disk is full")
+)
+
+var errClosed = errors.New("it has been closed")
+
+// explain adds the file's name and the next step to a failure of the file.
+// Answers about a job pass through.
+func (s *Store) explain(err error) error {
+	switch {
+	case err == nil, isAnswer(err):
+		return err
+	case errors.Is(err, bberrors.ErrTimeout):
+		err = ErrLocked
+	case errors.Is(err, bberrors.ErrDatabaseNotOpen):
+		err = errClosed
+	case errors.Is(err, bberrors.ErrInvalid), errors.Is(err, bberrors.ErrChecksum), errors.Is(err, bberrors.ErrVersionMismatch):
+		return s.explain(fmt.Errorf("%w: %v", ErrDamaged, err))
+	case errors.Is(err, ErrDamaged):
+		err = fmt.Errorf("%w; restore a backup, or move the file away to start empty", err)
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+		err = fmt.Errorf("%w: %w; free some space, or delete finished jobs", ErrFull, err)
+	}
+	return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, s.path, err)
+}
+
+func isAnswer(err error) bool {
+	return errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrExists) || errors.Is(err, store.ErrNotDone)
+}
+
+// guard turns into an error the panics and memory faults with which bbolt
+// meets a damaged page.
+func guard(fn func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	return fn()
+}
+
+func jobError(id string, err error) error {
+	return fmt.Errorf("job %q: %w", id, err)
+}

@@ -1,0 +1,134 @@
+package bolt
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"go.etcd.io/bbolt"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	"teardown.dev/teardown/store"
+)
+
+// job is an unfinished job as it stands on the disk. Store.mu guards record
+// and claimed.
+type job struct {
+	position  uint64
+	record    *storev1.Record
+	claimed   bool
+	cancelled chan struct{}
+	cancel    func()
+}
+
+func newJob(position uint64, record *storev1.Record) *job {
+	j := &job{position: position, record: record, cancelled: make(chan struct{})}
+	j.cancel = sync.OnceFunc(func() { close(j.cancelled) })
+	return j
+}
+
+// advance shows a committed record to readers. The caller holds s.mu.
+func (s *Store) advance(j *job, record *storev1.Record) {
+	id := record.GetJob().GetId()
+	j.record = record
+	if record.GetJob().GetDone() {
+		delete(s.unfinished, id)
+		s.recent.Add(id, store.Listed{Position: j.position, Record: record})
+	}
+	s.signal(id)
+}
+
+// Unclaimed implements store.Store.
+func (s *Store) Unclaimed(ctx context.Context) ([]string, error) {
+	if err := s.usable(ctx); err != nil {
+		return nil, err
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(s.unfinished)), func(id string) bool { return s.unfinished[id].claimed })
+	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(s.unfinished[a].position, s.unfinished[b].position) })
+	return ids, nil
+}
+
+// Claim implements store.Store. The file's lock keeps other processes out, so
+// a lease need only live in memory.
+func (s *Store) Claim(ctx context.Context, id string) (store.Lease, error) {
+	if _, err := s.find(ctx, id); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j := s.unfinished[id]
+	if j == nil || j.claimed {
+		return nil, jobError(id, store.ErrClaimed)
+	}
+	j.claimed = true
+	return &lease{store: s, id: id, job: j}, nil
+}
+
+// Cancel implements store.Store.
+func (s *Store) Cancel(ctx context.Context, id string) error {
+	found, err := s.find(ctx, id)
+	if err != nil || found.Record.GetJob().GetDone() {
+		return err
+	}
+	return s.write(ctx, func(tx *bbolt.Tx) error {
+		unfinished, key := tx.Bucket(unfinishedBucket), encodeKey(found.Position)
+		if unfinished.Get(key) == nil {
+			return nil
+		}
+		return unfinished.Put(key, []byte(cancelledMark))
+	}, func() {
+		if j := s.unfinished[id]; j != nil && j.position == found.Position {
+			j.cancel()
+		}
+	})
+}
+
+type lease struct {
+	store *Store
+	id    string
+	job   *job
+
+	// mu is held for a whole commit, so that the next commit, and the next
+	// holder, start from its result.
+	mu       sync.Mutex
+	released bool
+}
+
+// Commit implements store.Lease.
+func (l *lease) Commit(ctx context.Context, change store.Change) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.released || l.job.record.GetJob().GetDone() {
+		return jobError(l.id, store.ErrClaimed)
+	}
+	if change.Record == nil {
+		change.Record = l.job.record
+	}
+	encoded, err := prepare(l.id, l.job.record.GetSequence(), change)
+	if err != nil {
+		return jobError(l.id, err)
+	}
+	return l.store.write(ctx,
+		func(tx *bbolt.Tx) error { return encoded.apply(tx, l.job.position) },
+		func() { l.store.advance(l.job, encoded.record) })
+}
+
+// Cancelled implements store.Lease.
+func (l *lease) Cancelled() <-chan struct{} { return l.job.cancelled }
+
+// Release implements store.Lease.
+func (l *lease) Release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.released {
+		return
+	}
+	l.released = true
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	l.job.claimed = false
+}

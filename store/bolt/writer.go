@@ -1,0 +1,98 @@
+package bolt
+
+import (
+	"context"
+	"slices"
+
+	"go.etcd.io/bbolt"
+)
+
+// write is one caller's share of a transaction.
+type write struct {
+	// apply may run more than once, if a transaction is rolled back.
+	apply func(*bbolt.Tx) error
+	// publish updates memory once the write is durable. It holds Store.mu.
+	publish func()
+	result  chan error
+}
+
+// write commits durably. Once the writer has taken it, it waits for the result
+// whatever the context says, so that an error always means "not stored".
+func (s *Store) write(ctx context.Context, apply func(*bbolt.Tx) error, publish func()) error {
+	if err := s.usable(ctx); err != nil {
+		return err
+	}
+	w := &write{apply: apply, publish: publish, result: make(chan error, 1)}
+	select {
+	case s.writes <- w:
+		return <-w.result
+	case <-s.closing:
+		return s.explain(errClosed)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *Store) writeLoop() {
+	defer close(s.stopped)
+	for {
+		select {
+		case first := <-s.writes:
+			s.commit(s.gather(first))
+		case <-s.closing:
+			return
+		}
+	}
+}
+
+// gather adds the writes that queued during the last commit. It never waits.
+func (s *Store) gather(first *write) []*write {
+	group := []*write{first}
+	for {
+		select {
+		case w := <-s.writes:
+			group = append(group, w)
+		default:
+			return group
+		}
+	}
+}
+
+// commit stores a group in one transaction. If that fails it tries each half,
+// so that a write fails only when it has failed alone.
+func (s *Store) commit(group []*write) {
+	err := guard(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error { return applyAll(tx, group) })
+	})
+	if err != nil && len(group) > 1 {
+		for half := range slices.Chunk(group, (len(group)+1)/2) {
+			s.commit(half)
+		}
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !isAnswer(err) {
+		s.writeFailed = err != nil
+	}
+	for _, w := range group {
+		if err == nil {
+			w.publish()
+		}
+		w.result <- s.explain(err)
+	}
+}
+
+func applyAll(tx *bbolt.Tx, group []*write) error {
+	if isBlank(tx) {
+		if err := createLayout(tx); err != nil {
+			return err
+		}
+	}
+	for _, w := range group {
+		if err := w.apply(tx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
