@@ -1,0 +1,153 @@
+package render
+
+import (
+	"strings"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// Plan adds what a job would do. What most needs reading comes last, where it is
+// still on the screen beside the question.
+func (p *Page) Plan(plan *v1.Plan) {
+	p.line("", dim("Cluster "), span{plan.GetCluster().GetServer(), bold})
+
+	if tree := grow(plan, p.style.All); len(tree) > 0 {
+		p.heading("Delete", bold)
+		waits := newWaits(plan)
+		folded := false
+		for _, n := range tree {
+			folded = p.node(n, waits, "  ", "  ") || folded
+		}
+		if folded {
+			p.line("  ", dim("--show-all lists every object"))
+		}
+	}
+
+	var kept, hooks, absent, unreadable groups
+	for _, r := range plan.GetResources() {
+		switch {
+		case goes(r):
+		case r.GetAction() == v1.Resource_KEEP:
+			kept.add(causeOf(r), r)
+		case r.GetAction() == v1.Resource_HOOK:
+			hooks.add(cause{reason: r.GetWhy()}, r)
+		case r.GetState() == v1.Resource_ABSENT:
+			absent.add(causeOf(r), r)
+		default:
+			unreadable.add(causeOf(r), r)
+		}
+	}
+	p.preparations(plan.GetPreparations())
+	p.planned("Run hooks", bold, plan, &hooks, func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_HOOK })
+	p.planned("Keep", "1;"+green, plan, &kept, func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_KEEP })
+	p.planned("Already absent", bold, plan, &absent, func(r *v1.Resource) bool { return r.GetState() == v1.Resource_ABSENT })
+	p.reasons("Cannot be deleted", red, unreadable.list)
+	p.leftovers("Will be left behind", plan.GetLeftovers(), len(plan.GetLeftovers()))
+	p.Uninspected(plan.GetUninspected())
+	p.warnings(plan.GetWarnings())
+	p.Refusals(plan.GetRefusals())
+
+	p.gap()
+	if len(plan.GetRefusals()) > 0 {
+		p.line("", span{"This plan is refused. ", red}, plain("Nothing was changed."))
+		return
+	}
+	p.line("", span{"Plan: " + intent(plan.GetCounts()) + ".", bold})
+}
+
+// Digest adds how to run exactly this plan.
+func (p *Page) Digest(plan *v1.Plan) {
+	if len(plan.GetRefusals()) == 0 && plan.GetCounts().GetPending() > 0 {
+		p.line("", dim("To run this plan or nothing, give run the same flags and --plan-digest="+plan.GetDigest()))
+	}
+}
+
+// Question is what to ask before running a plan.
+func Question(plan *v1.Plan) string {
+	return Clean("Delete " + count(plan.GetCounts().GetPending(), "object") + " from " + plan.GetCluster().GetServer() + "? [y/N] ")
+}
+
+func intent(c *v1.Counts) string {
+	going := c.GetTotal() - c.GetKept() - c.GetAbsent() - c.GetUnverified()
+	text := number(going) + " to delete"
+	if going == 0 {
+		text = "nothing to delete"
+	}
+	if c.GetKept() > 0 {
+		text += ", " + number(c.GetKept()) + " to keep"
+	}
+	if c.GetAbsent() > 0 {
+		text += ", " + number(c.GetAbsent()) + " already absent"
+	}
+	if c.GetUnverified() > 0 {
+		text += ", " + number(c.GetUnverified()) + " unreadable"
+	}
+	return text
+}
+
+// maxIndent keeps a very long chain of owners from marching off the page.
+const maxIndent = 120
+
+// node adds a node and those under it, and reports whether any is folded.
+func (p *Page) node(n *node, w *waits, first, rest string) (folded bool) {
+	list, forParent := w.of(n)
+	why := n.why()
+	if forParent {
+		why = strings.TrimPrefix(why+"; waits for it", "; ")
+	}
+	under := rest + "   "
+	if len(n.children) > 0 {
+		under = rest + "│  "
+	}
+	p.hang(first, under, plain(n.label()), dim(n.examples()+after("  ", why)))
+	shown, hidden := few(p, list, 3)
+	for _, wait := range shown {
+		p.hang(under, under+"  ", span{"waits for ", cyan}, plain(wait.what), dim(after(": ", wait.rule)))
+	}
+	p.more(under, hidden)
+
+	folded = n.size > 1
+	for i, child := range n.children {
+		childFirst, childRest := branch(rest, i == len(n.children)-1)
+		if len(childRest) > maxIndent {
+			childRest = rest
+		}
+		folded = p.node(child, w, childFirst, childRest) || folded
+	}
+	return folded
+}
+
+// planned adds a section of objects: by reason, or each by itself when they are
+// few or folding is off.
+func (p *Page) planned(heading string, t tone, plan *v1.Plan, folded *groups, belongs func(*v1.Resource) bool) {
+	size := 0
+	for _, g := range folded.list {
+		size += g.size
+	}
+	if size == 0 || size > maxReasons && !p.style.All {
+		p.reasons(heading, t, folded.list)
+		return
+	}
+	p.heading(heading, t)
+	for _, r := range plan.GetResources() {
+		if belongs(r) {
+			reason := r.GetReason()
+			if r.GetAction() == v1.Resource_HOOK {
+				reason = r.GetWhy()
+			}
+			p.hang("  ", "    ", plain(title(r)), dim(after("  ", reason)))
+		}
+	}
+}
+
+func (p *Page) preparations(preparations []*v1.Preparation) {
+	if len(preparations) == 0 {
+		return
+	}
+	p.heading("Along the way", bold)
+	shown, hidden := few(p, preparations, maxReasons)
+	for _, step := range shown {
+		p.hang("  ", "    ", plain(step.GetDescription()))
+	}
+	p.more("  ", hidden)
+}

@@ -1,0 +1,124 @@
+package render
+
+import (
+	"sync"
+	"time"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// Progress shows a job's events as they come: a live view on a terminal, and a
+// few plain lines in a pipe. An event only updates its tables, and drawing is left
+// to Tick, so the cost of showing a job does not follow its rate of events.
+type Progress struct {
+	console *Console
+	style   Style
+
+	mu     sync.Mutex
+	job    *v1.Job
+	counts *v1.Counts
+	// headed is set once the job's header is out, and confirmed if a plan said it all before.
+	headed, confirmed bool
+	// unsettled holds the objects that were asked to go and have not gone.
+	unsettled map[int32]*v1.Resource
+	notes     int
+	lines     lineState
+}
+
+// maxNotes bounds the notes of a job that stops or forces thousands of objects.
+const maxNotes = 20
+
+// NewProgress starts to show a job. If its plan has just been confirmed, the
+// cluster and the warnings are not repeated.
+func NewProgress(console *Console, style Style, job *v1.Job, confirmed bool) *Progress {
+	return &Progress{
+		console: console, style: style, job: job, counts: job.GetCounts(), confirmed: confirmed,
+		unsettled: map[int32]*v1.Resource{},
+	}
+}
+
+// Interval is how often Tick wants to be called.
+func (p *Progress) Interval() time.Duration {
+	if p.console.Size != nil {
+		return 125 * time.Millisecond
+	}
+	return time.Second
+}
+
+// Observe takes in the next event.
+func (p *Progress) Observe(event *v1.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if event.GetCounts() != nil {
+		p.counts = event.GetCounts()
+	}
+	switch event.GetType() {
+	case v1.Event_JOB:
+		p.job = event.GetJob()
+		p.counts = p.job.GetCounts()
+		p.head()
+	case v1.Event_RESOURCE, v1.Event_BLOCKED:
+		p.track(event.GetResource())
+	case v1.Event_FORCED, v1.Event_NOTE:
+		p.note(event)
+	case v1.Event_TYPE_UNSPECIFIED:
+	}
+}
+
+func (p *Progress) head() {
+	if p.headed || p.job.GetState() == v1.Job_PLANNING {
+		return
+	}
+	p.headed = true
+	page := NewPage(p.style)
+	if p.confirmed {
+		page.line("", dim("Job "), span{p.job.GetId(), bold})
+	} else {
+		page.Header(p.job)
+	}
+	p.console.Print(page.String() + "\n")
+}
+
+func (p *Progress) track(r *v1.Resource) {
+	if state := r.GetState(); state != v1.Resource_DELETING && (!isProblem(state) || state == v1.Resource_SKIPPED) {
+		delete(p.unsettled, r.GetIndex())
+		return
+	}
+	// Keep only what is drawn: 100,000 objects may be stuck at once.
+	kept := &v1.Resource{
+		Kind: r.GetKind(), Namespace: r.GetNamespace(), Name: r.GetName(), Index: r.GetIndex(),
+		State: r.GetState(), Reason: causeOf(r).reason, StartTime: r.GetStartTime(), Deadline: r.GetDeadline(),
+	}
+	p.unsettled[r.GetIndex()] = kept
+	if kept.GetReason() != "" {
+		p.lines.notice(r)
+	}
+}
+
+func (p *Progress) note(event *v1.Event) {
+	page := NewPage(p.style)
+	switch p.notes++; {
+	case p.notes == maxNotes+1:
+		page.line("", dim("Further notes are not shown; teardown watch --events has them all."))
+	case p.notes > maxNotes:
+	case event.GetType() == v1.Event_FORCED:
+		page.hang("", "  ", span{"FORCED ", yellow}, plain(title(event.GetResource())+after(": ", event.GetMessage())))
+	default:
+		page.hang("", "  ", plain(event.GetMessage()))
+	}
+	p.console.Print(page.String())
+}
+
+// Tick draws what has changed.
+func (p *Progress) Tick(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.console.Size != nil {
+		p.console.show(p.view(now))
+	} else {
+		p.console.Print(p.news(now))
+	}
+}
+
+// Close removes the live view.
+func (p *Progress) Close() { p.console.show("") }

@@ -1,0 +1,218 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// object is a Resource or a Reference.
+type object interface {
+	GetApiVersion() string
+	GetKind() string
+	GetNamespace() string
+	GetName() string
+}
+
+// title names an object as the service's own messages do: "Pod shop/web".
+func title(o object) string { return o.GetKind() + " " + path(o) }
+
+func path(o object) string {
+	if o.GetNamespace() == "" {
+		return o.GetName()
+	}
+	return o.GetNamespace() + "/" + o.GetName()
+}
+
+// TypedName names an object as kubectl's -o name does: "deployment.apps/web".
+func TypedName(r *v1.Resource) string {
+	kind := strings.ToLower(r.GetKind())
+	if group, _, ok := strings.Cut(r.GetApiVersion(), "/"); ok {
+		kind += "." + group
+	}
+	return Clean(kind + "/" + r.GetName())
+}
+
+// number groups digits in threes.
+func number[N int | int32](n N) string {
+	digits := strconv.Itoa(int(n))
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+// count gives "1 Pod" or "2 Pods".
+func count[N int | int32](n N, noun string) string {
+	switch {
+	case n == 1, strings.HasSuffix(noun, "ts"): // Endpoints
+	case strings.HasSuffix(noun, "s"), strings.HasSuffix(noun, "x"), strings.HasSuffix(noun, "ch"), strings.HasSuffix(noun, "sh"):
+		noun += "es"
+	case len(noun) > 1 && strings.HasSuffix(noun, "y") && !strings.ContainsAny(noun[len(noun)-2:], "aeiou"):
+		noun = noun[:len(noun)-1] + "ies"
+	default:
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+// clock gives a duration to the precision that a person wants of it.
+func clock(d time.Duration) string {
+	switch d = max(d, 0); {
+	case d < time.Second:
+		return fmt.Sprintf("%.2fs", d.Seconds())
+	case d < 10*time.Second:
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	default:
+		return wholeClock(d)
+	}
+}
+
+func wholeClock(d time.Duration) string {
+	switch s := int(max(d, 0).Seconds()); {
+	case s < 60:
+		return fmt.Sprintf("%ds", s)
+	case s < 3600:
+		return fmt.Sprintf("%dm%02ds", s/60, s%60)
+	default:
+		return fmt.Sprintf("%dh%02dm", s/3600, s/60%60)
+	}
+}
+
+// elapsed is how long a job took, or has taken so far.
+func elapsed(job *v1.Job, now time.Time) time.Duration {
+	if job.GetCreateTime() == nil {
+		return 0
+	}
+	if job.GetEndTime() != nil {
+		now = job.GetEndTime().AsTime()
+	}
+	return now.Sub(job.GetCreateTime().AsTime())
+}
+
+// crowd counts objects, and remembers enough of them to describe the lot.
+type crowd struct {
+	size  int
+	kinds map[string]int
+	first []object
+}
+
+const crowdExamples = 3
+
+func (c *crowd) add(o object) {
+	if c.kinds == nil {
+		c.kinds = map[string]int{}
+	}
+	c.size++
+	c.kinds[o.GetKind()]++
+	if len(c.first) < crowdExamples {
+		c.first = append(c.first, o)
+	}
+}
+
+// byKind gives "12 Pods, 3 Services and 4 others", commonest first.
+func (c *crowd) byKind(limit int) string {
+	kinds := slices.SortedFunc(maps.Keys(c.kinds), func(a, b string) int {
+		return cmp.Or(c.kinds[b]-c.kinds[a], cmp.Compare(a, b))
+	})
+	var parts []string
+	rest := c.size
+	for i, kind := range kinds {
+		if i == limit && len(kinds) > limit+1 {
+			return strings.Join(parts, ", ") + " and " + count(rest, "other")
+		}
+		parts = append(parts, count(c.kinds[kind], kind))
+		rest -= c.kinds[kind]
+	}
+	return strings.Join(parts, ", ")
+}
+
+// label is the one object's title, or else a count.
+func (c *crowd) label() string {
+	if c.size == 1 {
+		return title(c.first[0])
+	}
+	return c.byKind(3)
+}
+
+// examples names the first few of several objects.
+func (c *crowd) examples() string {
+	if c.size < 2 {
+		return ""
+	}
+	names := make([]string, len(c.first))
+	for i, o := range c.first {
+		names[i] = path(o)
+		if len(c.kinds) > 1 {
+			names[i] = title(o)
+		}
+	}
+	if c.size > len(names) {
+		names = append(names, "…")
+	}
+	return " (" + strings.Join(names, ", ") + ")"
+}
+
+// tallies gives the counts that are not zero: "12 deleted, 1 kept".
+func tallies(c *v1.Counts) string {
+	var parts []string
+	for _, row := range []struct {
+		n    int32
+		word string
+	}{
+		{c.GetDeleted(), "deleted"}, {c.GetAbsent(), "already absent"}, {c.GetKept(), "kept"},
+		{c.GetDeleting(), "deleting"}, {c.GetPending(), "waiting"},
+		{c.GetTimedOut(), "timed out"}, {c.GetFailed(), "failed"}, {c.GetUnverified(), "unverified"},
+		{c.GetRecreated(), "recreated"}, {c.GetSkipped(), "skipped"}, {c.GetForced(), "forced"},
+	} {
+		if row.n > 0 {
+			parts = append(parts, number(row.n)+" "+row.word)
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "no objects")
+}
+
+// headway gives how many objects are gone, of those that are to go.
+func headway(c *v1.Counts) (gone, all int32) {
+	return c.GetDeleted(), c.GetTotal() - c.GetKept() - c.GetAbsent()
+}
+
+func jobTone(state v1.Job_State) tone {
+	switch state {
+	case v1.Job_SUCCEEDED:
+		return "1;" + green
+	case v1.Job_FAILED, v1.Job_REFUSED:
+		return red
+	case v1.Job_CANCELLED:
+		return "1;" + yellow
+	default:
+		return "1;" + cyan
+	}
+}
+
+func resourceTone(state v1.Resource_State) tone {
+	switch {
+	case state == v1.Resource_SKIPPED, state == v1.Resource_DELETING:
+		return yellow
+	case isProblem(state):
+		return red
+	default:
+		return normal
+	}
+}
+
+// isProblem reports whether an object in this state fails its job.
+func isProblem(state v1.Resource_State) bool {
+	switch state {
+	case v1.Resource_TIMED_OUT, v1.Resource_FAILED, v1.Resource_UNVERIFIED, v1.Resource_RECREATED, v1.Resource_SKIPPED:
+		return true
+	default:
+		return false
+	}
+}
