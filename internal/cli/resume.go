@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+func (a *app) resumeCommand() *cobra.Command {
+	var result resultFlags
+	var wait bool
+	command := a.jobCommand(&cobra.Command{
+		Use:   "resume JOB",
+		Short: "Carry on with a job whose command was killed",
+		Long: `Carry on with a job that nothing runs, from its stored plan and with its original
+deadlines. It uses the kubeconfig context that the job began with, unless flags
+choose another. Ctrl-C cancels the job.
+
+teardownd resumes its own jobs, so with --server this only follows the job.`,
+		Example: `  # Find the job, and carry on
+  teardown list --state running
+  teardown resume k3f9xq2mna`,
+	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
+		if !job.GetDone() && l.idle() {
+			if err := l.take(ctx); err != nil {
+				return err
+			}
+			if err := l.session.Resume(ctx); err != nil {
+				return err
+			}
+		}
+		elsewhere := !job.GetDone() && l.session != nil && !l.runsHere()
+		if elsewhere {
+			a.note("Another command is running this job, so this one only follows it.")
+		}
+		return a.follow(ctx, l, job, following{owner: !elsewhere, detach: !wait, result: &result})
+	})
+	inSection(command.Flags(), sectionJob, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&wait, "wait", true, "if false, return once every DELETE is accepted")
+	})
+	ignoreYes(command.Flags())
+	return command
+}

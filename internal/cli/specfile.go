@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// protojson says where it failed, but in the JSON that YAML became.
+var jsonPosition = regexp.MustCompile(`^proto:[\s\p{Zs}]*(syntax error )?(\(line \d+:\d+\): )?`)
+
+// parseSpec reads a Spec strictly: a misspelt or repeated "keep" must not be passed over.
+func parseSpec(source, text string) (*v1.Spec, error) {
+	data := []byte(text)
+	if !json.Valid(data) {
+		var err error
+		if data, err = onlyDocument(text); err != nil {
+			return nil, badInput("%s: %v", source, err)
+		}
+	}
+	spec := &v1.Spec{}
+	if err := protojson.Unmarshal(data, spec); err != nil {
+		message := jsonPosition.ReplaceAllString(err.Error(), "")
+		if message == `unknown field "apiVersion"` && strings.Contains(text, "metadata") {
+			message += "; for a manifest, use -f"
+		}
+		return nil, badInput("%s: %s", source, message)
+	}
+	return spec, nil
+}
+
+// onlyDocument converts YAML to JSON. The library would ignore a second document.
+func onlyDocument(text string) ([]byte, error) {
+	var found []byte
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) && found != nil {
+			return found, nil
+		} else if errors.Is(err, io.EOF) {
+			return nil, errors.New("it is empty")
+		} else if err != nil {
+			return nil, err
+		}
+		switch data, err := yaml.YAMLToJSONStrict(document); {
+		case err != nil:
+			return nil, err
+		case string(data) == "null":
+		case found != nil:
+			return nil, errors.New("a spec is one document, but there are several")
+		default:
+			found = data
+		}
+	}
+}

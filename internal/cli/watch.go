@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/cli/render"
+)
+
+func (a *app) watchCommand() *cobra.Command {
+	var result resultFlags
+	var events bool
+	command := a.jobCommand(&cobra.Command{
+		Use:   "watch JOB",
+		Short: "Follow a job to its end",
+		Long: `Follow a job to its end, and exit with its status. A lost connection is mended
+without missing an event. Ctrl-C leaves the job running.`,
+		Example: `  # Follow a job that runs in another terminal
+  teardown watch k3f9xq2mna
+
+  # Log every event of a job in teardownd
+  teardown watch k3f9xq2mna --server teardown.example.com:9090 --events > events.jsonl`,
+	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
+		if !events {
+			return a.follow(ctx, l, job, following{result: &result})
+		}
+		if result.format.name != formatText || len(result.reports) > 0 {
+			return badInput("--events does not go with -o or --report")
+		}
+		return a.printEvents(ctx, l, job)
+	})
+	inSection(command.Flags(), sectionOutput, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&events, "events", false, "print every event from the first, as one line of JSON each")
+	})
+	return command
+}
+
+func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job) error {
+	var writeErr error
+	err := l.events(ctx, job.GetId(), func(event *v1.Event) bool {
+		if event.GetType() == v1.Event_JOB {
+			job = event.GetJob()
+		}
+		writeErr = render.JSONLine(a.stdout, event)
+		return writeErr == nil && a.stdout.err == nil && !event.GetJob().GetDone()
+	})
+	if errors.Is(err, errIdle) {
+		return fmt.Errorf("%w; to carry on: %s", err, a.suggestion("teardown resume "+job.GetId()))
+	}
+	if err := errors.Join(err, writeErr); err != nil {
+		return err
+	}
+	return jobError(job)
+}

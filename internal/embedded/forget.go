@@ -1,0 +1,68 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"teardown.dev/teardown/store"
+	"teardown.dev/teardown/store/bolt"
+)
+
+// retention is how long a finished job is remembered.
+const retention = 30 * 24 * time.Hour
+
+// Forget removes a finished job. With abandon it also removes one that is
+// unfinished or damaged, so long as no process runs it.
+func (h *Home) Forget(ctx context.Context, id string, abandon bool) error {
+	err := h.borrow(ctx, id, func(db *bolt.Store) error {
+		record, err := db.Job(ctx, id)
+		if err == nil && !record.GetJob().GetDone() && !abandon {
+			return fmt.Errorf("job %q: %w", id, store.ErrNotDone)
+		}
+		return err
+	})
+	if err != nil && (!abandon || !errors.Is(err, bolt.ErrDamaged)) {
+		return err
+	}
+	return h.remove(id)
+}
+
+// expire removes old jobs that have nothing left to do: those that finished, and
+// those that were left to Kubernetes.
+func (h *Home) expire(ctx context.Context, now time.Time) error {
+	ids, err := h.IDs()
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, id := range ids {
+		if ctx.Err() != nil {
+			break
+		}
+		info, err := os.Stat(h.path(id, storeSuffix))
+		if err != nil || now.Sub(info.ModTime()) < retention {
+			continue
+		}
+		job, idle, err := h.status(ctx, id)
+		if errors.Is(err, store.ErrNotFound) || job.GetDone() || idle && job.GetAllAsked() {
+			errs = append(errs, h.remove(id))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// expireDuring expires old jobs beside a session, which never waits for it to finish.
+func (h *Home) expireDuring(ctx context.Context, s *Session) {
+	ctx, stop := context.WithCancel(ctx)
+	var expiring sync.WaitGroup
+	expiring.Go(func() {
+		if err := h.expire(ctx, time.Now()); err != nil {
+			h.log.Warn("old jobs could not be removed", "error", err)
+		}
+	})
+	s.onClose(func() error { stop(); expiring.Wait(); return nil })
+}

@@ -1,0 +1,143 @@
+package embedded
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"teardown.dev/teardown/store"
+	"teardown.dev/teardown/store/bolt"
+)
+
+// Home is the folder that holds a user's jobs.
+type Home struct {
+	dir string
+	log *slog.Logger
+}
+
+// FindHome returns the user's Home. Nothing is created until a job is.
+func FindHome(log *slog.Logger) (*Home, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if state == "" {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return nil, fmt.Errorf("finding a folder for jobs: %w; set XDG_STATE_HOME", err)
+		}
+		state = filepath.Join(user, ".local", "state")
+	}
+	return &Home{dir: filepath.Join(state, "teardown"), log: log}, nil
+}
+
+const (
+	jobPrefix      = "job-"
+	storeSuffix    = ".db"
+	originSuffix   = ".origin"
+	endpointSuffix = ".endpoint"
+	doneSuffix     = ".done"
+)
+
+// ErrBadID is the error for a name that no job can have.
+var ErrBadID = errors.New("a job's ID is up to 128 letters, digits, '.', '_' and '-', and starts with a letter or digit")
+
+// The service checks IDs too, but only after one has become a file's name.
+var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+
+func checkID(id string) error {
+	if !validID.MatchString(id) {
+		return fmt.Errorf("%q: %w", id, ErrBadID)
+	}
+	return nil
+}
+
+func (h *Home) path(id, suffix string) string { return filepath.Join(h.dir, jobPrefix+id+suffix) }
+
+func (h *Home) requestPath(key string) string { return filepath.Join(h.dir, "request-"+key) }
+
+// check returns store.ErrNotFound unless a job has a store.
+func (h *Home) check(id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	_, err := os.Stat(h.path(id, storeSuffix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("job %q: %w in %s", id, store.ErrNotFound, h.dir)
+	}
+	return err
+}
+
+// borrow lends a job's store to use, which must be brief: nobody is served meanwhile.
+func (h *Home) borrow(ctx context.Context, id string, use func(*bolt.Store) error) error {
+	if err := h.check(id); err != nil {
+		return err
+	}
+	db, _, err := h.lock(ctx, id, waitForIdle)
+	if err != nil {
+		return err
+	}
+	if db == nil {
+		return fmt.Errorf("job %q: %w", id, store.ErrNotDone)
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+// remove deletes a job's files. The store goes last, since it is how the rest are found.
+func (h *Home) remove(id string) error {
+	paths := []string{h.path(id, doneSuffix), h.path(id, endpointSuffix), h.path(id, originSuffix), h.path(id, storeSuffix)}
+	if origin, err := h.Origin(id); err == nil && origin.RequestKey != "" {
+		paths = append([]string{h.requestPath(origin.RequestKey)}, paths...)
+	}
+	for _, path := range paths {
+		if err := removeFile(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// writeFile replaces a file at once, so that no reader sees half of it.
+func writeFile(path string, data []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, removeFile(file.Name()))
+	}
+	return nil
+}
+
+func writeJSON(path string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return writeFile(path, data)
+}
+
+func readJSON(path string, value any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, value); err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	return nil
+}
