@@ -95,7 +95,7 @@ func (s *Store) openFile() error {
 	}
 	err := guard(func() (err error) {
 		s.db, err = bbolt.Open(s.path, 0o600, options)
-		return err
+		return blameContents(err)
 	})
 	if err != nil {
 		return err

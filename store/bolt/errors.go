@@ -31,14 +31,21 @@ func (s *Store) explain(err error) error {
 		err = ErrLocked
 	case errors.Is(err, bberrors.ErrDatabaseNotOpen):
 		err = errClosed
-	case errors.Is(err, bberrors.ErrInvalid), errors.Is(err, bberrors.ErrChecksum), errors.Is(err, bberrors.ErrVersionMismatch):
-		return s.explain(fmt.Errorf("%w: %v", ErrDamaged, err))
 	case errors.Is(err, ErrDamaged):
 		err = fmt.Errorf("%w; restore a backup, or move the file away to start empty", err)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
 		err = fmt.Errorf("%w: %w; free some space, or delete finished jobs", ErrFull, err)
 	}
 	return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, s.path, err)
+}
+
+// blameContents marks an error of bbolt.Open as damage, unless the system or the
+// lock caused it. Not all of bbolt's complaints about a file have a type.
+func blameContents(err error) error {
+	if _, system := errors.AsType[syscall.Errno](err); err == nil || system || errors.Is(err, bberrors.ErrTimeout) {
+		return err
+	}
+	return fmt.Errorf("%w: %v", ErrDamaged, err)
 }
 
 func isAnswer(err error) bool {

@@ -1,0 +1,42 @@
+package bolt_test
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"teardown.dev/teardown/store"
+	"teardown.dev/teardown/store/bolt"
+	"teardown.dev/teardown/store/storetest"
+)
+
+// A limit on the size of this process's files stands in for a full disk.
+func TestFullDisk(t *testing.T) {
+	path := newPath(t)
+	s := open(t, path)
+	job := storetest.Start(t, s, storetest.Record("a"))
+
+	var roomy syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &roomy))
+	makeRoom := func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &roomy)) }
+	defer makeRoom()
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 2 * pageSize, Max: roomy.Max}))
+	change := job.Next(1000)
+	committed, pinged := job.Commit(t.Context(), change), s.Ping(t.Context())
+	makeRoom()
+
+	require.ErrorIs(t, committed, bolt.ErrFull)
+	require.ErrorIs(t, committed, store.ErrUnavailable)
+	require.ErrorIs(t, pinged, bolt.ErrFull)
+	events, err := s.Events(t.Context(), "a", 0, 2000)
+	require.NoError(t, err)
+	require.Len(t, events, 1)
+
+	require.NoError(t, s.Ping(t.Context()))
+	job.Apply(change)
+	require.NoError(t, s.Close())
+	events, err = open(t, path).Events(t.Context(), "a", 0, 2000)
+	require.NoError(t, err)
+	require.Len(t, events, 1001)
+}
