@@ -576,7 +576,7 @@ type Step struct {
 	Owners []int32 `protobuf:"varint,6,rep,packed,name=owners,proto3" json:"owners,omitempty"`
 	// The UIDs in its owner references when it was planned.
 	OwnerUids []string `protobuf:"bytes,7,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
-	// It is in the job only because its owners are.
+	// It is no target itself: an owner, container or manager brought it in.
 	Dependent bool `protobuf:"varint,8,opt,name=dependent,proto3" json:"dependent,omitempty"`
 	// It goes only with its Namespace.
 	LeftToNamespace bool `protobuf:"varint,9,opt,name=left_to_namespace,json=leftToNamespace,proto3" json:"left_to_namespace,omitempty"`
@@ -601,7 +601,9 @@ type Step struct {
 	// A rule keeps its dependents.
 	OrphansAll bool `protobuf:"varint,20,opt,name=orphans_all,json=orphansAll,proto3" json:"orphans_all,omitempty"`
 	// It dies with its owners whatever their policy, as Endpoints do with their Service.
-	Bound         bool `protobuf:"varint,21,opt,name=bound,proto3" json:"bound,omitempty"`
+	Bound bool `protobuf:"varint,21,opt,name=bound,proto3" json:"bound,omitempty"`
+	// The labels and annotations that show it to be a member of its release.
+	Badges        map[string]string `protobuf:"bytes,22,rep,name=badges,proto3" json:"badges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +785,13 @@ func (x *Step) GetBound() bool {
 	return false
 }
 
+func (x *Step) GetBadges() map[string]string {
+	if x != nil {
+		return x.Badges
+	}
+	return nil
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -878,7 +887,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\bremnants\x18\x02 \x03(\v2\x1a.teardown.store.v1.RemnantR\bremnants\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xa3\a\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\x9b\b\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -904,9 +913,13 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x06record\x18\x13 \x01(\bR\x06record\x12\x1f\n" +
 	"\vorphans_all\x18\x14 \x01(\bR\n" +
 	"orphansAll\x12\x14\n" +
-	"\x05bound\x18\x15 \x01(\bR\x05bound\x1a8\n" +
+	"\x05bound\x18\x15 \x01(\bR\x05bound\x12;\n" +
+	"\x06badges\x18\x16 \x03(\v2#.teardown.store.v1.Step.BadgesEntryR\x06badges\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vBadgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x04Task\x12\x14\n" +
@@ -931,7 +944,7 @@ func file_teardown_store_v1_store_proto_rawDescGZIP() []byte {
 }
 
 var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_teardown_store_v1_store_proto_goTypes = []any{
 	(Entry_Origin)(0),           // 0: teardown.store.v1.Entry.Origin
 	(Step_Task)(0),              // 1: teardown.store.v1.Step.Task
@@ -946,38 +959,40 @@ var file_teardown_store_v1_store_proto_goTypes = []any{
 	nil,                         // 10: teardown.store.v1.Caller.ExtraEntry
 	nil,                         // 11: teardown.store.v1.Entry.HintsEntry
 	nil,                         // 12: teardown.store.v1.Step.HintsEntry
-	(*v1.Job)(nil),              // 13: teardown.v1.Job
-	(*v1.Spec)(nil),             // 14: teardown.v1.Spec
-	(*v1.Cluster)(nil),          // 15: teardown.v1.Cluster
-	(*v1.Reference)(nil),        // 16: teardown.v1.Reference
-	(*v1.Order)(nil),            // 17: teardown.v1.Order
-	(*v1.Leftover)(nil),         // 18: teardown.v1.Leftover
-	(*v1.Resource)(nil),         // 19: teardown.v1.Resource
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	nil,                         // 13: teardown.store.v1.Step.BadgesEntry
+	(*v1.Job)(nil),              // 14: teardown.v1.Job
+	(*v1.Spec)(nil),             // 15: teardown.v1.Spec
+	(*v1.Cluster)(nil),          // 16: teardown.v1.Cluster
+	(*v1.Reference)(nil),        // 17: teardown.v1.Reference
+	(*v1.Order)(nil),            // 18: teardown.v1.Order
+	(*v1.Leftover)(nil),         // 19: teardown.v1.Leftover
+	(*v1.Resource)(nil),         // 20: teardown.v1.Resource
+	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
 }
 var file_teardown_store_v1_store_proto_depIdxs = []int32{
-	13, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
+	14, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
 	3,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
 	10, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
-	14, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
+	15, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
 	5,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
-	15, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
-	16, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
+	16, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
+	17, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
 	0,  // 7: teardown.store.v1.Entry.origin:type_name -> teardown.store.v1.Entry.Origin
 	11, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
-	17, // 9: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
+	18, // 9: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
 	7,  // 10: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
-	18, // 11: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
-	19, // 12: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
+	19, // 11: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
+	20, // 12: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
 	1,  // 13: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
-	20, // 14: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
+	21, // 14: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
 	12, // 15: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
-	9,  // 16: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 16: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
+	9,  // 17: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_teardown_store_v1_store_proto_init() }
@@ -992,7 +1007,7 @@ func file_teardown_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_teardown_store_v1_store_proto_rawDesc), len(file_teardown_store_v1_store_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,84 @@
+// Package finding collects a plan's refusals and warnings, merging those that
+// say the same of different objects.
+package finding
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// listed is how many objects one finding names.
+const listed = 50
+
+// List is a set of findings. The zero value is empty and ready.
+type List struct {
+	refusals map[key]map[*object.Object]bool
+	warnings map[key]map[*object.Object]bool
+}
+
+type key struct {
+	sort                int32
+	message, resolution string
+}
+
+func note(into *map[key]map[*object.Object]bool, k key, objects []*object.Object) {
+	if *into == nil {
+		*into = map[key]map[*object.Object]bool{}
+	}
+	if (*into)[k] == nil {
+		(*into)[k] = map[*object.Object]bool{}
+	}
+	for _, o := range objects {
+		(*into)[k][o] = true
+	}
+}
+
+// Refuse notes why the job must not run, and the flags that would resolve it.
+func (l *List) Refuse(reason v1.Refusal_Reason, message, resolution string, objects ...*object.Object) {
+	note(&l.refusals, key{int32(reason), message, resolution}, objects)
+}
+
+// RefuseUnless is Refuse for a reason that the spec can allow.
+func (l *List) RefuseUnless(spec *v1.Spec, reason v1.Refusal_Reason, message, otherwise string, objects ...*object.Object) {
+	if !slices.Contains(spec.GetAllow(), reason) {
+		l.Refuse(reason, message, otherwise+", or --allow "+reason.String(), objects...)
+	}
+}
+
+// Warn notes something to know before the job runs.
+func (l *List) Warn(sort v1.Warning_Type, message string, objects ...*object.Object) {
+	note(&l.warnings, key{sort: int32(sort), message: message}, objects)
+}
+
+// Refusals returns the refusals in a stable order.
+func (l *List) Refusals() []*v1.Refusal {
+	return sorted(l.refusals, func(k key, objects []*v1.Reference, count int32) *v1.Refusal {
+		return &v1.Refusal{Reason: v1.Refusal_Reason(k.sort), Message: k.message, Resolution: k.resolution, Objects: objects, Count: count}
+	})
+}
+
+// Warnings returns the warnings, gravest sort first.
+func (l *List) Warnings() []*v1.Warning {
+	return sorted(l.warnings, func(k key, objects []*v1.Reference, count int32) *v1.Warning {
+		return &v1.Warning{Type: v1.Warning_Type(k.sort), Message: k.message, Objects: objects, Count: count}
+	})
+}
+
+func sorted[T any](findings map[key]map[*object.Object]bool, build func(key, []*v1.Reference, int32) T) []T {
+	var all []T
+	for _, k := range slices.SortedFunc(maps.Keys(findings), func(a, b key) int {
+		return cmp.Or(cmp.Compare(a.sort, b.sort), cmp.Compare(a.message, b.message), cmp.Compare(a.resolution, b.resolution))
+	}) {
+		objects := slices.SortedFunc(maps.Keys(findings[k]), object.Compare)
+		var references []*v1.Reference
+		for _, o := range objects[:min(len(objects), listed)] {
+			references = append(references, o.Reference())
+		}
+		all = append(all, build(k, references, int32(len(objects))))
+	}
+	return all
+}

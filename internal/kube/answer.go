@@ -1,0 +1,142 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// The errors that end a whole call, rather than one object.
+var (
+	ErrUnavailable = errors.New("the cluster is unavailable")
+	ErrForbidden   = errors.New("the cluster refused access")
+)
+
+// Meaning is what a failed request says about trying again.
+type Meaning int
+
+// The meanings of a failure.
+const (
+	// Transient failures may pass, and the request may even have taken effect.
+	Transient Meaning = iota
+	// Throttled requests were not carried out.
+	Throttled
+	// Conflict says that a precondition failed. Only a read tells which.
+	Conflict
+	// Missing is a 404, which alone proves nothing: proxies and unserved paths give it too.
+	Missing
+	// Forbidden is the authorizer's refusal.
+	Forbidden
+	// Denied is the refusal of an admission webhook or policy, whatever its code.
+	Denied
+	// Rejected is any other final answer.
+	Rejected
+)
+
+// restartError marks a refusal just after the API server was away. It answers
+// before it has loaded its roles, so such a refusal may be false.
+type restartError struct{ cause error }
+
+func (e restartError) Error() string { return e.cause.Error() }
+
+// Classify says what an error from a request means.
+func Classify(err error) Meaning {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return Transient
+	}
+	message := status.Status().Message
+	switch code := status.Status().Code; {
+	case strings.HasPrefix(message, `admission webhook "`), strings.Contains(message, "ValidatingAdmissionPolicy '"):
+		return Denied
+	case code == http.StatusTooManyRequests:
+		return Throttled
+	case code == http.StatusConflict:
+		return Conflict
+	case code == http.StatusNotFound:
+		return Missing
+	case code == http.StatusForbidden && strings.Contains(message, `" cannot `):
+		return Forbidden
+	// A token may be renewed, and an expired list begun again.
+	case code >= http.StatusInternalServerError, code == http.StatusUnauthorized, code == http.StatusRequestTimeout, code == http.StatusGone:
+		return Transient
+	}
+	return Rejected
+}
+
+// Retryable reports whether the same request may succeed later.
+func Retryable(err error) bool {
+	meaning := Classify(err)
+	return err != nil && (meaning == Transient || meaning == Throttled || meaning == Missing)
+}
+
+// notFound reports whether an error is the API server's own word that this
+// very object does not exist.
+func notFound(err error, name string) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) || Classify(err) != Missing || apierrors.IsUnexpectedServerError(err) {
+		return false
+	}
+	s := status.Status()
+	return s.Reason == metav1.StatusReasonNotFound && s.Details != nil && s.Details.Name == name
+}
+
+// Broken reports whether a whole kind cannot be read until somebody repairs
+// its conversion webhook or APIService.
+func Broken(err error) bool {
+	return err != nil && (errors.As(err, &object.StaleError{}) || strings.Contains(err.Error(), "conversion webhook for "))
+}
+
+// warming reports the 429 of a kind whose cache is still filling. It is no sign
+// of overload, and passes in moments.
+func warming(err error) bool {
+	return apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), "storage is (re)initializing")
+}
+
+// Delay returns how long to wait before another attempt, after this many have failed.
+func Delay(err error, failures int) time.Duration {
+	delay := wait.Jitter(min(25*time.Millisecond<<min(failures, 10), 4*time.Second), 0.25)
+	if seconds, asked := apierrors.SuggestsClientDelay(err); asked && !warming(err) {
+		return max(delay, wait.Jitter(time.Duration(min(seconds, 60))*time.Second, 0.25))
+	}
+	return delay
+}
+
+// readPatience is how long a read is retried.
+const readPatience = 30 * time.Second
+
+// persist retries an attempt until it succeeds, fails for good, or time is up.
+func persist(ctx context.Context, patience time.Duration, attempt func() error) error {
+	limit := time.Now().Add(patience)
+	for failures := 0; ; failures++ {
+		err := attempt()
+		delay := Delay(err, failures)
+		hopeless := (Broken(err) || apierrors.IsUnauthorized(err)) && failures >= 2
+		if !Retryable(err) || hopeless || time.Now().Add(delay).After(limit) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(delay):
+		}
+	}
+}
+
+// unreachable wraps an error that stops a whole call.
+func unreachable(doing string, err error) error {
+	kind := ErrUnavailable
+	if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
+		kind = ErrForbidden
+	}
+	return fmt.Errorf("%w: %s: %s", kind, doing, err.Error())
+}

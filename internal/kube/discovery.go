@@ -1,0 +1,172 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apidiscovery "k8s.io/api/apidiscovery/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// discoveryPatience is short, because a caller is waiting for its job's ID.
+const discoveryPatience = 8 * time.Second
+
+// discoveryCache is checked with the server on every use, because a kind that
+// it lacked could hide a kept object. Every authenticated user may read
+// discovery, so it can be shared.
+type discoveryCache struct {
+	mu      sync.Mutex
+	pages   [2]*discoveryPage
+	catalog *object.Catalog
+}
+
+type discoveryPage struct {
+	etag  string
+	types []*object.Type
+	stale []schema.GroupVersion
+}
+
+// Discover returns what the cluster serves now. The client's other calls use the result.
+func (c *Client) Discover(ctx context.Context) (*object.Catalog, error) {
+	err := persist(ctx, discoveryPatience, func() error { return c.rediscover(ctx) })
+	if err != nil {
+		return nil, unreachable("asking "+c.cluster.config.Host+" what it serves", err)
+	}
+	return c.catalog.Load(), nil
+}
+
+// Catalog returns what the cluster served when it was last asked.
+func (c *Client) Catalog() *object.Catalog { return c.catalog.Load() }
+
+func (c *Client) rediscover(ctx context.Context) error {
+	cache := &c.cluster.discovery
+	cache.mu.Lock()
+	pages := cache.pages
+	cache.mu.Unlock()
+
+	var group errgroup.Group
+	for i, path := range []string{"/api", "/apis"} {
+		group.Go(func() (err error) {
+			pages[i], err = c.cluster.discover(ctx, path, pages[i])
+			return c.cluster.doubt(err)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if pages != cache.pages {
+		cache.pages = pages
+		cache.catalog = object.NewCatalog(slices.Concat(pages[0].types, pages[1].types), pages[1].stale)
+	}
+	c.catalog.Store(cache.catalog)
+	return nil
+}
+
+// discover fetches one aggregated discovery document, unless it is unchanged.
+func (c *Cluster) discover(ctx context.Context, path string, known *discoveryPage) (*discoveryPage, error) {
+	ctx, cancel := context.WithTimeout(ctx, discoveryPatience/2)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.rest.Get().AbsPath(path).URL().String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", discovery.AcceptV2)
+	if known != nil && known.etag != "" {
+		request.Header.Set("If-None-Match", known.etag)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(response.Body)
+	if err := errors.Join(err, response.Body.Close()); err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusNotModified && known != nil {
+		return known, nil
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, apierrors.NewGenericServerResponse(response.StatusCode, http.MethodGet, schema.GroupResource{}, "", string(body), 0, false)
+	}
+	var groups apidiscovery.APIGroupDiscoveryList
+	if json.Unmarshal(body, &groups) != nil || groups.Kind != "APIGroupDiscoveryList" {
+		return nil, apierrors.NewBadRequest("it has no aggregated discovery, which came with Kubernetes 1.30")
+	}
+	page := readGroups(groups.Items)
+	page.etag = response.Header.Get("ETag")
+	return page, nil
+}
+
+// readGroups relies on the server listing each group's preferred version first.
+func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
+	page := &discoveryPage{}
+	for _, group := range groups {
+		for _, version := range group.Versions {
+			gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
+			if version.Freshness == apidiscovery.DiscoveryFreshnessStale {
+				page.stale = append(page.stale, gv)
+				continue
+			}
+			for _, resource := range version.Resources {
+				if resource.ResponseKind == nil || resource.ResponseKind.Kind == "" {
+					continue
+				}
+				page.types = append(page.types, &object.Type{
+					GroupKind:  schema.GroupKind{Group: group.Name, Kind: resource.ResponseKind.Kind},
+					APIVersion: gv.String(),
+					Resource:   resource.Resource,
+					Namespaced: resource.Scope == apidiscovery.ScopeNamespace,
+					Builtin:    scheme.Scheme.IsGroupRegistered(group.Name) || group.Name == object.CRD.Group || group.Name == object.APIService.Group,
+					Verbs:      resource.Verbs,
+					Aliases:    append(resource.ShortNames, resource.SingularResource),
+					Categories: resource.Categories,
+				})
+			}
+		}
+	}
+	return page
+}
+
+// served calls try with a kind's type. Where the path turns out not to be
+// served, it asks discovery again: the kind may have another version now, its
+// APIService may be down, or it may be gone, in which case served returns nil.
+func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*object.Type) error) error {
+	t, err := c.Catalog().Type(kind)
+	if t == nil && err != nil && c.rediscover(ctx) == nil {
+		t, err = c.Catalog().Type(kind)
+	}
+	if t == nil {
+		return err
+	}
+	err = try(t)
+	moved := err != nil && Classify(err) == Missing || !t.Builtin && apierrors.IsServiceUnavailable(err)
+	if !moved || c.rediscover(ctx) != nil {
+		return err
+	}
+	now, staleErr := c.Catalog().Type(kind)
+	switch {
+	case now == nil && staleErr == nil && (t.Builtin || Classify(err) != Missing):
+		// A server that is starting up lists only some of its kinds.
+		return err
+	case now == nil:
+		return staleErr
+	case now.APIVersion != t.APIVersion:
+		return try(now)
+	}
+	return err
+}

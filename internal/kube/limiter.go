@@ -1,0 +1,175 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// MaxInFlight is how many requests a healthy API server is sent at once.
+	MaxInFlight = 64
+	// A request that takes longer than stallAfter is waiting on something, such
+	// as a dead webhook. It then counts only against its own lane.
+	stallAfter = time.Second
+	maxStalled = 4 * MaxInFlight
+	// A flow is large after this many requests. While a small one is at work,
+	// large ones shrink, since a small job's time is all latency.
+	largeAfter    = 500
+	largeInFlight = 2
+	smallLinger   = 50 * time.Millisecond
+	// One burst of 429s halves the limit once.
+	backOffEvery = 100 * time.Millisecond
+	// A 429 at the lowest limit stops every request for this long.
+	floorPause = 50 * time.Millisecond
+)
+
+// limiter bounds the requests in flight to one cluster. Lanes take turns, and
+// the bound halves on a 429 and grows back by one for each full round.
+type limiter struct {
+	mu         sync.Mutex
+	limit      float64
+	active     int
+	stalled    int
+	waiting    []*lane
+	backedOff  time.Time
+	paused     bool
+	smallUntil time.Time
+}
+
+// flow is one job's requests. The limiter's lock guards it.
+type flow struct {
+	served, active int
+	lanes          map[string]*lane
+}
+
+// lane is one flow's requests of one sort, such as the DELETEs of one kind.
+type lane struct {
+	flow    *flow
+	queue   []chan struct{}
+	stalled int
+}
+
+func newLimiter() *limiter { return &limiter{limit: MaxInFlight} }
+
+// acquire waits for a turn. The caller must call done, and say if it was throttled.
+func (l *limiter) acquire(ctx context.Context, f *flow, name string) (done func(throttled bool), err error) {
+	turn := make(chan struct{})
+	l.mu.Lock()
+	n := f.lanes[name]
+	if n == nil {
+		if f.lanes == nil {
+			f.lanes = map[string]*lane{}
+		}
+		n = &lane{flow: f}
+		f.lanes[name] = n
+	}
+	if len(n.queue) == 0 {
+		l.waiting = append(l.waiting, n)
+	}
+	n.queue = append(n.queue, turn)
+	l.admit()
+	l.mu.Unlock()
+
+	select {
+	case <-turn:
+	case <-ctx.Done():
+		if l.leave(n, turn) {
+			return nil, ctx.Err()
+		}
+	}
+	return l.hold(n), nil
+}
+
+// leave takes a waiter out of its queue, unless its turn has come already.
+func (l *limiter) leave(n *lane, turn chan struct{}) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.Index(n.queue, turn)
+	if i < 0 {
+		return false
+	}
+	if n.queue = slices.Delete(n.queue, i, i+1); len(n.queue) == 0 {
+		l.waiting = slices.DeleteFunc(l.waiting, func(other *lane) bool { return other == n })
+	}
+	return true
+}
+
+func (l *limiter) hold(n *lane) func(throttled bool) {
+	var stalled, finished bool
+	timer := time.AfterFunc(stallAfter, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if stalled = !finished && l.stalled < maxStalled; stalled {
+			l.active, n.flow.active = l.active-1, n.flow.active-1
+			l.stalled, n.stalled = l.stalled+1, n.stalled+1
+			l.admit()
+		}
+	})
+	return func(throttled bool) {
+		timer.Stop()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if finished = true; stalled {
+			l.stalled, n.stalled = l.stalled-1, n.stalled-1
+		} else {
+			l.active, n.flow.active = l.active-1, n.flow.active-1
+		}
+		l.notice(n.flow)
+		l.adapt(throttled)
+		l.admit()
+	}
+}
+
+func (l *limiter) notice(f *flow) {
+	if f.served < largeAfter {
+		l.smallUntil = time.Now().Add(smallLinger)
+	}
+}
+
+func (l *limiter) adapt(throttled bool) {
+	switch {
+	case !throttled:
+		l.limit = min(MaxInFlight, l.limit+1/l.limit)
+	case l.limit < 2 && !l.paused:
+		l.paused = true
+		time.AfterFunc(floorPause, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.paused = false
+			l.admit()
+		})
+	case time.Since(l.backedOff) > backOffEvery:
+		l.limit, l.backedOff = max(1, l.limit/2), time.Now()
+	}
+}
+
+// admit starts as many waiting requests as the bound allows, one lane after another.
+func (l *limiter) admit() {
+	for passed := 0; passed < len(l.waiting) && l.active < int(l.limit) && !l.paused; {
+		n := l.waiting[0]
+		l.waiting = l.waiting[1:]
+		if l.mayStart(n) {
+			passed = 0
+			l.active, n.flow.active, n.flow.served = l.active+1, n.flow.active+1, n.flow.served+1
+			if n.flow.served == largeAfter {
+				// It must not make way for its own first requests.
+				l.smallUntil = time.Time{}
+			}
+			l.notice(n.flow)
+			close(n.queue[0])
+			n.queue = n.queue[1:]
+		} else {
+			passed++
+		}
+		if len(n.queue) > 0 {
+			l.waiting = append(l.waiting, n)
+		}
+	}
+}
+
+func (l *limiter) mayStart(n *lane) bool {
+	yields := n.flow.served >= largeAfter && n.flow.active >= largeInFlight && time.Now().Before(l.smallUntil)
+	return !yields && l.active+n.stalled < int(l.limit)
+}

@@ -1,0 +1,136 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+const (
+	metadataPage = 5000
+	bodyPage     = 1000
+)
+
+// Get reads an object once, straight from storage. It returns nil only when the
+// object is known not to exist.
+func (c *Client) Get(ctx context.Context, ref object.Ref, full bool) (o *object.Object, err error) {
+	err = c.served(ctx, ref.Kind, func(t *object.Type) (err error) {
+		o, err = c.getAs(ctx, t, ref, full)
+		return err
+	})
+	return o, err
+}
+
+func (c *Client) getAs(ctx context.Context, t *object.Type, ref object.Ref, full bool) (*object.Object, error) {
+	r := c.request(http.MethodGet, t, ref.Namespace, ref.Name).SetHeader("Accept", accept(t, full, false))
+	answer, err := c.send(ctx, readLane, getTimeout, r)
+	if notFound(err, ref.Name) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decodeObject(t, answer.body, full)
+}
+
+// list reads every page of a collection. With a floor, the API server's cache
+// may answer, as long as it has reached that version. Without, the list is consistent.
+func (c *Client) list(ctx context.Context, read object.Read, floor string) (answer object.Answer) {
+	answer.Err = c.served(ctx, read.Kind, func(t *object.Type) error {
+		var all []*object.Object
+		for next := ""; ; {
+			// With a limit, a kind whose cache is still filling is read from storage.
+			limit := metadataPage
+			if read.Full {
+				limit = bodyPage
+			}
+			r := c.request(http.MethodGet, t, read.Namespace, "").SetHeader("Accept", accept(t, read.Full, true)).Param("limit", strconv.Itoa(limit))
+			if next != "" {
+				r = r.Param("continue", next)
+			} else if floor != "" && t.Builtin {
+				r = r.Param("resourceVersion", floor).Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+			}
+			page, err := c.send(ctx, readLane, listTimeout, r)
+			if err != nil {
+				return err
+			}
+			objects, header, err := decodeList(t, page.body, read.Full)
+			if err != nil {
+				return err
+			}
+			if all, next = append(all, objects...), header.GetContinue(); next == "" {
+				answer.Objects, answer.Version = all, header.GetResourceVersion()
+				return nil
+			}
+		}
+	})
+	return answer
+}
+
+// Survey says how to fill a snapshot.
+type Survey struct {
+	// Patience is how long a failing read is retried. The default is 30 seconds.
+	Patience time.Duration
+	// Lenient hands every failure to the snapshot. Otherwise one that might
+	// pass ends the survey: a plan must not take an outage for an empty cluster.
+	Lenient bool
+	// Floors are versions at which a cached list is recent enough.
+	Floors func(object.Scope) string
+}
+
+// Settle makes the reads that a pure function of a snapshot asks for.
+func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, think func()) error {
+	return s.Settle(think, func(reads []object.Read) ([]object.Answer, error) {
+		answers := make([]object.Answer, len(reads))
+		group, ctx := errgroup.WithContext(ctx)
+		// More than are sent at once, since those that wait to retry hold no turn.
+		group.SetLimit(4 * MaxInFlight)
+		for i, read := range reads {
+			// A second consistent list of a kind can wait 100 ms for the cache, and
+			// the first has already shown how far the cache has come.
+			floor, listed := s.Listed(read.Scope)
+			if !listed && survey.Floors != nil {
+				floor = survey.Floors(read.Scope)
+			}
+			group.Go(func() error {
+				answers[i] = c.load(ctx, read, floor, cmp.Or(survey.Patience, readPatience))
+				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !Broken(err) {
+					return unreachable("reading "+read.Kind.String(), err)
+				}
+				return nil
+			})
+		}
+		return answers, group.Wait()
+	})
+}
+
+func (c *Client) load(ctx context.Context, read object.Read, floor string, patience time.Duration) (answer object.Answer) {
+	answer.Err = persist(ctx, patience, func() error {
+		if read.Name == "" {
+			answer = c.list(ctx, read, floor)
+			floor = ""
+			return answer.Err
+		}
+		o, err := c.Get(ctx, object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}, read.Full)
+		if o != nil {
+			answer.Objects = []*object.Object{o}
+		}
+		return err
+	})
+	return answer
+}
+
+// Look makes a fresh snapshot, and settles it.
+func (c *Client) Look(ctx context.Context, survey Survey, think func(*object.Snapshot)) (*object.Snapshot, error) {
+	s := object.NewSnapshot(c.Catalog())
+	err := c.Settle(ctx, s, survey, func() { think(s) })
+	return s, errors.Join(err, ctx.Err())
+}

@@ -1,0 +1,81 @@
+package kube
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+const (
+	// writeTimeout outlasts the slowest admission webhook, so that its own error is seen.
+	writeTimeout = 35 * time.Second
+	getTimeout   = 10 * time.Second
+	listTimeout  = 25 * time.Second
+	// restartWindow is how long an API server that has come back may take to load its roles.
+	restartWindow = 15 * time.Second
+
+	readLane = "read"
+)
+
+// request starts a request for a collection or, with a name, one object.
+func (c *Client) request(verb string, t *object.Type, namespace, name string) *rest.Request {
+	// client-go would otherwise repeat a DELETE unseen, and hold its turn while it waits.
+	r := c.rest.Verb(verb).MaxRetries(0).AbsPath(groupPath(t)).Resource(t.Resource)
+	if t.Namespaced && namespace != "" {
+		r = r.Namespace(namespace)
+	}
+	if name != "" {
+		r = r.Name(name)
+	}
+	return r
+}
+
+func groupPath(t *object.Type) string {
+	if strings.Contains(t.APIVersion, "/") {
+		return "/apis/" + t.APIVersion
+	}
+	return "/api/" + t.APIVersion
+}
+
+// reply is a request's answer, and when the request left the queue.
+type reply struct {
+	body []byte
+	sent time.Time
+}
+
+// send makes one attempt, in its turn.
+func (c *Client) send(ctx context.Context, lane string, timeout time.Duration, r *rest.Request) (reply, error) {
+	done, err := c.cluster.limiter.acquire(ctx, c.flow, lane)
+	if err != nil {
+		return reply{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	sent := time.Now()
+	result := r.Do(ctx)
+	err = result.Error()
+	done(err != nil && Classify(err) == Throttled && !warming(err))
+	if err != nil {
+		return reply{sent: sent}, c.cluster.doubt(err)
+	}
+	body, err := result.Raw()
+	return reply{body, sent}, err
+}
+
+// doubt notes refused connections, and marks the refusals that soon follow them.
+func (c *Cluster) doubt(err error) error {
+	if utilnet.IsConnectionRefused(err) {
+		c.refused.Store(time.Now().UnixNano())
+	}
+	denied := apierrors.IsUnauthorized(err) || Classify(err) == Forbidden
+	if denied && time.Since(time.Unix(0, c.refused.Load())) < restartWindow {
+		return restartError{err}
+	}
+	return err
+}

@@ -1,0 +1,214 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+const fieldManager = "teardown"
+
+// ErrGone says that the object to be changed no longer exists.
+var ErrGone = errors.New("it no longer exists")
+
+// Deletion is one DELETE.
+type Deletion struct {
+	object.Ref
+	// UID and Version are preconditions.
+	UID, Version string
+	Orphan       bool
+	Grace        *int64
+	DryRun       bool
+	// Timeout shortens the wait for an answer.
+	Timeout time.Duration
+}
+
+// Outcome is what the answer to a DELETE proves.
+type Outcome struct {
+	// Sent is when the request left the queue.
+	Sent time.Time
+	// Removed says that this request removed the object, and Missing that it was not there.
+	Removed, Missing bool
+	// Object is what the server returned instead. It may be gone all the same.
+	Object *object.Object
+}
+
+// Delete makes one attempt. It always names a policy, since some kinds orphan by default.
+func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
+	policy := metav1.DeletePropagationBackground
+	if d.Orphan {
+		policy = metav1.DeletePropagationOrphan
+	}
+	options := metav1.DeleteOptions{
+		TypeMeta:          metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
+		PropagationPolicy: &policy, GracePeriodSeconds: d.Grace,
+		Preconditions: &metav1.Preconditions{UID: (*types.UID)(&d.UID)},
+	}
+	if d.Version != "" {
+		options.Preconditions.ResourceVersion = &d.Version
+	}
+	if d.DryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	body, err := json.Marshal(options)
+	if err != nil {
+		return Outcome{}, err
+	}
+
+	// It stays so if the kind is no longer served.
+	outcome := Outcome{Missing: true}
+	err = c.served(ctx, d.Kind, func(t *object.Type) error {
+		r := c.request(http.MethodDelete, t, d.Namespace, d.Name).
+			SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
+		answer, err := c.send(ctx, t.Plural(), min(cmp.Or(d.Timeout, writeTimeout), writeTimeout), r)
+		if outcome.Sent = answer.sent; notFound(err, d.Name) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		outcome.Missing = false
+		metadata, status, err := decodeMetadata(answer.body)
+		if status != nil {
+			// An aggregated server may say Success of an object that is still there.
+			outcome.Removed = status.Status == metav1.StatusSuccess && status.Details != nil && string(status.Details.UID) == d.UID && !d.DryRun
+		} else if err == nil && string(metadata.UID) == d.UID {
+			outcome.Object = fromMetadata(t, metadata)
+		}
+		return nil
+	})
+	if err != nil {
+		return Outcome{Sent: outcome.Sent}, err
+	}
+	return outcome, nil
+}
+
+// Edit changes an object, whatever else changes it meanwhile. change is given
+// the live object, and returns its patch, or nil if there is nothing to do.
+// Edit returns the object as it then is, or ErrGone.
+func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change func(*object.Object) (object.Patch, error)) (*object.Object, error) {
+	var result *object.Object
+	var final error
+	err := persist(ctx, readPatience, func() error {
+		live, err := c.Get(ctx, ref, true)
+		if err != nil {
+			return err
+		}
+		if live == nil || live.UID != uid {
+			final = ErrGone
+			return nil
+		}
+		var patch object.Patch
+		if patch, final = change(live); patch == nil || final != nil {
+			result = live
+			return nil
+		}
+		result, err = c.patch(ctx, live, patch)
+		if err != nil && Classify(err) == Conflict {
+			return fmt.Errorf("it keeps changing: %s", err.Error())
+		}
+		return err
+	})
+	return result, cmp.Or(err, final)
+}
+
+func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Patch) (*object.Object, error) {
+	metadata, _ := patch["metadata"].(object.Patch)
+	if metadata == nil {
+		metadata = object.Patch{}
+	}
+	metadata["uid"], metadata["resourceVersion"], patch["metadata"] = live.UID, live.Version, metadata
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	return c.write(ctx, live.Type, c.request(http.MethodPatch, live.Type, live.Namespace, live.Name), string(types.MergePatchType), body)
+}
+
+func (c *Client) write(ctx context.Context, t *object.Type, r *rest.Request, contentType string, body []byte) (*object.Object, error) {
+	r = r.Param("fieldManager", fieldManager).SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", contentType).Body(body)
+	answer, err := c.send(ctx, t.Plural(), writeTimeout, r)
+	if err != nil {
+		return nil, err
+	}
+	return decodeObject(t, answer.body, false)
+}
+
+// Detach removes an object's references to some owners.
+func (c *Client) Detach(ctx context.Context, ref object.Ref, uid string, doomed func(owner string) bool) error {
+	return persist(ctx, readPatience, func() error {
+		live, err := c.Get(ctx, ref, false)
+		if live == nil || live.UID != uid {
+			return err
+		}
+		// A JSON patch leaves the other references exactly as they are, and
+		// cannot conflict with the status updates of a running workload.
+		type operation struct {
+			Op    string `json:"op"`
+			Path  string `json:"path"`
+			Value string `json:"value,omitempty"`
+		}
+		operations := []operation{{"test", "/metadata/uid", uid}}
+		for i, owner := range slices.Backward(live.Owners) {
+			if path := fmt.Sprint("/metadata/ownerReferences/", i); doomed(owner.UID) {
+				operations = append(operations, operation{"test", path + "/uid", owner.UID}, operation{Op: "remove", Path: path})
+			}
+		}
+		if len(operations) == 1 {
+			return nil
+		}
+		body, err := json.Marshal(operations)
+		if err != nil {
+			return err
+		}
+		_, err = c.write(ctx, live.Type, c.request(http.MethodPatch, live.Type, ref.Namespace, ref.Name), string(types.JSONPatchType), body)
+		if meaning := Classify(err); err != nil && (meaning == Rejected || meaning == Conflict) {
+			// A failed test is a 422. It is only an error if the object has not changed.
+			if again, _ := c.Get(ctx, ref, false); again == nil || again.Version != live.Version {
+				return errors.New(err.Error())
+			}
+		}
+		return err
+	})
+}
+
+// RemoveFinalizers removes some of an object's finalizers.
+func (c *Client) RemoveFinalizers(ctx context.Context, ref object.Ref, uid string, names []string) error {
+	_, err := c.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) {
+		others := slices.DeleteFunc(slices.Clone(live.Finalizers), func(name string) bool { return slices.Contains(names, name) })
+		if len(others) == len(live.Finalizers) {
+			return nil, nil
+		}
+		return object.Patch{"metadata": object.Patch{"finalizers": others}}, nil
+	})
+	if errors.Is(err, ErrGone) {
+		return nil
+	}
+	return err
+}
+
+// Apply creates or updates an object from its JSON, as Helm does a hook. It can be repeated.
+func (c *Client) Apply(ctx context.Context, ref object.Ref, body []byte) (o *object.Object, err error) {
+	err = persist(ctx, readPatience, func() error {
+		return c.served(ctx, ref.Kind, func(t *object.Type) (err error) {
+			r := c.request(http.MethodPatch, t, ref.Namespace, ref.Name).Param("force", "true")
+			o, err = c.write(ctx, t, r, string(types.ApplyYAMLPatchType), body)
+			return err
+		})
+	})
+	if o == nil && err == nil {
+		err = fmt.Errorf("the cluster does not serve %s", ref.Kind)
+	}
+	return o, err
+}

@@ -1,0 +1,93 @@
+package object
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Annotations that teardown reads or writes by name.
+const (
+	KeepKey        = "teardown.dev/keep"
+	UIDKey         = "teardown.dev/uid"
+	HelmPolicyKey  = "helm.sh/resource-policy"
+	ArgoOptionsKey = "argocd.argoproj.io/sync-options"
+	ArgoWaveKey    = "argocd.argoproj.io/sync-wave"
+	ArgoTrackerKey = "argocd.argoproj.io/tracking-id"
+	DependsOnKey   = "config.kubernetes.io/depends-on"
+	KappGroupKey   = "kapp.k14s.io/change-group"
+	KappRuleKey    = "kapp.k14s.io/change-rule"
+)
+
+// Marker is a label or annotation that asks for an object to be kept.
+type Marker struct{ Key, Value string }
+
+func (m Marker) String() string { return m.Key + "=" + m.Value }
+
+// markers lists every tool's. Values are compared trimmed and in any case,
+// which is laxer than most of the tools: doubt is resolved toward keeping.
+var markers = []struct {
+	key   string
+	label bool
+	keeps func(value string) bool
+}{
+	{KeepKey, true, func(v string) bool { return v != "false" && v != "no" && v != "0" }},
+	{HelmPolicyKey, false, equals("keep")},
+	// kapp deletes nothing that has a strategy it does not know.
+	{"kapp.k14s.io/delete-strategy", false, func(v string) bool { return v != "" }},
+	{"cli-utils.sigs.k8s.io/on-remove", false, equals("keep")},
+	{"client.lifecycle.config.k8s.io/deletion", false, equals("detach")},
+	{"kustomize.toolkit.fluxcd.io/prune", true, equals("disabled")},
+	{"kustomize.toolkit.fluxcd.io/reconcile", true, equals("disabled")},
+	{"kustomize.toolkit.fluxcd.io/ssa", true, equals("ignore")},
+	{ArgoOptionsKey, false, func(v string) bool { d := ArgoDelete(v); return d == "false" || d == "confirm" }},
+	{"resources.gardener.cloud/keep-object", false, func(v string) bool { keep, _ := strconv.ParseBool(v); return keep }},
+}
+
+func equals(want string) func(string) bool { return func(v string) bool { return v == want } }
+
+// ArgoDelete returns the value of the first Delete= in a list of sync options.
+func ArgoDelete(options string) string {
+	for option := range strings.SplitSeq(strings.ToLower(options), ",") {
+		if value, ok := strings.CutPrefix(strings.TrimSpace(option), "delete="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// Markers returns the keep markers among labels and annotations.
+func Markers(labels, annotations map[string]string) []Marker {
+	var found []Marker
+	for _, m := range markers {
+		if value, ok := annotations[m.key]; ok && m.keeps(strings.ToLower(strings.TrimSpace(value))) {
+			found = append(found, Marker{m.key, value})
+		} else if value, ok := labels[m.key]; ok && m.label && m.keeps(strings.ToLower(strings.TrimSpace(value))) {
+			found = append(found, Marker{m.key, value})
+		}
+	}
+	return found
+}
+
+// Markers returns the keep markers on the live object.
+func (o *Object) Markers() []Marker { return Markers(o.Labels, o.Annotations) }
+
+// Hints picks, from a manifest's metadata, what bears on deletion: keep markers
+// and ordering annotations. Nothing else of a manifest is stored.
+func Hints(labels, annotations map[string]string) map[string]string {
+	var hints map[string]string
+	add := func(key, value string) {
+		if hints == nil {
+			hints = map[string]string{}
+		}
+		hints[key] = value
+	}
+	for _, m := range Markers(labels, annotations) {
+		add(m.Key, m.Value)
+	}
+	for key, value := range annotations {
+		if key == DependsOnKey || key == ArgoWaveKey || strings.HasPrefix(key, KappGroupKey) || strings.HasPrefix(key, KappRuleKey) {
+			add(key, value)
+		}
+	}
+	return hints
+}

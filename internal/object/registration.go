@@ -1,0 +1,184 @@
+package object
+
+import (
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Webhook is one admission webhook of a configuration.
+type Webhook struct {
+	Configuration *Object
+	Name          string
+	// Service is empty for a webhook that is called by URL.
+	Service Ref
+	URL     string
+	// FailsOpen is set when a failed call is ignored.
+	FailsOpen bool
+
+	rules               []admissionv1.RuleWithOperations
+	namespaces, objects labels.Selector
+}
+
+// Webhooks returns every admission webhook that can be read.
+func (s *Snapshot) Webhooks() []Webhook {
+	var all []Webhook
+	for _, kind := range []schema.GroupKind{MutatingWebhooks, ValidatingWebhooks} {
+		configurations, _ := s.Bodies(kind, "")
+		for _, o := range configurations {
+			// The two kinds agree on every field that is read here.
+			var body admissionv1.ValidatingWebhookConfiguration
+			if o.Decode(&body) != nil {
+				continue
+			}
+			for _, w := range body.Webhooks {
+				hook := Webhook{
+					Configuration: o, Name: w.Name, rules: w.Rules,
+					FailsOpen:  w.FailurePolicy != nil && *w.FailurePolicy == admissionv1.Ignore,
+					namespaces: Selector(w.NamespaceSelector), objects: Selector(w.ObjectSelector),
+				}
+				if service := w.ClientConfig.Service; service != nil {
+					hook.Service = Ref{Service, service.Namespace, service.Name}
+				} else if w.ClientConfig.URL != nil {
+					hook.URL = *w.ClientConfig.URL
+				}
+				all = append(all, hook)
+			}
+		}
+	}
+	return all
+}
+
+// Selector converts a label selector. An absent or invalid one matches everything.
+func Selector(selector *metav1.LabelSelector) labels.Selector {
+	if converted, err := metav1.LabelSelectorAsSelector(selector); selector != nil && err == nil {
+		return converted
+	}
+	return labels.Everything()
+}
+
+// Covers reports whether a webhook is called for an operation on a type.
+func (w Webhook) Covers(t *Type, operation admissionv1.OperationType) bool {
+	// Kubernetes exempts these, so that a broken webhook can be removed.
+	if t.Group == admission {
+		return false
+	}
+	return slices.ContainsFunc(w.rules, func(rule admissionv1.RuleWithOperations) bool {
+		if rule.Scope != nil && *rule.Scope != admissionv1.AllScopes && t.Namespaced != (*rule.Scope == admissionv1.NamespacedScope) {
+			return false
+		}
+		return Matches(rule.Operations, operation) && Matches(rule.APIGroups, t.Group) &&
+			slices.ContainsFunc(rule.Resources, func(resource string) bool {
+				resource = strings.TrimSuffix(resource, "/*")
+				return resource == "*" || resource == t.Resource
+			})
+	})
+}
+
+// Selects reports whether a webhook's selectors let an object through. A
+// Namespace that cannot be read is taken to match.
+func (w Webhook) Selects(s *Snapshot, o *Object) bool {
+	if !w.objects.Matches(labels.Set(o.Labels)) {
+		return false
+	}
+	namespace := o
+	if !o.Is(Namespace) {
+		if o.Namespace == "" || w.namespaces.Empty() {
+			return true
+		}
+		namespace, _ = s.Get(Ref{Kind: Namespace, Name: o.Namespace})
+	}
+	return namespace == nil || w.namespaces.Matches(labels.Set(namespace.Labels))
+}
+
+type serviceReference struct{ Namespace, Name string }
+
+func (r *serviceReference) ref() Ref {
+	if r == nil {
+		return Ref{}
+	}
+	return Ref{Service, r.Namespace, r.Name}
+}
+
+// Condition is an entry of status.conditions.
+type Condition struct{ Type, Status, Reason, Message string }
+
+// Aggregate is an APIService that a Service backs.
+type Aggregate struct {
+	*Object
+	Group      string
+	Service    Ref
+	Conditions []Condition
+}
+
+// Aggregates returns the APIServices that the API server does not serve itself.
+func (s *Snapshot) Aggregates() []Aggregate {
+	var all []Aggregate
+	objects, _ := s.Bodies(APIService, "")
+	for _, o := range objects {
+		if o.Labels["kube-aggregator.kubernetes.io/automanaged"] != "" {
+			continue
+		}
+		var body struct {
+			Spec struct {
+				Group   string
+				Service *serviceReference
+			}
+			Status struct{ Conditions []Condition }
+		}
+		if o.Decode(&body) == nil && body.Spec.Service != nil {
+			all = append(all, Aggregate{o, body.Spec.Group, body.Spec.Service.ref(), body.Status.Conditions})
+		}
+	}
+	return all
+}
+
+// Definition is what matters about a CRD.
+type Definition struct {
+	Kind schema.GroupKind
+	// Converter is the Service of its conversion webhook, if it has one.
+	Converter Ref
+	// ConverterURL is set instead for a webhook that is called by URL.
+	ConverterURL string
+	// Established is false for a CRD that was never served, and so has no instances.
+	Established bool
+}
+
+// Definition reads a CRD, and reports whether it could.
+func (s *Snapshot) Definition(name string) (Definition, bool) {
+	crd, _ := s.Body(Ref{Kind: CRD, Name: name})
+	if crd == nil {
+		return Definition{}, false
+	}
+	definition, err := Once(s, crd, readDefinition)
+	return definition, err == nil
+}
+
+func readDefinition(crd *Object) (Definition, error) {
+	var body struct {
+		Spec struct {
+			Group      string
+			Names      struct{ Kind string }
+			Conversion struct {
+				Webhook struct {
+					ClientConfig struct {
+						URL     string
+						Service *serviceReference
+					}
+				}
+			}
+		}
+		Status struct{ Conditions []Condition }
+	}
+	err := crd.Decode(&body)
+	client := body.Spec.Conversion.Webhook.ClientConfig
+	return Definition{
+		Kind:      schema.GroupKind{Group: body.Spec.Group, Kind: body.Spec.Names.Kind},
+		Converter: client.Service.ref(), ConverterURL: client.URL,
+		Established: slices.ContainsFunc(body.Status.Conditions, func(c Condition) bool { return c.Type == "Established" && c.Status == "True" }),
+	}, err
+}

@@ -1,0 +1,60 @@
+package target
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+const applySetPrefix = "applyset.kubernetes.io/"
+
+// isApplySet checks the ID, which is a digest of its parent's name. A copied label fails that.
+func isApplySet(o *object.Object) bool {
+	id := o.Labels[applySetPrefix+"id"]
+	if id == "" {
+		return false
+	}
+	digest := sha256.Sum256([]byte(strings.Join([]string{o.Name, o.Namespace, o.Type.Kind, o.Type.Group}, ".")))
+	return id == "applyset-"+base64.RawURLEncoding.EncodeToString(digest[:])+"-v1"
+}
+
+func (g *gatherer) applySet(r *Release) {
+	parent := r.Manager
+	badges := map[string]string{applySetPrefix + "part-of": parent.Labels[applySetPrefix+"id"]}
+	split := func(key string) []string {
+		return strings.FieldsFunc(parent.Annotations[applySetPrefix+key], func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	var types []*object.Type
+	for _, name := range split("contains-group-kinds") {
+		t, err := g.Type(schema.ParseGroupKind(name))
+		if types = append(types, t); err != nil {
+			g.fail(err)
+		}
+	}
+	for _, name := range split("contains-group-resources") {
+		types = append(types, g.Defined(name))
+	}
+	for _, t := range slices.DeleteFunc(types, func(t *object.Type) bool { return t == nil }) {
+		for _, namespace := range append(split("additional-namespaces"), parent.Namespace) {
+			if t.Namespaced && namespace == "" || checkNamespace(namespace) != nil {
+				continue
+			}
+			all, err := g.List(t.GroupKind, namespace)
+			if err != nil {
+				g.fail(fmt.Errorf("listing its %s: %w", t.Plural(), err))
+			}
+			for _, o := range all {
+				// Controllers copy labels to what they make.
+				if _, derived := object.ServiceOf(o); Wears(o, badges) && !derived && !slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.Controller }) {
+					g.enrol(r, Entry{Ref: o.Ref(), Object: o}, badges)
+				}
+			}
+		}
+	}
+}

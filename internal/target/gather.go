@@ -1,0 +1,131 @@
+package target
+
+import (
+	"errors"
+	"slices"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/object"
+)
+
+// Entry is one object that a target or a release stands for.
+type Entry struct {
+	object.Ref
+	APIVersion string
+	// Object is nil if it is absent or, with Err, unreadable.
+	Object *object.Object
+	Err    error
+	// Replaced says that the UID that was asked for has given way to a namesake.
+	Replaced bool
+
+	Why   string
+	Hints map[string]string
+	// Named entries were written out one by one, not selected.
+	Named bool
+	// OnPurpose is false for what only came along with an application.
+	OnPurpose bool
+
+	// Badges are the labels and annotations that prove a member's membership.
+	Badges map[string]string
+	// Spare is why a manager's own policy leaves this member.
+	Spare string
+	// Await leaves its deletion to the manager's controller.
+	Await bool
+}
+
+// Set is everything that a request's targets stand for.
+type Set struct {
+	Entries  []Entry
+	Releases []*Release
+	// Hints are those of objects that are not targets.
+	Hints map[object.Ref]map[string]string
+	// Err says that some target could not be read, so nobody knows what it stands for.
+	Err error
+}
+
+type gatherer struct {
+	*object.Snapshot
+	Set
+	request  *storev1.Request
+	Findings *finding.List
+}
+
+func (g *gatherer) fail(err error) {
+	if g.Err == nil && !errors.Is(err, object.ErrPending) {
+		g.Err = err
+	}
+}
+
+// Gather finds a request's targets in a snapshot.
+func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List) Set {
+	g := &gatherer{Snapshot: s, request: request, Findings: findings}
+	g.Hints = map[object.Ref]map[string]string{}
+	g.Entries = make([]Entry, 0, len(request.GetEntries()))
+	for _, stored := range request.GetEntries() {
+		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
+			g.Hints[object.RefOf(stored.GetObject())] = stored.GetHints()
+			continue
+		}
+		e := g.look(stored.GetObject())
+		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
+		g.Entries = append(g.Entries, e)
+	}
+	for _, t := range request.GetSpec().GetTargets() {
+		var release *Release
+		switch which := t.GetTarget().(type) {
+		case *v1.Target_Selector:
+			g.selector(which.Selector)
+		case *v1.Target_HelmRelease:
+			release = g.helmTarget(which.HelmRelease)
+		case *v1.Target_KappApp:
+			release = g.kapp(which.KappApp)
+		}
+		if release != nil && g.stillTheSame(release) {
+			g.Releases = append(g.Releases, release)
+		}
+	}
+	return g.Set
+}
+
+// look finds one named object. It scans the object's surroundings at once,
+// since its dependents will be looked for next.
+func (g *gatherer) look(reference *v1.Reference) Entry {
+	e := Entry{Ref: object.RefOf(reference), APIVersion: reference.GetApiVersion()}
+	if t, _ := g.Type(e.Kind); t != nil {
+		if !t.Namespaced {
+			// Its kind may not have been served when the request was resolved.
+			e.Namespace = ""
+		}
+		if t.Namespaced && e.Namespace == "" {
+			e.Err = errNoNamespace(e.Ref.String())
+			return e
+		}
+		if g.Scan(e.Namespace); !g.Scanned(e.Namespace) {
+			e.Err = object.ErrPending
+			return e
+		}
+	}
+	e.Object, e.Err = g.Get(e.Ref)
+	if uid := reference.GetUid(); e.Object != nil && uid != "" && uid != e.Object.UID {
+		e.Object, e.Replaced = nil, true
+	}
+	return e
+}
+
+// stillTheSame keeps a retry from removing a release that was installed again since.
+func (g *gatherer) stillTheSame(release *Release) bool {
+	if g.request.GetCluster() == nil {
+		return true
+	}
+	return slices.ContainsFunc(release.Records, func(o *object.Object) bool { return slices.Contains(g.request.GetRecordUids(), o.UID) })
+}
+
+func (g *gatherer) missing(name string) {
+	if spec := g.request.GetSpec(); spec.GetIgnoreNotFound() {
+		g.Findings.Warn(v1.Warning_UNMATCHED, "there is no "+name)
+	} else {
+		g.Findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+name, "check the name and the namespace, or --ignore-not-found")
+	}
+}

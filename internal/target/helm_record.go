@@ -1,0 +1,122 @@
+package target
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	helmv1 "helm.sh/helm/v4/pkg/release/v1"
+	"helm.sh/helm/v4/pkg/storage/driver"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// MaxRecordBytes is the most that a Helm record may unpack to.
+const MaxRecordBytes = 64 << 20
+
+// storedRelease is one revision, with its manifest parsed.
+type storedRelease struct {
+	*helmv1.Release
+	documents []document
+	parseErr  error
+}
+
+// oneSecret lets Helm's own driver read and write a record that is already in
+// memory. Helm exports no other way to its encoding.
+type oneSecret struct {
+	typedcorev1.SecretInterface
+	secret *corev1.Secret
+}
+
+func (s *oneSecret) Get(context.Context, string, metav1.GetOptions) (*corev1.Secret, error) {
+	return s.secret, nil
+}
+
+func (s *oneSecret) Update(_ context.Context, secret *corev1.Secret, _ metav1.UpdateOptions) (*corev1.Secret, error) {
+	s.secret = secret
+	return secret, nil
+}
+
+func (s *oneSecret) driver() *driver.Secrets {
+	d := driver.NewSecrets(s)
+	d.SetLogger(slog.DiscardHandler)
+	return d
+}
+
+func unpack(record *object.Object) (*storedRelease, error) {
+	release, err := decodeRecord(record)
+	if err != nil {
+		return nil, err
+	}
+	stored := &storedRelease{Release: release}
+	stored.documents, stored.parseErr = parseManifest(release.Manifest)
+	return stored, nil
+}
+
+func decodeRecord(record *object.Object) (*helmv1.Release, error) {
+	var data []byte
+	switch body := record.Body.(type) {
+	case *corev1.Secret:
+		data = body.Data["release"]
+	case *corev1.ConfigMap:
+		data = []byte(body.Data["release"])
+	}
+	// Helm would unpack without limit.
+	if packed, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(data))); err == nil {
+		if size, _ := io.CopyN(io.Discard, packed, MaxRecordBytes+1); size > MaxRecordBytes {
+			return nil, fmt.Errorf("it unpacks to more than %d MiB", MaxRecordBytes>>20)
+		}
+	}
+	holder := &oneSecret{secret: &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Labels: record.Labels}, Data: map[string][]byte{"release": data}}}
+	decoded, err := holder.driver().Get(record.Name)
+	release, _ := decoded.(*helmv1.Release)
+	// Helm's error may quote the record, which holds values.
+	if err != nil || release == nil || release.Info == nil || release.Name != record.Labels["name"] || slices.Contains(release.Hooks, nil) {
+		return nil, errors.New("it is corrupt")
+	}
+	return release, nil
+}
+
+// MarkRelease returns the patch that tells Helm how far an uninstall has come:
+// that an event's hooks have run and, at the end, that the release is gone.
+func MarkRelease(record *object.Object, event helmv1.HookEvent, hooksRan, finished bool) (object.Patch, error) {
+	release, err := decodeRecord(record)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", record, err)
+	}
+	now := time.Now()
+	if release.Info.Status != common.StatusUninstalling {
+		release.Info.Deleted = now
+	}
+	release.Info.Status, release.Info.Description = common.StatusUninstalling, "Deletion in progress"
+	if finished {
+		release.Info.Status, release.Info.Description = common.StatusUninstalled, "Uninstallation complete"
+	}
+	for _, hook := range release.Hooks {
+		// A hook has one last run, so one that is for both events must run again.
+		both := slices.Contains(hook.Events, helmv1.HookPreDelete) && slices.Contains(hook.Events, helmv1.HookPostDelete)
+		if hooksRan && slices.Contains(hook.Events, event) && !both {
+			hook.LastRun = helmv1.HookExecution{StartedAt: now, CompletedAt: now, Phase: helmv1.HookPhaseSucceeded}
+		}
+	}
+	holder := &oneSecret{}
+	if err := holder.driver().Update(record.Name, release); err != nil {
+		return nil, fmt.Errorf("encoding %s: %w", record, err)
+	}
+	var data any = holder.secret.Data["release"]
+	if record.Is(object.ConfigMap) {
+		data = string(holder.secret.Data["release"])
+	}
+	return object.Patch{"metadata": object.Patch{"labels": holder.secret.Labels}, "data": object.Patch{"release": data}}, nil
+}

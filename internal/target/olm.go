@@ -1,0 +1,84 @@
+package target
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// IsCopiedCSV reports whether an object is one of the copies that OLM keeps in
+// every namespace that an operator serves.
+func IsCopiedCSV(o *object.Object) bool { return o.Is(CSV) && o.Labels["olm.copiedFrom"] != "" }
+
+// subscription goes before its CSVs, or OLM would install them again.
+func (g *gatherer) subscription(r *Release) {
+	var body struct {
+		Status struct{ InstalledCSV, CurrentCSV string }
+	}
+	if r.Control = First; !g.decode(r.Manager, &body) {
+		return
+	}
+	for _, name := range slices.Compact([]string{body.Status.InstalledCSV, body.Status.CurrentCSV}) {
+		if name == "" {
+			continue
+		}
+		e := g.look(&v1.Reference{ApiVersion: CSV.Group + "/v1alpha1", Kind: CSV.Kind, Namespace: r.Manager.Namespace, Name: name})
+		if e.Object != nil && IsCopiedCSV(e.Object) {
+			g.disown(r, e.Object)
+		} else {
+			g.enrol(r, e, nil)
+		}
+	}
+}
+
+func (g *gatherer) csv(r *Release) {
+	var body struct {
+		Spec struct {
+			CustomResourceDefinitions struct{ Owned []struct{ Name string } }
+			APIServiceDefinitions     struct {
+				Owned []struct{ Group, Kind string }
+			}
+		}
+	}
+	if r.Control = First; !g.decode(r.Manager, &body) {
+		return
+	}
+	var kinds []schema.GroupKind
+	for _, crd := range body.Spec.CustomResourceDefinitions.Owned {
+		if t := g.Defined(crd.Name); t != nil {
+			kinds = append(kinds, t.GroupKind)
+		}
+		if live, _ := g.Get(object.Ref{Kind: object.CRD, Name: crd.Name}); live != nil {
+			r.Leaves = append(r.Leaves, Leaving{Object: live, Reason: "defined by " + r.Name + "; a CRD stays unless it is named"})
+		}
+	}
+	for _, api := range body.Spec.APIServiceDefinitions.Owned {
+		if t, _ := g.Type(schema.GroupKind{Group: api.Group, Kind: api.Kind}); t != nil && t.Can("list") && t.Can("delete") {
+			kinds = append(kinds, t.GroupKind)
+		}
+	}
+	for _, kind := range kinds {
+		// An empty list splits into "", which is every namespace, as OLM means it.
+		for namespace := range strings.SplitSeq(r.Manager.Annotations["olm.targetNamespaces"], ",") {
+			if checkNamespace(namespace) == nil {
+				r.Operands = append(r.Operands, object.Scope{Kind: kind, Namespace: namespace})
+			}
+		}
+	}
+
+	// These cannot have a namespaced owner, so OLM labels them, and deletes them itself.
+	r.Spares = func(Entry) bool { return false }
+	badges := map[string]string{"olm.owner": r.Manager.Name, "olm.owner.namespace": r.Manager.Namespace, "olm.owner.kind": CSV.Kind}
+	for _, kind := range []schema.GroupKind{object.ClusterRole, object.ClusterRoleBinding, object.ValidatingWebhooks, object.MutatingWebhooks, object.APIService} {
+		all, _ := g.List(kind, "")
+		for _, o := range all {
+			if Wears(o, badges) {
+				g.enrol(r, Entry{Ref: o.Ref(), Object: o}, badges)
+			}
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package target
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// selector checks a selector, and rewrites its types as Kind.group.
+func (r *resolver) selector(selector *v1.Selector) error {
+	parsed, err := labels.Parse(selector.GetLabels())
+	switch {
+	case err != nil:
+		return fmt.Errorf("labels: %w", err)
+	case parsed.Empty() && !selector.GetAll():
+		return errors.New("the label selector is empty, and would match everything: give labels, or ask for all on purpose")
+	case !parsed.Empty() && selector.GetAll():
+		return errors.New("give either labels or all")
+	case selector.GetAllNamespaces() && selector.GetNamespace() != "":
+		return errors.New("give either a namespace or allNamespaces")
+	}
+	if !selector.GetAllNamespaces() {
+		selector.Namespace = cmp.Or(selector.GetNamespace(), r.request.GetSpec().GetNamespace())
+	}
+	var kinds []string
+	for _, name := range selector.GetKinds() {
+		t, err := FindType(r.catalog, "", name)
+		types := []*object.Type{t}
+		if err != nil {
+			if types = r.catalog.Category(name); len(types) == 0 {
+				return err
+			}
+		}
+		for _, t := range types {
+			if t.Namespaced && selector.GetNamespace() == "" && !selector.GetAllNamespaces() {
+				return errNoNamespace("selecting " + t.Plural())
+			}
+			kinds = append(kinds, t.String())
+		}
+	}
+	selector.Kinds = kinds
+	return checkNamespace(selector.GetNamespace())
+}
+
+func describeSelector(selector *v1.Selector) string {
+	kinds := object.Count(len(selector.GetKinds()), "type")
+	if len(selector.GetKinds()) <= 2 {
+		kinds = strings.Join(selector.GetKinds(), ", ")
+	}
+	if selector.GetAll() {
+		return "every " + kinds
+	}
+	return kinds + " with " + selector.GetLabels()
+}
+
+func (g *gatherer) selector(selector *v1.Selector) {
+	parsed, err := labels.Parse(selector.GetLabels())
+	if err != nil {
+		g.fail(err)
+		return
+	}
+	why, matched := "matches "+cmp.Or(selector.GetLabels(), "all"), false
+	for _, name := range selector.GetKinds() {
+		kind := schema.ParseGroupKind(name)
+		if t, _ := g.Type(kind); t != nil && t.Namespaced && selector.GetNamespace() != "" {
+			g.Scan(selector.GetNamespace())
+		}
+		objects, err := g.List(kind, selector.GetNamespace())
+		if err != nil {
+			g.fail(fmt.Errorf("listing %s: %w", name, err))
+		}
+		for _, o := range objects {
+			if !parsed.Matches(labels.Set(o.Labels)) {
+				continue
+			}
+			matched = true
+			if service, derived := object.ServiceOf(o); derived {
+				// They copy its labels, and come back while it lives.
+				if live, err := g.Get(service); live != nil || err != nil {
+					continue
+				}
+			}
+			// Whoever selects Namespaces means them.
+			g.Entries = append(g.Entries, Entry{Ref: o.Ref(), Object: o, Why: why, OnPurpose: true})
+		}
+	}
+	if !matched {
+		g.Findings.Warn(v1.Warning_UNMATCHED, "nothing matches "+describeSelector(selector))
+	}
+}
