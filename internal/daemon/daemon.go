@@ -1,0 +1,162 @@
+// Package daemon is teardownd: it puts the store, the engine and the service
+// together, and serves them.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/telemetry"
+	"teardown.dev/teardown/internal/version"
+	"teardown.dev/teardown/service"
+	"teardown.dev/teardown/store/bolt"
+)
+
+const (
+	dataFile = "teardown.db"
+	// grace is how long calls under way, and then traces, get at shutdown.
+	grace = 5 * time.Second
+)
+
+// Daemon is a running server.
+type Daemon struct {
+	options   Options
+	log       *slog.Logger
+	metrics   *telemetry.Metrics
+	store     *bolt.Store
+	engine    *engine.Engine
+	service   *service.Service
+	readiness *readiness
+
+	httpAddr, grpcAddr net.Addr
+	failed             chan error
+	// stops undo the start, and run last to first.
+	stops []func() error
+	close func() error
+}
+
+// Start returns once the server is listening. It does not wait for the cluster.
+func Start(ctx context.Context, options Options) (*Daemon, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	d := &Daemon{options: options, log: options.Log, metrics: telemetry.NewMetrics(), failed: make(chan error, 1)}
+	d.close = sync.OnceValue(d.stop)
+	// The servers stop before the engine, so that every job accepted is also
+	// handed over. They also start first: a busy port must not interrupt jobs.
+	for _, start := range []func(context.Context) error{d.startTraces, d.openStore, d.startService, d.startServers, d.startUpkeep} {
+		if err := start(ctx); err != nil {
+			return nil, errors.Join(err, d.stop())
+		}
+	}
+	d.log.Info("listening", "http", d.HTTPAddr(), "grpc", d.GRPCAddr(), "tls", options.TLSCertFile != "",
+		"cluster", options.Cluster.Host, "version", version.Version)
+	return d, nil
+}
+
+// HTTPAddr is the address of REST, the probes and the metrics.
+func (d *Daemon) HTTPAddr() string { return d.httpAddr.String() }
+
+// GRPCAddr is the address of gRPC.
+func (d *Daemon) GRPCAddr() string { return d.grpcAddr.String() }
+
+// Failed receives the error of a listener that has stopped by itself.
+func (d *Daemon) Failed() <-chan error { return d.failed }
+
+// Close ends streams with Unavailable, and leaves running jobs for the next
+// start to carry on.
+func (d *Daemon) Close() error {
+	d.log.Info("stopping")
+	return d.close()
+}
+
+func (d *Daemon) onStop(stop func() error) { d.stops = append(d.stops, stop) }
+
+func (d *Daemon) stop() error {
+	var err error
+	for _, stop := range slices.Backward(d.stops) {
+		err = errors.Join(err, stop())
+	}
+	return err
+}
+
+func (d *Daemon) startTraces(ctx context.Context) error {
+	stop, err := telemetry.StartTraces(ctx, d.log)
+	if err != nil {
+		return err
+	}
+	d.onStop(func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+		defer cancel()
+		if err := stop(ctx); err != nil {
+			d.log.Warn("the last traces were not sent", "error", err)
+		}
+		return nil
+	})
+	return nil
+}
+
+func (d *Daemon) openStore(ctx context.Context) (err error) {
+	d.store, err = bolt.Open(filepath.Join(d.options.DataDir, dataFile))
+	if errors.Is(err, bolt.ErrLocked) {
+		return fmt.Errorf("%w; stop the other teardownd, or use another --data-dir", err)
+	}
+	if err != nil {
+		return err
+	}
+	d.onStop(d.store.Close)
+
+	ids, err := d.store.Unclaimed(ctx)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		record, err := d.store.Job(ctx, id)
+		if err != nil {
+			return err
+		}
+		d.metrics.Resume(record.GetJob())
+	}
+	return nil
+}
+
+func (d *Daemon) startService(context.Context) error {
+	config := rest.CopyConfig(d.options.Cluster)
+	config.Wrap(d.metrics.CountCluster)
+	cluster, err := kube.Connect(config)
+	if err != nil {
+		return err
+	}
+	d.onStop(func() error { cluster.Close(); return nil })
+	reviewer, err := kube.NewReviewer(config)
+	if err != nil {
+		return err
+	}
+	d.onStop(func() error { reviewer.Close(); return nil })
+	d.readiness = newReadiness(d.log, d.store.Ping, reviewer.Ping)
+
+	d.engine = engine.New(engine.Config{Store: d.store, Cluster: cluster, Log: d.log, OnEvent: d.metrics.OnEvent})
+	d.onStop(func() error { d.engine.Close(); return nil })
+	d.service, err = service.New(service.Config{
+		Engine: d.engine,
+		Store:  d.store,
+		Auth:   service.ClusterAuth(reviewer, d.options.TokenAudiences),
+		Log:    d.log,
+		Limits: d.options.Limits,
+	})
+	return err
+}

@@ -1,0 +1,112 @@
+// Package telemetry is teardownd's metrics and traces. No label holds a job's
+// ID, a user or an object's name, so the number of series is bounded.
+package telemetry
+
+import (
+	"context"
+	"net/http"
+	"path"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"teardown.dev/teardown/internal/version"
+)
+
+// Metrics counts what one server does.
+type Metrics struct {
+	registry *prometheus.Registry
+	jobs     *jobMetrics
+
+	clusterRequests *prometheus.CounterVec
+	throttled       prometheus.Counter
+	httpRequests    *prometheus.CounterVec
+	grpcRequests    *prometheus.CounterVec
+}
+
+// NewMetrics returns metrics in a registry of their own.
+func NewMetrics() *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(registry)
+	add.NewGauge(prometheus.GaugeOpts{
+		Name: "teardown_build_info", Help: "Always 1, with the server's version.",
+		ConstLabels: prometheus.Labels{"version": version.Version},
+	}).Set(1)
+	return &Metrics{
+		registry: registry,
+		jobs:     newJobMetrics(add),
+		clusterRequests: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "teardown_cluster_requests_total", Help: "Requests to the Kubernetes API server.",
+		}, []string{"method", "code"}),
+		throttled: add.NewCounter(prometheus.CounterOpts{
+			Name: "teardown_cluster_throttled_total", Help: "Requests that the Kubernetes API server answered with 429.",
+		}),
+		httpRequests: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "teardown_http_requests_total", Help: "REST calls answered.",
+		}, []string{"code"}),
+		grpcRequests: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "teardown_grpc_requests_total", Help: "gRPC calls answered.",
+		}, []string{"method", "code"}),
+	}
+}
+
+// Handler serves the metrics to Prometheus.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+// CountHTTP counts the calls that a handler answers.
+func (m *Metrics) CountHTTP(next http.Handler) http.Handler {
+	return promhttp.InstrumentHandlerCounter(m.httpRequests, next)
+}
+
+// CountGRPC returns the options that make a server count its calls.
+func (m *Metrics) CountGRPC() []grpc.ServerOption {
+	count := func(method string, err error) {
+		m.grpcRequests.WithLabelValues(path.Base(method), status.Code(err).String()).Inc()
+	}
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			response, err := handler(ctx, request)
+			count(info.FullMethod, err)
+			return response, err
+		}),
+		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+			err := handler(server, stream)
+			count(info.FullMethod, err)
+			return err
+		}),
+	}
+}
+
+// CountCluster counts the requests that go through a transport to the cluster.
+func (m *Metrics) CountCluster(next http.RoundTripper) http.RoundTripper {
+	return &countingTransport{metrics: m, next: next}
+}
+
+type countingTransport struct {
+	metrics *Metrics
+	next    http.RoundTripper
+}
+
+func (t *countingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	code := "error"
+	if err == nil {
+		code = strconv.Itoa(response.StatusCode)
+		if response.StatusCode == http.StatusTooManyRequests {
+			t.metrics.throttled.Inc()
+		}
+	}
+	t.metrics.clusterRequests.WithLabelValues(request.Method, code).Inc()
+	return response, err
+}
+
+// WrappedRoundTripper lets client-go reach the connections, to close them.
+func (t *countingTransport) WrappedRoundTripper() http.RoundTripper { return t.next }

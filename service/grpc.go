@@ -1,0 +1,71 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// GRPC returns a server for the API. Whatever else is registered on it needs a
+// token too, except health and reflection. Interceptors among the options run
+// first, and see the final status.
+func (s *Service) GRPC(opts ...grpc.ServerOption) *grpc.Server {
+	all := append([]grpc.ServerOption{grpc.MaxRecvMsgSize(MaxRequestBytes)}, opts...)
+	all = append(all, grpc.ChainUnaryInterceptor(s.interceptUnary), grpc.ChainStreamInterceptor(s.interceptStream))
+	server := grpc.NewServer(all...)
+	v1.RegisterTeardownServiceServer(server, s)
+	return server
+}
+
+func isPublic(method string) bool {
+	return strings.HasPrefix(method, "/grpc.health.v1.") || strings.HasPrefix(method, "/grpc.reflection.")
+}
+
+func (s *Service) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
+	err = s.intercept(ctx, info.FullMethod, func(ctx context.Context) error {
+		response, err = handler(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+func (s *Service) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return s.intercept(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+		return handler(server, admittedStream{stream, ctx})
+	})
+}
+
+func (s *Service) intercept(ctx context.Context, method string, call func(context.Context) error) (err error) {
+	if isPublic(method) {
+		return call(ctx)
+	}
+	defer func() {
+		// Unlike net/http, gRPC lets one call's panic end the process, and every job.
+		if cause := recover(); cause != nil {
+			s.log.ErrorContext(ctx, "a call panicked", "method", method, "panic", cause, "stack", string(debug.Stack()))
+			err = errors.New("the server has a bug: its log has the details")
+		}
+		if err != nil {
+			err = s.toStatus(ctx, err).Err()
+		}
+	}()
+	headers, _ := metadata.FromIncomingContext(ctx)
+	admitted, err := s.admit(ctx, headers)
+	if err != nil {
+		return err
+	}
+	return call(admitted)
+}
+
+type admittedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (a admittedStream) Context() context.Context { return a.ctx }

@@ -1,0 +1,34 @@
+package service
+
+import (
+	"context"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// PlanJob says what a job would do, with nothing changed or stored.
+func (s *Service) PlanJob(ctx context.Context, request *v1.PlanJobRequest) (*v1.Plan, error) {
+	caller, err := s.begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return s.engine.Plan(ctx, caller, request.GetSpec())
+}
+
+// ExplainResources says why objects are stuck.
+func (s *Service) ExplainResources(ctx context.Context, request *v1.ExplainResourcesRequest) (*v1.ExplainResourcesResponse, error) {
+	caller, err := s.begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return s.engine.Explain(ctx, caller, request)
+}
+
+// ListOrphans finds what has been left behind.
+func (s *Service) ListOrphans(ctx context.Context, request *v1.ListOrphansRequest) (*v1.ListOrphansResponse, error) {
+	caller, err := s.begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return s.engine.Orphans(ctx, caller, request)
+}

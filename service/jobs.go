@@ -1,0 +1,102 @@
+package service
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// CreateJob starts a job, and answers once it is stored.
+func (s *Service) CreateJob(ctx context.Context, request *v1.CreateJobRequest) (*v1.Job, error) {
+	caller, err := s.begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	release, err := s.reserveJob(ctx, caller, request.GetRequestId())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return s.engine.Create(ctx, caller, request)
+}
+
+// RetryJob starts a new job, as the caller, for what a finished one left.
+func (s *Service) RetryJob(ctx context.Context, request *v1.RetryJobRequest) (*v1.Job, error) {
+	caller, _, err := s.beginOnJob(ctx, request, VerbRetry)
+	if err != nil {
+		return nil, err
+	}
+	release, err := s.reserveJob(ctx, caller, request.GetRequestId())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return s.engine.Retry(ctx, caller, request)
+}
+
+// reserveJob holds a place under the caller's limit while a job is being made.
+// A repeated request makes no job, so it needs no place.
+func (s *Service) reserveJob(ctx context.Context, caller *storev1.Caller, requestID string) (release func(), err error) {
+	creating, release := s.quotas.creating.add(caller.GetUser())
+	if s.engine.Active(caller)+creating <= s.quotas.ActiveJobs {
+		return release, nil
+	}
+	release()
+	repeated, err := s.hasUsed(ctx, caller, requestID)
+	switch {
+	case err != nil:
+		return nil, err
+	case repeated:
+		return func() {}, nil
+	default:
+		return nil, fmt.Errorf("%w of %d unfinished jobs for one user: wait for one, or cancel it", errOverLimit, s.quotas.ActiveJobs)
+	}
+}
+
+func (s *Service) hasUsed(ctx context.Context, caller *storev1.Caller, requestID string) (bool, error) {
+	if requestID == "" {
+		return false, nil
+	}
+	for listed, err := range s.store.Jobs(ctx, 0) {
+		if err != nil {
+			return false, err
+		}
+		if owns(caller, listed.Record) && listed.Record.GetRequestId() == requestID {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// GetJob gives a job's status.
+func (s *Service) GetJob(ctx context.Context, request *v1.GetJobRequest) (*v1.Job, error) {
+	_, record, err := s.beginOnJob(ctx, request, VerbGet)
+	return record.GetJob(), err
+}
+
+// CancelJob stops a job, and answers once it has stopped.
+func (s *Service) CancelJob(ctx context.Context, request *v1.CancelJobRequest) (*v1.Job, error) {
+	_, record, err := s.beginOnJob(ctx, request, VerbCancel)
+	if err != nil || record.GetJob().GetDone() {
+		return record.GetJob(), err
+	}
+	if err := s.engine.Cancel(ctx, request.GetId()); err != nil {
+		return nil, err
+	}
+	return s.awaitEnd(ctx, record, nil)
+}
+
+// DeleteJob forgets a finished job.
+func (s *Service) DeleteJob(ctx context.Context, request *v1.DeleteJobRequest) (*emptypb.Empty, error) {
+	if _, _, err := s.beginOnJob(ctx, request, VerbDelete); err != nil {
+		return nil, err
+	}
+	if err := s.store.Delete(ctx, request.GetId()); err != nil {
+		return nil, err
+	}
+	return &emptypb.Empty{}, nil
+}

@@ -1,0 +1,134 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+const (
+	defaultJobsPage      = 50
+	defaultResourcesPage = 500
+	maxPageItems         = 1000
+	// maxPageBytes keeps a page under the 4 MiB that gRPC clients accept.
+	maxPageBytes = 3 << 20
+)
+
+// ListJobs lists the jobs that the caller may see, newest first.
+func (s *Service) ListJobs(ctx context.Context, request *v1.ListJobsRequest) (*v1.ListJobsResponse, error) {
+	caller, err := s.begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	last, err := parsePageToken(request.GetPageToken(), "jobs", math.MaxInt64)
+	if err != nil {
+		return nil, err
+	}
+	seesAll := sync.OnceValues(func() (bool, error) { return s.auth.Allowed(ctx, caller, VerbList, "") })
+	jobs := newPage[*v1.Job](request.GetPageSize(), defaultJobsPage)
+	for listed, err := range s.store.Jobs(ctx, last) {
+		if err != nil {
+			return nil, err
+		}
+		job := listed.Record.GetJob()
+		if !matches(request.GetState(), job.GetState()) {
+			continue
+		}
+		visible := owns(caller, listed.Record)
+		if !visible {
+			if visible, err = seesAll(); err != nil {
+				return nil, err
+			}
+		}
+		if !visible {
+			continue
+		}
+		if !jobs.add(job) {
+			return &v1.ListJobsResponse{Jobs: jobs.items, NextPageToken: pageToken("jobs", last)}, nil
+		}
+		last = listed.Position
+	}
+	return &v1.ListJobsResponse{Jobs: jobs.items}, nil
+}
+
+// ListResources lists a job's objects, in the order of its plan.
+func (s *Service) ListResources(ctx context.Context, request *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error) {
+	_, record, err := s.beginOnJob(ctx, request, VerbGet)
+	if err != nil {
+		return nil, err
+	}
+	from, err := parsePageToken(request.GetPageToken(), record.GetUid(), math.MaxInt32)
+	if err != nil {
+		return nil, err
+	}
+	resources := newPage[*v1.Resource](request.GetPageSize(), defaultResourcesPage)
+	response := &v1.ListResourcesResponse{}
+	for step, err := range s.store.Steps(ctx, request.GetId(), int32(from)) {
+		if err != nil {
+			return nil, err
+		}
+		resource := step.GetResource()
+		if step.GetTask() != storev1.Step_TASK_UNSPECIFIED || !matches(request.GetState(), resource.GetState()) {
+			continue
+		}
+		if !resources.add(resource) {
+			response.NextPageToken = pageToken(record.GetUid(), uint64(resource.GetIndex()))
+			break
+		}
+	}
+	response.Resources = resources.items
+	// The steps were read by ID, which could have passed to another user's job.
+	if _, err := reread(ctx, s.store, record); err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+func matches[State ~int32](filter, state State) bool { return filter == 0 || filter == state }
+
+// page collects items up to a number and a size.
+type page[M proto.Message] struct {
+	items       []M
+	most, bytes int
+}
+
+func newPage[M proto.Message](asked, usual int32) *page[M] {
+	return &page[M]{most: int(min(cmp.Or(asked, usual), maxPageItems))}
+}
+
+// add reports whether the item fitted. The first always does.
+func (p *page[M]) add(item M) bool {
+	p.bytes += proto.Size(item)
+	if len(p.items) == p.most || len(p.items) > 0 && p.bytes > maxPageBytes {
+		return false
+	}
+	p.items = append(p.items, item)
+	return true
+}
+
+// pageToken names its list, so that it is refused by any other.
+func pageToken(list string, position uint64) string {
+	return base64.RawURLEncoding.EncodeToString(strconv.AppendUint([]byte(list+"/"), position, 10))
+}
+
+func parsePageToken(token, list string, most uint64) (uint64, error) {
+	if token == "" {
+		return 0, nil
+	}
+	text, decodeErr := base64.RawURLEncoding.DecodeString(token)
+	digits, ours := strings.CutPrefix(string(text), list+"/")
+	position, parseErr := strconv.ParseUint(digits, 10, 64)
+	if decodeErr != nil || !ours || parseErr != nil || position > most {
+		return 0, invalid("pageToken", "it must be the nextPageToken of this list's last page")
+	}
+	return position, nil
+}

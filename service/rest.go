@@ -1,0 +1,99 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/codes"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// REST returns a handler for the API's routes. It calls the service directly,
+// and reads no request's body until it knows the caller.
+func (s *Service) REST() (http.Handler, error) {
+	parameters := queryParameters()
+	mux := runtime.NewServeMux(
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, newJSONCodec()),
+		// Or curl's default content type would turn a mistaken POST into a GET.
+		runtime.WithDisablePathLengthFallback(),
+		runtime.WithWriteContentLength(),
+		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
+		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
+			// The gateway keeps only the text of a decoder's error.
+			if read, ok := r.Body.(*body); ok && read.refusal != nil {
+				err = read.refusal
+			}
+			s.writeError(w, r, err)
+		}),
+		runtime.WithRoutingErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, code int) {
+			if code == http.StatusMethodNotAllowed {
+				s.writeError(w, r, errWrongMethod)
+				return
+			}
+			s.writeError(w, r, errNoRoute)
+		}),
+		runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
+			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
+				admitted, err := s.admitHTTP(w, r, parameters)
+				if err != nil {
+					s.writeError(w, r, err)
+					return
+				}
+				next(w, admitted, path)
+			}
+		}),
+	)
+	err := errors.Join(
+		v1.RegisterTeardownServiceHandlerServer(context.Background(), mux, s),
+		// The later route wins. The gateway's own cannot stream in process.
+		mux.HandlePath(http.MethodGet, "/v1/jobs/{id}/events", s.serveEvents),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("registering the routes: %w", err)
+	}
+	return mux, nil
+}
+
+func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters routeParameters) (*http.Request, error) {
+	ctx, err := s.admit(r.Context(), r.Header)
+	if err != nil {
+		return nil, err
+	}
+	r = r.WithContext(ctx)
+	if err := parameters.check(r); err != nil {
+		return nil, err
+	}
+	// Every body is JSON, whatever it is labelled. Setting this keeps ParseForm off it.
+	r.PostForm = map[string][]string{}
+	r.Body, err = readBody(w, r)
+	return r, err
+}
+
+func (s *Service) writeError(w http.ResponseWriter, r *http.Request, cause error) {
+	status := s.toStatus(r.Context(), cause)
+	code := runtime.HTTPStatusFromCode(status.Code())
+	switch {
+	case errors.Is(cause, errTooLarge):
+		code = http.StatusRequestEntityTooLarge
+	case errors.Is(cause, errWrongMethod):
+		code = http.StatusMethodNotAllowed
+	case status.Code() == codes.Unauthenticated:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case status.Code() == codes.ResourceExhausted, status.Code() == codes.Unavailable:
+		w.Header().Set("Retry-After", strconv.Itoa(int(retryDelay.Seconds())))
+	}
+	line, err := jsonLine(status.Proto())
+	if err == nil {
+		w.Header().Set("Content-Type", jsonType)
+		w.WriteHeader(code)
+		_, err = w.Write(line)
+	}
+	if err != nil {
+		s.log.DebugContext(r.Context(), "an error did not reach its caller", "error", err)
+	}
+}

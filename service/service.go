@@ -1,0 +1,82 @@
+// Package service is the API, over gRPC and REST.
+//
+// Either transport first admits a call, which finds its caller, and last hands
+// any error to toStatus. Between the two they run the same method, in process.
+// A method starts with begin, which charges the caller and validates the
+// request. It then asks the engine for a change, or reads the store.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/store"
+)
+
+// MaxRequestBytes is the size of the largest request.
+const MaxRequestBytes = 64 << 20
+
+// Config is what a Service is made of. Engine, Store and Auth are required.
+type Config struct {
+	Engine *engine.Engine
+	// Store is the engine's store.
+	Store store.Store
+	Auth  Auth
+	// Log receives the errors that are not the caller's fault.
+	Log    *slog.Logger
+	Limits Limits
+}
+
+// Service implements the API. It starts no goroutines of its own.
+type Service struct {
+	v1.UnimplementedTeardownServiceServer
+
+	engine *engine.Engine
+	store  store.Store
+	auth   Auth
+	log    *slog.Logger
+	quotas *quotas
+	feeds  *feeds
+
+	draining chan struct{}
+	drain    func()
+}
+
+// New returns a Service. The engine and the store stay the caller's to close.
+func New(config Config) (*Service, error) {
+	if config.Engine == nil || config.Store == nil || config.Auth == nil {
+		return nil, errors.New("a service needs an engine, a store and a way to authenticate")
+	}
+	if config.Log == nil {
+		config.Log = slog.New(slog.DiscardHandler)
+	}
+	s := &Service{
+		engine:   config.Engine,
+		store:    config.Store,
+		auth:     config.Auth,
+		log:      config.Log,
+		quotas:   newQuotas(config.Limits),
+		feeds:    &feeds{store: config.Store, byUID: map[string]*feed{}},
+		draining: make(chan struct{}),
+	}
+	s.drain = sync.OnceFunc(func() { close(s.draining) })
+	return s, nil
+}
+
+// Drain ends every stream and wait with Unavailable, and turns new calls away,
+// so that the servers can stop gracefully.
+func (s *Service) Drain() { s.drain() }
+
+// interrupted says why a call must not go on, if it must not.
+func (s *Service) interrupted(ctx context.Context) error {
+	select {
+	case <-s.draining:
+		return errDraining
+	default:
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,140 @@
+package service
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
+	"google.golang.org/grpc/status"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+const (
+	linesType = "application/x-ndjson"
+	sseType   = "text/event-stream"
+)
+
+// errClientGone is not worth a log line, and there is nobody to tell.
+var errClientGone = errors.New("the client has gone")
+
+// batchWriters turn a batch into a few large writes. net/http's own buffer
+// would make a system call of every 4 KiB.
+var batchWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
+
+// serveEvents is WatchEvents over REST: JSON lines, or server-sent events.
+func (s *Service) serveEvents(w http.ResponseWriter, r *http.Request, path map[string]string) {
+	sink := &httpSink{w: w, sse: strings.Contains(strings.Join(r.Header.Values("Accept"), ","), sseType)}
+	request, err := watchRequest(r, path["id"])
+	if err == nil {
+		err = s.watch(r.Context(), request, sink)
+	}
+	switch {
+	case err == nil, errors.Is(err, errClientGone):
+	case !sink.opened:
+		s.writeError(w, r, err)
+	default:
+		if err := sink.fail(s.toStatus(r.Context(), err)); err != nil {
+			s.log.DebugContext(r.Context(), "an error did not reach its caller", "error", err)
+		}
+	}
+}
+
+func watchRequest(r *http.Request, id string) (*v1.WatchEventsRequest, error) {
+	request := &v1.WatchEventsRequest{Id: id}
+	if err := runtime.PopulateQueryParameters(request, r.URL.Query(), &utilities.DoubleArray{}); err != nil {
+		return nil, invalid("afterSequence", "it must be one whole number")
+	}
+	// An EventSource reconnects to its first URL, so the header is the later word.
+	if last := r.Header.Get("Last-Event-ID"); last != "" {
+		after, err := strconv.ParseInt(last, 10, 64)
+		if err != nil || after < 0 {
+			return nil, invalid("Last-Event-ID", "it must be an event's sequence number")
+		}
+		request.AfterSequence = after
+	}
+	return request, nil
+}
+
+type httpSink struct {
+	w           http.ResponseWriter
+	sse, opened bool
+}
+
+func (h *httpSink) open(over bool) error {
+	h.opened = true
+	header := h.w.Header()
+	header.Set("Cache-Control", "no-store")
+	if h.sse && over {
+		// The one answer that stops an EventSource from reconnecting for ever.
+		h.w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
+	header.Set("Content-Type", linesType)
+	if h.sse {
+		header.Set("Content-Type", sseType)
+	}
+	header.Set("X-Accel-Buffering", "no")
+	return h.write(nil)
+}
+
+func (h *httpSink) send(events []*sharedEvent) error {
+	parts := make([][]byte, 0, 3*len(events))
+	for _, event := range events {
+		line, err := event.json()
+		if err != nil {
+			return fmt.Errorf("encoding event %d: %w", event.GetSequence(), err)
+		}
+		if h.sse {
+			parts = append(parts, fmt.Appendf(nil, "id: %d\ndata: ", event.GetSequence()), line, []byte("\n"))
+		} else {
+			parts = append(parts, line)
+		}
+	}
+	return h.write(parts...)
+}
+
+// keepAlive sends a comment. JSON lines have none, and every line must parse.
+func (h *httpSink) keepAlive() error {
+	if !h.sse {
+		return nil
+	}
+	return h.write([]byte(": keep-alive\n\n"))
+}
+
+func (h *httpSink) fail(failure *status.Status) error {
+	line, err := jsonLine(failure.Proto())
+	if err != nil {
+		return err
+	}
+	format := "{\"error\":%s}\n"
+	if h.sse {
+		format = "event: error\ndata: " + format + "\n"
+	}
+	return h.write(fmt.Appendf(nil, format, bytes.TrimSpace(line)))
+}
+
+func (h *httpSink) write(parts ...[]byte) error {
+	batch := batchWriters.Get().(*bufio.Writer)
+	batch.Reset(h.w)
+	defer func() {
+		batch.Reset(nil)
+		batchWriters.Put(batch)
+	}()
+	for _, part := range parts {
+		if _, err := batch.Write(part); err != nil {
+			return errClientGone
+		}
+	}
+	if batch.Flush() != nil || http.NewResponseController(h.w).Flush() != nil {
+		return errClientGone
+	}
+	return nil
+}
