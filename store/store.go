@@ -76,8 +76,8 @@ type Listed struct {
 
 // Lease is the sole right to write one job.
 type Lease interface {
-	// Commit stores a change durably. The store may keep its messages, so the
-	// caller must not change them afterwards.
+	// Commit stores a change durably. The store may keep its record and events,
+	// so the caller must not change those afterwards.
 	Commit(ctx context.Context, change Change) error
 	// Cancelled is closed once the job has been asked to stop.
 	Cancelled() <-chan struct{}

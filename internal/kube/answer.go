@@ -121,14 +121,19 @@ func persist(ctx context.Context, patience time.Duration, attempt func() error) 
 		err := attempt()
 		delay := Delay(err, failures)
 		hopeless := (Broken(err) || apierrors.IsUnauthorized(err)) && failures >= 2
-		if !Retryable(err) || hopeless || time.Now().Add(delay).After(limit) {
+		if !Retryable(err) || hopeless || time.Now().Add(delay).After(limit) || !Sleep(ctx, delay) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(delay):
-		}
+	}
+}
+
+// Sleep waits, and reports whether the context outlasted the wait.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -157,6 +158,11 @@ func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
 			Kind: object.GroupKind(owner.APIVersion, owner.Kind), Name: owner.Name, UID: string(owner.UID),
 			Controller: owner.Controller != nil && *owner.Controller,
 			Blocks:     owner.BlockOwnerDeletion != nil && *owner.BlockOwnerDeletion,
+		})
+	}
+	if t.GroupKind == object.Claim {
+		o.ByControlPlane = slices.ContainsFunc(m.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`)) && entry.Subresource == ""
 		})
 	}
 	for _, finalizer := range o.Finalizers {

@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 	"time"
@@ -128,9 +127,18 @@ func (c *Client) load(ctx context.Context, read object.Read, floor string, patie
 	return answer
 }
 
+// Read is Get with a whole body, retried while it may yet succeed.
+func (c *Client) Read(ctx context.Context, ref object.Ref) (o *object.Object, err error) {
+	err = persist(ctx, readPatience, func() (err error) {
+		o, err = c.Get(ctx, ref, true)
+		return err
+	})
+	return o, err
+}
+
 // Look makes a fresh snapshot, and settles it.
 func (c *Client) Look(ctx context.Context, survey Survey, think func(*object.Snapshot)) (*object.Snapshot, error) {
 	s := object.NewSnapshot(c.Catalog())
 	err := c.Settle(ctx, s, survey, func() { think(s) })
-	return s, errors.Join(err, ctx.Err())
+	return s, cmp.Or(ctx.Err(), err)
 }

@@ -51,10 +51,8 @@ func (c *Client) Watch(ctx context.Context, scope object.Scope, version string, 
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), Classify(err) == Missing, failures >= 3:
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !Sleep(ctx, Delay(err, failures)) {
 			return ctx.Err()
-		case <-time.After(Delay(err, failures)):
 		}
 	}
 }
@@ -97,14 +95,17 @@ func follow(t *object.Type, stream watch.Interface, version *string, changed fun
 	return nil
 }
 
-// AwaitChange returns once something that a snapshot listed has changed, or
-// cannot be watched any more. Until then it sends no further requests.
-func (c *Client) AwaitChange(ctx context.Context, lists map[object.Scope]string) {
+// AwaitChange returns once one of some collections has changed since its
+// version or, without one, since now. Until then it sends no further requests.
+func (c *Client) AwaitChange(ctx context.Context, sources map[object.Scope]string) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
-	for scope, version := range lists {
+	for scope, version := range sources {
 		watchers.Go(func() {
-			if err := c.Watch(ctx, scope, version, func(Change) { cancel() }); !errors.Is(err, ErrUnwatchable) {
+			if version == "" {
+				version = c.version(ctx, scope)
+			}
+			if version != "" && !errors.Is(c.Watch(ctx, scope, version, func(Change) { cancel() }), ErrUnwatchable) {
 				cancel()
 			}
 		})
@@ -112,4 +113,54 @@ func (c *Client) AwaitChange(ctx context.Context, lists map[object.Scope]string)
 	<-ctx.Done()
 	cancel()
 	watchers.Wait()
+}
+
+// version returns a collection's present version, or "" if it cannot be listed.
+func (c *Client) version(ctx context.Context, scope object.Scope) string {
+	t, _ := c.Catalog().Type(scope.Kind)
+	if t == nil {
+		return ""
+	}
+	r := c.request(http.MethodGet, t, scope.Namespace, "").SetHeader("Accept", acceptMetadataList).Param("limit", "1")
+	answer, err := c.send(ctx, readLane, getTimeout, r)
+	if err != nil {
+		return ""
+	}
+	_, header, err := decodeList(t, answer.body, false)
+	if err != nil {
+		return ""
+	}
+	return header.GetResourceVersion()
+}
+
+// Await reads an object until it is as wanted, which may be nil. When the
+// context ends first, it returns what a last read gives, and false.
+func (c *Client) Await(ctx context.Context, ref object.Ref, wanted func(*object.Object) bool) (*object.Object, bool, error) {
+	version := c.version(ctx, ref.Scope())
+	for attempt := 0; ; attempt++ {
+		late := ctx.Err() != nil
+		if late && !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, false, ctx.Err()
+		}
+		reading := ctx
+		if late {
+			reading = context.WithoutCancel(ctx)
+		}
+		o, err := c.Get(reading, ref, true)
+		if ok := err == nil && wanted(o); ok || late {
+			return o, ok, err
+		}
+
+		// The timeout is for a watch that has gone quiet, or cannot be had.
+		pause, changed := context.WithTimeout(ctx, 30*time.Second)
+		if err != nil || version == "" || c.Watch(pause, ref.Scope(), version, func(change Change) {
+			if version = change.Object.Version; change.Object.Name == ref.Name {
+				changed()
+			}
+		}) != nil && pause.Err() == nil {
+			version = ""
+			Sleep(pause, Delay(err, min(attempt, 6)))
+		}
+		changed()
+	}
 }

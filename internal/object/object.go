@@ -107,7 +107,9 @@ type Object struct {
 	Finalizers  []string
 	// Setters gives the field manager that set each finalizer, where that is recorded.
 	Setters map[string]string
-	Created time.Time
+	// ByControlPlane says that the controller manager made a claim, as it does a StatefulSet's.
+	ByControlPlane bool
+	Created        time.Time
 	// Deletion is set on a terminating object. For a Pod it is the end of the grace period.
 	Deletion time.Time
 	// Body is nil when only metadata was read. Otherwise it is a *Workload, a

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -136,27 +137,20 @@ func (s *Snapshot) accept(read Read, answer Answer) {
 	}
 }
 
-// Lists returns the version of every list that succeeded.
-func (s *Snapshot) Lists() map[Scope]string {
-	lists := map[Scope]string{}
-	for read, answer := range s.answers {
-		if read.Name == "" && answer.Err == nil {
-			lists[read.Scope] = answer.Version
-		}
-	}
-	return lists
-}
-
-// Scopes returns every collection that something was read from.
-func (s *Snapshot) Scopes() []Scope {
-	scopes := map[Scope]bool{}
+// Sources returns every collection that something was read from, with the
+// version at which it was listed, or "" if it was not.
+func (s *Snapshot) Sources() map[Scope]string {
+	sources := map[Scope]string{}
 	for read, answer := range s.answers {
 		if answer.Err == nil {
-			scopes[read.Scope] = true
+			sources[read.Scope] = cmp.Or(answer.Version, sources[read.Scope])
 		}
 	}
-	return slices.Collect(maps.Keys(scopes))
+	return sources
 }
+
+// Scans returns the namespaces that were scanned, with "" for the cluster.
+func (s *Snapshot) Scans() []string { return slices.Collect(maps.Keys(s.scanned)) }
 
 // Unlisted returns the error of each kind that a scan of a namespace could not list.
 func (s *Snapshot) Unlisted(namespace string) map[*Type]error {

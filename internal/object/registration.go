@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -181,4 +183,20 @@ func readDefinition(crd *Object) (Definition, error) {
 		Converter: client.Service.ref(), ConverterURL: client.URL,
 		Established: slices.ContainsFunc(body.Status.Conditions, func(c Condition) bool { return c.Type == "Established" && c.Status == "True" }),
 	}, err
+}
+
+// Ready reports whether a Service has a ready endpoint, and whether that can be known.
+func (s *Snapshot) Ready(service *Object) (ready, known bool) {
+	if body, _ := service.Body.(*corev1.Service); body == nil || body.Spec.Type == corev1.ServiceTypeExternalName {
+		return false, false
+	}
+	all, err := s.Bodies(EndpointSlice, service.Namespace)
+	for _, o := range all {
+		if slice, _ := o.Body.(*discoveryv1.EndpointSlice); slice != nil && o.Labels[discoveryv1.LabelServiceName] == service.Name {
+			for _, endpoint := range slice.Endpoints {
+				ready = ready || endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready
+			}
+		}
+	}
+	return ready, err == nil
 }

@@ -32,8 +32,6 @@ type Workload struct {
 	Replicas, Ready int32
 	// Succeeded and Failed are the outcome of a Pod or Job.
 	Succeeded, Failed bool
-	// Ephemeral marks a Job that Kubernetes removes once it has finished.
-	Ephemeral bool
 	// Trouble is why it is not running or has failed, in the cluster's words.
 	Trouble string
 }
@@ -68,7 +66,6 @@ func Compact(typed runtime.Object) any {
 		return template(o.Namespace, &o.Spec.JobTemplate.Spec.Template, nil, 0)
 	case *batchv1.Job:
 		w := template(o.Namespace, &o.Spec.Template, nil, o.Status.Active)
-		w.Ephemeral = o.Spec.TTLSecondsAfterFinished != nil
 		for _, c := range o.Status.Conditions {
 			if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
 				w.Succeeded = true

@@ -31,7 +31,7 @@ type Entry struct {
 	Badges map[string]string
 	// Spare is why a manager's own policy leaves this member.
 	Spare string
-	// Await leaves its deletion to the manager's controller.
+	// Await leaves its deletion to a controller.
 	Await bool
 }
 
@@ -41,6 +41,8 @@ type Set struct {
 	Releases []*Release
 	// Hints are those of objects that are not targets.
 	Hints map[object.Ref]map[string]string
+	// Familiar holds the UIDs that were in the job that this one retries.
+	Familiar map[string]bool
 	// Err says that some target could not be read, so nobody knows what it stands for.
 	Err error
 }
@@ -61,15 +63,17 @@ func (g *gatherer) fail(err error) {
 // Gather finds a request's targets in a snapshot.
 func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List) Set {
 	g := &gatherer{Snapshot: s, request: request, Findings: findings}
-	g.Hints = map[object.Ref]map[string]string{}
+	g.Hints, g.Familiar = map[object.Ref]map[string]string{}, map[string]bool{}
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
 	for _, stored := range request.GetEntries() {
 		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
 			g.Hints[object.RefOf(stored.GetObject())] = stored.GetHints()
+			g.Familiar[stored.GetObject().GetUid()] = true
 			continue
 		}
 		e := g.look(stored.GetObject())
 		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
+		e.Await = stored.GetOrigin() == storev1.Entry_AWAITED
 		g.Entries = append(g.Entries, e)
 	}
 	for _, t := range request.GetSpec().GetTargets() {
@@ -116,7 +120,7 @@ func (g *gatherer) look(reference *v1.Reference) Entry {
 
 // stillTheSame keeps a retry from removing a release that was installed again since.
 func (g *gatherer) stillTheSame(release *Release) bool {
-	if g.request.GetCluster() == nil {
+	if !g.request.GetPinned() {
 		return true
 	}
 	return slices.ContainsFunc(release.Records, func(o *object.Object) bool { return slices.Contains(g.request.GetRecordUids(), o.UID) })

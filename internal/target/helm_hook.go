@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	helmv1 "helm.sh/helm/v4/pkg/release/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -67,6 +68,12 @@ func (h Hook) Deletes(policy helmv1.HookDeletePolicy) bool {
 		policies = []helmv1.HookDeletePolicy{helmv1.HookBeforeHookCreation}
 	}
 	return slices.Contains(policies, policy) && object.RefOf(h.Reference).Kind != object.CRD
+}
+
+// Ephemeral reports whether a hook is a Job that Kubernetes removes once it has finished.
+func (h Hook) Ephemeral() bool {
+	var job batchv1.Job
+	return object.RefOf(h.Reference).Kind == object.Job && yaml.Unmarshal([]byte(h.source.Manifest), &job) == nil && job.Spec.TTLSecondsAfterFinished != nil
 }
 
 // Body returns the object to create, marked with a run.

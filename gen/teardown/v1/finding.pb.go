@@ -262,6 +262,8 @@ const (
 	Blocker_API_ERROR Blocker_Type = 25
 	// Argo CD waits for a person to confirm the deletion.
 	Blocker_CONFIRMATION Blocker_Type = 26
+	// A Helm hook has failed, or has not finished.
+	Blocker_HOOK Blocker_Type = 27
 )
 
 // Enum value maps for Blocker_Type.
@@ -294,6 +296,7 @@ var (
 		24: "CONTENTS",
 		25: "API_ERROR",
 		26: "CONFIRMATION",
+		27: "HOOK",
 	}
 	Blocker_Type_value = map[string]int32{
 		"TYPE_UNSPECIFIED":          0,
@@ -323,6 +326,7 @@ var (
 		"CONTENTS":                  24,
 		"API_ERROR":                 25,
 		"CONFIRMATION":              26,
+		"HOOK":                      27,
 	}
 )
 
@@ -858,7 +862,7 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\x12LEFT_TO_CONTROLLER\x10\f\"R\n" +
 	"\bLeftover\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xac\x06\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xb6\x06\n" +
 	"\aBlocker\x12-\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x19.teardown.v1.Blocker.TypeR\x04type\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\x12.\n" +
@@ -867,7 +871,7 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\n" +
 	"next_steps\x18\x05 \x03(\v2\x15.teardown.v1.NextStepR\tnextSteps\x12\x14\n" +
 	"\x05guess\x18\x06 \x01(\bR\x05guess\x12,\n" +
-	"\x06causes\x18\a \x03(\v2\x14.teardown.v1.BlockerR\x06causes\"\x91\x04\n" +
+	"\x06causes\x18\a \x03(\v2\x14.teardown.v1.BlockerR\x06causes\"\x9b\x04\n" +
 	"\x04Type\x12\x14\n" +
 	"\x10TYPE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aUNKNOWN\x10\x01\x12\r\n" +
@@ -898,7 +902,8 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\tTHROTTLED\x10\x17\x12\f\n" +
 	"\bCONTENTS\x10\x18\x12\r\n" +
 	"\tAPI_ERROR\x10\x19\x12\x10\n" +
-	"\fCONFIRMATION\x10\x1a\"F\n" +
+	"\fCONFIRMATION\x10\x1a\x12\b\n" +
+	"\x04HOOK\x10\x1b\"F\n" +
 	"\bNextStep\x12 \n" +
 	"\vdescription\x18\x01 \x01(\tR\vdescription\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommandB2Z0teardown.dev/teardown/gen/teardown/v1;teardownv1b\x06proto3"

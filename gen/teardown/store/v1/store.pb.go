@@ -33,8 +33,10 @@ const (
 	Entry_MANIFEST           Entry_Origin = 1
 	// Named on purpose.
 	Entry_NAMED Entry_Origin = 2
-	// Not a target: a retry only remembers its hints.
+	// Not a target: a retry remembers its hints, and that it was in the job.
 	Entry_REMEMBERED Entry_Origin = 3
+	// In a retry: somebody else deletes it.
+	Entry_AWAITED Entry_Origin = 4
 )
 
 // Enum value maps for Entry_Origin.
@@ -44,12 +46,14 @@ var (
 		1: "MANIFEST",
 		2: "NAMED",
 		3: "REMEMBERED",
+		4: "AWAITED",
 	}
 	Entry_Origin_value = map[string]int32{
 		"ORIGIN_UNSPECIFIED": 0,
 		"MANIFEST":           1,
 		"NAMED":              2,
 		"REMEMBERED":         3,
+		"AWAITED":            4,
 	}
 )
 
@@ -311,10 +315,12 @@ type Request struct {
 	Entries []*Entry `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
 	// How many of the rules came from a retried job. Those may match nothing.
 	InheritedRules int32 `protobuf:"varint,3,opt,name=inherited_rules,json=inheritedRules,proto3" json:"inherited_rules,omitempty"`
-	// In a retry, a release counts only while one of these records remains.
+	// With pinned, a release counts only while one of these records remains.
 	RecordUids []string `protobuf:"bytes,4,rep,name=record_uids,json=recordUids,proto3" json:"record_uids,omitempty"`
 	// In a retry, the cluster of the first job.
-	Cluster       *v1.Cluster `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster *v1.Cluster `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// It is what an earlier plan left, and stands for nothing newer.
+	Pinned        bool `protobuf:"varint,6,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +388,13 @@ func (x *Request) GetCluster() *v1.Cluster {
 		return x.Cluster
 	}
 	return nil
+}
+
+func (x *Request) GetPinned() bool {
+	if x != nil {
+		return x.Pinned
+	}
+	return false
 }
 
 // One object that a request names.
@@ -456,9 +469,11 @@ func (x *Entry) GetHints() map[string]string {
 
 // The part of a plan that does not change while it runs.
 type Graph struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Order         []*v1.Order            `protobuf:"bytes,1,rep,name=order,proto3" json:"order,omitempty"`
-	Remnants      []*Remnant             `protobuf:"bytes,2,rep,name=remnants,proto3" json:"remnants,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Order    []*v1.Order            `protobuf:"bytes,1,rep,name=order,proto3" json:"order,omitempty"`
+	Remnants []*Remnant             `protobuf:"bytes,2,rep,name=remnants,proto3" json:"remnants,omitempty"`
+	// Some workload was still making Pods when it was planned.
+	Unsettled     bool `protobuf:"varint,3,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -505,6 +520,13 @@ func (x *Graph) GetRemnants() []*Remnant {
 		return x.Remnants
 	}
 	return nil
+}
+
+func (x *Graph) GetUnsettled() bool {
+	if x != nil {
+		return x.Unsettled
+	}
+	return false
 }
 
 // An object that becomes a leftover once a step's object is gone.
@@ -603,7 +625,9 @@ type Step struct {
 	// It dies with its owners whatever their policy, as Endpoints do with their Service.
 	Bound bool `protobuf:"varint,21,opt,name=bound,proto3" json:"bound,omitempty"`
 	// The labels and annotations that show it to be a member of its release.
-	Badges        map[string]string `protobuf:"bytes,22,rep,name=badges,proto3" json:"badges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Badges map[string]string `protobuf:"bytes,22,rep,name=badges,proto3" json:"badges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// It was made during the job, so it is in no order, and waits only for its owners.
+	Straggler     bool `protobuf:"varint,23,opt,name=straggler,proto3" json:"straggler,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -792,6 +816,13 @@ func (x *Step) GetBadges() map[string]string {
 	return nil
 }
 
+func (x *Step) GetStraggler() bool {
+	if x != nil {
+		return x.Straggler
+	}
+	return false
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -859,14 +890,15 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\n" +
 	"ExtraEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
-	"\x05value\x18\x02 \x01(\v2 .teardown.store.v1.Caller.ValuesR\x05value:\x028\x01\"\xde\x01\n" +
+	"\x05value\x18\x02 \x01(\v2 .teardown.store.v1.Caller.ValuesR\x05value:\x028\x01\"\xf6\x01\n" +
 	"\aRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.teardown.v1.SpecR\x04spec\x122\n" +
 	"\aentries\x18\x02 \x03(\v2\x18.teardown.store.v1.EntryR\aentries\x12'\n" +
 	"\x0finherited_rules\x18\x03 \x01(\x05R\x0einheritedRules\x12\x1f\n" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
-	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\"\xc2\x02\n" +
+	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xcf\x02\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
@@ -875,19 +907,21 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"V\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x12ORIGIN_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bMANIFEST\x10\x01\x12\t\n" +
 	"\x05NAMED\x10\x02\x12\x0e\n" +
 	"\n" +
-	"REMEMBERED\x10\x03\"i\n" +
+	"REMEMBERED\x10\x03\x12\v\n" +
+	"\aAWAITED\x10\x04\"\x87\x01\n" +
 	"\x05Graph\x12(\n" +
 	"\x05order\x18\x01 \x03(\v2\x12.teardown.v1.OrderR\x05order\x126\n" +
-	"\bremnants\x18\x02 \x03(\v2\x1a.teardown.store.v1.RemnantR\bremnants\"P\n" +
+	"\bremnants\x18\x02 \x03(\v2\x1a.teardown.store.v1.RemnantR\bremnants\x12\x1c\n" +
+	"\tunsettled\x18\x03 \x01(\bR\tunsettled\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\x9b\b\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\xb9\b\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -914,7 +948,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vorphans_all\x18\x14 \x01(\bR\n" +
 	"orphansAll\x12\x14\n" +
 	"\x05bound\x18\x15 \x01(\bR\x05bound\x12;\n" +
-	"\x06badges\x18\x16 \x03(\v2#.teardown.store.v1.Step.BadgesEntryR\x06badges\x1a8\n" +
+	"\x06badges\x18\x16 \x03(\v2#.teardown.store.v1.Step.BadgesEntryR\x06badges\x12\x1c\n" +
+	"\tstraggler\x18\x17 \x01(\bR\tstraggler\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

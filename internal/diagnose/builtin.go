@@ -1,0 +1,209 @@
+package diagnose
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+const (
+	// The namespace controller waits five seconds before it starts, and more between passes.
+	namespacePatience = 20 * time.Second
+	// A kubelet needs a little past the grace period to report back.
+	kubeletPatience = 10 * time.Second
+)
+
+// notAsked describes an object that holds another, and that nobody is deleting.
+func notAsked(sort v1.Blocker_Type, what, advice string) func(*object.Object) *v1.Blocker {
+	return func(o *object.Object) *v1.Blocker {
+		return &v1.Blocker{Type: sort, Summary: o.String() + " " + what, Object: o.Reference(), NextSteps: []*v1.NextStep{step(advice, "teardown run "+o.Ref().Args())}}
+	}
+}
+
+// namespace lists the contents itself, since a Namespace's conditions claim
+// that nothing remains for as long as a Pod does.
+func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
+	var blockers []*v1.Blocker
+	for _, gv := range e.Stale {
+		blockers = append(blockers, e.apiService(gv.Version+"."+gv.Group))
+	}
+	unlisted := e.Unlisted(o.Name)
+	for _, t := range e.Deletable() {
+		if err := unlisted[t]; err != nil && !apierrors.IsForbidden(err) {
+			blockers = append(blockers, e.failure(object.Ref{Kind: t.GroupKind, Namespace: o.Name}, err))
+		}
+	}
+	all := e.Contents(o.Name)
+	holding := slices.DeleteFunc(slices.Clone(all), func(o *object.Object) bool { return !o.Terminating() })
+	overdue := o.Deletion.Add(namespacePatience)
+	e.until(overdue)
+	if len(holding) == 0 && len(blockers) == 0 && e.Now.After(overdue) {
+		holding = all
+		blockers = e.namespaceConditions(o)
+	}
+	return append(blockers, e.holders(v1.Blocker_CONTENTS, holding, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it yourself, to see what refuses"))...)
+}
+
+func (e *explainer) namespaceConditions(o *object.Object) []*v1.Blocker {
+	body := object.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
+	if body == nil {
+		return nil
+	}
+	var blockers []*v1.Blocker
+	for _, c := range body.Status.Conditions {
+		if c.Status == corev1.ConditionTrue && c.Type == corev1.NamespaceDeletionContentFailure {
+			blockers = append(blockers, e.failure(o.Ref(), errors.New(c.Message)))
+		} else if c.Status == corev1.ConditionTrue {
+			blockers = append(blockers, &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + clip(c.Message)})
+		}
+	}
+	for _, name := range body.Spec.Finalizers {
+		if name != corev1.FinalizerKubernetes {
+			blockers = append(blockers, &v1.Blocker{
+				Type: v1.Blocker_FINALIZER, Summary: "finalizer " + string(name) + ", in its spec",
+				NextSteps: []*v1.NextStep{step("Get the controller that set it running again", "")},
+			})
+		}
+	}
+	return blockers
+}
+
+func (e *explainer) instances(b *v1.Blocker, crd *object.Object) {
+	t := e.Defined(crd.Name)
+	if t == nil {
+		return
+	}
+	b.Type, b.Summary = v1.Blocker_CONTENTS, b.GetSummary()+": its instances must go first"
+	all, err := e.List(t.GroupKind, "")
+	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); failed(err) {
+		b.Causes = append(b.Causes, e.failure(object.Ref{Kind: t.GroupKind}, err))
+	}
+}
+
+func (e *explainer) foreground(b *v1.Blocker, o *object.Object) {
+	b.Type, b.Summary = v1.Blocker_FOREGROUND_DELETION, b.GetSummary()+": somebody began a foreground deletion, which waits for its dependents"
+	blocking := slices.DeleteFunc(slices.Clone(e.Children(o)), func(child *object.Object) bool {
+		return !slices.ContainsFunc(child.Owners, func(owner object.Owner) bool { return owner.UID == o.UID && owner.Blocks })
+	})
+	b.Causes = e.holders(v1.Blocker_FOREGROUND_DELETION, blocking, notAsked(v1.Blocker_FOREGROUND_DELETION, "has not been collected", "Delete it"))
+	if len(blocking) == 0 {
+		b.NextSteps = append(b.NextSteps, checkCollector)
+	}
+}
+
+var checkCollector = step("Check that kube-controller-manager and its garbage collector are running. It handles about 20 objects a second", "")
+
+func (e *explainer) orphaning(b *v1.Blocker) {
+	b.Type, b.Summary = v1.Blocker_ORPHAN_DELETION, b.GetSummary()+": the garbage collector has yet to detach its dependents"
+	b.NextSteps = append(b.NextSteps, checkCollector)
+}
+
+// awaited explains an object that somebody else should have begun to delete.
+func (e *explainer) awaited(o *object.Object) *v1.Blocker {
+	if o.Is(object.Volume) {
+		b := &v1.Blocker{Summary: "it is to be reclaimed"}
+		e.volume(b, o)
+		return b
+	}
+	return &v1.Blocker{
+		Type: v1.Blocker_UNKNOWN, Summary: "it is left to Kubernetes or its controller, which has not deleted it yet", Causes: e.complaints(o),
+		NextSteps: []*v1.NextStep{checkCollector, step("Or delete it as somebody who may", "teardown run "+o.Ref().Args())},
+	}
+}
+
+func (e *explainer) pod(o *object.Object) []*v1.Blocker {
+	w := e.Workload(o)
+	if w == nil || w.Node == "" || w.Succeeded || w.Failed {
+		return nil
+	}
+	node := object.Ref{Kind: object.Node, Name: w.Node}
+	force := step("Only if its containers are certainly stopped, remove the Pod without waiting", "teardown run "+o.Ref().Args()+" --grace-period 0s")
+	down := &v1.Blocker{
+		Type: v1.Blocker_NODE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: node.Kind.Kind, Name: node.Name},
+		NextSteps: []*v1.NextStep{step("Bring the Node back, so that its kubelet can stop the Pod", "kubectl describe "+node.Args()), force},
+	}
+	if body := object.BodyOf[corev1.Node](e.Snapshot, node); body != nil {
+		i := slices.IndexFunc(body.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+		if i < 0 || body.Status.Conditions[i].Status != corev1.ConditionTrue {
+			if down.Summary = node.String() + " is not ready"; i >= 0 {
+				down.Evidence = []string{clip(body.Status.Conditions[i].Reason + ": " + body.Status.Conditions[i].Message)}
+			}
+			return []*v1.Blocker{down}
+		}
+	} else if e.absent(node) {
+		down.Summary = node.String() + " no longer exists"
+		return []*v1.Blocker{down}
+	}
+
+	overdue := o.Deletion.Add(kubeletPatience)
+	if e.until(overdue); e.Now.Before(overdue) && (len(o.Finalizers) == 0 || e.Now.Before(o.Deletion)) {
+		return []*v1.Blocker{{
+			Type: v1.Blocker_GRACE_PERIOD, Summary: fmt.Sprintf("it is within its grace period of %d s", w.Grace),
+			Evidence:  []string{"that ends at " + o.Deletion.UTC().Format(time.RFC3339)},
+			NextSteps: []*v1.NextStep{step("Wait for its containers to stop", ""), step("Or cut their time short", "teardown run "+o.Ref().Args()+" --grace-period 1s")},
+		}}
+	}
+	if len(o.Finalizers) > 0 {
+		return nil
+	}
+	down.Summary, down.Guess, down.Causes = "its grace period is over, but the kubelet of "+node.String()+" has not reported it stopped", true, e.complaints(o)
+	return []*v1.Blocker{down}
+}
+
+func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
+	if _, read := e.mounts[o.Namespace]; !read {
+		e.mounts[o.Namespace] = map[string][]*object.Object{}
+		pods, _ := e.Bodies(object.Pod, o.Namespace)
+		for _, pod := range pods {
+			// Even a finished Pod holds its claims, but one that was never scheduled does not.
+			if w, _ := pod.Body.(*object.Workload); w != nil && w.Node != "" {
+				for _, ref := range w.Needs {
+					if ref.Kind == object.Claim {
+						e.mounts[o.Namespace][ref.Name] = append(e.mounts[o.Namespace][ref.Name], pod)
+					}
+				}
+			}
+		}
+	}
+	if pods := e.mounts[o.Namespace][o.Name]; len(pods) > 0 {
+		b.Type, b.Summary = v1.Blocker_CLAIM_IN_USE, b.GetSummary()+": Pods still mount it"
+		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, notAsked(v1.Blocker_CLAIM_IN_USE, "mounts it", "Delete the Pod, or what owns it, if whoever runs it agrees"))
+	}
+}
+
+func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
+	body := object.BodyOf[corev1.PersistentVolume](e.Snapshot, o.Ref())
+	if b.Type = v1.Blocker_VOLUME; body == nil {
+		return
+	}
+	if to := body.Spec.ClaimRef; to != nil {
+		if claim, _ := e.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}); claim != nil && claim.UID == string(to.UID) {
+			b.Summary += ": it is still bound"
+			b.Causes = e.holders(v1.Blocker_VOLUME, []*object.Object{claim}, notAsked(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed"))
+			return
+		}
+	}
+	b.Summary += ": its storage driver has not deleted it"
+	if body.Status.Message != "" {
+		b.Evidence = append(b.Evidence, clip(body.Status.Message))
+	}
+	attachments, _ := e.Bodies(object.VolumeAttachment, "")
+	for _, attachment := range attachments {
+		if a, _ := attachment.Body.(*storagev1.VolumeAttachment); a != nil && a.Spec.Source.PersistentVolumeName != nil && *a.Spec.Source.PersistentVolumeName == o.Name {
+			b.Evidence = append(b.Evidence, "it is still attached to Node "+a.Spec.NodeName)
+		}
+	}
+	b.Causes = e.complaints(o)
+	b.NextSteps = append(b.NextSteps, step("Check that the driver is running, and read its log", "kubectl describe "+o.Ref().Args()))
+	if !o.Terminating() {
+		b.NextSteps = append(b.NextSteps, step("Or delete the volume's object alone. The disk behind it is then left for you to remove", "teardown run "+o.Ref().Args()))
+	}
+}

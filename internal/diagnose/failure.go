@@ -1,0 +1,178 @@
+package diagnose
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// The API server names the culprit only in its message.
+var (
+	deniedBy     = regexp.MustCompile(`admission webhook "([^"]+)" denied the request`)
+	failedCall   = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+	deniedPolicy = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'(?: with binding '([^']+)')?`)
+	cannot       = regexp.MustCompile(`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
+)
+
+// failure explains a request's error.
+func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
+	text := err.Error()
+	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{clip(text)}}
+	var stale object.StaleError
+	if m := deniedBy.FindStringSubmatch(text); m != nil {
+		b.Type, b.Summary = v1.Blocker_WEBHOOK_DENIED, "admission webhook "+m[1]+" denies the request"
+		b.NextSteps = []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
+		e.webhook(b, m[1], false)
+	} else if m := failedCall.FindStringSubmatch(text); m != nil {
+		b.Type, b.Summary = v1.Blocker_WEBHOOK_UNREACHABLE, "admission webhook "+m[1]+" does not answer"
+		e.webhook(b, m[1], true)
+	} else if m := deniedPolicy.FindStringSubmatch(text); m != nil {
+		e.policy(b, ref, m[1], m[2])
+	} else if m := cannot.FindStringSubmatch(text); m != nil {
+		forbidden(b, m[1], m[2], m[3], m[4], m[5])
+	} else if strings.Contains(text, "conversion webhook for ") {
+		e.conversion(b, ref)
+	} else if errors.As(err, &stale) {
+		return e.apiService(stale.Version + "." + stale.Group)
+	} else if apierrors.IsTooManyRequests(err) {
+		b.Type, b.Summary, b.Evidence = v1.Blocker_THROTTLED, "the API server is throttling requests", []string{"429 Too Many Requests"}
+		b.NextSteps = []*v1.NextStep{
+			step("Give it longer: nothing holds the object itself", e.again(ref, "--resource-timeout 30m")),
+			step("See which priority level is full", "kubectl get --raw /debug/api_priority_and_fairness/dump_priority_levels"),
+		}
+	} else {
+		if code := apierrors.ReasonForError(err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsMethodNotSupported(err) {
+			b.Summary = "the API server refuses the request as " + string(code)
+		} else if apierrors.IsConflict(err) {
+			b.Summary = "it changes so often that no DELETE finds it as it was checked"
+		}
+		b.NextSteps = []*v1.NextStep{step("Try again once that is put right", e.again(ref, ""))}
+	}
+	return b
+}
+
+// webhook adds a webhook's configuration and, if it does not answer, its Service's state.
+func (e *explainer) webhook(b *v1.Blocker, name string, unreachable bool) {
+	all := e.webhooks()
+	i := slices.IndexFunc(all, func(w object.Webhook) bool { return w.Name == name })
+	if i < 0 {
+		b.NextSteps = append(b.NextSteps, step("Find its configuration, which could not be read", "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"))
+		return
+	}
+	w := all[i]
+	b.Object, b.Summary = w.Configuration.Reference(), b.GetSummary()+", in "+w.Configuration.String()
+	if unreachable {
+		e.backend(b, w.Service, w.URL)
+	}
+	b.NextSteps = append(b.NextSteps, step("If the webhook is obsolete, remove it. Whatever it guards is then unguarded", "teardown run "+w.Configuration.Ref().Args()))
+}
+
+// backend adds the state of the Service, or the URL, that a blocker depends on.
+func (e *explainer) backend(b *v1.Blocker, service object.Ref, url string) {
+	if service.Name == "" {
+		b.NextSteps = append(b.NextSteps, step("Bring back the server at "+clip(url), ""))
+	} else if cause := e.service(service); cause != nil {
+		b.Causes = append(b.Causes, cause)
+	} else {
+		b.NextSteps = append(b.NextSteps, step("Check the Pods behind "+service.String()+", and the network to them", "kubectl describe "+service.Args()))
+	}
+}
+
+// service explains a Service that cannot answer, or returns nil if it looks well.
+func (e *explainer) service(ref object.Ref) *v1.Blocker {
+	b := &v1.Blocker{Type: v1.Blocker_SERVICE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name}}
+	live, err := e.Body(ref)
+	if live == nil {
+		b.Summary, b.NextSteps = ref.String()+" does not exist", []*v1.NextStep{step("Install its backend again", "")}
+		if err != nil {
+			return nil
+		}
+		return b
+	}
+	if ready, known := e.Ready(live); ready || !known {
+		return nil
+	}
+	b.Summary, b.NextSteps = ref.String()+" has no ready endpoints", []*v1.NextStep{step("Get its Pods running", "kubectl describe "+ref.Args())}
+	workloads, _ := e.TopWorkloads(ref.Namespace)
+	for _, o := range workloads {
+		if body, _ := live.Body.(*corev1.Service); object.Selects(body.Spec.Selector, e.Workload(o).PodLabels) {
+			if cause := e.health(o); cause != nil {
+				b.Causes = append(b.Causes, cause)
+			}
+		}
+	}
+	return b
+}
+
+func (e *explainer) policy(b *v1.Blocker, ref object.Ref, policy, binding string) {
+	b.Type, b.Summary = v1.Blocker_ADMISSION_POLICY, "ValidatingAdmissionPolicy "+policy+" denies the request"
+	b.Object = &v1.Reference{ApiVersion: object.AdmissionPolicy.Group + "/v1", Kind: object.AdmissionPolicy.Kind, Name: policy}
+	b.NextSteps = []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
+	if binding != "" {
+		b.NextSteps = append(b.NextSteps, step("If the policy is obsolete, unbind it. Whatever it guards is then unguarded",
+			"teardown run "+object.Ref{Kind: object.AdmissionBinding, Name: binding}.Args()))
+	}
+}
+
+func forbidden(b *v1.Blocker, user, verb, resource, group, namespace string) {
+	plural := strings.TrimSuffix(resource+"."+group, ".")
+	b.Type, b.Summary = v1.Blocker_FORBIDDEN, fmt.Sprintf("%s may not %s %s", user, verb, plural)
+	if verb == "get" || verb == "list" || verb == "watch" {
+		verb = "get,list,watch"
+	}
+	b.Evidence = append(b.Evidence, fmt.Sprintf("the rule that grants it: {apiGroups: [%q], resources: [%s], verbs: [%s]}", group, resource, verb))
+	b.NextSteps = []*v1.NextStep{step("Have an administrator grant it, and try again", grant(user, verb, plural, namespace))}
+}
+
+// grant is the command that gives a user some verbs.
+func grant(user, verbs, plural, namespace string) string {
+	name, _, _ := strings.Cut(verbs, ",")
+	name = object.Quote("teardown-" + name + "-" + plural)
+	role, scope := "clusterrole", ""
+	if namespace != "" {
+		role, scope = "role", " -n "+object.Quote(namespace)
+	}
+	return fmt.Sprintf("kubectl create %[1]s %[2]s --verb=%[3]s --resource=%[4]s%[5]s && kubectl create %[1]sbinding %[2]s --%[1]s=%[2]s --user=%[6]s%[5]s",
+		role, name, object.Quote(verbs), object.Quote(plural), scope, object.Quote(user))
+}
+
+func (e *explainer) conversion(b *v1.Blocker, ref object.Ref) {
+	b.Type, b.Summary = v1.Blocker_CONVERSION_WEBHOOK, "the conversion webhook of "+ref.Kind.String()+" fails"
+	t, _ := e.Type(ref.Kind)
+	if t == nil {
+		return
+	}
+	crd := object.Ref{Kind: object.CRD, Name: t.Plural()}
+	b.Object = &v1.Reference{ApiVersion: object.CRD.Group + "/v1", Kind: object.CRD.Kind, Name: crd.Name}
+	if definition, ok := e.Definition(crd.Name); ok {
+		e.backend(b, definition.Converter, definition.ConverterURL)
+	}
+	b.NextSteps = append(b.NextSteps, step("If every object of this kind is to go, turn conversion off. Fields that differ between versions may be lost",
+		"kubectl patch "+crd.Args()+` --type=merge -p '{"spec":{"conversion":{"strategy":"None","webhook":null}}}'`))
+}
+
+func (e *explainer) apiService(name string) *v1.Blocker {
+	ref := object.Ref{Kind: object.APIService, Name: name}
+	b := &v1.Blocker{
+		Type: v1.Blocker_API_SERVICE, Summary: ref.String() + " is unavailable",
+		Object: &v1.Reference{ApiVersion: object.APIService.Group + "/v1", Kind: ref.Kind.Kind, Name: name},
+	}
+	for _, aggregate := range e.Aggregates() {
+		if aggregate.Name == name {
+			for _, c := range aggregate.Conditions {
+				b.Evidence = append(b.Evidence, clip(c.Reason+": "+c.Message))
+			}
+			e.backend(b, aggregate.Service, "")
+		}
+	}
+	b.NextSteps = append(b.NextSteps, step("If its server is gone for good, remove it. Objects that it stored are then never cleaned up", "teardown run "+ref.Args()))
+	return b
+}

@@ -1,0 +1,235 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// finalizer explains one finalizer of a terminating object.
+func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
+	b := &v1.Blocker{Type: v1.Blocker_FINALIZER, Summary: "finalizer " + name}
+	if setter := o.Setters[name]; setter != "" {
+		b.Evidence = append(b.Evidence, "set by "+clip(setter))
+	}
+	switch name {
+	case object.ForegroundFinalizer:
+		e.foreground(b, o)
+	case object.OrphanFinalizer:
+		e.orphaning(b)
+	case "customresourcecleanup.apiextensions.k8s.io":
+		e.instances(b, o)
+	case "kubernetes.io/pvc-protection":
+		e.claim(b, o)
+	case "kubernetes.io/pv-protection", "kubernetes.io/pv-controller", "external-provisioner.volume.kubernetes.io/finalizer":
+		e.volume(b, o)
+	case "service.kubernetes.io/load-balancer-cleanup":
+		b.Type, b.Summary = v1.Blocker_LOAD_BALANCER, b.GetSummary()+": its load balancer has not been released"
+		b.NextSteps = []*v1.NextStep{step("Read the cloud controller's log, and put right what keeps it from releasing the balancer", "")}
+		b.Causes = e.complaints(o)
+	default:
+		b.Causes = e.controlled(o, name)
+	}
+	if b.Causes = append(e.blockedUpdates(o), b.Causes...); len(b.Causes) == 0 && b.GetType() == v1.Blocker_FINALIZER {
+		b.Causes = append(b.Causes, e.unknown(o))
+	}
+	// Of the control plane's own finalizers, none is safe to suggest removing.
+	if object.ThirdParty(name) {
+		b.NextSteps = append(b.NextSteps, step("As a last resort, remove the finalizer. Whatever it was to clean up may leak",
+			e.again(o.Ref(), "--remove-finalizer "+object.Quote(name)+" --resource-timeout 5s")))
+	}
+	return b
+}
+
+// controlled finds why a third party has not removed its finalizer, likeliest cause first.
+func (e *explainer) controlled(o *object.Object, name string) []*v1.Blocker {
+	causes := slices.Concat(e.paused(o), e.confirmation(o, name))
+	complaints := e.complaints(o)
+	if !object.ThirdParty(name) {
+		return append(causes, complaints...)
+	}
+	switch controller := e.controller(o, name); {
+	case controller == nil:
+	case controller.GetType() == v1.Blocker_UNKNOWN && len(causes)+len(complaints)+len(e.blockedUpdates(o)) > 0:
+	// What is known comes before what is guessed.
+	case controller.GetGuess():
+		return slices.Concat(causes, complaints, []*v1.Blocker{controller})
+	default:
+		causes = append(causes, controller)
+	}
+	return append(causes, complaints...)
+}
+
+// status is what most kinds report in the same way.
+type status struct {
+	Spec struct {
+		Paused, Suspend, Suspended any
+	}
+	Status struct {
+		Conditions []object.Condition
+	}
+}
+
+func (e *explainer) status(o *object.Object) status {
+	if o.Is(object.Secret, object.ConfigMap) || o.Is(object.Workloads...) {
+		return status{}
+	}
+	live, _ := e.Body(o.Ref())
+	if live == nil {
+		return status{}
+	}
+	// A kind whose status has another shape just has nothing to add.
+	s, _ := object.Once(e.Snapshot, live, func(o *object.Object) (s status, err error) {
+		err = o.Decode(&s)
+		return s, err
+	})
+	return s
+}
+
+func (e *explainer) paused(o *object.Object) []*v1.Blocker {
+	mark := func(what, undo string) []*v1.Blocker {
+		return []*v1.Blocker{{
+			Type: v1.Blocker_PAUSED, Summary: "it is paused by " + what,
+			NextSteps: []*v1.NextStep{step("Unpause it, if whoever paused it agrees", undo)},
+		}}
+	}
+	for _, tags := range []struct {
+		verb   string
+		values map[string]string
+	}{{"annotate", o.Annotations}, {"label", o.Labels}} {
+		for _, key := range slices.Sorted(maps.Keys(tags.values)) {
+			word := key[strings.LastIndex(key, "/")+1:]
+			if slices.Contains([]string{"paused", "pause", "suspend", "suspended", "skip-reconcile"}, word) && !strings.EqualFold(tags.values[key], "false") {
+				return mark(key, "kubectl "+tags.verb+" "+o.Ref().Args()+" "+object.Quote(key+"-"))
+			}
+		}
+	}
+	spec := e.status(o).Spec
+	for i, value := range []any{spec.Paused, spec.Suspend, spec.Suspended} {
+		if field := []string{"paused", "suspend", "suspended"}[i]; value == true {
+			return mark("spec."+field, fmt.Sprintf(`kubectl patch %s --type=merge -p '{"spec":{%q:false}}'`, o.Ref().Args(), field))
+		}
+	}
+	return nil
+}
+
+// confirmation explains an Application that waits for a person.
+func (e *explainer) confirmation(o *object.Object, finalizer string) []*v1.Blocker {
+	const approval = "argocd.argoproj.io/deletion-approved"
+	var body struct {
+		Spec struct {
+			SyncPolicy struct{ SyncOptions []string }
+		}
+		Status struct {
+			Resources []struct {
+				Group, Kind, Namespace, Name string
+			}
+		}
+	}
+	if !o.Is(target.Application) || !strings.HasPrefix(finalizer, "resources-finalizer") || !e.Decoded(o.Ref(), &body) {
+		return nil
+	}
+	if approved, err := time.Parse(time.RFC3339, o.Annotations[approval]); err == nil && !approved.Before(o.Deletion) {
+		return nil
+	}
+	inherited := object.ArgoDelete(strings.Join(body.Spec.SyncPolicy.SyncOptions, ","))
+	for _, r := range body.Status.Resources {
+		member, _ := e.Get(object.Ref{Kind: schema.GroupKind{Group: r.Group, Kind: r.Kind}, Namespace: r.Namespace, Name: r.Name})
+		if member != nil && cmp.Or(object.ArgoDelete(member.Annotations[object.ArgoOptionsKey]), inherited) == "confirm" {
+			return []*v1.Blocker{{
+				Type: v1.Blocker_CONFIRMATION, Summary: member.String() + " has Delete=confirm, and nobody has confirmed", Object: member.Reference(),
+				NextSteps: []*v1.NextStep{step("Confirm the deletion", "kubectl annotate "+o.Ref().Args()+" --overwrite "+approval+"=$(date -u +%Y-%m-%dT%H:%M:%SZ)")},
+			}}
+		}
+	}
+	return nil
+}
+
+// complaints relays an object's failing conditions and its latest warning Event.
+func (e *explainer) complaints(o *object.Object) []*v1.Blocker {
+	var said []string
+	for _, c := range e.status(o).Status.Conditions {
+		if failing(c) {
+			said = append(said, strings.TrimSuffix(fmt.Sprintf("%s=%s, %s: %s", c.Type, c.Status, c.Reason, c.Message), ": "))
+		}
+	}
+	if warning := e.warning(o); warning != "" {
+		said = append(said, warning)
+	}
+	if len(said) == 0 {
+		return nil
+	}
+	b := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, NextSteps: []*v1.NextStep{step("Put right what the controller reports. It then finishes by itself", "")}}
+	for _, text := range said[:min(len(said), widest)] {
+		b.Evidence = append(b.Evidence, clip(text))
+	}
+	b.Summary = "its controller reports " + clip(withoutName(said[0], o.Name))
+	return []*v1.Blocker{b}
+}
+
+// withoutName takes an object's own name out of a message, where it stands as a whole word.
+func withoutName(text, name string) string {
+	return strings.NewReplacer(`"`+name+`"`, `"…"`, "/"+name+" ", "/… ", " "+name+" is ", " … is ", " "+name+":", " …:").Replace(text)
+}
+
+func failing(c object.Condition) bool {
+	negative := slices.ContainsFunc([]string{"Fail", "Error", "Degraded", "Stalled", "Blocked", "Irreconcilable", "Terminal", "Recoverable"},
+		func(word string) bool { return strings.Contains(c.Type, word) })
+	if negative {
+		return c.Status != "False" && c.Message != ""
+	}
+	return c.Status == "False" && c.Message != ""
+}
+
+// warning returns an object's latest warning Event. One list serves a whole namespace.
+func (e *explainer) warning(o *object.Object) string {
+	// Events about cluster-scoped objects are kept in the default namespace.
+	namespace := cmp.Or(o.Namespace, "default")
+	if _, read := e.events[namespace]; !read {
+		e.events[namespace] = map[string]string{}
+		latest := map[string]time.Time{}
+		events, _ := e.Bodies(object.Event, namespace)
+		for _, event := range events {
+			body, _ := event.Body.(*corev1.Event)
+			if body == nil || body.Type != corev1.EventTypeWarning {
+				continue
+			}
+			at := slices.MaxFunc([]time.Time{event.Created, body.LastTimestamp.Time, body.EventTime.Time}, time.Time.Compare)
+			if uid := string(body.InvolvedObject.UID); !at.Before(latest[uid]) {
+				latest[uid], e.events[namespace][uid] = at, body.Reason+": "+body.Message
+			}
+		}
+	}
+	return e.events[namespace][o.UID]
+}
+
+// blockedUpdates finds a dead webhook that stands between a controller and its finalizer.
+func (e *explainer) blockedUpdates(o *object.Object) []*v1.Blocker {
+	for _, w := range e.webhooks() {
+		if w.FailsOpen || w.Service.Name == "" || !w.Covers(o.Type, admissionv1.Update) || !w.Selects(e.Snapshot, o) || e.service(w.Service) == nil {
+			continue
+		}
+		b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE, Summary: "admission webhook " + w.Name + " must allow the finalizer's removal, and cannot answer"}
+		e.webhook(b, w.Name, true)
+		return []*v1.Blocker{b}
+	}
+	return nil
+}
+
+func (e *explainer) webhooks() []object.Webhook {
+	if e.hooks == nil {
+		e.hooks = append([]object.Webhook{}, e.Webhooks()...)
+	}
+	return e.hooks
+}

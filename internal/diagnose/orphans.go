@@ -1,0 +1,298 @@
+package diagnose
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// Orphan is an object whose reason for being is gone.
+type Orphan struct {
+	*object.Object
+	Reason string
+}
+
+// Orphans finds what has been left behind in a namespace or, with "", in the
+// cluster. A false orphan invites a wrong deletion, so each rule needs proof
+// that something is gone: what cannot be read is taken to be there.
+func Orphans(s *object.Snapshot, namespace string) []Orphan {
+	f := &finder{explainer: &explainer{Snapshot: s, controllers: map[controllerKey]*v1.Blocker{}}, namespace: namespace, releases: map[string]map[string]bool{}}
+	contents := s.Contents(namespace)
+	if s.Pending() {
+		return nil
+	}
+	found := map[*object.Object]string{}
+	note := func(o *object.Object, reason string) {
+		// Somebody left a marked object on purpose.
+		if _, known := found[o]; reason != "" && !known && len(o.Markers()) == 0 && !object.PutBack(o.Ref()) {
+			found[o] = reason
+		}
+	}
+	for _, o := range contents {
+		for _, rule := range []func(*object.Object) string{f.ownerGone, f.releaseGone, f.managerGone, f.controllerGone, f.setGone} {
+			if _, known := found[o]; !known {
+				note(o, rule(o))
+			}
+		}
+	}
+	f.bindings(note)
+	f.registrations(note)
+	f.volumes(note)
+
+	var orphans []Orphan
+	for _, o := range slices.SortedFunc(maps.Keys(found), object.Compare) {
+		orphans = append(orphans, Orphan{o, found[o]})
+	}
+	return orphans
+}
+
+type finder struct {
+	*explainer
+	namespace string
+	// releases holds, by namespace, the Helm releases that exist, or nil if that is unknown.
+	releases map[string]map[string]bool
+	apps     map[string]bool
+}
+
+func (f *finder) ownerGone(o *object.Object) string {
+	for _, reference := range o.Owners {
+		owner, err := f.Owner(o, reference)
+		t, stale := f.Type(reference.Kind)
+		// A kind that is no longer served has no objects.
+		if unserved := t == nil && stale == nil && strings.Contains(reference.Kind.Group, "."); owner != nil || err != nil && !unserved {
+			return ""
+		}
+	}
+	if len(o.Owners) == 0 || o.Terminating() {
+		return ""
+	}
+	return "its owner, " + o.Owners[0].Kind.Kind + " " + o.Owners[0].Name + ", is gone"
+}
+
+// derived objects only carry copies of somebody else's marks.
+func derived(o *object.Object) bool {
+	_, follows := object.ServiceOf(o)
+	return follows || len(o.Owners) > 0
+}
+
+func (f *finder) releaseGone(o *object.Object) string {
+	name, namespace := o.Annotations[target.HelmNameKey], o.Annotations[target.HelmNamespaceKey]
+	// A Namespace or CRD that a release left may have found other users since.
+	if derived(o) || o.Is(object.Namespace, object.CRD) || o.Annotations[object.ArgoTrackerKey] != "" {
+		return ""
+	}
+	if _, managed := target.ManagerOf(o); managed {
+		return ""
+	}
+	// Helm adds these annotations when it installs. `helm template` does not.
+	if name != "" && namespace != "" && o.Labels["app.kubernetes.io/managed-by"] == "Helm" {
+		if releases := f.helmReleases(namespace); releases != nil && !releases[name] && !copied(o) {
+			return "its Helm release, " + namespace + "/" + name + ", is gone"
+		}
+	}
+	if reason := f.hookLeft(o); reason != "" {
+		return reason
+	}
+	identity := "v1;" + o.Namespace + "/" + o.Type.Group + "/" + o.Type.Kind + "/" + o.Name + ";"
+	if value := o.Labels[target.KappLabel]; value != "" && strings.HasPrefix(o.Annotations["kapp.k14s.io/identity"], identity) {
+		if apps := f.kappApps(); apps != nil && !apps[value] {
+			return "its kapp app is gone"
+		}
+	}
+	return ""
+}
+
+// copied reports whether a tool that mirrors Secrets and ConfigMaps made an object.
+func copied(o *object.Object) bool {
+	for key := range o.Annotations {
+		if strings.Contains(key, "reflector") || strings.Contains(key, "replicator") {
+			return true
+		}
+	}
+	return false
+}
+
+// hookLeft finds a hook's object. Helm does not say whose it is, so that goes
+// by the chart's own label, and only where nothing else of that instance remains:
+// a chart that was applied without Helm has the same label, and no release.
+func (f *finder) hookLeft(o *object.Object) string {
+	const instance = "app.kubernetes.io/instance"
+	name := o.Labels[instance]
+	if o.Annotations["helm.sh/hook"] == "" || name == "" || o.Namespace == "" {
+		return ""
+	}
+	if releases := f.helmReleases(o.Namespace); releases == nil || releases[name] || len(f.Unlisted(o.Namespace)) > 0 {
+		return ""
+	}
+	if slices.ContainsFunc(f.Contents(o.Namespace), func(other *object.Object) bool {
+		return other.Labels[instance] == name && other.Annotations["helm.sh/hook"] == "" && !derived(other) && !other.Is(object.Claim)
+	}) {
+		return ""
+	}
+	return "a hook of the Helm release " + o.Namespace + "/" + name + ", which is gone"
+}
+
+func (f *finder) helmReleases(namespace string) map[string]bool {
+	if releases, known := f.releases[namespace]; known {
+		return releases
+	}
+	f.releases[namespace] = nil
+	if len(validation.IsDNS1123Label(namespace)) > 0 {
+		return nil
+	}
+	releases := map[string]bool{}
+	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
+		all, err := f.List(kind, namespace)
+		if err != nil {
+			return nil
+		}
+		for _, o := range all {
+			if target.IsHelmRecord(o) && o.Labels["status"] != "uninstalled" {
+				releases[o.Labels["name"]] = true
+			}
+		}
+	}
+	f.releases[namespace] = releases
+	return releases
+}
+
+// kappApps returns the label values of every app, or nil if that is unknown.
+func (f *finder) kappApps() map[string]bool {
+	if f.apps == nil {
+		all, err := f.List(object.ConfigMap, "")
+		apps := map[string]bool{}
+		for _, o := range all {
+			if value, isRecord := target.KappValue(f.Snapshot, o); isRecord {
+				apps[value] = true
+			}
+		}
+		// An empty value stands for a record that could not be read.
+		if f.apps = apps; err != nil {
+			f.apps[""] = true
+		}
+	}
+	if f.apps[""] {
+		return nil
+	}
+	return f.apps
+}
+
+// managerGone needs the manager's kind to be served here: if it is not, the
+// manager may well be in another cluster.
+func (f *finder) managerGone(o *object.Object) string {
+	ref, ok := target.ManagerOf(o)
+	if !ok || derived(o) || o.Is(object.Namespace, object.CRD) || copied(o) {
+		return ""
+	}
+	if t, _ := f.Type(ref.Kind); t == nil {
+		return ""
+	}
+	managers, err := f.List(ref.Kind, ref.Namespace)
+	if err != nil || slices.ContainsFunc(managers, func(m *object.Object) bool { return m.Name == ref.Name }) {
+		return ""
+	}
+	return "its manager, " + ref.String() + ", is gone"
+}
+
+// controllerGone finds an object that is stuck, or would be, on a finalizer
+// whose controller has left its role behind.
+func (f *finder) controllerGone(o *object.Object) string {
+	i := slices.IndexFunc(o.Finalizers, object.ThirdParty)
+	if i < 0 || o.Type.Builtin {
+		return ""
+	}
+	// A controller outside the cluster looks missing too, but lets no object stay terminating.
+	b := f.controller(o, o.Finalizers[i])
+	if b.GetType() == v1.Blocker_CONTROLLER_MISSING && (!b.GetGuess() || o.Terminating()) {
+		return "the controller of its finalizer " + o.Finalizers[i] + " is gone"
+	}
+	return ""
+}
+
+var ordinal = regexp.MustCompile(`^.+-.+-\d+$`)
+
+// setGone finds a StatefulSet's claim. Nothing on a claim names its set, so it
+// must look like one in every way: its name, the set's labels, and made by the controller manager.
+func (f *finder) setGone(o *object.Object) string {
+	if !o.Is(object.Claim) || derived(o) || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
+		return ""
+	}
+	workloads, complete := f.TopWorkloads(o.Namespace)
+	if !complete || slices.ContainsFunc(workloads, func(w *object.Object) bool {
+		return slices.Contains(f.Workload(w).Needs, o.Ref()) || object.ClaimedBy(o.Name, w.Name, f.Workload(w).ClaimTemplates)
+	}) {
+		return ""
+	}
+	return "a claim of a StatefulSet that is gone"
+}
+
+// concerns reports whether something that points into a namespace is in scope.
+func (f *finder) concerns(o *object.Object, namespace string) bool {
+	return f.namespace == "" || f.namespace == o.Namespace || f.namespace == namespace
+}
+
+func (f *finder) bindings(note func(*object.Object, string)) {
+	cluster, _ := f.Bindings("")
+	namespaced, _ := f.Bodies(object.RoleBinding, f.namespace)
+	for _, o := range namespaced {
+		if b, ok := object.AsBinding(o); ok {
+			cluster = append(cluster, b)
+		}
+	}
+	for _, b := range cluster {
+		// Kubernetes and its distributions bind accounts that are made only when needed.
+		accounts := b.Accounts()
+		system := strings.HasPrefix(b.Name, "system:") || b.Labels["kubernetes.io/bootstrapping"] != "" || b.Labels["addonmanager.kubernetes.io/mode"] != "" ||
+			slices.ContainsFunc(accounts, func(a object.Ref) bool { return a.Namespace == "kube-system" })
+		switch {
+		case system || len(b.Owners) > 0:
+		case f.concerns(b.Object, "") && f.absent(b.Role):
+			note(b.Object, "it binds "+b.Role.String()+", which is gone")
+		case len(accounts) > 0 && len(accounts) == len(b.Subjects) && f.concerns(b.Object, accounts[0].Namespace) &&
+			!slices.ContainsFunc(accounts, func(a object.Ref) bool { return !f.absent(a) }):
+			note(b.Object, "it grants rights to "+accounts[0].String()+", which is gone")
+		}
+	}
+}
+
+func (f *finder) registrations(note func(*object.Object, string)) {
+	dead := map[*object.Object]object.Ref{}
+	alive := map[*object.Object]bool{}
+	for _, w := range f.Webhooks() {
+		if w.Service.Name != "" && f.concerns(w.Configuration, w.Service.Namespace) && f.absent(w.Service) {
+			dead[w.Configuration] = w.Service
+		} else {
+			alive[w.Configuration] = true
+		}
+	}
+	for _, a := range f.Aggregates() {
+		if f.concerns(a.Object, a.Service.Namespace) && f.absent(a.Service) {
+			dead[a.Object] = a.Service
+		}
+	}
+	for o, service := range dead {
+		if !alive[o] {
+			note(o, "it calls "+service.String()+", which is gone")
+		}
+	}
+}
+
+func (f *finder) volumes(note func(*object.Object, string)) {
+	all, _ := f.Bodies(object.Volume, "")
+	for _, o := range all {
+		v, _ := o.Body.(*corev1.PersistentVolume)
+		if v != nil && v.Spec.ClaimRef != nil && v.Status.Phase == corev1.VolumeReleased && f.concerns(o, v.Spec.ClaimRef.Namespace) &&
+			v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+			note(o, "a retained volume, whose claim "+v.Spec.ClaimRef.Namespace+"/"+v.Spec.ClaimRef.Name+" is gone")
+		}
+	}
+}

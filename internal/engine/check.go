@@ -1,0 +1,202 @@
+package engine
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// A DELETE's precondition guards only its own object. What it cascades to is
+// guarded by watches and, since a watch can lag or know no new kind, by lists.
+const (
+	// moment is how much older than an owner's turn the list of its dependents may be.
+	moment = 250 * time.Millisecond
+	// A namespace is scanned again for new dependents when its scan is older than
+	// this, or than scansApart times what a scan costs. At twice that, DELETEs wait.
+	scanLife   = time.Second
+	scansApart = 10
+)
+
+// checked reports whether an item may go on. If not, it goes on after a look.
+func (r *run) checked(it *item) bool {
+	if it.Last && !r.sweptFor(it) {
+		return false
+	}
+	if !it.isObject() || it.Accepted {
+		return true
+	}
+	// Below the top of a cascade it is too late for a list to help.
+	top := !slices.ContainsFunc(it.Owners, func(owner int32) bool { return !r.items[owner].Resource.GetOrphan() })
+	isContainer := func(it *item) bool {
+		return it.present() && !it.terminating && (it.ref.Kind == object.Namespace || it.ref.Kind == object.CRD)
+	}
+	if !top && !isContainer(it) {
+		return true
+	}
+	life := max(scanLife, scansApart*r.scanCost)
+	if it.lookedAt.After(it.readyAt) && time.Since(it.lookedAt) < 2*life {
+		return true
+	}
+
+	var stale []object.Scope
+	var containers []*item
+	for _, below := range append(it.descendants(), it) {
+		if isContainer(below) {
+			containers = append(containers, below)
+		}
+		if below != it && below.present() && below.scope.listedAt.Before(it.readyAt.Add(-moment)) {
+			stale = append(stale, below.scope.Scope)
+		}
+	}
+	age := min(time.Since(r.scanned[it.ref.Namespace]), time.Since(r.scanned[""]))
+	if age > life && (age > 2*life || !r.checks.busy) {
+		r.next(&r.checks).namespaces[it.ref.Namespace] = true
+	}
+	if age <= 2*life && len(stale)+len(containers) == 0 {
+		return true
+	}
+	l := r.next(&r.checks)
+	for _, scope := range stale {
+		l.scopes[scope] = true
+	}
+	for _, container := range containers {
+		r.checkContainer(l, container)
+	}
+	r.resumeAfter(l, it)
+	return false
+}
+
+// resumeAfter takes an item on once a look has been made. While the cluster
+// cannot be read, it keeps trying for as long as the object's timeout.
+func (r *run) resumeAfter(l *look, it *item) {
+	t := it.ticket()
+	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		switch {
+		case !t.valid():
+		case err == nil:
+			it.lookedAt = l.began
+			r.proceed(it)
+		case it.isObject() && time.Since(it.readyAt) > it.Timeout.AsDuration():
+			r.close(it, v1.Resource_UNVERIFIED, "what it would take with it could not be read: "+err.Error())
+		default:
+			r.set(it, time.Second, r.proceed)
+		}
+	})
+}
+
+// checkContainer runs a Namespace's or CRD's refusals again, on a fresh list.
+func (r *run) checkContainer(l *look, it *item) {
+	ref, onPurpose := it.ref, it.OnPurpose
+	check := func(s *object.Snapshot, kept func(*object.Object) (plan.Keep, bool), belongs func(*object.Object) bool) []*v1.Refusal {
+		findings := &finding.List{}
+		if t, _ := s.Type(ref.Kind); t != nil {
+			container := &object.Object{Type: t, Name: ref.Name}
+			// A CRD that has gone meanwhile has no instances to list.
+			if live, err := s.Get(ref); live != nil || err != nil {
+				plan.Containers{Snapshot: s, Spec: r.request.GetSpec(), Findings: findings, Kept: kept, Belongs: belongs}.Check(container, onPurpose)
+			}
+		}
+		return findings.Refusals()
+	}
+	if ref.Kind == object.Namespace {
+		l.namespaces[ref.Name] = true
+	}
+	// This pass only makes the reads. The one that counts needs the loop's state.
+	l.think = append(l.think, func(s *object.Snapshot) {
+		check(s, func(*object.Object) (plan.Keep, bool) { return plan.Keep{}, false }, func(*object.Object) bool { return true })
+	})
+	l.then = append(l.then, func(s *object.Snapshot, err error) {
+		if err != nil || !it.open() || it.going() {
+			return
+		}
+		if refusals := check(s, r.kept, r.belongs); len(refusals) > 0 {
+			var names []string
+			for _, o := range refusals[0].GetObjects()[:min(3, len(refusals[0].GetObjects()))] {
+				names = append(names, object.RefOf(o).String())
+			}
+			r.skip(it, refusals[0].GetReason().String()+" since planning: "+refusals[0].GetMessage()+": "+strings.Join(names, ", "))
+		}
+	})
+}
+
+func (r *run) kept(o *object.Object) (plan.Keep, bool) {
+	if it := r.byUID[o.UID]; it != nil && it.isObject() {
+		return plan.Keep{Keeper: o}, it.Resource.GetAction() == v1.Resource_KEEP
+	}
+	// What is put back comes with the markers that its namesake was deleted in spite of.
+	var ignored []string
+	if namesake := r.byRef[o.Ref()]; namesake != nil {
+		ignored = namesake.IgnoredMarkers
+	}
+	return plan.Keep{Keeper: o}, !o.Terminating() && plan.Keeps(r.rules, o, ignored) != ""
+}
+
+func (r *run) belongs(o *object.Object) bool {
+	recreated := r.byRef[o.Ref()] != nil && r.namespaceOf(o.Ref()) != nil
+	return r.byUID[o.UID] != nil || recreated || strings.HasPrefix(o.Annotations[target.HookRunKey], r.record.GetUid()) ||
+		slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() })
+}
+
+// sweptFor reports whether a step that must be last may go on: a look since its
+// turn has found nothing left of what precedes it.
+func (r *run) sweptFor(it *item) bool {
+	switch {
+	case it.sent || it.swept:
+		return true
+	case slices.ContainsFunc(r.stragglers, func(s *item) bool { return s.active }):
+		r.held = append(r.held, it.ticket())
+		return false
+	case r.sweptAt.Before(it.readyAt) && (r.unlooked || r.sweeping || it.hasMembers()) || r.sweptAt.Before(r.quietAt()):
+		l := r.sweep()
+		if it.hasMembers() {
+			r.checkMembers(l, it)
+		}
+		t := it.ticket()
+		l.then = append(l.then, func(_ *object.Snapshot, err error) {
+			if t.valid() {
+				r.set(it, r.untilSweep(err), r.proceed)
+			}
+		})
+		return false
+	}
+	if cause := r.failureBefore(it); cause != nil {
+		r.close(it, v1.Resource_SKIPPED, heldBack(cause))
+		return false
+	}
+	it.swept = true
+	return true
+}
+
+// hasMembers reports whether an item is a manager that lists its members itself.
+func (it *item) hasMembers() bool {
+	return it.Task == storev1.Step_TASK_UNSPECIFIED && (it.ref.Kind == target.Kustomization || it.ref.Kind == target.Application)
+}
+
+// checkMembers fails a manager that applied something new just before it was stopped.
+func (r *run) checkMembers(l *look, it *item) {
+	var release *target.Release
+	ref := it.ref
+	l.think = append(l.think, func(s *object.Snapshot) {
+		if live, _ := s.Body(ref); live != nil {
+			release = target.Managed(s, live, r.request, &finding.List{})
+		}
+	})
+	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		if err != nil || release == nil || !it.open() {
+			return
+		}
+		for _, e := range release.Members {
+			if e.Object != nil && e.Spare == "" && r.byUID[e.Object.UID] == nil && r.byRef[e.Ref] == nil && r.namespaceOf(e.Ref) == nil {
+				r.close(it, v1.Resource_SKIPPED, "it has gained a member since planning, "+e.Ref.String()+": retry the job")
+				return
+			}
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// preamble is what every plan starts from.
+type preamble struct {
+	client         *kube.Client
+	cluster        *v1.Cluster
+	caller, server object.Identity
+	request        *storev1.Request
+}
+
+// greet starts reading a preamble. wait returns its catalog once all of it is there.
+func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble, wait func() (*object.Catalog, error), err error) {
+	if e.Cluster == nil {
+		return nil, nil, fmt.Errorf("%w: none is configured", kube.ErrUnavailable)
+	}
+	p = &preamble{}
+	if p.client, err = e.Cluster.As(caller); err != nil {
+		return nil, nil, err
+	}
+	// Discovery gives up soonest, and the rest need not outlast it.
+	ctx, cancel := context.WithCancel(ctx)
+	var errs [4]error
+	var reads sync.WaitGroup
+	reads.Go(func() {
+		if _, errs[0] = p.client.Discover(ctx); errs[0] != nil {
+			cancel()
+		}
+	})
+	reads.Go(func() { p.cluster, errs[1] = p.client.Identify(ctx) })
+	reads.Go(func() { p.caller, errs[2] = p.client.Caller(ctx) })
+	reads.Go(func() { p.server, errs[3] = p.client.Server(ctx) })
+	return p, func() (*object.Catalog, error) {
+		reads.Wait()
+		cancel()
+		return p.client.Catalog(), cmp.Or(errs[:]...)
+	}, nil
+}
+
+// resolve turns a spec into a request, reading the preamble while manifests are parsed.
+func (e *Engine) resolve(ctx context.Context, caller *storev1.Caller, spec *v1.Spec) (*preamble, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p, wait, err := e.greet(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	p.request, err = target.Resolve(spec, wait)
+	return p, err
+}
+
+// submission is one call that asks for a job.
+type submission struct {
+	caller           *storev1.Caller
+	jobID, requestID string
+	// asked tells a repeated call from a different one.
+	asked   proto.Message
+	retryOf string
+}
+
+// Create stores a job and starts it.
+func (e *Engine) Create(ctx context.Context, caller *storev1.Caller, call *v1.CreateJobRequest) (*v1.Job, error) {
+	return e.submit(ctx, submission{caller: caller, jobID: call.GetJobId(), requestID: call.GetRequestId(), asked: call.GetSpec()},
+		func() (*preamble, error) { return e.resolve(ctx, caller, call.GetSpec()) })
+}
+
+func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*preamble, error)) (*v1.Job, error) {
+	record := &storev1.Record{Caller: s.caller, RequestId: s.requestID, Uid: rand.Text(), Sequence: 1}
+	if s.requestID != "" {
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(s.asked)
+		if err != nil {
+			return nil, &target.Error{Field: "spec", Err: err}
+		}
+		digest := sha256.Sum256(encoded)
+		record.RequestDigest = digest[:]
+	}
+	p, err := resolve()
+	if err != nil {
+		// The first call's job may have deleted the very type that this one names.
+		if earlier := e.repeated(ctx, record); earlier != nil {
+			return earlier, nil
+		}
+		return nil, err
+	}
+
+	now := time.Now()
+	record.Job = &v1.Job{
+		Id: cmp.Or(s.jobID, strings.ToLower(record.GetUid()[:10])), State: v1.Job_PLANNING, Message: "planning", Counts: &v1.Counts{},
+		CreateTime: timestamppb.New(now), Deadline: timestamppb.New(now.Add(target.JobTimeout(p.request.GetSpec()))),
+		Creator: p.caller.User, Cluster: p.cluster, Description: target.Describe(p.request), RetryOf: s.retryOf,
+	}
+	first := &v1.Event{Sequence: 1, Time: record.GetJob().GetCreateTime(), Type: v1.Event_JOB, Job: record.GetJob(), Counts: record.GetJob().GetCounts()}
+	// Once the write is under way the job exists, whether or not the caller still listens.
+	ctx = context.WithoutCancel(ctx)
+	stored, err := e.Store.Create(ctx, record, p.request, first)
+	if err != nil {
+		return nil, err
+	}
+	job := stored.GetJob()
+	if stored.GetUid() != record.GetUid() {
+		return job, nil
+	}
+	if e.OnEvent != nil {
+		e.OnEvent(job.GetId(), first)
+	}
+	e.Log.Info("job accepted", "job", job.GetId(), "user", job.GetCreator(), "targets", job.GetDescription())
+	if err := e.start(ctx, job.GetId(), p); err != nil {
+		e.Log.Error("the job is stored, and will start later", "job", job.GetId(), "error", err)
+	}
+	return job, nil
+}
+
+func (e *Engine) repeated(ctx context.Context, record *storev1.Record) *v1.Job {
+	if record.GetRequestId() == "" {
+		return nil
+	}
+	for listed, err := range e.Store.Jobs(ctx, 0) {
+		if err != nil {
+			return nil
+		}
+		if old := listed.Record; old.GetRequestId() == record.GetRequestId() && old.GetCaller().GetUser() == record.GetCaller().GetUser() {
+			if bytes.Equal(old.GetRequestDigest(), record.GetRequestDigest()) {
+				return old.GetJob()
+			}
+			return nil
+		}
+	}
+	return nil
+}

@@ -1,0 +1,262 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// conclude decides, after every change, whether the job is over.
+func (r *run) conclude() {
+	if len(r.held) > 0 && !slices.ContainsFunc(r.stragglers, func(s *item) bool { return s.active }) {
+		held := r.held
+		r.held = nil
+		for _, t := range held {
+			if t.valid() {
+				r.set(t.item, 0, r.proceed)
+			}
+		}
+	}
+	if r.active > 0 || r.errands > 0 {
+		r.noteAllAsked()
+		return
+	}
+	switch {
+	case r.end != nil, r.sweeping && !r.expired, r.pausing:
+	case r.expired:
+		r.end = &ending{v1.Job_FAILED, "it ran out of time"}
+	case r.askAgain():
+		r.dispatch()
+	case r.judgeEarly():
+	case r.unlooked || r.sweptAt.Before(r.quietAt()):
+		r.noteAllAsked()
+		r.sweep().then = append(r.sweep().then, func(_ *object.Snapshot, err error) {
+			if pause := r.untilSweep(err); pause > 0 {
+				r.pausing = true
+				r.later(pause, func() { r.pausing = false })
+			}
+		})
+	default:
+		r.end = &ending{state: v1.Job_SUCCEEDED}
+	}
+}
+
+// askAgain gives another turn to what admission denied, if anything has gone
+// since: many a webhook denies only while something else uses the object.
+func (r *run) askAgain() (some bool) {
+	for it := range r.troubled {
+		if it.state() == v1.Resource_FAILED && it.present() && it.err != nil && kube.Classify(it.err) == kube.Denied && int(it.failures) < r.deletions {
+			it.err, it.failures, it.Resource.Deadline, some = nil, 0, nil, true
+			r.move(it, v1.Resource_PENDING, "")
+			r.advance(it)
+		}
+	}
+	return some && r.active > 0
+}
+
+// judgeEarly gives an outcome to what was asked early, and whose turn will never come.
+func (r *run) judgeEarly() (some bool) {
+	if r.job.GetCounts().GetDeleting() == 0 {
+		return false
+	}
+	for _, it := range r.items {
+		if it.isObject() && it.state() == v1.Resource_DELETING {
+			some = true
+			r.activate(it)
+			r.judge(it)
+		}
+	}
+	return some
+}
+
+// runOutOfTime gives a last read to everything that was asked, and starts nothing more.
+func (r *run) runOutOfTime() {
+	r.expired = true
+	for _, it := range r.items {
+		if !it.active {
+			continue
+		}
+		asked := r.asked[it]
+		if r.rest(it); it.isObject() && (it.sent || asked || it.Accepted) {
+			r.activate(it)
+			r.judge(it)
+		}
+	}
+}
+
+// finish stores a job's outcome or, if the engine is closing, just its progress.
+func (r *run) finish(ctx context.Context) error {
+	r.halted = true
+	switch {
+	case r.end != nil:
+	case r.cancelled():
+		r.end = &ending{v1.Job_CANCELLED, "cancelled"}
+		r.restoreManagers(ctx)
+	case ctx.Err() != nil && len(r.changed)+len(r.events) == 0:
+		return nil
+	case ctx.Err() != nil:
+		return r.commit(ctx, r.takeChange(false))
+	default:
+		r.end = &ending{v1.Job_FAILED, "it ran out of time"}
+	}
+
+	r.closeTheRest()
+	r.listLeftovers()
+	if r.end.state == v1.Job_SUCCEEDED && slices.ContainsFunc(r.items, func(it *item) bool { return !succeeded(it.state()) }) {
+		r.end.state = v1.Job_FAILED
+	}
+	r.job.State, r.job.Done, r.job.EndTime = r.end.state, true, timestamppb.Now()
+	r.job.AllAsked = r.job.GetAllAsked() || r.end.state == v1.Job_SUCCEEDED
+	r.job.Message = r.summary()
+	r.announce()
+	if err := r.commit(ctx, r.takeChange(false)); err != nil {
+		return err
+	}
+	r.log.Info("job finished", "audit", true, "user", r.job.GetCreator(), "state", r.job.GetState().String(), "targets", r.job.GetDescription(),
+		"cluster", r.job.GetCluster().GetId(), "deleted", r.job.GetCounts().GetDeleted(), "message", r.job.GetMessage())
+	return nil
+}
+
+// closeTheRest gives an outcome to every item that has none.
+func (r *run) closeTheRest() {
+	holders := r.holders()
+	for _, it := range r.items {
+		switch asked := it.sent || it.Accepted; {
+		case !it.open():
+		case asked && it.isObject() && r.end.state == v1.Job_CANCELLED:
+			// It is still true that it was asked, and has not been seen to go.
+		case asked && it.isObject():
+			r.move(it, v1.Resource_UNVERIFIED, "it was asked, but not seen to go before the job ended")
+		case holders[it] != nil:
+			r.move(it, v1.Resource_SKIPPED, heldBack(holders[it]))
+		case it.Resource.GetAction() == v1.Resource_HOOK && it.Resource.GetUid() != "":
+			r.move(it, v1.Resource_UNVERIFIED, "the job ended while the hook ran")
+		case r.end.state == v1.Job_CANCELLED:
+			r.move(it, v1.Resource_SKIPPED, "the job was cancelled")
+		default:
+			r.move(it, v1.Resource_SKIPPED, "the job ended before its turn")
+		}
+	}
+}
+
+func heldBack(cause *item) string {
+	if cause.Task != storev1.Step_TASK_UNSPECIFIED {
+		return "held back, because the job could not " + cause.Resource.GetWhy()
+	}
+	return fmt.Sprintf("held back by %s, which is %s", cause.ref, cause.state())
+}
+
+// restoreManagers undoes the stops of a cancelled job. It runs after the loop.
+func (r *run) restoreManagers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	for _, stop := range slices.Backward(r.items) {
+		if !r.stopped(stop) {
+			continue
+		}
+		err := r.connect(ctx)
+		if err == nil {
+			_, err = r.client.Edit(ctx, stop.ref, stop.Resource.GetUid(), func(live *object.Object) (object.Patch, error) {
+				return target.Restore(live, r.record.GetUid()), nil
+			})
+		}
+		if err == nil || errors.Is(err, kube.ErrGone) {
+			r.move(stop, v1.Resource_SKIPPED, "")
+			r.emit(v1.Event_NOTE, r.items[stop.Subject], "restored "+stop.ref.String())
+		} else {
+			r.emit(v1.Event_NOTE, r.items[stop.Subject], "could not restore "+stop.ref.String()+": "+err.Error())
+		}
+	}
+}
+
+// connect gets a client for a job that was cancelled before it could resume.
+func (r *run) connect(ctx context.Context) error {
+	if r.client != nil {
+		return nil
+	}
+	if time.Now().After(r.job.GetDeadline().AsTime()) {
+		return errors.New("the job's identity has expired")
+	}
+	p, wait, err := r.engine.greet(ctx, r.record.GetCaller())
+	if err != nil {
+		return err
+	}
+	if _, err := wait(); err != nil {
+		return err
+	}
+	if !kube.SameCluster(r.job.GetCluster(), p.cluster) {
+		return errors.New("the cluster differs")
+	}
+	r.client = p.client
+	return nil
+}
+
+// stopped reports whether a step may have stopped a manager that is still there.
+func (r *run) stopped(it *item) bool {
+	begun := it.state() == v1.Resource_DELETING || it.state() == v1.Resource_DELETED
+	return it.Task == storev1.Step_STOP && begun && r.items[it.Subject].state() != v1.Resource_DELETED
+}
+
+func (r *run) listLeftovers() {
+	const mostLeftovers = 100
+	leftovers := plan.Leftovers(r.graph, func(step int32) bool { return succeeded(r.items[step].state()) })
+	add := func(it *item, reason string) {
+		leftovers = append(leftovers, &v1.Leftover{Object: reference(it.Resource), Reason: reason})
+	}
+	for _, it := range r.items {
+		switch {
+		case r.stopped(it):
+			add(it, "teardown stopped it, and it stays stopped: retry the job, or resume it")
+		case it.Resource.GetAction() == v1.Resource_HOOK && it.Resource.GetUid() != "" && it.state() != v1.Resource_DELETED && !r.namespaceGone(it.ref.Namespace):
+			add(it, "made by a Helm hook, whose delete policy leaves it")
+		}
+	}
+	r.job.Leftovers, r.job.LeftoverCount = leftovers[:min(len(leftovers), mostLeftovers)], int32(len(leftovers))
+}
+
+func (r *run) summary() string {
+	c := r.job.GetCounts()
+	var parts []string
+	for _, part := range []struct {
+		count int32
+		text  string
+	}{
+		{c.GetDeleted(), "deleted"}, {c.GetForced(), "forced"}, {c.GetAbsent(), "absent"}, {c.GetKept(), "kept"},
+		{c.GetDeleting(), "still deleting"}, {c.GetTimedOut(), "timed out"}, {c.GetFailed(), "failed"},
+		{c.GetUnverified(), "unverified"}, {c.GetRecreated(), "recreated"}, {c.GetSkipped(), "skipped"},
+	} {
+		if part.count > 0 {
+			parts = append(parts, fmt.Sprint(part.count, " ", part.text))
+		}
+	}
+	message := strings.Join(parts, ", ")
+	switch {
+	case r.end.message != "" && message != "":
+		message = r.end.message + ": " + message
+	case message == "":
+		message = cmp.Or(r.end.message, "there was nothing to delete")
+	}
+	if r.refreshProblems(); len(r.job.GetProblems()) > 0 && r.end.state == v1.Job_FAILED {
+		first := r.job.GetProblems()[0]
+		message += "; " + object.RefOf(first).String() + ": " + first.GetReason()
+	} else if r.end.state == v1.Job_FAILED && r.outage != nil {
+		message += "; " + r.outage.Error()
+	}
+	if n := len(r.job.GetUninspected()); n > 0 && r.end.state == v1.Job_SUCCEEDED {
+		message += "; " + object.Count(n, "kind") + " uninspected"
+	}
+	return message
+}

@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/diagnose"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// mostExplained bounds the distinct causes in one answer.
+const mostExplained = 200
+
+func (e *Engine) inspector(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
+	client, err := e.Cluster.As(caller)
+	if err == nil {
+		_, err = client.Discover(ctx)
+	}
+	return client, err
+}
+
+// Explain says why objects are stuck.
+func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.ExplainResourcesRequest) (*v1.ExplainResourcesResponse, error) {
+	client, err := e.inspector(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	var t *object.Type
+	if call.GetKind() != "" || call.GetName() != "" {
+		if t, err = target.FindType(client.Catalog(), call.GetApiVersion(), call.GetKind()); err != nil {
+			return nil, &target.Error{Field: "kind", Err: err}
+		}
+	}
+	var choose func(*object.Snapshot) ([]diagnose.Subject, error)
+	if call.GetName() != "" {
+		choose, err = named(ctx, client, t, call)
+	} else if choose = terminating(t, call.GetNamespace()); t == nil || t.Namespaced {
+		err = target.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	var subjects []diagnose.Subject
+	var findings []diagnose.Finding
+	var listErr error
+	s, err := client.Look(ctx, kube.Survey{Lenient: true, Patience: 5 * time.Second}, func(s *object.Snapshot) {
+		if subjects, listErr = choose(s); !s.Pending() {
+			findings, _ = diagnose.Explain(s, diagnose.Context{Now: time.Now()}, subjects)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if listErr != nil {
+		return nil, unreadable(listErr)
+	}
+	resources := make([]*v1.Resource, len(subjects))
+	for i, subject := range subjects {
+		resources[i] = explained(s, subject.Ref, findings[i])
+		resources[i].Index = int32(i)
+	}
+	response := &v1.ExplainResourcesResponse{Resources: group(resources, mostExplained)}
+	if t == nil {
+		response.Uninspected = s.Uninspected()
+	}
+	return response, nil
+}
+
+// named chooses one object. If nobody has asked it to go, a dry run shows what would refuse.
+func named(ctx context.Context, client *kube.Client, t *object.Type, call *v1.ExplainResourcesRequest) (func(*object.Snapshot) ([]diagnose.Subject, error), error) {
+	ref, err := target.Locate(t, call.GetNamespace(), call.GetName())
+	if err != nil {
+		return nil, &target.Error{Field: "name", Err: err}
+	}
+	subject := diagnose.Subject{Ref: ref, Final: true}
+	if live, _ := client.Get(ctx, ref, false); live != nil && !live.Terminating() {
+		_, subject.Err = client.Delete(ctx, kube.Deletion{Ref: ref, UID: live.UID, DryRun: true})
+	}
+	return func(*object.Snapshot) ([]diagnose.Subject, error) { return []diagnose.Subject{subject}, nil }, nil
+}
+
+// terminating chooses everything that is on its way out, of one type if one is given.
+func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]diagnose.Subject, error) {
+	return func(s *object.Snapshot) (subjects []diagnose.Subject, err error) {
+		var all []*object.Object
+		if t != nil {
+			all, err = s.List(t.GroupKind, namespace)
+		} else if all = s.Contents(namespace); namespace != "" {
+			if own, _ := s.Get(object.Ref{Kind: object.Namespace, Name: namespace}); own != nil {
+				all = append([]*object.Object{own}, all...)
+			}
+		}
+		for _, o := range all {
+			if o.Terminating() {
+				subjects = append(subjects, diagnose.Subject{Ref: o.Ref(), Final: true})
+			}
+		}
+		return subjects, err
+	}
+}
+
+func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding) *v1.Resource {
+	resource := &v1.Resource{Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name, Blockers: found.Blockers}
+	if t, _ := s.Type(ref.Kind); t != nil {
+		resource.ApiVersion = t.APIVersion
+	}
+	switch live := found.Object; {
+	case found.Err != nil:
+		resource.State, resource.Reason = v1.Resource_UNVERIFIED, plan.Unreadable(ref, found.Err)
+	case live == nil:
+		resource.State, resource.Reason = v1.Resource_ABSENT, "it does not exist"
+	case live.Terminating():
+		resource.State, resource.Uid, resource.Reason = v1.Resource_DELETING, live.UID, diagnose.Reason(found.Blockers)
+	case len(found.Blockers) > 0:
+		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and a DELETE would fail: "+diagnose.Reason(found.Blockers)
+	default:
+		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and nothing would refuse a DELETE"
+	}
+	return resource
+}
+
+// Orphans finds what has been left behind.
+func (e *Engine) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.ListOrphansRequest) (*v1.ListOrphansResponse, error) {
+	if err := target.CheckScope(call.GetNamespace(), call.GetAllNamespaces()); err != nil {
+		return nil, err
+	}
+	client, err := e.inspector(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	find := func() (orphans []diagnose.Orphan, s *object.Snapshot, err error) {
+		s, err = client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { orphans = diagnose.Orphans(s, call.GetNamespace()) })
+		return orphans, s, err
+	}
+	// Lists are not made at one instant, so what is being installed can look
+	// abandoned. Only what two looks agree on is reported.
+	first, s, err := find()
+	second := first
+	if err == nil && len(first) > 0 {
+		second, s, err = find()
+	}
+	if err != nil {
+		return nil, err
+	}
+	suspected := map[string]bool{}
+	for _, o := range first {
+		suspected[o.UID] = true
+	}
+	response := &v1.ListOrphansResponse{ApiVersion: "v1", Kind: "List", Uninspected: s.Uninspected()}
+	for _, o := range second {
+		if suspected[o.UID] {
+			response.Items = append(response.Items, &v1.Orphan{
+				ApiVersion: o.Type.APIVersion, Kind: o.Type.Kind, Reason: o.Reason,
+				Metadata: &v1.Orphan_Metadata{Name: o.Name, Namespace: o.Namespace, Annotations: map[string]string{object.UIDKey: o.UID}},
+			})
+		}
+	}
+	return response, nil
+}
+
+// errUnreadable is an outage of one kind, which waiting is unlikely to mend.
+var errUnreadable = fmt.Errorf("%w in part", kube.ErrUnavailable)
+
+// unreadable words a failed read that a whole call depends on.
+func unreadable(err error) error {
+	if kube.Retryable(err) {
+		return fmt.Errorf("%w: %s", errUnreadable, err.Error())
+	}
+	return fmt.Errorf("%w: %s", kube.ErrForbidden, err.Error())
+}

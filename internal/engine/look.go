@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/diagnose"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+)
+
+// sight is what a job knows of how fresh its picture of the cluster is.
+type sight struct {
+	// Each sort of look has its own queue, so that a slow one delays only its like.
+	checks, polls, verdicts, diagnoses looker
+
+	// scanned is when each namespace's last scan began, and scanCost how long one takes.
+	scanned  map[string]time.Time
+	scanCost time.Duration
+	// plannedAt is zero for a job that was resumed.
+	plannedAt    time.Time
+	planVersions map[object.Scope]string
+
+	// unlooked says that something has been deleted since the last look.
+	unlooked  bool
+	deletedAt time.Time
+	// straggledAt is when the last straggler was found, and sweptAt when the last look began.
+	straggledAt, sweptAt time.Time
+	// pausing is set between two last looks.
+	sweeping, pausing bool
+	// held wait for the stragglers to end.
+	held []ticket
+	// errands counts the tasks, other than active items, that the job must not end before.
+	errands int
+}
+
+// looker makes one look at a time. Questions that come meanwhile share the next.
+type looker struct {
+	next *look
+	busy bool
+}
+
+// look is one reading of the cluster, for any number of items.
+type look struct {
+	namespaces map[string]bool
+	scopes     map[object.Scope]bool
+	refs       []object.Ref
+	// fallback are read one by one if their scope cannot be listed.
+	fallback []object.Ref
+	// think run beside the loop, and must touch nothing of the run's.
+	think []func(*object.Snapshot)
+	then  []func(*object.Snapshot, error)
+	// floors, if set, let the API server's cache answer.
+	floors map[object.Scope]string
+	began  time.Time
+	// sweeps marks a last look.
+	sweeps bool
+
+	// subjects are to be explained. findings are their answers, which hold until outdated.
+	subjects []diagnose.Subject
+	findings []diagnose.Finding
+	outdated time.Time
+}
+
+func (r *run) next(l *looker) *look {
+	if l.next == nil {
+		l.next = &look{namespaces: map[string]bool{}, scopes: map[object.Scope]bool{}}
+	}
+	return l.next
+}
+
+func (r *run) startLooks() {
+	const briefly = 3 * time.Second
+	r.startLook(&r.checks, kube.Survey{})
+	for _, l := range []*looker{&r.polls, &r.verdicts, &r.diagnoses} {
+		r.startLook(l, kube.Survey{Lenient: true, Patience: briefly})
+	}
+}
+
+func (r *run) startLook(from *looker, survey kube.Survey) {
+	l := from.next
+	if l == nil || from.busy {
+		return
+	}
+	from.next, from.busy, l.began = nil, true, time.Now()
+	if l.floors != nil {
+		survey.Floors = func(s object.Scope) string { return cmp.Or(l.floors[s], l.floors[object.Scope{Kind: s.Kind}]) }
+	}
+	r.spawn(func(ctx context.Context) func() {
+		s, found, err := r.read(ctx, l, survey)
+		return func() {
+			if from.busy = false; r.halted {
+				return
+			}
+			if found != nil && !kube.SameCluster(r.job.GetCluster(), found) {
+				r.lostCluster(found)
+				return
+			}
+			if err == nil {
+				r.takeIn(s, l)
+			} else {
+				r.outage = err
+			}
+			for _, then := range l.then {
+				then(s, err)
+			}
+		}
+	})
+}
+
+// read also checks which cluster answers, since in another one everything would look gone.
+func (r *run) read(ctx context.Context, l *look, survey kube.Survey) (s *object.Snapshot, found *v1.Cluster, err error) {
+	var identifying sync.WaitGroup
+	var identifyErr error
+	identifying.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, cmp.Or(survey.Patience, time.Minute))
+		defer cancel()
+		found, identifyErr = r.client.Identify(ctx)
+	})
+	if len(l.namespaces) > 0 {
+		// A kind that is new may hold a dependent.
+		_, err = r.client.Discover(ctx)
+	}
+	if err == nil {
+		s, err = r.client.Look(ctx, survey, l.ask)
+	}
+	if identifying.Wait(); err == nil && !survey.Lenient {
+		err = identifyErr
+	}
+	return s, found, err
+}
+
+func (l *look) ask(s *object.Snapshot) {
+	for namespace := range l.namespaces {
+		s.Scan(namespace)
+	}
+	unlisted := map[object.Scope]bool{}
+	for scope := range l.scopes {
+		_, err := s.List(scope.Kind, scope.Namespace)
+		unlisted[scope] = err != nil && !errors.Is(err, object.ErrPending)
+	}
+	for _, ref := range l.fallback {
+		if unlisted[ref.Scope()] {
+			_, _ = s.Get(ref) // takeIn reads the answer.
+		}
+	}
+	for _, ref := range l.refs {
+		_, _ = s.Get(ref) // Likewise.
+	}
+	for _, think := range l.think {
+		think(s)
+	}
+}
+
+// remember notes what a snapshot listed, and when.
+func (r *run) remember(s *object.Snapshot, began time.Time) {
+	for _, namespace := range s.Scans() {
+		r.scanned[namespace], r.scanCost = began, time.Since(began)
+	}
+	for _, scope := range r.scopes {
+		if version, ok := s.Listed(scope.Scope); ok {
+			scope.version, scope.listedAt = version, began
+		}
+	}
+}
+
+// takeIn updates the job from a snapshot.
+func (r *run) takeIn(s *object.Snapshot, l *look) {
+	// A straggler's own dependents are recognised only once it has been.
+	objects := s.All()
+	for known := -1; known != len(r.items); {
+		known = len(r.items)
+		for _, o := range objects {
+			r.see(o)
+		}
+		objects = slices.DeleteFunc(objects, func(o *object.Object) bool { return len(o.Owners) == 0 || r.byUID[o.UID] != nil })
+	}
+	r.remember(s, l.began)
+	for _, scope := range r.scopes {
+		version, listed := s.Listed(scope.Scope)
+		t, stale := s.Type(scope.Kind)
+		if unserved := t == nil && stale == nil; !listed && !unserved {
+			continue
+		}
+		for _, it := range scope.items {
+			// A list that is older than the object says nothing about it.
+			if it.present() && s.Peek(it.ref) == nil && !older(version, it.Version) {
+				r.gone(it, true)
+			}
+		}
+		r.watch(scope)
+	}
+	for _, ref := range slices.Concat(l.refs, l.fallback) {
+		if live, err := s.Get(ref); live == nil && err == nil && r.byRef[ref] != nil && r.byRef[ref].readyAt.Before(l.began) {
+			r.gone(r.byRef[ref], true)
+		}
+	}
+}
+
+// lostCluster ends a job whose cluster has been swapped for another.
+func (r *run) lostCluster(found *v1.Cluster) {
+	r.end = wrongCluster(r.job.GetCluster(), found)
+	for _, it := range r.items {
+		if it.inferred || it.state() == v1.Resource_RECREATED && it.doomed() {
+			r.move(it, v1.Resource_UNVERIFIED, "it was looked for in another cluster")
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// planned is a plan, and the reading of the cluster that it rests on.
+type planned struct {
+	*plan.Plan
+	snapshot *object.Snapshot
+	began    time.Time
+}
+
+func makePlan(ctx context.Context, p *preamble) (planned, error) {
+	rules, err := target.CompileRules(p.request.GetSpec())
+	if err != nil {
+		return planned{}, err
+	}
+	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server}
+	result := planned{began: time.Now()}
+	result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { result.Plan = plan.Build(s, input) })
+	if err == nil && result.Err != nil {
+		err = unreadable(result.Err)
+	}
+	return result, err
+}
+
+// Plan says what a job would do.
+func (e *Engine) Plan(ctx context.Context, caller *storev1.Caller, spec *v1.Spec) (*v1.Plan, error) {
+	p, err := e.resolve(ctx, caller, spec)
+	if err != nil {
+		return nil, err
+	}
+	result, err := makePlan(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	warnForbidden(ctx, p.client, result.Plan)
+	preview := result.Preview()
+	preview.Cluster = p.cluster
+	return preview, nil
+}
+
+// warnForbidden asks the authorizer once for each collection. A job does not
+// ask, since its DELETEs give the same answer sooner.
+func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
+	// A right may be granted by name, which only a question for each object shows.
+	const askedOneByOne = 20
+	byScope := map[object.Scope][]*object.Object{}
+	for i, step := range p.Steps {
+		if o := p.Objects[i]; o != nil && step.GetResource().GetAction() == v1.Resource_DELETE {
+			byScope[o.Ref().Scope()] = append(byScope[o.Ref().Scope()], o)
+		}
+	}
+	denied := make(chan []*object.Object, len(byScope))
+	var group errgroup.Group
+	group.SetLimit(kube.MaxInFlight)
+	for scope, objects := range byScope {
+		group.Go(func() error {
+			if client.MayDelete(ctx, object.Ref{Kind: scope.Kind, Namespace: scope.Namespace}) {
+				return nil
+			}
+			if len(objects) <= askedOneByOne {
+				objects = slices.DeleteFunc(objects, func(o *object.Object) bool { return client.MayDelete(ctx, o.Ref()) })
+			}
+			denied <- objects
+			return nil
+		})
+	}
+	_ = group.Wait() // No question fails: an unanswered one counts as allowed.
+	close(denied)
+	for objects := range denied {
+		if len(objects) > 0 {
+			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that have a doomed owner or Namespace, and the others will fail", objects...)
+		}
+	}
+}
+
+// begin gets a job to where it can run, whether it is new or resumed. It waits
+// out a cluster that is away. It returns an ending if the job cannot run.
+func (r *run) begin(ctx context.Context, p *preamble) *ending {
+	for failures := 0; ; failures++ {
+		end, err := r.tryBegin(ctx, p)
+		switch {
+		case err == nil:
+			return end
+		case ctx.Err() == nil && (!errors.Is(err, kube.ErrUnavailable) || errors.Is(err, errUnreadable)):
+			return &ending{v1.Job_FAILED, "it could not start: " + err.Error()}
+		case ctx.Err() == nil:
+			r.outage = err
+			r.log.Warn("waiting for the cluster", "error", err)
+		}
+		if p = nil; !kube.Sleep(ctx, kube.Delay(nil, failures+3)) {
+			return nil
+		}
+	}
+}
+
+func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
+	if p == nil {
+		var wait func() (*object.Catalog, error)
+		var err error
+		if p, wait, err = r.engine.greet(ctx, r.record.GetCaller()); err != nil {
+			return nil, err
+		}
+		if _, err := wait(); err != nil {
+			return nil, err
+		}
+		p.request = r.request
+	}
+	for _, expected := range []*v1.Cluster{r.job.GetCluster(), r.request.GetCluster()} {
+		if expected != nil && !kube.SameCluster(expected, p.cluster) {
+			return wrongCluster(expected, p.cluster), nil
+		}
+	}
+	r.client = p.client
+	if r.job.GetState() == v1.Job_RUNNING {
+		return nil, nil
+	}
+
+	result, err := makePlan(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	const mostWarnings = 20
+	warnings := result.Findings.Warnings()
+	r.job.Warnings, r.job.Uninspected = warnings[:min(len(warnings), mostWarnings)], result.Uninspected
+	if refusals := result.Findings.Refusals(); len(refusals) > 0 {
+		r.job.Refusals = refusals[:min(len(refusals), 5*mostWarnings)]
+		message := "nothing was changed: " + refusals[0].GetMessage()
+		if len(refusals) > 1 {
+			message += ", and " + object.Count(len(refusals)-1, "more refusal")
+		}
+		return &ending{v1.Job_REFUSED, message}, nil
+	}
+	r.adoptPlan(result)
+	return nil, nil
+}
+
+func wrongCluster(planned, found *v1.Cluster) *ending {
+	return &ending{v1.Job_FAILED, fmt.Sprintf("the cluster differs: the job is for %s (%s), but found %s (%s); retry it against the first",
+		planned.GetServer(), planned.GetId(), found.GetServer(), found.GetId())}
+}

@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/diagnose"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// prepare runs a preparation. Its state is DELETING once begun, and DELETED once done.
+func (r *run) prepare(it *item) {
+	subject := r.items[it.Subject]
+	if it.Task == storev1.Step_BEGIN {
+		r.askEarly(it, subject)
+		return
+	}
+	// Its manager has come to be kept since planning, and the release with it.
+	manager := subject
+	if parent := subject.Resource.Parent; parent != nil && it.Task != storev1.Step_STOP {
+		manager = r.items[*parent]
+	}
+	if manager.Resource.GetAction() == v1.Resource_KEEP && (manager != subject || it.Task == storev1.Step_STOP) {
+		r.abandon(it)
+		return
+	}
+
+	task := r.task(it, subject)
+	t := it.ticket()
+	r.move(it, v1.Resource_DELETING, "")
+	r.durably(func() {
+		r.spawn(func(ctx context.Context) func() {
+			live, err := task(ctx)
+			return func() {
+				if live != nil {
+					r.see(live)
+				}
+				if t.valid() && !r.halted {
+					r.prepared(it, subject, err)
+				}
+			}
+		})
+	})
+}
+
+func (r *run) abandon(it *item) {
+	for _, index := range it.Hooks {
+		r.move(r.items[index], v1.Resource_ABSENT, "its release is kept, so it is not run")
+	}
+	r.close(it, v1.Resource_ABSENT, "")
+}
+
+// task returns a preparation's work, which runs beside the loop.
+func (r *run) task(it, subject *item) func(context.Context) (*object.Object, error) {
+	edit := func(change func(*object.Object) (object.Patch, error)) func(context.Context) (*object.Object, error) {
+		ref, uid := it.ref, it.Resource.GetUid()
+		return func(ctx context.Context) (*object.Object, error) {
+			live, err := r.client.Edit(ctx, ref, uid, change)
+			if errors.Is(err, kube.ErrGone) {
+				return nil, nil
+			}
+			return live, err
+		}
+	}
+	switch ignored := subject.IgnoredMarkers; it.Task {
+	case storev1.Step_STOP:
+		return edit(func(live *object.Object) (object.Patch, error) {
+			if !live.Terminating() && plan.Keeps(r.rules, live, ignored) != "" {
+				return nil, nil
+			}
+			return target.Stop(live, r.record.GetUid())
+		})
+	case storev1.Step_RELABEL:
+		return edit(func(*object.Object) (object.Patch, error) { return target.KappOrphan(), nil })
+	default:
+		return r.helmTask(it, subject).do
+	}
+}
+
+func (r *run) prepared(it, subject *item, err error) {
+	switch {
+	case err == nil:
+		r.emit(v1.Event_NOTE, subject, it.Resource.GetWhy())
+		r.close(it, v1.Resource_DELETED, "")
+	case errors.Is(err, errHookFailed):
+		r.close(it, v1.Resource_FAILED, "")
+	case kube.Retryable(err) && !errors.Is(err, errFinal) && time.Since(it.readyAt) < r.rules.For(it.ref, nil).Timeout(0):
+		r.set(it, time.Second, r.proceed)
+	default:
+		r.close(it, v1.Resource_FAILED, "")
+		r.close(subject, v1.Resource_FAILED, "could not "+it.Resource.GetWhy()+": "+err.Error())
+		r.explain(r.next(&r.verdicts), &item{Step: subject.Step, ref: subject.ref, err: err}, true, r.hold(func(found diagnose.Finding) {
+			subject.Resource.Blockers = found.Blockers
+			r.touch(subject)
+			r.noteTrouble(subject)
+		}))
+	}
+}
+
+// hold keeps the job from ending until a function has run.
+func (r *run) hold(do func(diagnose.Finding)) func(diagnose.Finding) {
+	r.errands++
+	return func(found diagnose.Finding) {
+		r.errands--
+		do(found)
+	}
+}
+
+// askEarly gives an object a turn before its own. accept ends that turn, and the preparation.
+func (r *run) askEarly(it, subject *item) {
+	if subject.going() || !subject.open() {
+		state := v1.Resource_DELETED
+		if !subject.open() {
+			state = subject.state()
+		}
+		r.close(it, state, "")
+		return
+	}
+	r.activate(subject)
+	r.proceed(subject)
+}

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+const (
+	// quiet is how long no straggler must appear, once a controller is known to be making them.
+	quiet = 750 * time.Millisecond
+	// A job that is over within a moment looks only at its own kinds, in the API
+	// server's cache. That cache was proven current when the job was planned, and
+	// a second consistent list so soon would wait 100 ms for it.
+	brief = 250 * time.Millisecond
+)
+
+// quietAt is when a look can first show that stragglers have stopped coming.
+func (r *run) quietAt() time.Time {
+	if r.straggledAt.IsZero() {
+		return time.Time{}
+	}
+	return r.straggledAt.Add(quiet)
+}
+
+func (r *run) untilSweep(err error) time.Duration {
+	if err != nil {
+		return time.Second
+	}
+	if r.sweptAt.Before(r.quietAt()) {
+		return time.Until(r.quietAt())
+	}
+	return 0
+}
+
+// sweep makes the next check a last look: for stragglers, recreations, and kept objects that are gone.
+func (r *run) sweep() *look {
+	l := r.next(&r.checks)
+	if l.sweeps {
+		return l
+	}
+	shared := len(l.then)+len(l.namespaces) > 0
+	l.sweeps, r.sweeping = true, true
+	kept := slices.DeleteFunc(slices.Clone(r.items), func(it *item) bool {
+		// The Pods of a kept workload come and go as they always do.
+		return !it.isObject() || it.Resource.GetAction() != v1.Resource_KEEP || it.state() != v1.Resource_KEPT || len(it.Owners) == 0 && len(it.OwnerUids) > 0
+	})
+	hasty := time.Since(r.plannedAt) < brief && len(kept) == 0 && !shared && len(r.stragglers) == 0
+	for key, scope := range r.scopes {
+		if !scope.hooks && !slices.ContainsFunc(scope.items, (*item).doomed) || r.namespaceGone(key.Namespace) {
+			continue
+		}
+		if hasty {
+			l.scopes[key], l.floors = true, r.planVersions
+		} else {
+			l.namespaces[key.Namespace] = true
+		}
+	}
+	for _, it := range kept {
+		l.refs = append(l.refs, it.ref)
+	}
+	// What could not be listed can still be found recreated.
+	for _, it := range r.items {
+		if it.isObject() && it.doomed() && it.scope.listedAt.IsZero() && !it.Dependent && !r.namespaceGone(it.ref.Namespace) {
+			l.refs = append(l.refs, it.ref)
+		}
+	}
+	l.then = append(l.then, func(s *object.Snapshot, err error) {
+		if r.sweeping = r.checks.next != nil && r.checks.next.sweeps; err != nil {
+			return
+		}
+		r.sweptAt, r.unlooked = l.began, r.deletedAt.After(l.began) || r.errands > 0
+		for _, it := range kept {
+			if live, err := s.Get(it.ref); err == nil && (live == nil || live.UID != it.Resource.GetUid() || live.Terminating()) {
+				r.move(it, v1.Resource_FAILED, "it was to be kept, but something has deleted it")
+			}
+		}
+	})
+	return l
+}
+
+func (r *run) namespaceGone(name string) bool {
+	namespace := r.namespaceOf(object.Ref{Namespace: name})
+	return namespace != nil && !namespace.present()
+}
+
+// failureBefore returns a failed item that precedes one whose turn has come:
+// a straggler, or an object that went and came back.
+func (r *run) failureBefore(it *item) *item {
+	for _, straggler := range r.stragglers {
+		if !succeeded(straggler.state()) && !straggler.open() {
+			return straggler
+		}
+	}
+	if r.recreations == 0 {
+		return nil
+	}
+	return r.holders()[it]
+}
+
+// holders gives, for each item that follows a failed one, the first such failure.
+func (r *run) holders() map[*item]*item {
+	holders, done := map[*item]*item{}, map[int32]bool{}
+	var queue []*item
+	for _, it := range r.items {
+		if !it.open() && !succeeded(it.state()) {
+			queue = append(queue, it)
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		it := queue[0]
+		cause := cmp.Or(holders[it], it)
+		hold := func(next *item) {
+			if holders[next] == nil {
+				holders[next], queue = cause, append(queue, next)
+			}
+		}
+		for _, i := range it.holds {
+			if !done[i] {
+				done[i] = true
+				for _, index := range r.graph.GetOrder()[i].GetThen() {
+					hold(r.items[index])
+				}
+			}
+		}
+		for _, dependent := range it.dependents {
+			if dependent.Straggler {
+				hold(dependent)
+			}
+		}
+	}
+	return holders
+}

@@ -1,0 +1,402 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// builder holds one pass over a snapshot.
+type builder struct {
+	*object.Snapshot
+	Input
+	*knowledge
+	spec     *v1.Spec
+	findings *finding.List
+	err      error
+
+	nodes []*node
+	byUID map[string]*node
+	// missing holds the nodes that have no live object.
+	missing  map[object.Ref]*node
+	releases []*release
+	verdicts map[*object.Object]verdict
+	// byName holds the objects that targets name one by one.
+	byName   map[*object.Object]bool
+	familiar map[string]bool
+	// tokens holds each namespace's token Secrets, by account.
+	tokens map[string]map[string][]*object.Object
+	// queues hold nodes whose consequences are still to be followed, by urgency.
+	queues [tiers][]*node
+	// stranger is set while following the contents of a Namespace that was not named on purpose.
+	stranger bool
+
+	// The doomed nodes, once all are known.
+	doomed []*node
+	byKind map[schema.GroupKind][]*node
+	// contents holds the doomed and unreadable nodes in each namespace.
+	contents  map[string][]*node
+	accounts  *accountIndex
+	surviving map[string][]*object.Object
+
+	edges    []edge
+	remnants []remnant
+}
+
+// knowledge is what one pass learns about keeping, perhaps too late for the
+// objects that it has passed. The next pass starts with it.
+type knowledge struct {
+	hints map[object.Ref]map[string]string
+	// held are the dependents of an owner that is deleted without them.
+	held map[string]string
+	// excused are the members whose Delete=confirm is Argo CD's to honour.
+	excused map[string]bool
+	grew    bool
+}
+
+// Containers are opened last, so that whatever belongs to the job in its own
+// right is known by then.
+const (
+	tierObjects = iota
+	tierNamedNamespaces
+	tierInstances
+	tierOtherNamespaces
+	tiers
+)
+
+// doom finds everything that a request deletes or keeps.
+func doom(s *object.Snapshot, in Input) *builder {
+	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}}
+	for {
+		b := &builder{
+			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
+			byUID: map[string]*node{}, missing: map[object.Ref]*node{}, verdicts: map[*object.Object]verdict{},
+			byName: map[*object.Object]bool{}, tokens: map[string]map[string][]*object.Object{}, surviving: map[string][]*object.Object{},
+		}
+		b.follow()
+		if s.Pending() || b.err != nil {
+			return b
+		}
+		if !known.grew {
+			b.link()
+			return b
+		}
+	}
+}
+
+func (b *builder) follow() {
+	set := target.Gather(b.Snapshot, b.Request, b.findings)
+	if b.err = set.Err; b.Pending() {
+		return
+	}
+	slices.SortStableFunc(set.Entries, func(x, y target.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
+	slices.SortStableFunc(set.Releases, func(x, y *target.Release) int { return cmp.Compare(x.Name, y.Name) })
+	set.Releases = slices.CompactFunc(set.Releases, func(x, y *target.Release) bool { return x.Name == y.Name })
+	for ref, hints := range set.Hints {
+		b.learn(ref, hints)
+	}
+	for _, e := range set.Entries {
+		b.learn(e.Ref, e.Hints)
+	}
+	b.grew, b.familiar = false, set.Familiar
+
+	for _, e := range set.Entries {
+		n := b.enter(e, nil)
+		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
+		if e.Await && n.doomed() {
+			n.action = v1.Resource_AWAIT
+		}
+		if e.Named && e.Object != nil && len(e.Object.Owners) > 0 {
+			b.byName[e.Object] = true
+		}
+	}
+	for _, r := range set.Releases {
+		b.addRelease(r, nil)
+	}
+	for tier := 0; tier < tiers; tier++ {
+		if len(b.queues[tier]) == 0 {
+			continue
+		}
+		n := b.queues[tier][0]
+		b.queues[tier], b.stranger = b.queues[tier][1:], n.stranger
+		if tier == tierObjects {
+			b.expand(n)
+		} else {
+			b.open(n)
+		}
+		tier = -1
+	}
+	b.stranger = false
+	b.spareMembers()
+}
+
+// enter adds what a target or release names, which may not exist.
+func (b *builder) enter(e target.Entry, parent *node) *node {
+	if e.Object != nil {
+		return b.reach(e.Object, e.Why, parent)
+	}
+	n := b.missing[e.Ref]
+	if n != nil {
+		return n
+	}
+	n = &node{ref: e.Ref, apiVersion: e.APIVersion, why: e.Why, action: v1.Resource_NONE, state: v1.Resource_ABSENT, parent: parent}
+	n.effect = b.Rules.For(e.Ref, nil)
+	switch t, _ := b.Type(e.Kind); {
+	case e.Replaced:
+		n.state, n.reason = v1.Resource_RECREATED, Recreated
+	case e.Err != nil && n.effect.Keep != nil:
+		n.state, n.reason = v1.Resource_KEPT, byRule(n.effect.Keep)
+	case e.Err != nil:
+		n.state, n.reason = v1.Resource_UNVERIFIED, Unreadable(e.Ref, e.Err)
+	case t == nil:
+		n.reason = "the cluster does not serve its kind"
+	}
+	b.missing[e.Ref], b.nodes = n, append(b.nodes, n)
+	return n
+}
+
+// reach adds a live object, to be deleted unless something keeps it.
+func (b *builder) reach(o *object.Object, why string, parent *node) *node {
+	if n := b.byUID[o.UID]; n != nil {
+		return n
+	}
+	n := b.add(o, why, parent)
+	if kept := b.keeps(o); kept.reason != "" {
+		n.keep(kept.reason, kept.keeper)
+	} else if rule := n.effect.Keep; rule != nil {
+		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, byRule(rule)+", but somebody else is deleting it"
+		return n
+	}
+	b.queues[tierObjects] = append(b.queues[tierObjects], n)
+	return n
+}
+
+func (b *builder) add(o *object.Object, why string, parent *node) *node {
+	n := &node{
+		ref: o.Ref(), apiVersion: o.Type.APIVersion, obj: o, why: why, parent: parent, stranger: b.stranger,
+		action: v1.Resource_DELETE, state: v1.Resource_PENDING, hints: b.hints[o.Ref()],
+	}
+	own := b.own(o)
+	n.effect, n.ignored = own.effect, own.ignored
+	b.byUID[o.UID], b.nodes = n, append(b.nodes, n)
+	return n
+}
+
+func (n *node) keep(reason string, keeper *object.Object) {
+	n.action, n.state, n.reason, n.keeper = v1.Resource_KEEP, v1.Resource_KEPT, reason, keeper
+}
+
+// at returns the node of the live object with a name, if it is in the job.
+func (b *builder) at(ref object.Ref) *node {
+	if o := b.Peek(ref); o != nil {
+		return b.byUID[o.UID]
+	}
+	return nil
+}
+
+// expand follows a node to what its deletion, or its keeping, takes along.
+func (b *builder) expand(n *node) {
+	if n.kept() {
+		for _, child := range b.Children(n.obj) {
+			if b.keeps(child).reason != "" {
+				b.reach(child, "owned by "+n.ref.String(), n)
+			}
+		}
+		return
+	}
+	if b.expandManager(n); !n.doomed() {
+		return
+	}
+	b.holdDependents(n)
+	for _, child := range b.Children(n.obj) {
+		b.considerChild(n, child)
+	}
+	b.expandHosted(n)
+
+	switch {
+	case n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name):
+	case n.obj.Is(object.Namespace) && n.onPurpose:
+		b.queues[tierNamedNamespaces] = append(b.queues[tierNamedNamespaces], n)
+	case n.obj.Is(object.Namespace):
+		b.queues[tierOtherNamespaces] = append(b.queues[tierOtherNamespaces], n)
+	case b.spec.GetIncludeInstances() && len(b.instanceScopes(n)) > 0:
+		b.queues[tierInstances] = append(b.queues[tierInstances], n)
+	}
+}
+
+// considerChild adds an object that names a doomed owner, unless another owner stays.
+func (b *builder) considerChild(owner *node, child *object.Object) {
+	why := "owned by " + owner.ref.String()
+	if b.byUID[child.UID] != nil || b.keeps(child).reason != "" {
+		b.reach(child, why, owner)
+		return
+	}
+	var unreadable error
+	for _, reference := range child.Owners {
+		other, err := b.Owner(child, reference)
+		if errors.Is(err, object.ErrUnresolvable) || other != nil && !b.byUID[other.UID].doomed() {
+			return
+		}
+		unreadable = cmp.Or(unreadable, err)
+	}
+	if unreadable != nil {
+		// If that owner is gone the garbage collector would take it, unplanned.
+		b.hold(child, "it has another owner, which cannot be read")
+		return
+	}
+	b.reach(child, why, owner)
+}
+
+// open adds a container's contents.
+func (b *builder) open(n *node) {
+	if n.obj.Is(object.Namespace) {
+		b.stranger = !n.onPurpose
+		for _, o := range b.Contents(n.ref.Name) {
+			b.reach(o, "in "+n.ref.String(), n)
+		}
+		return
+	}
+	for _, scope := range b.instanceScopes(n) {
+		instances, _ := b.List(scope.Kind, scope.Namespace)
+		for _, o := range instances {
+			b.reach(o, "an instance of "+n.ref.String(), n)
+		}
+	}
+}
+
+// instanceScopes says where the instances of a CRD or an OLM operator are.
+func (b *builder) instanceScopes(n *node) []object.Scope {
+	if n.release != nil {
+		return n.release.Operands
+	}
+	if t := b.Defined(n.ref.Name); t != nil && n.obj.Is(object.CRD) {
+		return []object.Scope{{Kind: t.GroupKind}}
+	}
+	return nil
+}
+
+// link puts the nodes in their final order, and ties each to its doomed owners.
+func (b *builder) link() {
+	b.leaveToKubernetes()
+	slices.SortStableFunc(b.nodes, func(x, y *node) int { return x.ref.Compare(y.ref) })
+	b.byKind, b.contents = map[schema.GroupKind][]*node{}, map[string][]*node{}
+	for i, n := range b.nodes {
+		n.index = int32(i)
+		if n.doomed() {
+			b.doomed = append(b.doomed, n)
+		}
+		if n.doomed() || n.unreadable() {
+			b.byKind[n.ref.Kind] = append(b.byKind[n.ref.Kind], n)
+			b.contents[n.ref.Namespace] = append(b.contents[n.ref.Namespace], n)
+		}
+		if n.obj == nil {
+			continue
+		}
+		for _, reference := range n.obj.Owners {
+			if owner := b.byUID[reference.UID]; owner.doomed() && object.CanOwn(owner.ref.Namespace, n.ref.Namespace) {
+				n.owners = append(n.owners, owner)
+			}
+		}
+		n.hosts = slices.DeleteFunc(n.hosts, func(host *node) bool { return !host.doomed() })
+		for _, owner := range slices.Concat(n.owners, n.hosts) {
+			owner.dependents = append(owner.dependents, n)
+		}
+	}
+	b.showOwners()
+	for _, n := range b.nodes {
+		if n.parent != nil {
+			n.parent.brought = append(n.parent.brought, n)
+		}
+	}
+	b.chooseOrphans()
+}
+
+// showOwners files a container's contents under their owners, as a person would look for them.
+func (b *builder) showOwners() {
+	for _, n := range b.nodes {
+		above := slices.Concat(n.owners, n.hosts)
+		if n.targeted || n.badges != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(object.Namespace) {
+			continue
+		}
+		// Owners can form a cycle, and a tree cannot.
+		top, depth := above[0], 0
+		for ; top != nil && top != n && depth < 16; depth++ {
+			top = top.parent
+		}
+		if top == nil {
+			n.parent, n.why = above[0], "owned by "+above[0].ref.String()
+		}
+	}
+}
+
+// leaveToKubernetes takes out what would only come back if it were deleted.
+func (b *builder) leaveToKubernetes() {
+	for _, n := range b.nodes {
+		if !n.doomed() {
+			continue
+		}
+		returns := object.PutBack(n.ref) || target.IsCopiedCSV(n.obj)
+		switch {
+		case (returns || n.record || target.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
+			n.leave()
+		case returns:
+			// Nobody asked for it to be kept, so nothing checks that it stays.
+			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
+		}
+	}
+}
+
+func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }
+
+func (b *builder) namespaceOf(n *node) *node {
+	return b.at(object.Ref{Kind: object.Namespace, Name: n.ref.Namespace})
+}
+
+// closure returns some nodes and all that next leads to from them, each once.
+func closure(start []*node, next func(*node) []*node) []*node {
+	seen := make(map[*node]bool, len(start))
+	var all []*node
+	visit := func(nodes []*node) {
+		for _, n := range nodes {
+			if !seen[n] {
+				seen[n], all = true, append(all, n)
+			}
+		}
+	}
+	visit(start)
+	for i := 0; i < len(all); i++ {
+		visit(next(all[i]))
+	}
+	return all
+}
+
+// withDependents returns some nodes and everything that their deletion cascades to.
+func withDependents(nodes []*node) []*node {
+	return closure(nodes, func(n *node) []*node { return n.dependents })
+}
+
+func where(nodes []*node, wanted func(*node) bool) []*node {
+	var found []*node
+	for _, n := range nodes {
+		if wanted(n) {
+			found = append(found, n)
+		}
+	}
+	return found
+}
+
+// of returns the doomed nodes of some kinds.
+func (b *builder) of(kinds ...schema.GroupKind) []*node {
+	var all []*node
+	for _, kind := range kinds {
+		all = append(all, where(b.byKind[kind], (*node).doomed)...)
+	}
+	return all
+}

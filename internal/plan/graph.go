@@ -1,0 +1,196 @@
+package plan
+
+import (
+	"slices"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// graph turns the rules' edges into an acyclic order.
+func (b *builder) graph() *storev1.Graph {
+	var links []link
+	for _, e := range b.edges {
+		if e.rule != withNamespace {
+			e = b.redirect(e)
+		}
+		for _, e := range withBeginnings(b.lift(e)) {
+			if len(e.first) > 0 && len(e.then) > 0 {
+				links = append(links, link{e.rule, indexes(e.first), indexes(e.then)})
+			}
+		}
+	}
+	b.refuseCycles(links)
+	links, dropped := untangle(len(b.nodes), links)
+	for _, l := range dropped {
+		// An object that is on both sides of a rule is not waiting for itself.
+		if involved := slices.Concat(l.first, l.then); !l.rule.quiet && (l.rule == ownerFirst || slices.Min(involved) != slices.Max(involved)) {
+			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.rule.text, b.objectsAt(involved)...)
+		}
+	}
+	links = append(links, b.markEarly(links)...)
+
+	graph := &storev1.Graph{Remnants: b.storedRemnants(), Unsettled: b.unsettled()}
+	for _, l := range links {
+		graph.Order = append(graph.Order, &v1.Order{Rule: l.rule.text, First: l.first, Then: l.then})
+	}
+	return graph
+}
+
+func (b *builder) objectsAt(indexes []int32) []*object.Object {
+	nodes := make([]*node, len(indexes))
+	for i, index := range indexes {
+		nodes[i] = b.nodes[index]
+	}
+	return objects(nodes)
+}
+
+// redirect drops the nodes that are not steps, and lets a Namespace stand in
+// for what is left to it.
+func (b *builder) redirect(e edge) edge {
+	e.first = where(e.first, func(n *node) bool { return n != nil && (n.doomed() && !n.left || n.subject != nil || n.unreadable()) })
+	e.then = where(e.then, func(n *node) bool { return n != nil && (n.doomed() || n.subject != nil) })
+	for i, n := range e.then {
+		if n.left {
+			e.then[i] = b.namespaceOf(n)
+		}
+	}
+	return e
+}
+
+// exactOwners is how many conflicting owners of one edge get an edge each.
+const exactOwners = 8
+
+// lift extends an edge to the owners whose deletion would take its targets
+// along, since Kubernetes cascades without asking. An owner does not wait for
+// what is in its own cascade, because that goes only after it.
+func (b *builder) lift(e edge) []edge {
+	cascading := func(n *node) []*node {
+		return append(where(n.owners, func(owner *node) bool { return !owner.orphan }), n.hosts...)
+	}
+	var parents []*node
+	for _, n := range e.then {
+		parents = append(parents, cascading(n)...)
+	}
+	if e.exact || len(parents) == 0 || len(e.first) == 0 {
+		return []edge{e}
+	}
+	aboveFirst := set(closure(e.first, func(n *node) []*node { return slices.Concat(n.owners, n.hosts) }))
+	var conflicting []*node
+	for _, owner := range closure(parents, cascading) {
+		switch {
+		case owner.left:
+		case aboveFirst[owner]:
+			conflicting = append(conflicting, owner)
+		default:
+			e.then = append(e.then, owner)
+		}
+	}
+	// Past a few, such owners would all wait for each other, and those edges be dropped anyway.
+	size := 1
+	if len(conflicting) > exactOwners {
+		size = len(conflicting)
+	}
+	edges := []edge{e}
+	for owners := range slices.Chunk(conflicting, size) {
+		edges = append(edges, edge{rule: e.rule, first: outside(e.first, owners), then: owners})
+	}
+	return edges
+}
+
+// withBeginnings makes what precedes a Begun manager precede its DELETE too,
+// which is sent long before its own step.
+func withBeginnings(edges []edge) []edge {
+	for _, e := range edges {
+		for _, n := range e.then {
+			if n.release != nil && n.release.begin != nil && e.rule != membersFirst && !slices.Contains(e.first, n.release.begin) {
+				edges = append(edges, edge{rule: e.rule, first: outside(e.first, append(slices.Clip(n.release.members), n)), then: []*node{n.release.begin}})
+			}
+		}
+	}
+	return edges
+}
+
+// unsettled reports whether a controller may still be making Pods. It goes on
+// for a while after its workload is deleted.
+func (b *builder) unsettled() bool {
+	return slices.ContainsFunc(b.workloads(), func(n *node) bool {
+		if _, listed := b.Listed(object.Scope{Kind: object.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(object.Pod, object.Job, object.CronJob, object.DaemonSet) {
+			return false
+		}
+		pods := where(withDependents([]*node{n}), func(n *node) bool { return n.obj.Is(object.Pod) })
+		return len(pods) < int(b.workload(n).Replicas)
+	})
+}
+
+// outside returns the nodes that are in none of some owners' cascades.
+func outside(nodes, owners []*node) []*node {
+	// Walking up from the nodes costs less than walking down a large cascade.
+	above := closure(nodes, func(n *node) []*node { return slices.Concat(n.owners, n.hosts) })
+	below := map[*node][]*node{}
+	for _, n := range above {
+		for _, owner := range slices.Concat(n.owners, n.hosts) {
+			below[owner] = append(below[owner], n)
+		}
+	}
+	inside := set(closure(owners, func(n *node) []*node { return below[n] }))
+	return where(nodes, func(n *node) bool { return !inside[n] })
+}
+
+func set(nodes []*node) map[*node]bool {
+	members := make(map[*node]bool, len(nodes))
+	for _, n := range nodes {
+		members[n] = true
+	}
+	return members
+}
+
+func (b *builder) refuseCycles(links []link) {
+	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.rule.strength != byExplicit })
+	_, dropped := untangle(len(b.nodes), explicit)
+	for _, l := range dropped {
+		if involved := slices.Concat(l.first, l.then); slices.Min(involved) != slices.Max(involved) {
+			b.findings.Refuse(v1.Refusal_CYCLE, "the explicit order contradicts itself, in "+l.rule.text, "remove one of the orderings", b.objectsAt(involved)...)
+		}
+	}
+}
+
+// markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
+// of emptying it would do no harm, so that the namespace controller's fixed
+// five seconds pass while teardown deletes the contents.
+func (b *builder) markEarly(links []link) []link {
+	namespaces := b.of(object.Namespace)
+	if len(namespaces) == 0 {
+		return nil
+	}
+	home := func(index int32) string {
+		if n := b.nodes[index]; n.ref.Kind == object.Namespace {
+			return n.ref.Name
+		}
+		return b.nodes[index].ref.Namespace
+	}
+	sensitive := map[string]bool{}
+	for _, l := range links {
+		from := home(l.first[0])
+		native := l.rule.native && !slices.ContainsFunc(l.first, func(index int32) bool { return home(index) != from })
+		for _, index := range l.then {
+			if !native || home(index) != from {
+				sensitive[home(index)] = true
+			}
+		}
+	}
+	for _, n := range b.nodes {
+		if n.ref.Kind != object.Namespace && (n.finalized() || n.last || n.action == v1.Resource_HOOK) {
+			sensitive[n.ref.Namespace] = true
+		}
+	}
+	var early []link
+	for _, namespace := range namespaces {
+		if !sensitive[namespace.ref.Name] && !namespace.obj.Terminating() && len(b.Unlisted(namespace.ref.Name)) == 0 {
+			mark := b.prepare(storev1.Step_BEGIN, namespace, "mark "+namespace.ref.String()+" for deletion")
+			early = append(early, link{markedEarly, []int32{mark.index}, []int32{namespace.index}})
+		}
+	}
+	return early
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// expandHosted adds the objects that die with a node though it does not own
+// them. No propagation policy saves these, so keeping one alone is refused.
+func (b *builder) expandHosted(n *node) {
+	switch n.ref.Kind {
+	case object.Service:
+		b.hostEndpoints(n)
+	case object.ServiceAccount:
+		b.hostTokens(n)
+	case object.Claim:
+		b.hostVolume(n)
+	case object.VolumeSnapshot:
+		b.hostSnapshotContent(n)
+	case object.Node:
+		b.hostPods(n)
+	}
+}
+
+func (b *builder) host(host *node, o *object.Object, why string) *node {
+	n := b.reach(o, why+" "+host.ref.String(), host)
+	n.hosts = append(n.hosts, host)
+	return n
+}
+
+// reclaim is host for an object that a controller must delete itself, or its data would leak.
+func (b *builder) reclaim(host *node, o *object.Object) {
+	if n := b.host(host, o, "reclaimed with"); n.doomed() && n.parent == host {
+		n.action = v1.Resource_AWAIT
+	}
+}
+
+func (b *builder) hostEndpoints(service *node) {
+	derived := b.Children(service.obj)
+	if endpoints, _ := b.Get(object.Ref{Kind: object.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name}); endpoints != nil {
+		derived = slices.Concat(derived, []*object.Object{endpoints}, b.Children(endpoints))
+	}
+	for _, o := range derived {
+		if ref, ok := object.ServiceOf(o); ok && ref == service.ref {
+			b.host(service, o, "follows")
+		}
+	}
+}
+
+func (b *builder) hostTokens(account *node) {
+	if object.PutBack(account.ref) {
+		return
+	}
+	tokens, indexed := b.tokens[account.ref.Namespace]
+	if !indexed {
+		tokens = map[string][]*object.Object{}
+		secrets, _ := b.List(object.Secret, account.ref.Namespace)
+		for _, o := range secrets {
+			if name := o.Annotations[corev1.ServiceAccountNameKey]; name != "" {
+				tokens[name] = append(tokens[name], o)
+			}
+		}
+		b.tokens[account.ref.Namespace] = tokens
+	}
+	for _, o := range tokens[account.ref.Name] {
+		if secret := object.BodyOf[corev1.Secret](b.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
+			b.host(account, o, "a token of")
+		}
+	}
+}
+
+// volumeOf returns the volume that a claim is bound to. Its body is nil if it cannot be read.
+func (b *builder) volumeOf(claim *node) (ref object.Ref, volume *corev1.PersistentVolume) {
+	body := object.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref)
+	if body == nil || body.Spec.VolumeName == "" {
+		return object.Ref{}, nil
+	}
+	ref = object.Ref{Kind: object.Volume, Name: body.Spec.VolumeName}
+	live, err := b.Body(ref)
+	if live != nil {
+		volume, _ = live.Body.(*corev1.PersistentVolume)
+	}
+	if err == nil && (volume == nil || volume.Spec.ClaimRef == nil || string(volume.Spec.ClaimRef.UID) != claim.obj.UID) {
+		return object.Ref{}, nil
+	}
+	return ref, volume
+}
+
+func (b *builder) hostVolume(claim *node) {
+	switch ref, volume := b.volumeOf(claim); {
+	case ref.Name == "":
+	case volume == nil:
+		b.findings.Warn(v1.Warning_DATA_LOSS, "the claim's volume cannot be read, so its data may be destroyed", claim.obj)
+	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
+		b.remain(b.Peek(ref), "a retained volume, whose claim is gone", claim)
+	default:
+		b.findings.Warn(v1.Warning_DATA_LOSS, "the claim's volume and its data will be destroyed", claim.obj)
+		if volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+			b.reclaim(claim, b.Peek(ref))
+		}
+	}
+}
+
+func (b *builder) hostSnapshotContent(snapshot *node) {
+	var body struct {
+		Status struct{ BoundVolumeSnapshotContentName string }
+	}
+	var content struct {
+		Spec struct{ DeletionPolicy string }
+	}
+	if !b.Decoded(snapshot.ref, &body) {
+		return
+	}
+	ref := object.Ref{Kind: object.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
+	if b.Decoded(ref, &content) && content.Spec.DeletionPolicy == "Delete" {
+		b.findings.Warn(v1.Warning_DATA_LOSS, "the snapshot's data will be destroyed", snapshot.obj)
+		b.reclaim(snapshot, b.Peek(ref))
+	}
+}
+
+// hostPods plans the Pods that the controller manager removes once their Node is gone.
+func (b *builder) hostPods(host *node) {
+	if !slices.Contains(b.spec.GetAllow(), v1.Refusal_PROTECTED) {
+		return
+	}
+	pods, _ := b.Bodies(object.Pod, "")
+	for _, o := range pods {
+		if w, _ := o.Body.(*object.Workload); w != nil && w.Node == host.ref.Name {
+			b.reclaim(host, o)
+		}
+	}
+}

@@ -1,0 +1,216 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// Recreated is the reason of an object whose name another has taken.
+const Recreated = "another object now has its name, and is left alone"
+
+// Unreadable words a failed read as a reason.
+func Unreadable(ref object.Ref, err error) string {
+	return "it could not be read: " + Anonymous(ref, err)
+}
+
+// Anonymous returns an error's text without the object's own name, so that
+// objects which fail alike read alike.
+func Anonymous(ref object.Ref, err error) string {
+	return strings.NewReplacer(` "`+ref.Name+`" is `, " is ", "/"+ref.Name+`"`, `/…"`, "/"+ref.Name+"?", "/…?").Replace(err.Error())
+}
+
+func byRule(rule *target.Rule) string { return "kept by the rule for " + rule.Match.String() }
+
+// Keeps returns the rule or marker that keeps a live object, or "". Markers in
+// ignored were overridden when the job was planned.
+func Keeps(rules *target.Rules, o *object.Object, ignored []string) string {
+	markers := slices.DeleteFunc(o.Markers(), func(m object.Marker) bool { return slices.Contains(ignored, m.String()) })
+	return keepReason(rules.For(o.Ref(), o.Labels), markers)
+}
+
+func keepReason(effect target.Effect, markers []object.Marker) string {
+	switch {
+	case effect.Keep != nil:
+		return byRule(effect.Keep)
+	case len(markers) > 0 && !effect.IgnoresKeep:
+		return "marked " + markers[0].String()
+	}
+	return ""
+}
+
+// verdict is what an object's own rules and markers say about it.
+type verdict struct {
+	effect target.Effect
+	// reason is empty unless they keep it.
+	reason  string
+	ignored []object.Marker
+	// free says that no ancestor keeps it either.
+	free bool
+}
+
+func (b *builder) own(o *object.Object) verdict {
+	if v, ok := b.verdicts[o]; ok {
+		return v
+	}
+	v := verdict{effect: b.Rules.For(o.Ref(), o.Labels)}
+	markers := append(o.Markers(), object.Markers(nil, b.hints[o.Ref()])...)
+	if len(markers) > 0 {
+		// Stored first, in case of an owner cycle.
+		b.verdicts[o] = v
+		copied := b.copiedMarkers(o)
+		for _, m := range markers {
+			excused := m.Key == object.ArgoOptionsKey && b.excused[o.UID]
+			if (v.effect.IgnoresKeep || excused || slices.Contains(copied, m)) && !slices.Contains(v.ignored, m) {
+				v.ignored = append(v.ignored, m)
+			}
+		}
+		markers = slices.DeleteFunc(markers, func(m object.Marker) bool { return slices.Contains(v.ignored, m) })
+	}
+	if v.reason = keepReason(v.effect, markers); v.reason == "" {
+		v.reason = b.held[o.UID]
+	}
+	// Most objects have nothing to remember.
+	if len(v.effect.Matched) > 0 || v.reason != "" || len(v.ignored) > 0 {
+		b.verdicts[o] = v
+	}
+	return v
+}
+
+// copiedMarkers returns the overridden markers of the object whose labels or
+// annotations Kubernetes copies to this one.
+func (b *builder) copiedMarkers(o *object.Object) []object.Marker {
+	var copied []object.Marker
+	if _, derived := object.ServiceOf(o); derived || o.Is(object.ReplicaSet, object.ControllerRevision) {
+		for _, parent := range b.parents(o) {
+			copied = append(copied, b.own(parent).ignored...)
+		}
+	}
+	return copied
+}
+
+// parents returns the live objects that an object is kept with.
+func (b *builder) parents(o *object.Object) []*object.Object {
+	var parents []*object.Object
+	for _, reference := range o.Owners {
+		if owner, _ := b.Owner(o, reference); owner != nil {
+			parents = append(parents, owner)
+		}
+	}
+	if service, derived := object.ServiceOf(o); derived {
+		if live, _ := b.Get(service); live != nil {
+			parents = append(parents, live)
+		}
+	}
+	return parents
+}
+
+// keeping says why an object is kept, and which object's rule or marker does it.
+type keeping struct {
+	reason string
+	keeper *object.Object
+}
+
+// keeps looks at an object and at all its ancestors, in the job or not.
+func (b *builder) keeps(o *object.Object) keeping {
+	own := b.own(o)
+	if o.Terminating() {
+		// Nothing can keep it now.
+		return keeping{}
+	}
+	if own.reason != "" {
+		return keeping{own.reason, o}
+	}
+	if len(o.Owners) == 0 && !o.Is(object.Endpoints) {
+		return keeping{}
+	}
+	// overridden is set above an object whose markers a rule overrides.
+	type visit struct {
+		*object.Object
+		overridden bool
+	}
+	queue, seen := []visit{{o, own.effect.IgnoresKeep}}, map[visit]bool{}
+	for i := 0; i < len(queue); i++ {
+		for _, parent := range b.parents(queue[i].Object) {
+			v := b.own(parent)
+			next := visit{parent, queue[i].overridden || v.effect.IgnoresKeep}
+			if v.reason != "" && (!next.overridden || v.effect.Keep != nil || b.held[parent.UID] != "") {
+				return keeping{fmt.Sprintf("kept with %s: %s", parent, v.reason), parent}
+			}
+			if !v.free && !seen[next] {
+				seen[next], queue = true, append(queue, next)
+			}
+		}
+	}
+	// Remembering the ancestors keeps a long chain of owners linear.
+	for _, ancestor := range queue[1:] {
+		if v := b.own(ancestor.Object); !ancestor.overridden {
+			v.free = true
+			b.verdicts[ancestor.Object] = v
+		}
+	}
+	return keeping{}
+}
+
+// learn notes a manifest's hints about an object.
+func (b *builder) learn(ref object.Ref, hints map[string]string) {
+	for key, value := range hints {
+		// Two manifests may disagree, and their order must not matter.
+		if known, ok := b.hints[ref][key]; ok && known >= value {
+			continue
+		}
+		merged := maps.Clone(b.hints[ref])
+		if merged == nil {
+			merged = map[string]string{}
+		}
+		merged[key], b.hints[ref], b.grew = value, merged, true
+	}
+}
+
+func (b *builder) hold(o *object.Object, reason string) {
+	if _, known := b.held[o.UID]; !known {
+		b.held[o.UID], b.grew = reason, true
+	}
+}
+
+// holdDependents keeps the dependents of an owner that goes without them.
+func (b *builder) holdDependents(owner *node) {
+	var reason string
+	switch {
+	case owner.obj.Terminating() && owner.obj.Has(object.OrphanFinalizer):
+		reason = "somebody is already deleting " + owner.ref.String() + " without its dependents"
+	case owner.effect.Orphan || owner.orphansAll:
+		reason = "the dependents of " + owner.ref.String() + " are orphaned"
+	default:
+		return
+	}
+	owner.orphansAll = true
+	for _, child := range b.Children(owner.obj) {
+		_, derived := object.ServiceOf(child)
+		if !derived && !b.byName[child] && child != owner.obj {
+			b.hold(child, reason)
+		}
+	}
+}
+
+// chooseOrphans picks the owners that must not cascade. One Background delete
+// anywhere up the chain would have the garbage collector reach a kept object.
+func (b *builder) chooseOrphans() {
+	var start []*node
+	for _, n := range b.nodes {
+		switch {
+		case n.doomed() && n.orphansAll:
+			start = append(start, n)
+		// A manager's owner would have it deleted, and pruning, before it is stopped.
+		case n.kept(), n.doomed() && n.release != nil && n.release.Control == target.Stopped:
+			start = append(start, n.owners...)
+		}
+	}
+	for _, n := range closure(start, func(n *node) []*node { return n.owners }) {
+		n.orphan = true
+	}
+}

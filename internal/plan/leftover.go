@@ -1,0 +1,125 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// remnant is an object that is of no use once a node's object has gone.
+type remnant struct {
+	*object.Object
+	reason string
+	after  *node
+}
+
+func (b *builder) remain(o *object.Object, reason string, after *node) {
+	b.remnants = append(b.remnants, remnant{o, reason, after})
+}
+
+func (b *builder) findLeftovers() {
+	for _, r := range b.releases {
+		for _, leaving := range r.Leaves {
+			// A hook that the job runs reports itself, if it stays.
+			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool { return hook.ref == leaving.Object.Ref() })
+			if after := slices.Concat(r.members, r.records, []*node{r.manager})[0]; after != nil && !runs {
+				b.remain(leaving.Object, leaving.Reason, after)
+			}
+		}
+	}
+	b.leftoverClaims()
+	b.leftoverBindings()
+	b.leftoverRegistrations()
+}
+
+func (b *builder) leftoverClaims() {
+	for _, set := range b.of(object.StatefulSet) {
+		w := b.workload(set)
+		if w == nil || len(w.ClaimTemplates) == 0 {
+			continue
+		}
+		claims, _ := b.List(object.Claim, set.ref.Namespace)
+		for _, claim := range claims {
+			if object.ClaimedBy(claim.Name, set.ref.Name, w.ClaimTemplates) {
+				b.remain(claim, "a claim of "+set.ref.String()+", which is gone", set)
+			}
+		}
+	}
+}
+
+// goes returns the node whose deletion removes an object: its own, or its Namespace's.
+func (b *builder) goes(ref object.Ref) *node {
+	for _, n := range []*node{b.at(ref), b.at(object.Ref{Kind: object.Namespace, Name: ref.Namespace})} {
+		if n.doomed() {
+			return n
+		}
+	}
+	return nil
+}
+
+func (b *builder) leftoverBindings() {
+	if len(b.of(object.ServiceAccount, object.Role, object.ClusterRole, object.Namespace)) == 0 {
+		return
+	}
+	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
+		kind := object.RoleBinding
+		if namespace == "" {
+			kind = object.ClusterRoleBinding
+		} else if listed, _ := b.List(kind, namespace); !slices.ContainsFunc(listed, func(o *object.Object) bool { return !b.byUID[o.UID].doomed() }) {
+			continue
+		}
+		bindings, _ := b.Bindings(namespace)
+		for _, binding := range bindings {
+			accounts := binding.Accounts()
+			stays := func(account object.Ref) bool { return b.goes(account) == nil }
+			if role := b.at(binding.Role); role.doomed() {
+				b.remain(binding.Object, "it binds "+role.ref.String()+", which is gone", role)
+			} else if len(accounts) > 0 && len(accounts) == len(binding.Subjects) && !slices.ContainsFunc(accounts, stays) {
+				b.remain(binding.Object, "it grants rights to "+accounts[0].String()+", which is gone", b.goes(accounts[0]))
+			}
+		}
+	}
+}
+
+func (b *builder) leftoverRegistrations() {
+	if len(b.of(object.Service, object.Namespace)) == 0 {
+		return
+	}
+	points := func(o *object.Object, service object.Ref) {
+		if n := b.goes(service); n != nil {
+			b.remain(o, "it calls "+service.String()+", which is gone", n)
+		}
+	}
+	for _, webhook := range b.Webhooks() {
+		points(webhook.Configuration, webhook.Service)
+	}
+	for _, aggregate := range b.Aggregates() {
+		points(aggregate.Object, aggregate.Service)
+	}
+}
+
+func (b *builder) storedRemnants() []*storev1.Remnant {
+	slices.SortStableFunc(b.remnants, func(x, y remnant) int { return object.Compare(x.Object, y.Object) })
+	var stored []*storev1.Remnant
+	for _, r := range b.remnants {
+		if n := b.byUID[r.UID]; n == nil {
+			stored = append(stored, &storev1.Remnant{Leftover: &v1.Leftover{Object: r.Reference(), Reason: r.reason}, Step: r.after.index})
+		}
+	}
+	return stored
+}
+
+// Leftovers returns what stays behind, given which steps' objects are gone.
+func Leftovers(graph *storev1.Graph, gone func(step int32) bool) []*v1.Leftover {
+	var all []*v1.Leftover
+	seen := map[string]bool{}
+	for _, remnant := range graph.GetRemnants() {
+		if uid := remnant.GetLeftover().GetObject().GetUid(); gone(remnant.GetStep()) && !seen[uid] {
+			seen[uid], all = true, append(all, remnant.GetLeftover())
+		}
+	}
+	return all
+}

@@ -1,0 +1,216 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// strength decides which ordering gives way in a cycle. The weakest is first.
+type strength int
+
+const (
+	byName strength = iota
+	byGuess
+	byCoverage
+	byOwner
+	byNeed
+	byRights
+	byController
+	byExplicitCascade
+	byExplicit
+	byRelease
+	byStop
+	byContainer
+	strengths
+)
+
+// rule is one reason for an ordering.
+type rule struct {
+	text     string
+	strength strength
+	// native rules hold by themselves in a Namespace that Kubernetes is emptying.
+	native bool
+	// quiet rules are broad on purpose, so dropping a part of one is not news.
+	quiet bool
+}
+
+var (
+	namedInSpec       = &rule{text: "an object before what its spec names", strength: byName}
+	guessedController = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
+	servedFirst       = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
+	deadWebhookFirst  = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
+	ownerFirst        = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
+	podNeeds          = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
+	rightsLast        = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
+	knownController   = &rule{text: "a finalized object before its controller", strength: byController}
+	backendLast       = &rule{text: "a webhook or API before its backend", strength: byController}
+	volumeAfterClaim  = &rule{text: "a claim before its volume", strength: byController}
+	driverLast        = &rule{text: "storage before its driver", strength: byController}
+	dependsOn         = &rule{text: "dependsOn, in reverse", strength: byController}
+	hookFirst         = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
+	membersFirst      = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
+	stopFirst         = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
+	contentsFirst     = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
+	withNamespace     = &rule{text: "left to its Namespace", strength: byContainer, native: true}
+	markedEarly       = &rule{text: "a Namespace is marked early, and awaited later", strength: byContainer, native: true}
+)
+
+// edge says that everything in first goes before everything in then.
+type edge struct {
+	rule        *rule
+	first, then []*node
+	// exact edges are not carried over to the owners of then.
+	exact bool
+}
+
+func (b *builder) before(r *rule, first, then []*node) {
+	if len(first) > 0 && len(then) > 0 {
+		b.edges = append(b.edges, edge{rule: r, first: first, then: then})
+	}
+}
+
+// order applies every rule.
+func (b *builder) order() {
+	b.orderRights()
+	b.orderReleases()
+	b.orderOwners()
+	b.orderContainers()
+	b.orderPods()
+	b.orderControllers()
+	b.orderNamesInSpecs()
+	b.orderStorage()
+	b.orderWebhooks()
+	b.orderAggregates()
+	b.orderConversions()
+	b.orderExplicit()
+}
+
+// orderOwners deletes an owner first, so that it does not replace its dependents.
+func (b *builder) orderOwners() {
+	for _, owner := range b.doomed {
+		switch {
+		case len(owner.dependents) == 0:
+		// These wait for their dependents, not the other way round.
+		case owner.obj.Terminating() && owner.obj.Has(object.ForegroundFinalizer):
+		case owner.release != nil && owner.release.Control != target.First:
+		default:
+			dependents := where(owner.dependents, func(n *node) bool {
+				inside := owner.obj.Is(object.Namespace) && n.ref.Namespace == owner.ref.Name
+				instance := owner.obj.Is(object.CRD) && n.obj.Type.Plural() == owner.ref.Name
+				return !inside && !instance && !n.left
+			})
+			b.edges = append(b.edges, edge{rule: ownerFirst, first: []*node{owner}, then: dependents, exact: true})
+		}
+	}
+}
+
+func (b *builder) orderContainers() {
+	for _, namespace := range b.of(object.Namespace) {
+		contents, container := b.contents[namespace.ref.Name], []*node{namespace}
+		b.before(contentsFirst, where(contents, func(n *node) bool { return !n.left }), container)
+		b.edges = append(b.edges, edge{rule: withNamespace, first: container, then: where(contents, func(n *node) bool { return n.left }), exact: true})
+	}
+	for _, n := range b.doomed {
+		for _, scope := range b.instanceScopes(n) {
+			instances := where(b.byKind[scope.Kind], func(instance *node) bool {
+				return scope.Namespace == "" || instance.ref.Namespace == "" || instance.ref.Namespace == scope.Namespace
+			})
+			if n.obj.Is(object.CRD) {
+				b.before(contentsFirst, instances, []*node{n})
+			} else {
+				b.before(knownController, instances, []*node{n})
+			}
+		}
+	}
+}
+
+// orderRights leaves to the end whatever lets the caller do the rest.
+func (b *builder) orderRights() {
+	// No binding is behind this group's rights.
+	admin := slices.Contains(b.Caller.Groups, "system:masters")
+	var account []*node
+	if ref, ok := object.UserAccount(b.Caller.User); ok && b.at(ref).doomed() {
+		account = withDependents([]*node{b.at(ref)})
+	}
+	scoped := map[string][]*node{}
+	for _, binding := range b.callerBindings(admin) {
+		scoped[binding.Namespace] = append(scoped[binding.Namespace], b.atAll([]object.Ref{binding.Ref(), binding.Role})...)
+	}
+	rights := map[*node]bool{}
+	for _, nodes := range append(slices.Collect(maps.Values(scoped)), account) {
+		for _, n := range nodes {
+			if rights[n], n.last = true, true; b.namespaceOf(n).doomed() {
+				n.leave()
+				b.namespaceOf(n).last = true
+			}
+		}
+	}
+	if len(rights) == 0 {
+		return
+	}
+	others := func(nodes []*node) []*node { return where(nodes, func(n *node) bool { return !rights[n] && !n.left }) }
+	b.before(rightsLast, others(b.doomed), account)
+	for _, namespace := range slices.Sorted(maps.Keys(scoped)) {
+		covered := b.doomed
+		if namespace != "" {
+			covered = b.contents[namespace]
+		}
+		// A token outlives its account for a few seconds. Rights end at once.
+		b.before(rightsLast, append(others(covered), where(account, func(n *node) bool { return !n.left })...), scoped[namespace])
+	}
+}
+
+// callerBindings returns the caller's bindings that the job deletes, or whose role it does.
+func (b *builder) callerBindings(admin bool) []object.Binding {
+	if admin || len(b.of(object.Role, object.ClusterRole, object.RoleBinding, object.ClusterRoleBinding)) == 0 {
+		return nil
+	}
+	var found []object.Binding
+	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
+		bindings, _ := b.Bindings(namespace)
+		for _, binding := range bindings {
+			if binding.Covers(b.Caller) && (b.byUID[binding.UID].doomed() || b.at(binding.Role).doomed()) {
+				found = append(found, binding)
+			}
+		}
+	}
+	return found
+}
+
+// atAll returns the doomed nodes among some references.
+func (b *builder) atAll(refs []object.Ref) []*node {
+	var nodes []*node
+	for _, ref := range refs {
+		if n := b.at(ref); n.doomed() {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// groups collects nodes under keys, and remembers the order in which the keys came.
+type groups[K comparable] struct {
+	keys  []K
+	nodes map[K][]*node
+}
+
+func (g *groups[K]) add(key K, n *node) {
+	if g.nodes == nil {
+		g.nodes = map[K][]*node{}
+	}
+	if g.nodes[key] == nil {
+		g.keys = append(g.keys, key)
+	}
+	g.nodes[key] = append(g.nodes[key], n)
+}
+
+func (g *groups[K]) all(yield func(K, []*node) bool) {
+	for _, key := range g.keys {
+		if !yield(key, g.nodes[key]) {
+			return
+		}
+	}
+}

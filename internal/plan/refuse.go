@@ -1,0 +1,283 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+func (b *builder) refuse() {
+	check := Containers{Snapshot: b.Snapshot, Spec: b.spec, Findings: b.findings, Kept: b.keptItself, Belongs: b.belongs()}
+	for _, n := range b.doomed {
+		switch {
+		case n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name):
+			b.findings.Refuse(v1.Refusal_PROTECTED, n.ref.String()+" belongs to the system", "--keep "+n.ref.Arg(), n.obj)
+		case n.obj.Is(object.Namespace, object.CRD):
+			check.Check(n.obj, n.onPurpose)
+		case n.obj.Is(object.Node):
+			b.findings.RefuseUnless(b.spec, v1.Refusal_PROTECTED, "deleting a Node removes every Pod on it", "--keep node", n.obj)
+		case n.release != nil:
+			check.instances(n.obj, n.release.Operands, false)
+		}
+	}
+	b.refuseKeptAlone()
+	b.refuseInUse()
+	b.refuseSelf()
+	if most := int(cmp.Or(b.spec.GetMaxObjects(), target.MaxObjects)); len(b.doomed) > most {
+		resolution := fmt.Sprintf("narrow the targets, or --max-objects %d", len(b.doomed))
+		if len(b.doomed) > target.MaxObjects {
+			resolution = fmt.Sprintf("split the job: none deletes more than %d objects", target.MaxObjects)
+		}
+		b.findings.Refuse(v1.Refusal_TOO_MANY, fmt.Sprintf("the job would delete %d objects, and maxObjects is %d", len(b.doomed), most), resolution, objects(b.doomed)...)
+	}
+}
+
+func objects(nodes []*node) []*object.Object {
+	var all []*object.Object
+	for _, n := range nodes {
+		if n.obj != nil {
+			all = append(all, n.obj)
+		}
+	}
+	return all
+}
+
+// keptItself leaves out descendants, which a refusal need not list beside their ancestor.
+func (b *builder) keptItself(o *object.Object) (Keep, bool) {
+	n := b.byUID[o.UID]
+	if n == nil {
+		kept := b.keeps(o)
+		return Keep{Keeper: kept.keeper, ByMarker: b.byMarker(kept.keeper)}, kept.reason != ""
+	}
+	return Keep{Keeper: n.keeper, ByMarker: !n.spared && b.byMarker(n.keeper), ByPolicy: n.spared}, n.kept()
+}
+
+func (b *builder) byMarker(keeper *object.Object) bool {
+	return keeper != nil && b.own(keeper).effect.Keep == nil && b.held[keeper.UID] == ""
+}
+
+// belongs returns the test for whether an object is the job's own, and not just in its way.
+func (b *builder) belongs() func(*object.Object) bool {
+	related := map[object.Ref]bool{}
+	var sets []*node
+	if slices.ContainsFunc(b.nodes, func(n *node) bool { return n.stranger }) {
+		for _, r := range b.releases {
+			for _, leaving := range r.Leaves {
+				related[leaving.Object.Ref()] = !leaving.Foreign
+			}
+		}
+		for _, n := range where(b.workloads(), func(n *node) bool { return !n.stranger }) {
+			w := b.workload(n)
+			for _, ref := range w.Needs {
+				related[ref] = true
+			}
+			if len(w.ClaimTemplates) > 0 {
+				sets = append(sets, n)
+			}
+		}
+	}
+	return func(o *object.Object) bool {
+		n := b.byUID[o.UID]
+		return n != nil && !n.stranger || related[o.Ref()] || b.familiar[o.UID] || o.Is(object.Claim) && slices.ContainsFunc(sets, func(set *node) bool {
+			return set.ref.Namespace == o.Namespace && object.ClaimedBy(o.Name, set.ref.Name, b.workload(set).ClaimTemplates)
+		})
+	}
+}
+
+// Keep says what keeps an object, and so which flag would let it go.
+type Keep struct {
+	Keeper             *object.Object
+	ByMarker, ByPolicy bool
+}
+
+// Containers checks what a Namespace or CRD would take with it. It runs when a
+// job is planned, and again just before the container is deleted.
+type Containers struct {
+	*object.Snapshot
+	Spec     *v1.Spec
+	Findings *finding.List
+	Kept     func(*object.Object) (Keep, bool)
+	Belongs  func(*object.Object) bool
+}
+
+// Check notes a container's refusals.
+func (c Containers) Check(container *object.Object, onPurpose bool) {
+	if container.Is(object.Namespace) {
+		c.namespace(container, onPurpose)
+		return
+	}
+	if t := c.Defined(container.Name); t != nil {
+		c.instances(container, []object.Scope{{Kind: t.GroupKind}}, true)
+	} else if definition, ok := c.Definition(container.Name); !ok || definition.Established {
+		c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, "the instances of "+container.String()+" cannot be listed: no version of it is served",
+			"serve one of its versions, or --keep "+container.Ref().Arg(), container)
+	}
+}
+
+func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
+	contents := c.Contents(namespace.Name)
+	c.refuseKept(namespace, contents)
+	if onPurpose {
+		return
+	}
+	instead := "--keep " + namespace.Ref().Arg()
+	for _, o := range contents {
+		// What has a live owner here belongs to whatever that owner does.
+		owned := slices.ContainsFunc(o.Owners, func(reference object.Owner) bool {
+			owner := c.ByUID(reference.UID)
+			return owner != nil && owner != o && (c.Belongs(owner) || owner.Namespace == o.Namespace && valuable(owner))
+		})
+		if _, kept := c.Kept(o); valuable(o) && !owned && !kept && !o.Terminating() && !c.Belongs(o) {
+			c.Findings.RefuseUnless(c.Spec, v1.Refusal_SHARED_NAMESPACE, namespace.String()+" holds workloads, claims or releases that belong to nothing in the job", instead, o)
+		}
+	}
+	var forbidden []string
+	for t, err := range c.Unlisted(namespace.Name) {
+		if apierrors.IsForbidden(err) {
+			forbidden = append(forbidden, t.Plural())
+		}
+	}
+	if slices.Sort(forbidden); len(forbidden) > 0 {
+		c.Findings.RefuseUnless(c.Spec, v1.Refusal_UNINSPECTED, "you may not list "+some(forbidden)+" in "+namespace.String()+", so nobody knows whose they are", instead, namespace)
+	}
+}
+
+// valuable reports whether losing an object by accident would be somebody's outage.
+func valuable(o *object.Object) bool {
+	return o.Is(object.Workloads...) || o.Is(object.Claim) || target.IsRelease(o)
+}
+
+func some(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+// instances checks what a CRD would destroy, or an operator would strand.
+func (c Containers) instances(container *object.Object, scopes []object.Scope, destroys bool) {
+	for _, scope := range scopes {
+		instances, err := c.List(scope.Kind, scope.Namespace)
+		if err != nil && !errors.Is(err, object.ErrPending) {
+			c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, "the instances of "+container.String()+" cannot be listed: "+err.Error(),
+				"put that right, or --keep "+container.Ref().Arg(), container)
+		}
+		if destroys {
+			c.refuseKept(container, instances)
+		}
+		for _, o := range instances {
+			if _, kept := c.Kept(o); !kept && !c.Spec.GetIncludeInstances() && !c.Belongs(o) {
+				c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, container.String()+" has instances outside the job",
+					"--include-instances to delete them too, or --keep "+container.Ref().Arg(), o)
+			}
+		}
+	}
+}
+
+// refuseKept refuses a container if any of the objects that die with it is kept.
+func (c Containers) refuseKept(container *object.Object, contents []*object.Object) {
+	var kept []*object.Object
+	flags := map[string]bool{}
+	for _, o := range contents {
+		keep, ok := c.Kept(o)
+		switch {
+		case !ok:
+			continue
+		case keep.ByMarker:
+			flags["--ignore-keep "+keep.Keeper.Ref().Arg()] = true
+		case keep.ByPolicy:
+			flags["--prune"] = true
+		}
+		// An object that is kept with a listed ancestor need not be listed too.
+		if keep.Keeper == o || !container.Is(object.Namespace) || keep.Keeper.Namespace != o.Namespace {
+			kept = append(kept, o)
+		}
+	}
+	if len(kept) == 0 {
+		return
+	}
+	resolution := "--keep " + container.Ref().Arg()
+	if all := slices.Sorted(maps.Keys(flags)); len(all) > 20 {
+		resolution += ", or --ignore-keep TYPE for each type"
+	} else if len(all) > 0 {
+		resolution += ", or " + strings.Join(all, " ")
+	}
+	c.Findings.Refuse(v1.Refusal_KEPT_INSIDE, "kept objects would die with "+container.String(), resolution, kept...)
+}
+
+// refuseKeptAlone covers the kept objects that no propagation policy can save.
+func (b *builder) refuseKeptAlone() {
+	check := Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keptItself}
+	for _, host := range b.doomed {
+		hosted := where(host.dependents, func(n *node) bool { return n.kept() && slices.Contains(n.hosts, host) })
+		check.refuseKept(host.obj, objects(hosted))
+	}
+	for _, r := range b.releases {
+		var exposed []*object.Object
+		for _, e := range r.Members {
+			if r.Spares != nil && e.Object != nil && !r.Spares(e) {
+				exposed = append(exposed, e.Object)
+				// Its controller's DELETE cascades.
+				exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[e.Object.UID]}, (*node).doomed)))...)
+			}
+		}
+		check.refuseKept(r.Manager, exposed)
+	}
+}
+
+func (b *builder) refuseInUse() {
+	claims := map[string][]*node{}
+	for _, claim := range b.of(object.Claim) {
+		claims[claim.ref.Namespace] = append(claims[claim.ref.Namespace], claim)
+	}
+	for namespace := range claims {
+		pods, _ := b.List(object.Pod, namespace)
+		for _, pod := range pods {
+			if b.byUID[pod.UID].doomed() || pod.Terminating() {
+				continue
+			}
+			for _, ref := range b.needsOf(pod) {
+				if ref.Kind == object.Claim && b.at(ref).doomed() {
+					b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "Pods outside the job mount "+ref.String(), "--keep "+ref.Arg(), pod)
+				}
+			}
+		}
+	}
+	for _, n := range b.of(object.Volume) {
+		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
+		if volume == nil || volume.Spec.ClaimRef == nil {
+			continue
+		}
+		to := volume.Spec.ClaimRef
+		if claim, _ := b.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}); claim != nil && claim.UID == string(to.UID) && !b.byUID[claim.UID].doomed() {
+			b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "a claim outside the job is bound to "+n.ref.String(), "--keep "+n.ref.Arg(), claim)
+		}
+	}
+}
+
+// refuseSelf protects teardownd: its account, its rights, its Pod and what that needs.
+func (b *builder) refuseSelf() {
+	account, ok := object.UserAccount(b.Server.User)
+	if !ok {
+		return
+	}
+	own := b.kit(account, false)
+	if namespace := b.at(object.Ref{Kind: object.Namespace, Name: account.Namespace}); namespace.doomed() {
+		own = append(own, namespace)
+	}
+	if len(own) > 0 {
+		b.findings.Refuse(v1.Refusal_PROTECTED, "teardownd cannot delete itself", "run teardown without --server, or --keep these", objects(own)...)
+	}
+}

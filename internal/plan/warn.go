@@ -1,0 +1,156 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+func (b *builder) warn() {
+	b.warnUnmatched()
+	b.warnWillReturn()
+	b.warnLosesDependency()
+	b.warnLosesController()
+	for _, n := range b.doomed {
+		for _, marker := range n.ignored {
+			if n.effect.IgnoresKeep {
+				b.findings.Warn(v1.Warning_MARKER_IGNORED, "deleted though marked "+marker.String(), n.obj)
+			}
+		}
+	}
+	if kinds := b.Uninspected(); len(kinds) > 0 {
+		b.findings.Warn(v1.Warning_UNINSPECTED, "could not list "+some(kinds)+": dependents and keep markers among them are unknown")
+	}
+}
+
+func (b *builder) warnUnmatched() {
+	matched := map[*target.Rule]bool{}
+	note := func(effect target.Effect) {
+		for _, rule := range effect.Matched {
+			matched[rule] = true
+		}
+	}
+	for _, n := range b.nodes {
+		note(n.effect)
+	}
+	for _, v := range b.verdicts {
+		note(v.effect)
+	}
+	for _, rule := range b.Rules.All[b.Request.GetInheritedRules():] {
+		switch {
+		case matched[rule]:
+		case rule.Keep && rule.Name != "" && len(b.doomed) > 0 && !b.exists(rule.Match):
+			b.findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+rule.String()+" to keep, so the name is probably mistyped", "correct the --keep, or leave it out")
+		default:
+			b.findings.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" matches nothing in the job")
+		}
+	}
+}
+
+// exists reports whether a rule names a real object, which just is not in the job.
+func (b *builder) exists(m target.Match) bool {
+	return slices.ContainsFunc(b.Known(m.Kind, m.Namespace), func(o *object.Object) bool {
+		return m.Matches(o.Ref(), o.Labels) && (o.Namespace == "" || len(b.contents[o.Namespace]) > 0)
+	})
+}
+
+func (b *builder) warnWillReturn() {
+	managed := map[*node]bool{}
+	for _, r := range b.releases {
+		for _, n := range r.members {
+			managed[n] = managed[n] || r.manager != nil
+		}
+	}
+	for _, n := range b.doomed {
+		if b.namespaceOf(n).doomed() || len(n.owners)+len(n.hosts) > 0 || managed[n] {
+			continue
+		}
+		for _, reference := range n.obj.Owners {
+			if owner, _ := b.Owner(n.obj, reference); owner != nil && !owner.Terminating() {
+				n.why += fmt.Sprintf("; owned by %s, which stays", owner)
+				b.findings.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
+			}
+		}
+		if ref, ok := target.ManagerOf(n.obj); ok && !b.at(ref).doomed() {
+			t, _ := b.Type(ref.Kind)
+			// An Application's namespace is often unknown, so it cannot be looked up.
+			if live, err := b.Get(ref); t != nil && (live != nil || err != nil || ref.Namespace == "") {
+				b.findings.Warn(v1.Warning_WILL_RETURN, ref.String()+" manages them and is not in the job, so it may put them back", n.obj)
+			}
+		}
+	}
+}
+
+func (b *builder) warnLosesDependency() {
+	for namespace := range b.contents {
+		if namespace == "" || b.at(object.Ref{Kind: object.Namespace, Name: namespace}).doomed() {
+			continue
+		}
+		for _, o := range b.survivors(namespace) {
+			w := b.Workload(o)
+			if w.Succeeded || w.Failed {
+				continue
+			}
+			for _, n := range slices.Concat(b.atAll(w.Needs), b.rightsOf(w.Account, false)) {
+				b.findings.Warn(v1.Warning_LOSES_DEPENDENCY, o.String()+" stays, but loses what it uses", n.obj)
+			}
+		}
+	}
+}
+
+// survivors returns the workloads in a namespace that stay, without their own Pods.
+func (b *builder) survivors(namespace string) []*object.Object {
+	if known, ok := b.surviving[namespace]; ok {
+		return known
+	}
+	var all []*object.Object
+	for _, kind := range object.Workloads {
+		listed, _ := b.List(kind, namespace)
+		for _, o := range listed {
+			covered := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
+				return slices.Contains(object.Workloads, owner.Kind) && !b.byUID[owner.UID].doomed()
+			})
+			if !covered && !b.byUID[o.UID].doomed() && !o.Terminating() && b.Workload(o) != nil {
+				all = append(all, o)
+			}
+		}
+	}
+	b.surviving[namespace] = all
+	return all
+}
+
+func (b *builder) warnLosesController() {
+	custom := slices.DeleteFunc(slices.Clone(b.Deletable()), func(t *object.Type) bool { return t.Builtin })
+	if len(custom) == 0 || len(b.index().users) == 0 {
+		return
+	}
+	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
+		bindings, _ := b.Bindings(namespace)
+		for _, binding := range bindings {
+			for _, account := range binding.Accounts() {
+				if users := b.index().users[account]; len(users) > 0 {
+					b.warnStranded(users[0], b.Grant(binding), custom)
+				}
+			}
+		}
+	}
+}
+
+// warnStranded reports the surviving objects that a doomed workload looks after.
+func (b *builder) warnStranded(workload *node, grant object.Grant, custom []*object.Type) {
+	for _, t := range custom {
+		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") {
+			continue
+		}
+		instances, _ := b.List(t.GroupKind, grant.Namespace)
+		for _, o := range instances {
+			if !b.byUID[o.UID].doomed() && !b.at(object.Ref{Kind: object.CRD, Name: t.Plural()}).doomed() {
+				b.findings.Warn(v1.Warning_LOSES_CONTROLLER, "they stay, but "+workload.ref.String()+", which could be their controller, goes", o)
+			}
+		}
+	}
+}
