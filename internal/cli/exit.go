@@ -72,7 +72,7 @@ func (a *app) exit(command *cobra.Command, err error) int {
 	code, message := statusOf(err), messageOf(err)
 	if !a.started && command != nil {
 		code = exitBadInput
-		message += usageHint(command, message)
+		message = strings.TrimSpace(message) + usageHint(command, message)
 	}
 	if message != "" {
 		page := a.page(a.errScreen, false)
@@ -83,8 +83,8 @@ func (a *app) exit(command *cobra.Command, err error) int {
 }
 
 func usageHint(command *cobra.Command, message string) string {
-	if strings.HasPrefix(message, "unknown command") && !strings.Contains(message, "Did you mean") {
-		return fmt.Sprintf("\nTo delete something, start with: %s run", command.Root().CommandPath())
+	if !command.HasParent() && !strings.Contains(message, "Did you mean") {
+		return fmt.Sprintf("\nTo delete something, start with: %[1]s run\nSee: %[1]s --help", command.CommandPath())
 	}
 	return fmt.Sprintf("\nSee: %s --help", command.CommandPath())
 }

@@ -38,8 +38,7 @@ func (f *policyFlags) register(flags *pflag.FlagSet) {
 	inSection(flags, sectionKeeping, func(flags *pflag.FlagSet) {
 		flags.StringArrayVar(&f.keep, "keep", nil, "spare `TYPE[/NAME]`, and its descendants")
 		flags.StringArrayVar(&f.ignoreKeep, "ignore-keep", nil, "delete `TYPE[/NAME]` in spite of its keep marker")
-		flags.StringVar(&f.cascade, "cascade", "background", "`MODE` orphan deletes the targets, but keeps their dependents")
-		flags.Lookup("cascade").NoOptDefVal = "background"
+		flags.StringVar(&f.cascade, "cascade", "background", "with `MODE` orphan, delete the targets but keep their dependents")
 	})
 	inSection(flags, sectionTiming, func(flags *pflag.FlagSet) {
 		flags.StringVar(&f.resourceTimeout, "resource-timeout", "", "the `DURATION` that each object may take (default 5m, plus a Pod's grace period)")

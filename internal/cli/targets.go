@@ -81,6 +81,10 @@ func (f *targetFlags) fromArgs(args []string) ([]*v1.Target, error) {
 	if slices.Contains(words, "") {
 		return nil, badInput("an argument is empty")
 	}
+	// "--prune false" would turn pruning on, and name an object.
+	if slices.Contains(words, "false") {
+		return nil, badInput(`a flag takes "false" after an equals sign, as in --prune=false; for an object of that name, write TYPE/false`)
+	}
 	var kinds []string
 	if len(words) > 0 {
 		if kinds = strings.Split(words[0], ","); slices.Contains(kinds, "") {

@@ -46,10 +46,10 @@ const (
 var ErrBadID = errors.New("a job's ID is up to 128 letters, digits, '.', '_' and '-', and starts with a letter or digit")
 
 // The service checks IDs too, but only after one has become a file's name.
-var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 func checkID(id string) error {
-	if !validID.MatchString(id) {
+	if len(id) > 128 || !validID.MatchString(id) {
 		return fmt.Errorf("%q: %w", id, ErrBadID)
 	}
 	return nil
