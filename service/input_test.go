@@ -1,10 +1,14 @@
 package service_test
 
 import (
+	"bufio"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -96,8 +100,22 @@ func TestRequestSize(t *testing.T) {
 	huge := padded(service.MaxRequestBytes)
 	_, err = admin.client.PlanJob(admin.ctx, &v1.PlanJobRequest{Spec: admin.spec(huge)})
 	requireCode(t, codes.ResourceExhausted, err)
-	declared := admin.rest("POST", "/v1/jobs", huge, "Expect", "100-continue")
+	declared := admin.rest("POST", "/v1/jobs", huge)
 	require.ErrorContains(t, declared.failure(http.StatusRequestEntityTooLarge), "64 MiB")
 	chunked := read(t, admin.open("POST", "/v1/jobs", io.MultiReader(strings.NewReader(huge))))
 	require.ErrorContains(t, chunked.failure(http.StatusRequestEntityTooLarge), "64 MiB")
+}
+
+func TestAnOversizeRequestIsRefusedBeforeItsBodyIsSent(t *testing.T) {
+	admin := start(t, setup{}).admin()
+	conn, err := net.Dial("tcp", admin.web.Listener.Addr().String())
+	require.NoError(t, err)
+	defer func() { require.NoError(t, conn.Close()) }()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err = fmt.Fprintf(conn, "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n",
+		admin.token, service.MaxRequestBytes+1)
+	require.NoError(t, err)
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	require.NoError(t, err)
+	require.ErrorContains(t, read(t, response).failure(http.StatusRequestEntityTooLarge), "64 MiB")
 }

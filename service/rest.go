@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
+
+const uploadLinger = 5 * time.Second
 
 // REST returns a handler for the API's routes. It calls the service directly,
 // and reads no request's body until it knows the caller.
@@ -40,11 +44,14 @@ func (s *Service) REST() (http.Handler, error) {
 		runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
 			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
 				admitted, err := s.admitHTTP(w, r, parameters)
-				if err != nil {
+				switch {
+				case errors.Is(err, errTooLarge):
+					s.refuseUpload(w, r)
+				case err != nil:
 					s.writeError(w, r, err)
-					return
+				default:
+					next(w, admitted, path)
 				}
-				next(w, admitted, path)
 			}
 		}),
 	)
@@ -74,6 +81,21 @@ func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters r
 	return r, err
 }
 
+// refuseUpload answers at once, and then lets the client finish sending. To
+// close on unread data would reset the connection, and lose the answer.
+func (s *Service) refuseUpload(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	err := errors.Join(control.EnableFullDuplex(), control.SetReadDeadline(time.Now().Add(uploadLinger)))
+	w.Header().Set("Connection", "close")
+	s.writeError(w, r, errTooLarge)
+	if err = errors.Join(err, control.Flush()); err == nil {
+		_, err = io.Copy(io.Discard, r.Body)
+	}
+	if err != nil {
+		s.log.DebugContext(r.Context(), "a refused upload was cut short", "error", err)
+	}
+}
+
 func (s *Service) writeError(w http.ResponseWriter, r *http.Request, cause error) {
 	status := s.toStatus(r.Context(), cause)
 	code := runtime.HTTPStatusFromCode(status.Code())
@@ -90,6 +112,7 @@ func (s *Service) writeError(w http.ResponseWriter, r *http.Request, cause error
 	line, err := jsonLine(status.Proto())
 	if err == nil {
 		w.Header().Set("Content-Type", jsonType)
+		w.Header().Set("Content-Length", strconv.Itoa(len(line)))
 		w.WriteHeader(code)
 		_, err = w.Write(line)
 	}
