@@ -49,12 +49,13 @@ func TestBadInputChangesNothingAndLeavesNoJob(t *testing.T) {
 		"run cm/config-0 --yes -s 127.0.0.1:1 --as me":   "--as does not work with --server",
 		"run cm/config-0 --yes -s 127.0.0.1:1":           "TEARDOWN_TOKEN",
 		"run cm/config-0 --yes -s https://127.0.0.1:1":   "--context",
+		"run cm/config-0 --helm-release missing --yes":   "--ignore-not-found",
 		"status nothing":                                 "no such job",
 		"retry nothing":                                  "no such job",
 		"status":                                         "one job's ID",
 		"stauts":                                         "status",
 	} {
-		assert.Contains(t, u.command(line).exits(exitBadInput).stderr.String(), want, line)
+		assert.Contains(t, u.command(line).exits(exitBadInput).text(), want, line)
 	}
 	assert.Len(t, u.remaining(refs...), 1)
 	assert.Empty(t, u.stateFiles())
@@ -67,7 +68,6 @@ func TestRefusals(t *testing.T) {
 	job := u.command("run cm -l app=config --max-objects 2 --yes -o json").exits(exitRefused).document()
 	assert.Equal(t, "TOO_MANY", job.Refusals[0].Reason)
 	u.command("run cm -l app=config --plan-digest stale --yes").exits(exitRefused)
-	u.command("run --helm-release missing --yes").exits(exitBadInput)
 	u.command("delete cm -l app=config --dry-run=client").exits(exitOK)
 	assert.Len(t, u.remaining(refs...), 3)
 

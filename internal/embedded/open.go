@@ -9,11 +9,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/client-go/rest"
 
+	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/bolt"
 )
@@ -134,6 +136,12 @@ func (h *Home) open(ctx context.Context, id string, cluster *rest.Config, retryO
 	return s, s.publish(h.path(id, endpointSuffix))
 }
 
+// hadBadInput reports whether planning found a mistake in a job's request. Such a
+// job cannot be retried, and would only keep its ID from the corrected command.
+func hadBadInput(job *v1.Job) bool {
+	return slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_INVALID_TARGET })
+}
+
 // release closes a store, and leaves on disk what its contents call for. Only a
 // writer removes an empty store: to a reader it may be one that is about to be used.
 func (h *Home) release(ctx context.Context, id string, db *bolt.Store, writer bool) error {
@@ -145,6 +153,11 @@ func (h *Home) release(ctx context.Context, id string, db *bolt.Store, writer bo
 			writer = false
 		}
 		if err := db.Close(); err != nil || !writer {
+			return err
+		}
+		return h.remove(id)
+	case err == nil && writer && hadBadInput(record.GetJob()):
+		if err := db.Close(); err != nil {
 			return err
 		}
 		return h.remove(id)

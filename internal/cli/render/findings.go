@@ -132,7 +132,7 @@ func (p *Page) Explanation(answer *v1.ExplainResourcesResponse, namespace string
 			similar = " and " + number(r.GetSimilar()) + " more like it"
 		}
 		p.hang("", "  ", span{r.GetState().String() + " ", resourceTone(r.GetState())},
-			span{title(r), bold}, plain(similar+after(": ", r.GetReason())))
+			span{title(r), bold}, plain(similar+after(": ", brief(r.GetReason(), r))))
 		p.blockers("", r.GetBlockers())
 	}
 	p.Uninspected(answer.GetUninspected())

@@ -1,6 +1,8 @@
 package render
 
 import (
+	"strings"
+
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
@@ -72,11 +74,22 @@ func (p *Page) reasons(heading string, t tone, list []*group) {
 // problem adds a group with its state, and what holds its objects.
 func (p *Page) problem(indent string, g *group) {
 	p.hang(indent, indent+"  ", span{g.state.String() + " ", resourceTone(g.state)},
-		span{g.label(), bold}, dim(g.examples()), plain(after(": ", g.reason)))
+		span{g.label(), bold}, dim(g.examples()), plain(after(": ", brief(g.reason, g.example))))
 	if g.example != nil && g.size > 1 {
 		p.line(indent, dim("│ for example, "+title(g.example)+":"))
 	}
 	p.blockers(indent, g.example.GetBlockers())
+}
+
+// leadsTo joins a symptom to its cause in a reason.
+const leadsTo = " → "
+
+// brief drops the causes from a reason, if a tree of blockers is about to give them.
+func brief(reason string, r *v1.Resource) string {
+	if len(r.GetBlockers()) > 0 {
+		reason, _, _ = strings.Cut(reason, leadsTo)
+	}
+	return reason
 }
 
 // after puts a separator before text, unless there is no text.

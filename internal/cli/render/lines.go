@@ -79,15 +79,8 @@ func (p *Progress) news(now time.Time) string {
 
 // explain gives a row's reason, and its root cause if that adds anything.
 func (p *Progress) explain(r *row) string {
-	if root := p.root(r); root != "" {
-		return r.reason + " → " + root
+	if root := rootCause(p.lines.examples[r.cause].GetBlockers()); !strings.Contains(r.reason, root) {
+		return r.reason + leadsTo + root
 	}
 	return r.reason
-}
-
-func (p *Progress) root(r *row) string {
-	if root := rootCause(p.lines.examples[r.cause].GetBlockers()); !strings.Contains(r.reason, root) {
-		return root
-	}
-	return ""
 }

@@ -102,7 +102,10 @@ func (p *Progress) view(now time.Time) string {
 
 	rows := p.slowest()
 	for i, r := range rows {
-		details := slices.DeleteFunc([]string{r.reason, p.root(r)}, func(text string) bool { return text == "" })
+		var details []string
+		if r.reason != "" {
+			details = strings.Split(p.explain(r), leadsTo)
+		}
 		if room -= 1 + len(details); room < 0 {
 			if room+len(details) >= 0 {
 				page.clipped(dim("  … and " + count(len(rows)-i, "more group")))

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"slices"
 	"strings"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -11,17 +12,7 @@ import (
 func (p *Page) Plan(plan *v1.Plan) {
 	p.line("", dim("Cluster "), span{plan.GetCluster().GetServer(), bold})
 
-	if tree := grow(plan, p.style.All); len(tree) > 0 {
-		p.heading("Delete", bold)
-		waits := newWaits(plan)
-		folded := false
-		for _, n := range tree {
-			folded = p.node(n, waits, "  ", "  ") || folded
-		}
-		if folded {
-			p.line("  ", dim("--show-all lists every object"))
-		}
-	}
+	p.tree(plan)
 
 	var kept, hooks, absent, unreadable groups
 	for _, r := range plan.GetResources() {
@@ -85,36 +76,68 @@ func intent(c *v1.Counts) string {
 	return text
 }
 
+// outline is what the lines of one tree share.
+type outline struct {
+	page  *Page
+	waits *waits
+	// said is the reason of every root, if the heading gives it.
+	said   string
+	folded bool
+}
+
+func (p *Page) tree(plan *v1.Plan) {
+	roots := grow(plan, p.style.All)
+	if len(roots) == 0 {
+		return
+	}
+	o := outline{page: p, waits: newWaits(plan)}
+	why := roots[0].members[0].GetWhy()
+	if len(roots) > maxAlike && !slices.ContainsFunc(roots, func(n *node) bool {
+		return slices.ContainsFunc(n.members, func(r *v1.Resource) bool { return r.GetWhy() != why })
+	}) {
+		o.said = why
+	}
+	p.gap()
+	p.hang("", "  ", span{"Delete", bold}, dim(after("  ", o.said)))
+	for _, n := range roots {
+		o.add(n, "  ", "  ", nil)
+	}
+	if o.folded {
+		p.line("  ", dim("(--show-all lists every object)"))
+	}
+}
+
 // maxIndent keeps a very long chain of owners from marching off the page.
 const maxIndent = 120
 
-// node adds a node and those under it, and reports whether any is folded.
-func (p *Page) node(n *node, w *waits, first, rest string) (folded bool) {
-	list, forParent := w.of(n)
-	why := n.why()
+// add adds a node and those under it. One that goes after its parent does not
+// repeat what the parent waits for.
+func (o *outline) add(n *node, first, rest string, parentWaits []wait) {
+	all, forParent := o.waits.of(n)
+	own, why := all, n.why(o.said)
 	if forParent {
-		why = strings.TrimPrefix(why+"; waits for it", "; ")
+		why = strings.TrimPrefix(why+"; goes after it", "; ")
+		own = slices.DeleteFunc(slices.Clone(all), func(w wait) bool { return slices.Contains(parentWaits, w) })
 	}
 	under := rest + "   "
 	if len(n.children) > 0 {
 		under = rest + "│  "
 	}
-	p.hang(first, under, plain(n.label()), dim(n.examples()+after("  ", why)))
-	shown, hidden := few(p, list, 3)
+	o.page.hang(first, under, plain(n.label()), dim(n.examples()+after("  ", why)))
+	shown, hidden := few(o.page, own, 3)
 	for _, wait := range shown {
-		p.hang(under, under+"  ", span{"waits for ", cyan}, plain(wait.what), dim(after(": ", wait.rule)))
+		o.page.hang(under, under+"  ", span{"waits for ", cyan}, plain(wait.what), dim(after(": ", wait.rule)))
 	}
-	p.more(under, hidden)
+	o.page.more(under, hidden)
 
-	folded = n.size > 1
+	o.folded = o.folded || n.size > 1
 	for i, child := range n.children {
 		childFirst, childRest := branch(rest, i == len(n.children)-1)
 		if len(childRest) > maxIndent {
 			childRest = rest
 		}
-		folded = p.node(child, w, childFirst, childRest) || folded
+		o.add(child, childFirst, childRest, all)
 	}
-	return folded
 }
 
 // planned adds a section of objects: by reason, or each by itself when they are

@@ -21,19 +21,22 @@ type Progress struct {
 	headed, confirmed bool
 	// unsettled holds the objects that were asked to go and have not gone.
 	unsettled map[int32]*v1.Resource
-	notes     int
+	notes     map[v1.Event_Type]int
 	lines     lineState
 }
 
-// maxNotes bounds the notes of a job that stops or forces thousands of objects.
-const maxNotes = 20
+// A job may stop or force thousands of objects. The summary counts the forced ones.
+const (
+	maxNotes  = 20
+	maxForced = 3
+)
 
 // NewProgress starts to show a job. If its plan has just been confirmed, the
 // cluster and the warnings are not repeated.
 func NewProgress(console *Console, style Style, job *v1.Job, confirmed bool) *Progress {
 	return &Progress{
 		console: console, style: style, job: job, counts: job.GetCounts(), confirmed: confirmed,
-		unsettled: map[int32]*v1.Resource{},
+		unsettled: map[int32]*v1.Resource{}, notes: map[v1.Event_Type]int{},
 	}
 }
 
@@ -96,15 +99,15 @@ func (p *Progress) track(r *v1.Resource) {
 }
 
 func (p *Progress) note(event *v1.Event) {
+	label, limit := span{}, maxNotes
+	if event.GetType() == v1.Event_FORCED {
+		label, limit = span{"FORCED ", yellow}, maxForced
+	}
 	page := NewPage(p.style)
-	switch p.notes++; {
-	case p.notes == maxNotes+1:
-		page.line("", dim("Further notes are not shown; teardown watch --events has them all."))
-	case p.notes > maxNotes:
-	case event.GetType() == v1.Event_FORCED:
-		page.hang("", "  ", span{"FORCED ", yellow}, plain(title(event.GetResource())+after(": ", event.GetMessage())))
-	default:
-		page.hang("", "  ", plain(event.GetMessage()))
+	if p.notes[event.GetType()]++; p.notes[event.GetType()] <= limit || p.style.All {
+		page.hang("", "  ", label, plain(event.GetMessage()))
+	} else if p.notes[event.GetType()] == limit+1 {
+		page.line("", label, dim("… and more; watch --events has them all"))
 	}
 	p.console.Print(page.String())
 }

@@ -129,7 +129,7 @@ func TestPlanSaysWhyAndWhatWaits(t *testing.T) {
 
 Delete
   Deployment shop/web  in app.yaml
-  └─ Pod shop/web-1  owned by Deployment web; waits for it
+  └─ Pod shop/web-1  owned by Deployment web; goes after it
   ConfigMap shop/web  in app.yaml
      waits for Pod shop/web-1: a Pod before what it uses
 
@@ -202,7 +202,7 @@ func TestEveryObjectIsInTheTreeOnce(t *testing.T) {
 
 func TestSummaryGroupsAndLeadsToTheRoot(t *testing.T) {
 	o := outcomeOf(&v1.Job{
-		Id: "j", State: v1.Job_FAILED, Done: true, Message: "5,000 objects are still there",
+		Id: "j", State: v1.Job_FAILED, Done: true, Message: "the job timed out: 1 deleted, 5000 timed out",
 		Counts:     &v1.Counts{Deleted: 1, TimedOut: 5000, Skipped: 1, Forced: 1},
 		CreateTime: timestamppb.New(epoch), EndTime: timestamppb.New(epoch.Add(301 * time.Second)),
 	},
@@ -221,7 +221,7 @@ Forced (what these finalizers guarded may have leaked)
   Gadget g: removed example.com/x
 
 Not gone
-  TIMED_OUT 5,000 Widgets (shop/w0, shop/w1, shop/w2, …): held by a finalizer
+  TIMED_OUT 5,000 Widgets (shop/w0, w1, w2, …): held by a finalizer
   │ for example, Widget shop/w0:
   └─ finalizer example.com/cleanup
      └─ its controller has no replicas (a guess)
@@ -232,7 +232,7 @@ Not gone
   SKIPPED Namespace shop: its contents remain
 
 FAILED 1 deleted, 5,000 timed out, 1 skipped, 1 forced (job j, 5m01s)
-  5,000 objects are still there
+  the job timed out
 Once the cause is mended, delete what is left:
   teardown retry j
 `, page.String())

@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -121,13 +122,34 @@ func (p *Page) Summary(o *Outcome, now time.Time) {
 		state = "ACCEPTED"
 	}
 	p.hang("", "  ", span{state + " ", jobTone(job.GetState())}, plain(o.verdict()), dim(" ("+o.timing(now)+")"))
-	if job.GetState() == v1.Job_FAILED || job.GetState() == v1.Job_CANCELLED {
-		p.line("  ", plain(job.GetMessage()))
+	if message := ending(job); message != "" {
+		p.line("  ", plain(message))
 	}
 	if purpose, command := o.next(); command != "" {
 		p.line("", plain(purpose))
 		p.command("  ", command)
 	}
+}
+
+var onlyCounts = regexp.MustCompile(`^\d+ [a-z ]+(, \d+ [a-z ]+)*$`)
+
+// ending returns what a job's message says beyond its counts and first problem,
+// which a summary has shown already.
+func ending(job *v1.Job) string {
+	if job.GetState() != v1.Job_FAILED && job.GetState() != v1.Job_CANCELLED {
+		return ""
+	}
+	message := job.GetMessage()
+	if problems := job.GetProblems(); len(problems) > 0 {
+		message, _, _ = strings.Cut(message, "; "+title(problems[0])+": ")
+	}
+	if cause, counts, _ := strings.Cut(message, ": "); onlyCounts.MatchString(counts) {
+		message = cause
+	}
+	if onlyCounts.MatchString(message) || strings.EqualFold(message, job.GetState().String()) {
+		return ""
+	}
+	return message
 }
 
 func (o *Outcome) verdict() string {

@@ -158,13 +158,14 @@ func byKind(siblings []*v1.Resource) [][]*v1.Resource {
 }
 
 // why says why a node's objects are in the job, and what is special about them.
-func (n *node) why() string {
+// It leaves out a reason that has been said already.
+func (n *node) why(said string) string {
 	first := n.members[0]
 	why := first.GetWhy()
 	awaited, orphaning := 0, 0
 	for _, r := range n.members {
 		if r.GetWhy() != first.GetWhy() {
-			why = first.GetWhy() + ", and so on"
+			why = "e.g. " + first.GetWhy()
 		}
 		if r.GetAction() == v1.Resource_AWAIT {
 			awaited++
@@ -172,6 +173,9 @@ func (n *node) why() string {
 		if r.GetOrphan() {
 			orphaning++
 		}
+	}
+	if why == said {
+		why = ""
 	}
 	why += n.share(awaited, "only awaited") + n.share(orphaning, "deleted without cascading")
 	return strings.TrimPrefix(why, "; ")

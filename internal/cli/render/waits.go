@@ -109,7 +109,9 @@ func (w *waits) describe(rows []*v1.Order) string {
 	if len(steps) > 2 {
 		steps = []string{count(len(steps), "preparation")}
 	}
-	if objects.size > 0 {
+	if objects.size == 2 {
+		steps = append(steps, title(objects.first[0]), title(objects.first[1]))
+	} else if objects.size > 0 {
 		steps = append(steps, objects.label())
 	}
 	return strings.Join(steps, ", ")

@@ -141,17 +141,24 @@ func (c *crowd) label() string {
 	return c.byKind(3)
 }
 
-// examples names the first few of several objects.
+// examples names as many of several objects as fit in a few words.
 func (c *crowd) examples() string {
 	if c.size < 2 {
 		return ""
 	}
-	names := make([]string, len(c.first))
+	var names []string
+	room := 44
 	for i, o := range c.first {
-		names[i] = path(o)
+		name := path(o)
 		if len(c.kinds) > 1 {
-			names[i] = title(o)
+			name = title(o)
+		} else if i > 0 && o.GetNamespace() == c.first[i-1].GetNamespace() {
+			name = o.GetName()
 		}
+		if room -= len(name); room < 0 && i > 0 {
+			break
+		}
+		names = append(names, name)
 	}
 	if c.size > len(names) {
 		names = append(names, "…")
