@@ -28,6 +28,8 @@ generate: bin/imports
 check-generated: generate
 	@test -z "$$(git status --porcelain gen proto)" || { git status --short gen proto; echo "generated files are out of date: run make generate"; exit 1; }
 
+include $(wildcard mk/*.mk)
+
 $(TOOLS)/buf: tools/buf/go.mod tools/buf/imports/main.go
 	GOBIN=$(TOOLS) go -C tools/buf install tool ./imports
 

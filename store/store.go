@@ -81,6 +81,11 @@ type Lease interface {
 	Commit(ctx context.Context, change Change) error
 	// Cancelled is closed once the job has been asked to stop.
 	Cancelled() <-chan struct{}
+	// Held reports, without I/O, that nobody else can have claimed the job yet.
+	// It is asked before every change to the cluster. Once false it stays so.
+	Held() bool
+	// Lost is closed when Held has turned false.
+	Lost() <-chan struct{}
 	// Release gives the job up.
 	Release()
 }

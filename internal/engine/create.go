@@ -147,3 +147,12 @@ func (e *Engine) repeated(ctx context.Context, record *storev1.Record) *v1.Job {
 	}
 	return nil
 }
+
+// inspector returns a client for a call that makes no job.
+func (e *Engine) inspector(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
+	client, err := e.Cluster.As(caller)
+	if err == nil {
+		_, err = client.Discover(ctx)
+	}
+	return client, err
+}

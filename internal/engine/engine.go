@@ -131,7 +131,7 @@ func (e *Engine) start(ctx context.Context, id string, accepted *preamble) error
 func (e *Engine) work(id string, lease store.Lease, accepted *preamble) {
 	for failures := 5; ; failures++ {
 		err := e.runJob(id, lease, accepted)
-		if err == nil || e.life.Err() != nil || errors.Is(err, store.ErrClaimed) {
+		if err == nil || e.life.Err() != nil || errors.Is(err, store.ErrClaimed) || !lease.Held() {
 			return
 		}
 		e.Log.Error("the job is paused, because its progress cannot be stored", "job", id, "error", err)

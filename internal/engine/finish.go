@@ -17,6 +17,7 @@ import (
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/store"
 )
 
 // conclude decides, after every change, whether the job is over.
@@ -101,6 +102,8 @@ func (r *run) runOutOfTime() {
 func (r *run) finish(ctx context.Context) error {
 	r.halted = true
 	switch {
+	case !r.lease.Held():
+		return store.ErrClaimed
 	case r.end != nil:
 	case r.cancelled():
 		r.end = &ending{v1.Job_CANCELLED, "cancelled"}
@@ -200,7 +203,7 @@ func (r *run) connect(ctx context.Context) error {
 	if !kube.SameCluster(r.job.GetCluster(), p.cluster) {
 		return errors.New("the cluster differs")
 	}
-	r.client = p.client
+	r.use(p.client)
 	return nil
 }
 

@@ -17,14 +17,6 @@ import (
 // mostExplained bounds the distinct causes in one answer.
 const mostExplained = 200
 
-func (e *Engine) inspector(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
-	client, err := e.Cluster.As(caller)
-	if err == nil {
-		_, err = client.Discover(ctx)
-	}
-	return client, err
-}
-
 // Explain says why objects are stuck.
 func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.ExplainResourcesRequest) (*v1.ExplainResourcesResponse, error) {
 	client, err := e.inspector(ctx, caller)

@@ -126,7 +126,7 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 			return wrongCluster(expected, p.cluster), nil
 		}
 	}
-	r.client = p.client
+	r.use(p.client)
 	if r.job.GetState() == v1.Job_RUNNING {
 		return nil, nil
 	}
@@ -148,6 +148,11 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 	}
 	r.adoptPlan(result)
 	return nil, nil
+}
+
+func (r *run) use(client *kube.Client) {
+	client.While(r.lease.Held)
+	r.client = client
 }
 
 func wrongCluster(planned, found *v1.Cluster) *ending {

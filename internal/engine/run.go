@@ -78,6 +78,8 @@ func (e *Engine) runJob(id string, lease store.Lease, accepted *preamble) error 
 		select {
 		case <-lease.Cancelled():
 			stop()
+		case <-lease.Lost():
+			stop()
 		case <-planning.Done():
 		}
 	})
@@ -178,6 +180,8 @@ func (r *run) loop(ctx context.Context) (err error) {
 		case <-deadline.C:
 			r.runOutOfTime()
 		case <-r.lease.Cancelled():
+			return nil
+		case <-r.lease.Lost():
 			return nil
 		case <-ctx.Done():
 			return nil

@@ -85,7 +85,12 @@ type Client struct {
 	rest    *rest.RESTClient
 	flow    *flow
 	catalog atomic.Pointer[object.Catalog]
+	// entitled, if set, is asked just before each request leaves.
+	entitled func() bool
 }
+
+// While makes the client send requests only as long as a condition holds.
+func (c *Client) While(entitled func() bool) { c.entitled = entitled }
 
 // As returns a client that impersonates a caller. A caller with no user is the
 // cluster's own identity.

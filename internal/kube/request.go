@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 
 	readLane = "read"
 )
+
+var errNotEntitled = errors.New("another replica may have taken the job over")
 
 // request starts a request for a collection or, with a name, one object.
 func (c *Client) request(verb string, t *object.Type, namespace, name string) *rest.Request {
@@ -54,6 +57,10 @@ func (c *Client) send(ctx context.Context, lane string, timeout time.Duration, r
 	done, err := c.cluster.limiter.acquire(ctx, c.flow, lane)
 	if err != nil {
 		return reply{}, err
+	}
+	if c.entitled != nil && !c.entitled() {
+		done(false)
+		return reply{}, errNotEntitled
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -132,3 +132,9 @@ func (l *lease) Release() {
 	defer l.store.mu.Unlock()
 	l.job.claimed = false
 }
+
+// Held is always true: the file's lock keeps every other process out.
+func (l *lease) Held() bool { return true }
+
+// Lost is never closed.
+func (l *lease) Lost() <-chan struct{} { return nil }

@@ -1,0 +1,5 @@
+// Package e2e tests teardownd against a real control plane. Each test submits
+// jobs as a user would, and then asserts the state of the cluster.
+//
+// A name such as F12 is a test's number in the catalogue of docs/guarantees.md.
+package e2e
