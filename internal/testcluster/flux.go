@@ -1,0 +1,117 @@
+package testcluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+const (
+	fluxFinalizer = "finalizers.fluxcd.io"
+	fluxPrefix    = "kustomize.toolkit.fluxcd.io/"
+)
+
+// Kustomization is a Flux Kustomization that prunes, with Flux's finalizer
+// already on it. Patch it for other policies.
+func Kustomization(name string) string {
+	return fmt.Sprintf(`---
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: %[1]q, finalizers: [%[2]s]}
+spec: {interval: 10m, prune: true, sourceRef: {kind: GitRepository, name: %[1]q}}
+`, name, fluxFinalizer)
+}
+
+// StartFlux applies members for an existing Kustomization, with Flux's labels,
+// and records its inventory. From then on it puts back deleted members unless
+// suspended, and prunes them when the Kustomization is deleted.
+func (c *Cluster) StartFlux(ctx context.Context, kustomization Ref, members string) (*Manager, error) {
+	return c.startManager(ctx, tool{
+		namespace: func(k *unstructured.Unstructured) string { return field[string](k.Object, "spec", "targetNamespace") },
+		claim: func(k, member *unstructured.Unstructured) {
+			member.SetLabels(merged(member.GetLabels(), fluxLabels(k)))
+		},
+		status:    fluxStatus,
+		reapplies: func(k *unstructured.Unstructured) bool { return !field[bool](k.Object, "spec", "suspend") },
+		finalize:  fluxFinalize,
+	}, kustomization, members)
+}
+
+func fluxLabels(k *unstructured.Unstructured) labels.Set {
+	return labels.Set{fluxPrefix + "name": k.GetName(), fluxPrefix + "namespace": k.GetNamespace()}
+}
+
+func fluxStatus(members Refs) map[string]any {
+	entries := make([]map[string]string, len(members))
+	for i, m := range members {
+		id := strings.Join([]string{m.Namespace, strings.ReplaceAll(m.Name, ":", "__"), m.gvk().Group, m.Kind}, "_")
+		entries[i] = map[string]string{"id": id, "v": m.gvk().Version}
+	}
+	return map[string]any{"inventory": map[string]any{"entries": entries}}
+}
+
+func fluxFinalize(ctx context.Context, c *Cluster, k *unstructured.Unstructured, members Refs) error {
+	if !heldBy(k, fluxFinalizer) {
+		return nil
+	}
+	prunes, err := fluxPrunes(ctx, c, k)
+	if err != nil {
+		return err
+	}
+	if !prunes {
+		return c.release(ctx, k, fluxFinalizer)
+	}
+	live, err := c.liveMembers(ctx, members)
+	if err != nil {
+		return err
+	}
+	waits := false
+	for _, member := range live {
+		if fluxSpares(k, member) {
+			continue
+		}
+		waits = fluxWaits(k)
+		if member.GetDeletionTimestamp() == nil {
+			if err := c.Delete(ctx, RefTo(member)); err != nil {
+				return err
+			}
+		}
+	}
+	if waits {
+		return errNotYet
+	}
+	return c.release(ctx, k, fluxFinalizer)
+}
+
+func fluxPrunes(ctx context.Context, c *Cluster, k *unstructured.Unstructured) (bool, error) {
+	policy := field[string](k.Object, "spec", "deletionPolicy")
+	mirrors := policy == "" || policy == "MirrorPrune"
+	if field[bool](k.Object, "spec", "suspend") || policy == "Orphan" || mirrors && !field[bool](k.Object, "spec", "prune") {
+		return false, nil
+	}
+	if account := field[string](k.Object, "spec", "serviceAccountName"); account != "" {
+		return c.Exists(ctx, Ref{APIVersion: "v1", Kind: "ServiceAccount", Namespace: k.GetNamespace(), Name: account})
+	}
+	return true, nil
+}
+
+func fluxWaits(k *unstructured.Unstructured) bool {
+	timeout, err := time.ParseDuration(field[string](k.Object, "spec", "timeout"))
+	if err != nil {
+		timeout = 30 * time.Second
+	}
+	return field[string](k.Object, "spec", "deletionPolicy") == "WaitForTermination" && time.Since(k.GetDeletionTimestamp().Time) < timeout
+}
+
+func fluxSpares(k, member *unstructured.Unstructured) bool {
+	for key, value := range map[string]string{"prune": "disabled", "reconcile": "disabled", "ssa": "ignore"} {
+		if strings.EqualFold(member.GetLabels()[fluxPrefix+key], value) || strings.EqualFold(member.GetAnnotations()[fluxPrefix+key], value) {
+			return true
+		}
+	}
+	return !fluxLabels(k).AsSelector().Matches(labels.Set(member.GetLabels()))
+}
