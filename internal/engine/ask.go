@@ -46,13 +46,17 @@ func (r *run) ask(l *lane, it *item) {
 	}
 	t, first, shortens := it.ticket(), !it.sent, it.terminating
 	l.inFlight++
-	r.asked[it] = true
+	it.inFlight, r.asked[it] = true, true
 	r.diagnoseSoon()
 	r.spawn(func(ctx context.Context) func() {
 		a := r.attempt(ctx, deletion, shortens)
 		return func() {
 			l.inFlight--
-			it.sent = it.sent || !a.Sent.IsZero()
+			it.inFlight, it.sent = false, it.sent || !a.Sent.IsZero()
+			if a.err != nil && !deletion.Orphan && slices.ContainsFunc(it.descendants(), (*item).keptDependent) {
+				// Something below it came to be kept during this attempt.
+				r.orphan(it)
+			}
 			if first && t.valid() && a.Sent.Sub(it.Resource.GetStartTime().AsTime()) > clockSlack {
 				// Time in a queue is not the object's.
 				r.startClock(it, a.Sent)
@@ -190,6 +194,11 @@ func (r *run) accept(it *item) {
 	it.Accepted, it.err, it.failures = it.Accepted || it.terminating, nil, 0
 	r.touch(it)
 	r.await(it.scope)
+	for _, dependent := range it.dependents {
+		if dependent.keptDependent() {
+			r.rescue(dependent)
+		}
+	}
 	if it.waits > 0 {
 		// It was asked early. Its clock starts when its turn comes.
 		r.rest(it)

@@ -14,14 +14,16 @@ import (
 )
 
 // A DELETE's precondition guards only its own object. What it cascades to is
-// guarded by watches and, since a watch can lag or know no new kind, by lists.
+// guarded by watches and, since a watch can lag and knows only the planned
+// kinds, by scans of its namespace.
 const (
-	// moment is how much older than an owner's turn the list of its dependents may be.
-	moment = 250 * time.Millisecond
-	// A namespace is scanned again for new dependents when its scan is older than
-	// this, or than scansApart times what a scan costs. At twice that, DELETEs wait.
-	scanLife   = time.Second
-	scansApart = 10
+	// A scan may be this much older than an object's turn, plus a little for each
+	// object and list in it, so that scanning stays a small part of a large job.
+	moment          = 250 * time.Millisecond
+	momentPerObject = 50 * time.Microsecond
+	momentPerList   = time.Millisecond
+	// While objects queue, a scan is renewed after this many moments, or times what it took. At twice that, they wait for it.
+	scanMoments = 4
 )
 
 // checked reports whether an item may go on. If not, it goes on after a look.
@@ -40,31 +42,28 @@ func (r *run) checked(it *item) bool {
 	if !top && !isContainer(it) {
 		return true
 	}
-	life := max(scanLife, scansApart*r.scanCost)
-	if it.lookedAt.After(it.readyAt) && time.Since(it.lookedAt) < 2*life {
+	life := scanMoments * max(r.moment, r.scanTime)
+	if !it.lookedAt.Before(it.readyAt) && time.Since(it.lookedAt) < 2*life {
 		return true
 	}
-
-	var stale []object.Scope
-	var containers []*item
-	for _, below := range append(it.descendants(), it) {
-		if isContainer(below) {
-			containers = append(containers, below)
+	containers := slices.DeleteFunc(append(it.descendants(), it), func(it *item) bool { return !isContainer(it) })
+	scanned := latest(r.scanned[it.ref.Namespace], r.scanned[""])
+	age := time.Since(scanned)
+	current := age <= 2*life && !scanned.Before(it.readyAt.Add(-r.moment))
+	if current && len(containers) == 0 {
+		if age > life && r.checks.current == nil {
+			r.next(&r.checks).namespaces[it.ref.Namespace] = true
 		}
-		if below != it && below.present() && below.scope.listedAt.Before(it.readyAt.Add(-moment)) {
-			stale = append(stale, below.scope.Scope)
-		}
-	}
-	age := min(time.Since(r.scanned[it.ref.Namespace]), time.Since(r.scanned[""]))
-	if age > life && (age > 2*life || !r.checks.busy) {
-		r.next(&r.checks).namespaces[it.ref.Namespace] = true
-	}
-	if age <= 2*life && len(stale)+len(containers) == 0 {
 		return true
+	}
+	// A scan that is under way may do.
+	if l := r.checks.current; l != nil && len(containers) == 0 && (l.namespaces[it.ref.Namespace] || l.namespaces[""]) && !l.began.Before(it.readyAt.Add(-r.moment)) {
+		r.resumeAfter(l, it)
+		return false
 	}
 	l := r.next(&r.checks)
-	for _, scope := range stale {
-		l.scopes[scope] = true
+	if !current {
+		l.namespaces[it.ref.Namespace] = true
 	}
 	for _, container := range containers {
 		r.checkContainer(l, container)
@@ -81,7 +80,7 @@ func (r *run) resumeAfter(l *look, it *item) {
 		switch {
 		case !t.valid():
 		case err == nil:
-			it.lookedAt = l.began
+			it.lookedAt = time.Now()
 			r.proceed(it)
 		case it.isObject() && time.Since(it.readyAt) > it.Timeout.AsDuration():
 			r.close(it, v1.Resource_UNVERIFIED, "what it would take with it could not be read: "+err.Error())

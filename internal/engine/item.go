@@ -29,7 +29,7 @@ type item struct {
 	active, passed bool
 	// attempt changes whenever answers that are still under way stop mattering.
 	attempt int32
-	// readyAt is when its turn came, and lookedAt when the last look made for it began.
+	// readyAt is when its turn came, and lookedAt when the last look made for it ended.
 	readyAt, lookedAt time.Time
 	// cleared says that what it must not take along has been detached.
 	cleared bool
@@ -37,6 +37,7 @@ type item struct {
 	swept bool
 	// sent says that a DELETE may have reached the cluster.
 	sent        bool
+	inFlight    bool
 	terminating bool
 	// inferred says that it was found missing, not seen to go.
 	inferred bool

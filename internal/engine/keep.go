@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,14 +22,43 @@ type detachment struct {
 	owners []string
 }
 
-func (r *run) detachmentOf(kept *item) detachment {
+// detachmentOf takes a kept object from those of its doomed owners that are chosen.
+func (r *run) detachmentOf(kept *item, chosen func(owner *item) bool) detachment {
 	d := detachment{ref: kept.ref, uid: kept.Resource.GetUid()}
 	for _, index := range kept.Owners {
-		if owner := r.items[index]; owner.doomed() {
+		if owner := r.items[index]; owner.doomed() && chosen(owner) && kept.Resource.GetAction() == v1.Resource_KEEP {
 			d.owners = append(d.owners, owner.Resource.GetUid())
 		}
 	}
 	return d
+}
+
+// adoptionTime is how long a controller gets to adopt again what was detached from it.
+const adoptionTime = time.Second
+
+// detachedFirst returns what must be detached before an owner's DELETE.
+//
+// That is the exception. A live controller adopts again what it loses, and if
+// its patch lands just after the garbage collector has done the orphaning, the
+// kept object is left with a dead owner and is collected. So the rule is the
+// Orphan DELETE first, after which nothing adopts, and then rescue. But the
+// collector may not know a custom kind yet, and a CRD's DELETE ignores its policy.
+func (r *run) detachedFirst(owner *item) []detachment {
+	if !owner.Resource.GetOrphan() || owner.terminating {
+		return nil
+	}
+	below, all := owner.dependents, owner.ref.Kind == object.CRD
+	if all {
+		below = owner.descendants()
+	}
+	var detachments []detachment
+	for _, kept := range below {
+		t, _ := r.client.Catalog().Type(kept.ref.Kind)
+		if d := r.detachmentOf(kept, func(o *item) bool { return all || o == owner }); len(d.owners) > 0 && (all || t == nil || !t.Builtin) {
+			detachments = append(detachments, d)
+		}
+	}
+	return detachments
 }
 
 func (d detachment) apply(ctx context.Context, client *kube.Client) error {
@@ -40,15 +70,7 @@ func (d detachment) apply(ctx context.Context, client *kube.Client) error {
 
 // clear does what must come just before an item's DELETE, and reports whether there was any.
 func (r *run) clear(l *lane, it *item) bool {
-	var detachments []detachment
-	if it.Resource.GetOrphan() {
-		// The garbage collector strips these references too, but only in kinds that it has noticed.
-		for _, below := range it.descendants() {
-			if d := r.detachmentOf(below); below.Resource.GetAction() == v1.Resource_KEEP && len(d.owners) > 0 {
-				detachments = append(detachments, d)
-			}
-		}
-	}
+	detachments := r.detachedFirst(it)
 	// A controller that has the manager queued would prune in spite of the stop.
 	discharges := len(it.PruningFinalizers) > 0 && it.ref.Kind == target.Application
 	watches := it.ref.Kind == object.Namespace && (it.Last || it.scope.version == "")
@@ -66,6 +88,10 @@ func (r *run) clear(l *lane, it *item) bool {
 		}
 		var live *object.Object
 		err := group.Wait()
+		if err == nil && len(detachments) > 0 {
+			// An adoption that has landed by then is one that the collector knows of.
+			kube.Sleep(ctx, adoptionTime)
+		}
 		if err == nil && discharges {
 			live, err = r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) { return target.Discharge(live, pruning), nil })
 		}
@@ -125,25 +151,41 @@ func (r *run) protect(kept *item) {
 		}
 	}
 	for _, owner := range r.ancestors(kept) {
-		if owner.doomed() && !owner.going() {
-			owner.Resource.Orphan, owner.cleared = true, false
-			r.touch(owner)
+		// A DELETE that is under way has its policy already.
+		if owner.doomed() && !owner.going() && !owner.inFlight {
+			r.orphan(owner)
 		}
 	}
 	r.rescue(kept)
 }
 
-// rescue detaches a kept object at once if a cascade may already be on its way to it.
+func (r *run) orphan(owner *item) {
+	owner.Resource.Orphan, owner.cleared = true, false
+	r.touch(owner)
+}
+
+func (it *item) keptDependent() bool {
+	return it.Resource.GetAction() == v1.Resource_KEEP && len(it.Owners) > 0
+}
+
+// rescue detaches a kept object from its owners that are going or, if a cascade
+// is already on its way to it, from all of them.
 func (r *run) rescue(kept *item) {
-	d := r.detachmentOf(kept)
-	if len(d.owners) == 0 || !slices.ContainsFunc(r.ancestors(kept), func(owner *item) bool { return owner.doomed() && (owner.going() || r.asked[owner]) }) {
+	going := func(owner *item) bool { return owner.doomed() && (owner.going() || owner.inFlight) }
+	exposed := slices.ContainsFunc(r.ancestors(kept), func(owner *item) bool {
+		return going(owner) && (!owner.Resource.GetOrphan() || owner.terminating && !owner.sent)
+	})
+	d := r.detachmentOf(kept, func(owner *item) bool { return exposed || going(owner) })
+	if len(d.owners) == 0 {
 		return
 	}
+	// While an orphaning owner is there, the collector does this for a caller who may not.
+	needed := exposed || slices.ContainsFunc(d.owners, func(uid string) bool { return !r.byUID[uid].present() })
 	r.errands++
 	r.spawn(func(ctx context.Context) func() {
 		err := d.apply(ctx, r.client)
 		return func() {
-			if r.errands, r.unlooked = r.errands-1, true; err != nil && !r.halted {
+			if r.errands, r.unlooked = r.errands-1, true; err != nil && needed && !r.halted {
 				r.move(kept, v1.Resource_FAILED, "it is to be kept, but its owner is going: "+err.Error())
 			}
 		}

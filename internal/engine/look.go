@@ -19,9 +19,9 @@ type sight struct {
 	// Each sort of look has its own queue, so that a slow one delays only its like.
 	checks, polls, verdicts, diagnoses looker
 
-	// scanned is when each namespace's last scan began, and scanCost how long one takes.
-	scanned  map[string]time.Time
-	scanCost time.Duration
+	// scanned is when each namespace's last scan began, and moment how long one counts as fresh.
+	scanned          map[string]time.Time
+	moment, scanTime time.Duration
 	// plannedAt is zero for a job that was resumed.
 	plannedAt    time.Time
 	planVersions map[object.Scope]string
@@ -41,8 +41,7 @@ type sight struct {
 
 // looker makes one look at a time. Questions that come meanwhile share the next.
 type looker struct {
-	next *look
-	busy bool
+	current, next *look
 }
 
 // look is one reading of the cluster, for any number of items.
@@ -84,17 +83,17 @@ func (r *run) startLooks() {
 
 func (r *run) startLook(from *looker, survey kube.Survey) {
 	l := from.next
-	if l == nil || from.busy {
+	if l == nil || from.current != nil {
 		return
 	}
-	from.next, from.busy, l.began = nil, true, time.Now()
+	from.next, from.current, l.began = nil, l, time.Now()
 	if l.floors != nil {
 		survey.Floors = func(s object.Scope) string { return cmp.Or(l.floors[s], l.floors[object.Scope{Kind: s.Kind}]) }
 	}
 	r.spawn(func(ctx context.Context) func() {
 		s, found, err := r.read(ctx, l, survey)
 		return func() {
-			if from.busy = false; r.halted {
+			if from.current = nil; r.halted {
 				return
 			}
 			if found != nil && !kube.SameCluster(r.job.GetCluster(), found) {
@@ -160,7 +159,12 @@ func (l *look) ask(s *object.Snapshot) {
 // remember notes what a snapshot listed, and when.
 func (r *run) remember(s *object.Snapshot, began time.Time) {
 	for _, namespace := range s.Scans() {
-		r.scanned[namespace], r.scanCost = began, time.Since(began)
+		r.scanned[namespace] = latest(began, r.scanned[namespace])
+	}
+	if len(s.Scans()) > 0 {
+		objects, lists := s.Size()
+		r.scanTime = time.Since(began)
+		r.moment = moment + time.Duration(objects)*momentPerObject + time.Duration(lists)*momentPerList
 	}
 	for _, scope := range r.scopes {
 		if version, ok := s.Listed(scope.Scope); ok {

@@ -149,6 +149,16 @@ func (s *Snapshot) Sources() map[Scope]string {
 	return sources
 }
 
+// Size counts the objects that were read, and the reads that it took.
+func (s *Snapshot) Size() (objects, reads int) {
+	for _, shelves := range s.objects {
+		for _, h := range shelves {
+			objects += len(h.byName)
+		}
+	}
+	return objects, len(s.answers)
+}
+
 // Scans returns the namespaces that were scanned, with "" for the cluster.
 func (s *Snapshot) Scans() []string { return slices.Collect(maps.Keys(s.scanned)) }
 
