@@ -105,7 +105,7 @@ func (r *run) takeChange(copies bool) store.Change {
 		RequestId: r.record.GetRequestId(), RequestDigest: r.record.GetRequestDigest(), Uid: r.record.GetUid(),
 	}
 	if r.job.GetDone() {
-		record.Caller = &storev1.Caller{User: record.GetCaller().GetUser()}
+		record.Caller = &storev1.Caller{User: record.GetCaller().GetUser(), Cluster: record.GetCaller().GetCluster()}
 	}
 	change := store.Change{Record: record, Events: r.events, Steps: make([]*storev1.Step, len(r.changed))}
 	if r.newPlan {

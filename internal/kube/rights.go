@@ -1,8 +1,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -17,8 +21,17 @@ func (c *Client) Caller(ctx context.Context) (object.Identity, error) {
 	if c.caller.GetUser() != "" {
 		return object.Identity{User: c.caller.GetUser(), Groups: c.caller.GetGroups()}, nil
 	}
-	return c.self(ctx)
+	who, err := c.self(ctx)
+	if errors.Is(err, errReviewBlocked) {
+		// A cluster whose webhook fails everything is just where teardown is needed.
+		// Not knowing the caller only loses the rule that its own rights go last.
+		return object.Identity{User: "the kubeconfig's user"}, nil
+	}
+	return who, err
 }
+
+// errReviewBlocked says that admission, which sees reviews too, stopped one.
+var errReviewBlocked = errors.New("admission stopped the review")
 
 // Server returns who teardownd is, or nobody if the client impersonates no one.
 func (c *Client) Server(ctx context.Context) (object.Identity, error) {
@@ -33,7 +46,9 @@ func (c *Client) self(ctx context.Context) (object.Identity, error) {
 		return *known, nil
 	}
 	var review authenticationv1.SelfSubjectReview
-	if err := c.own().ask(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review); err != nil {
+	if err := c.own().ask(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review); errors.Is(err, errReviewBlocked) {
+		return object.Identity{}, err
+	} else if err != nil {
 		return object.Identity{}, unreachable("asking whose credentials these are", err)
 	}
 	who := object.Identity{User: review.Status.UserInfo.Username, Groups: review.Status.UserInfo.Groups}
@@ -62,12 +77,18 @@ func (c *Client) ask(ctx context.Context, path string, review runtime.Object) er
 	if err != nil {
 		return err
 	}
-	return persist(ctx, 10*time.Second, func() error {
+	var final error
+	err = persist(ctx, 10*time.Second, func() error {
 		r := c.rest.Post().MaxRetries(0).AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
-		answer, err := c.send(ctx, readLane, getTimeout, r)
-		if err != nil {
-			return err
+		answer, err := c.send(ctx, readLane, writeTimeout, r)
+		switch {
+		case err == nil:
+			return json.Unmarshal(answer.body, review)
+		case Classify(err) == Denied || strings.Contains(err.Error(), "failed calling webhook"):
+			final = fmt.Errorf("%w: %w: %s", ErrUnavailable, errReviewBlocked, err.Error())
+			return nil
 		}
-		return json.Unmarshal(answer.body, review)
+		return err
 	})
+	return cmp.Or(final, err)
 }
