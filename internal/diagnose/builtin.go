@@ -2,8 +2,8 @@ package diagnose
 
 import (
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,37 +32,78 @@ func notAsked(sort v1.Blocker_Type, what, advice string) func(*object.Object) *v
 // that nothing remains for as long as a Pod does.
 func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
 	var blockers []*v1.Blocker
-	for _, gv := range e.Stale {
-		blockers = append(blockers, e.apiService(gv.Version+"."+gv.Group))
+	for _, name := range e.unavailable() {
+		blockers = append(blockers, e.apiService(name))
 	}
-	unlisted := e.Unlisted(o.Name)
+	unlisted, hidden := e.Unlisted(o.Name), false
 	for _, t := range e.Deletable() {
-		if err := unlisted[t]; err != nil && !apierrors.IsForbidden(err) {
-			blockers = append(blockers, e.failure(object.Ref{Kind: t.GroupKind, Namespace: o.Name}, err))
+		err := unlisted[t]
+		if hidden = hidden || apierrors.IsForbidden(err); err == nil || apierrors.IsForbidden(err) {
+			continue
+		}
+		b := e.failure(object.Ref{Kind: t.GroupKind, Namespace: o.Name}, err)
+		if !slices.ContainsFunc(blockers, func(other *v1.Blocker) bool { return other.GetSummary() == b.GetSummary() }) {
+			blockers = append(blockers, b)
 		}
 	}
+	blockers = blockers[:min(len(blockers), widest)]
+
 	all := e.Contents(o.Name)
 	holding := slices.DeleteFunc(slices.Clone(all), func(o *object.Object) bool { return !o.Terminating() })
-	overdue := o.Deletion.Add(namespacePatience)
-	e.until(overdue)
-	if len(holding) == 0 && len(blockers) == 0 && e.Now.After(overdue) {
-		holding = all
-		blockers = e.namespaceConditions(o)
+	due := o.Deletion.Add(namespacePatience)
+	if e.until(due); len(holding)+len(blockers) == 0 {
+		overdue := e.Now.After(due)
+		if blockers = e.namespaceConditions(o, overdue || hidden); overdue {
+			holding = all
+		} else if len(blockers)+len(o.Finalizers) == 0 && e.final {
+			return []*v1.Blocker{{
+				Type: v1.Blocker_CONTENTS, Summary: "the namespace controller has only just begun to empty it",
+				NextSteps: []*v1.NextStep{step("Wait: even an empty Namespace takes five seconds", "")},
+			}}
+		}
 	}
 	return append(blockers, e.holders(v1.Blocker_CONTENTS, holding, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it yourself, to see what refuses"))...)
 }
 
-func (e *explainer) namespaceConditions(o *object.Object) []*v1.Blocker {
+// unavailable names the APIServices that stall every Namespace. Their own word
+// comes before discovery's, which may be as old as the job.
+func (e *explainer) unavailable() []string {
+	var names, well []string
+	for _, a := range e.Aggregates() {
+		if slices.ContainsFunc(a.Conditions, func(c object.Condition) bool { return c.Type == "Available" && c.Status == "False" }) {
+			names = append(names, a.Name)
+		} else {
+			well = append(well, a.Name)
+		}
+	}
+	for _, gv := range e.Stale {
+		name := gv.Version + "." + gv.Group
+		if !slices.Contains(names, name) && !slices.Contains(well, name) && !e.absent(object.Ref{Kind: object.APIService, Name: name}) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// namespaceConditions relays failures and, with everything, also what the
+// namespace controller found on its last pass, which may be out of date.
+func (e *explainer) namespaceConditions(o *object.Object, everything bool) []*v1.Blocker {
 	body := object.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
 	if body == nil {
 		return nil
 	}
 	var blockers []*v1.Blocker
 	for _, c := range body.Status.Conditions {
-		if c.Status == corev1.ConditionTrue && c.Type == corev1.NamespaceDeletionContentFailure {
-			blockers = append(blockers, e.failure(o.Ref(), errors.New(c.Message)))
-		} else if c.Status == corev1.ConditionTrue {
-			blockers = append(blockers, &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + clip(c.Message)})
+		if c.Status != corev1.ConditionTrue {
+			continue
+		}
+		if b := e.failure(o.Ref(), errors.New(c.Message)); b.GetType() != v1.Blocker_API_ERROR {
+			blockers = append(blockers, b)
+		} else if everything {
+			blockers = append(blockers, &v1.Blocker{
+				Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + Clip(c.Message),
+				NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list everything in it", "teardown why "+o.Ref().Args())},
+			})
 		}
 	}
 	for _, name := range body.Spec.Finalizers {
@@ -73,7 +114,7 @@ func (e *explainer) namespaceConditions(o *object.Object) []*v1.Blocker {
 			})
 		}
 	}
-	return blockers
+	return blockers[:min(len(blockers), widest)]
 }
 
 func (e *explainer) instances(b *v1.Blocker, crd *object.Object) {
@@ -121,7 +162,7 @@ func (e *explainer) awaited(o *object.Object) *v1.Blocker {
 
 func (e *explainer) pod(o *object.Object) []*v1.Blocker {
 	w := e.Workload(o)
-	if w == nil || w.Node == "" || w.Succeeded || w.Failed {
+	if w == nil || w.Node == "" || (w.Succeeded || w.Failed) && len(o.Finalizers) > 0 {
 		return nil
 	}
 	node := object.Ref{Kind: object.Node, Name: w.Node}
@@ -134,19 +175,20 @@ func (e *explainer) pod(o *object.Object) []*v1.Blocker {
 		i := slices.IndexFunc(body.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 		if i < 0 || body.Status.Conditions[i].Status != corev1.ConditionTrue {
 			if down.Summary = node.String() + " is not ready"; i >= 0 {
-				down.Evidence = []string{clip(body.Status.Conditions[i].Reason + ": " + body.Status.Conditions[i].Message)}
+				down.Evidence = []string{Clip(strings.TrimSuffix(body.Status.Conditions[i].Reason+": "+body.Status.Conditions[i].Message, ": "))}
 			}
 			return []*v1.Blocker{down}
 		}
 	} else if e.absent(node) {
-		down.Summary = node.String() + " no longer exists"
+		down.Summary, down.NextSteps = node.String()+" no longer exists", []*v1.NextStep{step("Wait a minute for Kubernetes to collect the Pod", ""), force}
 		return []*v1.Blocker{down}
 	}
 
 	overdue := o.Deletion.Add(kubeletPatience)
+	e.until(o.Deletion)
 	if e.until(overdue); e.Now.Before(overdue) && (len(o.Finalizers) == 0 || e.Now.Before(o.Deletion)) {
 		return []*v1.Blocker{{
-			Type: v1.Blocker_GRACE_PERIOD, Summary: fmt.Sprintf("it is within its grace period of %d s", w.Grace),
+			Type: v1.Blocker_GRACE_PERIOD, Summary: "it is within its grace period",
 			Evidence:  []string{"that ends at " + o.Deletion.UTC().Format(time.RFC3339)},
 			NextSteps: []*v1.NextStep{step("Wait for its containers to stop", ""), step("Or cut their time short", "teardown run "+o.Ref().Args()+" --grace-period 1s")},
 		}}
@@ -154,6 +196,7 @@ func (e *explainer) pod(o *object.Object) []*v1.Blocker {
 	if len(o.Finalizers) > 0 {
 		return nil
 	}
+	down.NextSteps[0].Description = "Check the Node and its kubelet"
 	down.Summary, down.Guess, down.Causes = "its grace period is over, but the kubelet of "+node.String()+" has not reported it stopped", true, e.complaints(o)
 	return []*v1.Blocker{down}
 }
@@ -176,16 +219,29 @@ func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
 	if pods := e.mounts[o.Namespace][o.Name]; len(pods) > 0 {
 		b.Type, b.Summary = v1.Blocker_CLAIM_IN_USE, b.GetSummary()+": Pods still mount it"
 		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, notAsked(v1.Blocker_CLAIM_IN_USE, "mounts it", "Delete the Pod, or what owns it, if whoever runs it agrees"))
+	} else if _, err := e.List(object.Pod, o.Namespace); failed(err) {
+		b.Causes = []*v1.Blocker{{
+			Type: v1.Blocker_CLAIM_IN_USE, Summary: "a Pod still mounts it", Guess: true, Evidence: []string{Clip(err.Error())},
+			NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list Pods", "teardown why "+o.Ref().Args())},
+		}}
 	}
 }
 
 func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
 	body := object.BodyOf[corev1.PersistentVolume](e.Snapshot, o.Ref())
 	if b.Type = v1.Blocker_VOLUME; body == nil {
+		b.Causes = append(b.Causes, e.unknown(o))
 		return
 	}
 	if to := body.Spec.ClaimRef; to != nil {
-		if claim, _ := e.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}); claim != nil && claim.UID == string(to.UID) {
+		ref := object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}
+		claim, err := e.Get(ref)
+		if err != nil && body.Status.Phase == corev1.VolumeBound {
+			b.Summary += ": it is still bound to " + ref.String()
+			b.NextSteps = append(b.NextSteps, step("Have the claim deleted, if its data is not needed", "teardown run "+ref.Args()))
+			return
+		}
+		if claim != nil && claim.UID == string(to.UID) {
 			b.Summary += ": it is still bound"
 			b.Causes = e.holders(v1.Blocker_VOLUME, []*object.Object{claim}, notAsked(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed"))
 			return
@@ -193,11 +249,11 @@ func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
 	}
 	b.Summary += ": its storage driver has not deleted it"
 	if body.Status.Message != "" {
-		b.Evidence = append(b.Evidence, clip(body.Status.Message))
+		b.Evidence = append(b.Evidence, Clip(body.Status.Message))
 	}
 	attachments, _ := e.Bodies(object.VolumeAttachment, "")
 	for _, attachment := range attachments {
-		if a, _ := attachment.Body.(*storagev1.VolumeAttachment); a != nil && a.Spec.Source.PersistentVolumeName != nil && *a.Spec.Source.PersistentVolumeName == o.Name {
+		if a, _ := attachment.Body.(*storagev1.VolumeAttachment); a != nil && a.Spec.Source.PersistentVolumeName != nil && *a.Spec.Source.PersistentVolumeName == o.Name && len(b.Evidence) < widest {
 			b.Evidence = append(b.Evidence, "it is still attached to Node "+a.Spec.NodeName)
 		}
 	}

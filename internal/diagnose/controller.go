@@ -31,38 +31,51 @@ func (e *explainer) findController(t *object.Type, key controllerKey) *v1.Blocke
 	grants, err := e.Grants(key.Namespace)
 	var named, wildcard []object.Ref
 	for _, grant := range grants {
-		for _, account := range grant.Accounts() {
-			switch {
-			// The control plane's controllers have no Pods, and set no third party's finalizer.
-			case strings.HasPrefix(grant.Name, "system:"):
-			case grant.Names(t, "update", "patch"):
-				named = append(named, account)
-			case grant.Allows(t, "update", "patch"):
-				wildcard = append(wildcard, account)
+		// The control plane's controllers have no Pods, and set no third party's finalizer.
+		if strings.HasPrefix(grant.Name, "system:controller:") || grant.Labels["kubernetes.io/bootstrapping"] != "" || !grant.Allows(t, "update", "patch") {
+			continue
+		}
+		// Operators add their kinds to the roles that people and pipelines are given.
+		if forPeople := grant.Role.Kind == object.ClusterRole && (grant.Role.Name == "admin" || grant.Role.Name == "edit"); grant.Names(t, "update", "patch") && !forPeople {
+			named = append(named, grant.Accounts()...)
+		} else {
+			wildcard = append(wildcard, grant.Accounts()...)
+		}
+	}
+	// A dashboard or a backup tool may have a role for the kind too.
+	alike := slices.DeleteFunc(slices.Clone(named), func(account object.Ref) bool { return !resembles(account, t, key) })
+	if len(alike) > 0 && !t.Builtin {
+		named = alike
+	}
+	candidates, complete := e.running(named)
+	complete = complete && err == nil
+	// Many accounts may change a built-in kind, so there RBAC alone proves nothing.
+	if len(candidates) > 0 && !t.Builtin {
+		return e.best(candidates, true)
+	}
+	others, _ := e.running(wildcard)
+	candidates = append(candidates, others...)
+	if likely := slices.DeleteFunc(slices.Clone(candidates), func(o *object.Object) bool { return !resembles(o.Ref(), t, key) }); len(likely) > 0 {
+		return e.best(likely, false)
+	}
+	if len(named) > 0 && !t.Builtin {
+		if _, seen := e.running(named); seen {
+			return &v1.Blocker{
+				Type: v1.Blocker_CONTROLLER_MISSING, Summary: "its controller is gone: no workload runs as " + named[0].String(),
+				Guess:     !complete || len(alike) == 0 && !controllerLike(named[0].Name),
+				Object:    &v1.Reference{ApiVersion: "v1", Kind: named[0].Kind.Kind, Namespace: named[0].Namespace, Name: named[0].Name},
+				Evidence:  []string{"that account has a role for " + t.Plural()},
+				NextSteps: []*v1.NextStep{step("Install the controller again, and let it finish", "")},
 			}
 		}
 	}
-	// Many accounts may change a built-in kind, so there RBAC alone proves nothing.
-	sure := !t.Builtin
-	candidates, complete := e.running(named)
-	if len(candidates) == 0 && len(named) > 0 && sure && complete {
+	if !complete {
 		return &v1.Blocker{
-			Type: v1.Blocker_CONTROLLER_MISSING, Summary: "its controller is gone: no workload runs as " + named[0].String(),
-			Evidence:  []string{"only " + named[0].String() + " has a role for " + t.Plural()},
-			NextSteps: []*v1.NextStep{step("Install the controller again, and let it finish", "")},
+			Type: v1.Blocker_UNKNOWN, Summary: "the cause is not known: the roles and workloads that would show its controller cannot be read",
+			NextSteps: []*v1.NextStep{step("Have an administrator run teardown why", "")},
 		}
 	}
-	if len(candidates) == 0 || !sure {
-		others, _ := e.running(wildcard)
-		candidates, sure = slices.DeleteFunc(append(candidates, others...), func(o *object.Object) bool { return t.Builtin && !resembles(o, t, key) }), false
-	}
-	if len(candidates) > 0 {
-		return e.best(candidates, sure)
-	}
-	if failed(err) || !complete {
-		return &v1.Blocker{Type: v1.Blocker_UNKNOWN, Summary: "the cause is not known: you may not read the roles and workloads that would show its controller"}
-	}
-	return e.withoutRights(t, key)
+	return e.byName(t, key, grants)
 }
 
 // running returns the workloads that run as some accounts, and whether all could be read.
@@ -89,7 +102,7 @@ func (e *explainer) running(accounts []object.Ref) (workloads []*object.Object, 
 func (e *explainer) best(candidates []*object.Object, sure bool) *v1.Blocker {
 	var first *v1.Blocker
 	for _, o := range candidates {
-		b := e.health(o)
+		b := e.health(o, "its controller, "+o.String()+",")
 		if b == nil {
 			return &v1.Blocker{
 				Type: v1.Blocker_UNKNOWN, Object: o.Reference(), Guess: !sure,
@@ -101,21 +114,21 @@ func (e *explainer) best(candidates []*object.Object, sure bool) *v1.Blocker {
 			first = b
 		}
 	}
-	first.Guess, first.Summary = !sure, "its controller, "+strings.Replace(first.GetSummary(), candidates[0].String(), candidates[0].String()+",", 1)
+	first.Guess = !sure
 	return first
 }
 
 // health says what is wrong with a workload, or returns nil.
-func (e *explainer) health(o *object.Object) *v1.Blocker {
+func (e *explainer) health(o *object.Object, called string) *v1.Blocker {
 	w := e.Workload(o)
 	b := &v1.Blocker{Object: o.Reference()}
 	switch {
 	case w.Replicas == 0:
-		b.Type, b.Summary = v1.Blocker_CONTROLLER_SCALED_TO_ZERO, o.String()+" is scaled to zero"
+		b.Type, b.Summary = v1.Blocker_CONTROLLER_SCALED_TO_ZERO, called+" is scaled to zero"
 		b.NextSteps = []*v1.NextStep{step("Scale it up", "kubectl scale "+o.Ref().Args()+" --replicas=1")}
 		return b
 	case e.absent(w.Account):
-		b.Type, b.Summary = v1.Blocker_CONTROLLER_FORBIDDEN, o.String()+" has lost "+w.Account.String()
+		b.Type, b.Summary = v1.Blocker_CONTROLLER_FORBIDDEN, called+" has lost "+w.Account.String()
 		b.NextSteps = []*v1.NextStep{step("Create the account again, and restart its Pods",
 			"kubectl create serviceaccount "+object.Quote(w.Account.Name)+" -n "+object.Quote(w.Account.Namespace))}
 		return b
@@ -124,7 +137,7 @@ func (e *explainer) health(o *object.Object) *v1.Blocker {
 	if ready {
 		return nil
 	}
-	b.Type, b.Summary, b.Evidence = v1.Blocker_CONTROLLER_CRASHING, o.String()+" has no ready Pod", troubles
+	b.Type, b.Summary, b.Evidence = v1.Blocker_CONTROLLER_CRASHING, called+" has no ready Pod", troubles
 	b.NextSteps = []*v1.NextStep{step("Find out why, and get it running", "kubectl describe "+o.Ref().Args())}
 	return b
 }
@@ -132,31 +145,31 @@ func (e *explainer) health(o *object.Object) *v1.Blocker {
 // troubles returns what a workload and its Pods say is wrong, and whether one is ready.
 func (e *explainer) troubles(o *object.Object, w *object.Workload) (troubles []string, ready bool) {
 	if w.Trouble != "" {
-		troubles = append(troubles, clip(w.Trouble))
+		troubles = append(troubles, Clip(w.Trouble))
 	}
 	pods, err := e.List(object.Pod, o.Namespace)
 	if err != nil || o.Is(object.Pod) {
 		return troubles, w.Ready > 0
 	}
 	for _, pod := range pods {
-		if !object.Selects(w.PodLabels, pod.Labels) || len(troubles) >= widest {
+		if !object.Selects(w.PodLabels, pod.Labels) || pod.Terminating() {
 			continue
 		}
 		if own := e.Workload(pod); own != nil && own.Ready > 0 {
 			return nil, true
-		} else if own != nil && own.Trouble != "" {
-			troubles = append(troubles, pod.String()+": "+clip(own.Trouble))
+		} else if own != nil && own.Trouble != "" && len(troubles) < widest {
+			troubles = append(troubles, pod.String()+": "+Clip(own.Trouble))
 		}
 	}
 	return troubles, false
 }
 
-// withoutRights looks for a controller that is running but may not touch the kind.
-func (e *explainer) withoutRights(t *object.Type, key controllerKey) *v1.Blocker {
+// byName looks for a controller that no binding names, and that may have lost its rights.
+func (e *explainer) byName(t *object.Type, key controllerKey, grants []object.Grant) *v1.Blocker {
 	var found *object.Object
 	for _, namespace := range []string{"", key.Namespace} {
 		deployments, err := e.List(object.Deployment, namespace)
-		if i := slices.IndexFunc(deployments, func(o *object.Object) bool { return resembles(o, t, key) }); i >= 0 {
+		if i := slices.IndexFunc(deployments, func(o *object.Object) bool { return resembles(o.Ref(), t, key) }); i >= 0 {
 			found = deployments[i]
 		}
 		if !failed(err) {
@@ -170,7 +183,11 @@ func (e *explainer) withoutRights(t *object.Type, key controllerKey) *v1.Blocker
 			NextSteps: []*v1.NextStep{step("Install or start the controller again, and let it finish", "")},
 		}
 	}
-	user := object.AccountUser(e.Workload(found).Account)
+	who := object.AccountIdentity(e.Workload(found).Account)
+	if slices.ContainsFunc(grants, func(g object.Grant) bool { return g.Covers(who) && g.Allows(t, "update", "patch") }) {
+		return e.best([]*object.Object{found}, false)
+	}
+	user := who.User
 	return &v1.Blocker{
 		Type: v1.Blocker_CONTROLLER_FORBIDDEN, Object: found.Reference(), Guess: true,
 		Summary:   "its controller, " + found.String() + ", may not update " + t.Plural(),
@@ -179,8 +196,8 @@ func (e *explainer) withoutRights(t *object.Type, key controllerKey) *v1.Blocker
 	}
 }
 
-// resembles reports whether a workload's name suggests that it set a finalizer.
-func resembles(o *object.Object, t *object.Type, key controllerKey) bool {
+// resembles reports whether a workload's or account's name suggests that it set a finalizer.
+func resembles(o object.Ref, t *object.Type, key controllerKey) bool {
 	words := []string{key.setter}
 	if !t.Builtin {
 		words = append(words, strings.ToLower(t.Kind))
@@ -190,23 +207,35 @@ func resembles(o *object.Object, t *object.Type, key controllerKey) bool {
 	vague := []string{"manager", "controller", "operator", "kubectl", "example", "kubernetes", "finalizer", "finalizers", "service", "test"}
 	return slices.ContainsFunc(words, func(word string) bool {
 		return len(word) > 3 && !slices.Contains(vague, word) && strings.Contains(o.Name, word)
-	}) || !t.Builtin && o.Namespace == key.Namespace && (strings.Contains(o.Name, "operator") || strings.Contains(o.Name, "controller"))
+	}) || !t.Builtin && o.Namespace == key.Namespace && controllerLike(o.Name)
+}
+
+func controllerLike(name string) bool {
+	return strings.Contains(name, "operator") || strings.Contains(name, "controller")
 }
 
 // hook explains a Helm hook that has not succeeded.
 func (e *explainer) hook(o *object.Object) *v1.Blocker {
-	b := &v1.Blocker{
-		Type: v1.Blocker_HOOK, Summary: "the hook has not succeeded",
-		NextSteps: []*v1.NextStep{
-			step("Find out why, and try again", "kubectl describe "+o.Ref().Args()),
-			step("Or go on without the hooks. What they were to do stays undone", e.again(o.Ref(), "--no-hooks")),
-		},
-	}
+	b := &v1.Blocker{Type: v1.Blocker_HOOK, Summary: "the hook has not finished"}
+	look := step("Read its log", "kubectl logs "+o.Ref().Args())
 	if w := e.Workload(o); w != nil {
-		b.Evidence, _ = e.troubles(o, w)
+		var running bool
+		switch b.Evidence, running = e.troubles(o, w); {
+		case w.Failed:
+			b.Summary = "the hook has failed"
+		case !running && !w.Succeeded:
+			b.Summary, look = "the hook has no running Pod", step("Find out why", "kubectl describe "+o.Ref().Args())
+		}
 	}
 	if warning := e.warning(o); warning != "" {
-		b.Evidence = append(b.Evidence, clip(warning))
+		b.Evidence = append(b.Evidence, Clip(warning))
+	}
+	if b.NextSteps = []*v1.NextStep{look}; e.Job != "" {
+		skip := "teardown retry " + object.Quote(e.Job) + " --no-hooks"
+		if !e.final {
+			skip = "teardown cancel " + object.Quote(e.Job) + "; " + skip
+		}
+		b.NextSteps = append(b.NextSteps, step("Or go on without the hooks. What they were to do stays undone", skip))
 	}
 	return b
 }

@@ -14,6 +14,9 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
@@ -30,7 +33,10 @@ type Subject struct {
 	object.Ref
 	// Err is the last answer to a request to delete or change it.
 	Err error
-	// Final asks for an answer even if it is only that the cause is unknown.
+	// Unanswered is since when its DELETE has had no answer, or zero.
+	Unanswered time.Time
+	// Final says that no job will go on trying it. It gets an answer, even if
+	// only that the cause is unknown.
 	Final bool
 	// Awaited says that Kubernetes or a controller is to delete it.
 	Awaited bool
@@ -46,10 +52,14 @@ type Finding struct {
 	Blockers []*v1.Blocker
 }
 
-// How far causes are followed, and how many objects one blocker follows.
 const (
-	deepest = 4
-	widest  = 5
+	// How far causes are followed, how many one blocker has of a sort, and how
+	// many other objects one subject's tree names.
+	deepest     = 4
+	widest      = 5
+	mostHolders = 10
+	// A kind whose subjects are in more namespaces than this is read in one list.
+	scattered = 16
 )
 
 type explainer struct {
@@ -58,20 +68,31 @@ type explainer struct {
 	// outdated is when an answer changes by the mere passing of time.
 	outdated time.Time
 	// path holds the objects that led to the present one.
-	path        []*object.Object
+	path []*object.Object
+	// final is the present subject's, and named counts the holders in its tree.
+	final bool
+	named int
+
+	// Objects that are stuck alike share these.
+	services    map[object.Ref]*v1.Blocker
 	controllers map[controllerKey]*v1.Blocker
 	hooks       []object.Webhook
-	events      map[string]map[string]string
+	events      map[string]map[string]*corev1.Event
 	mounts      map[string]map[string][]*object.Object
+}
+
+func newExplainer(s *object.Snapshot, c Context) *explainer {
+	return &explainer{
+		Snapshot: s, Context: c, controllers: map[controllerKey]*v1.Blocker{}, services: map[object.Ref]*v1.Blocker{},
+		events: map[string]map[string]*corev1.Event{}, mounts: map[string]map[string][]*object.Object{},
+	}
 }
 
 // Explain finds each subject's blockers. outdated is when they should be looked
 // for again even if nothing changes, or zero.
 func Explain(s *object.Snapshot, c Context, subjects []Subject) (findings []Finding, outdated time.Time) {
-	e := &explainer{
-		Snapshot: s, Context: c, controllers: map[controllerKey]*v1.Blocker{},
-		events: map[string]map[string]string{}, mounts: map[string]map[string][]*object.Object{},
-	}
+	e := newExplainer(s, c)
+	e.readScattered(subjects)
 	findings = make([]Finding, len(subjects))
 	for i, subject := range subjects {
 		findings[i].Object, findings[i].Err = s.Get(subject.Ref)
@@ -85,10 +106,40 @@ func Explain(s *object.Snapshot, c Context, subjects []Subject) (findings []Find
 	return findings, e.outdated
 }
 
+// readScattered asks for lists, which the snapshot merges across namespaces,
+// where objects that are each alone in theirs would cost a request apiece.
+func (e *explainer) readScattered(subjects []Subject) {
+	namespaces := map[schema.GroupKind]map[string]bool{}
+	for _, subject := range subjects {
+		if namespaces[subject.Kind] == nil {
+			namespaces[subject.Kind] = map[string]bool{}
+		}
+		namespaces[subject.Kind][subject.Namespace] = true
+	}
+	for kind, all := range namespaces {
+		if len(all) <= scattered {
+			continue
+		}
+		for namespace := range all {
+			// An error comes up again where the object itself is asked for.
+			if _, _ = e.List(kind, namespace); kind != object.Secret && kind != object.ConfigMap {
+				_, _ = e.Bodies(kind, namespace)
+			}
+		}
+	}
+}
+
 func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
+	e.final, e.named = subject.Final, 0
 	var blockers []*v1.Blocker
-	if err := cmp.Or(subject.Err, found.Err); err != nil {
+	idle := found.Object != nil && !found.Object.Terminating()
+	switch err := cmp.Or(subject.Err, found.Err); {
+	case idle && timedOut(err):
+		blockers = e.unanswered(found.Object, time.Time{})
+	case err != nil:
 		blockers = append(blockers, e.failure(subject.Ref, err))
+	case idle && !subject.Unanswered.IsZero():
+		blockers = e.unanswered(found.Object, subject.Unanswered)
 	}
 	switch o := found.Object; {
 	case o == nil:
@@ -128,7 +179,7 @@ func (e *explainer) terminating(o *object.Object) []*v1.Blocker {
 	case o.Is(object.Pod):
 		blockers = e.pod(o)
 	}
-	for _, name := range o.Finalizers {
+	for _, name := range o.Finalizers[:min(len(o.Finalizers), 2*widest)] {
 		blockers = append(blockers, e.finalizer(o, name))
 	}
 	return blockers
@@ -145,21 +196,26 @@ func (e *explainer) holders(sort v1.Blocker_Type, objects []*object.Object, idle
 	}
 	seen := map[string]bool{}
 	for _, o := range objects {
-		if sampled[o.Type]++; sampled[o.Type] > sample || len(blockers) == widest {
+		if sampled[o.Type]++; sampled[o.Type] > sample || len(blockers) == widest || e.named >= mostHolders {
 			continue
 		}
+		before := e.named
+		e.named++
 		b := &v1.Blocker{Type: sort, Summary: o.String() + " is terminating", Object: o.Reference()}
 		if o.Terminating() {
 			b.Causes = e.terminating(o)
 		} else {
 			b = idle(o)
 		}
-		if key := o.Type.Kind + Reason(b.GetCauses()); !seen[key] {
-			if seen[key] = true; perKind[o.Type] > 1 {
-				b.Evidence = append(b.Evidence, fmt.Sprintf("%d of this kind remain", perKind[o.Type]))
-			}
-			blockers = append(blockers, b)
+		key := o.Type.Kind + Cause(o.Name, b.GetCauses())
+		if seen[key] {
+			e.named = before
+			continue
 		}
+		if seen[key] = true; perKind[o.Type] > 1 {
+			b.Evidence = append(b.Evidence, fmt.Sprintf("one of %d %s", perKind[o.Type], o.Type.Resource))
+		}
+		blockers = append(blockers, b)
 	}
 	return blockers
 }
@@ -171,31 +227,18 @@ func (e *explainer) until(t time.Time) {
 	}
 }
 
-// Reason gives blockers as one line, each followed to its first root cause.
-func Reason(blockers []*v1.Blocker) string {
-	var lines []string
-	for _, b := range blockers[:min(len(blockers), widest)] {
-		var chain []string
-		for ; b != nil; b = cmp.Or(b.GetCauses()...) {
-			if b.GetGuess() {
-				chain = append(chain, b.GetSummary()+" (a guess)")
-			} else {
-				chain = append(chain, b.GetSummary())
-			}
-		}
-		lines = append(lines, strings.Join(chain, " → "))
-	}
-	return strings.Join(lines, "; ")
-}
-
 func step(description, command string) *v1.NextStep {
 	return &v1.NextStep{Description: description, Command: command}
 }
 
-// again is the command that tries an object once more, with some flags.
+// again is the command that tries an object once more, with some flags. A job
+// can be retried only once it has ended.
 func (e *explainer) again(ref object.Ref, flags string) string {
-	if e.Job != "" && len(e.path) <= 1 {
+	switch {
+	case e.Job != "" && e.final && len(e.path) <= 1:
 		return strings.TrimSpace("teardown retry " + object.Quote(e.Job) + " " + flags)
+	case ref.Name == "":
+		return ""
 	}
 	return strings.TrimSpace("teardown run " + ref.Args() + " " + flags)
 }
@@ -208,8 +251,8 @@ func (e *explainer) absent(ref object.Ref) bool {
 
 func failed(err error) bool { return err != nil && !errors.Is(err, object.ErrPending) }
 
-// clip bounds text that the cluster supplied.
-func clip(text string) string {
+// Clip bounds text that the cluster supplied.
+func Clip(text string) string {
 	const most = 500
 	if len(text) > most {
 		text = text[:most] + "…"

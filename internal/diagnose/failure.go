@@ -1,12 +1,15 @@
 package diagnose
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -25,15 +28,14 @@ var (
 // failure explains a request's error.
 func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 	text := err.Error()
-	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{clip(text)}}
+	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{Clip(text)}}
 	var stale object.StaleError
 	if m := deniedBy.FindStringSubmatch(text); m != nil {
-		b.Type, b.Summary = v1.Blocker_WEBHOOK_DENIED, "admission webhook "+m[1]+" denies the request"
-		b.NextSteps = []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
-		e.webhook(b, m[1], false)
+		b.Type, b.NextSteps = v1.Blocker_WEBHOOK_DENIED, []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
+		e.webhook(b, e.webhookNamed(ref, m[1]), "denies the request")
 	} else if m := failedCall.FindStringSubmatch(text); m != nil {
-		b.Type, b.Summary = v1.Blocker_WEBHOOK_UNREACHABLE, "admission webhook "+m[1]+" does not answer"
-		e.webhook(b, m[1], true)
+		b.Type = v1.Blocker_WEBHOOK_UNREACHABLE
+		e.webhook(b, e.webhookNamed(ref, m[1]), "does not answer")
 	} else if m := deniedPolicy.FindStringSubmatch(text); m != nil {
 		e.policy(b, ref, m[1], m[2])
 	} else if m := cannot.FindStringSubmatch(text); m != nil {
@@ -44,8 +46,12 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 		return e.apiService(stale.Version + "." + stale.Group)
 	} else if apierrors.IsTooManyRequests(err) {
 		b.Type, b.Summary, b.Evidence = v1.Blocker_THROTTLED, "the API server is throttling requests", []string{"429 Too Many Requests"}
+		wait := step("Wait: nothing holds the object itself", "")
+		if e.final {
+			wait = step("Give it longer: nothing holds the object itself", e.again(ref, "--resource-timeout 30m"))
+		}
 		b.NextSteps = []*v1.NextStep{
-			step("Give it longer: nothing holds the object itself", e.again(ref, "--resource-timeout 30m")),
+			wait,
 			step("See which priority level is full", "kubectl get --raw /debug/api_priority_and_fairness/dump_priority_levels"),
 		}
 	} else {
@@ -59,26 +65,80 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 	return b
 }
 
-// webhook adds a webhook's configuration and, if it does not answer, its Service's state.
-func (e *explainer) webhook(b *v1.Blocker, name string, unreachable bool) {
+// timedOut reports whether a request was given up before anybody said what was wrong.
+func timedOut(err error) bool {
+	return (errors.Is(err, context.DeadlineExceeded) || apierrors.IsTimeout(err)) && !strings.Contains(err.Error(), " webhook ")
+}
+
+// unanswered explains a DELETE that hangs. The API server names a silent webhook
+// only when it gives up on it, which can take 30 s.
+func (e *explainer) unanswered(o *object.Object, since time.Time) []*v1.Blocker {
+	suspects := e.covering(o, admissionv1.Delete)
+	if dead := slices.DeleteFunc(slices.Clone(suspects), func(w object.Webhook) bool { return e.service(w.Service) == nil }); len(dead) > 0 {
+		suspects = dead
+	}
+	var blockers []*v1.Blocker
+	for _, w := range suspects[:min(len(suspects), widest)] {
+		b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE, Guess: true, Evidence: []string{"the DELETE has had no answer, and must pass this webhook"}}
+		e.webhook(b, w, "does not answer")
+		blockers = append(blockers, b)
+	}
+	// With nobody to suspect, a slow answer gets a little longer.
+	overdue := since.Add(2 * time.Second)
+	if e.until(overdue); len(blockers) > 0 || e.Now.Before(overdue) && !e.final {
+		return blockers
+	}
+	return []*v1.Blocker{{
+		Type: v1.Blocker_API_ERROR, Summary: "the API server has not answered the DELETE",
+		NextSteps: []*v1.NextStep{step("Check the API server and its admission webhooks", "kubectl get --raw '/readyz?verbose'")},
+	}}
+}
+
+// covering returns the webhooks that an operation on an object must pass.
+func (e *explainer) covering(o *object.Object, operation admissionv1.OperationType) []object.Webhook {
+	var all []object.Webhook
+	for _, w := range e.webhooks() {
+		if w.Covers(o.Type, operation) && w.Selects(e.Snapshot, o) {
+			all = append(all, w)
+		}
+	}
+	return all
+}
+
+// webhookNamed finds a webhook. Its name is unique only within its
+// configuration, so one that guards the object wins over a namesake.
+func (e *explainer) webhookNamed(ref object.Ref, name string) object.Webhook {
 	all := e.webhooks()
-	i := slices.IndexFunc(all, func(w object.Webhook) bool { return w.Name == name })
-	if i < 0 {
-		b.NextSteps = append(b.NextSteps, step("Find its configuration, which could not be read", "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"))
+	if o := e.Peek(ref); o != nil {
+		all = slices.Concat(e.covering(o, admissionv1.Delete), e.covering(o, admissionv1.Update), all)
+	}
+	if i := slices.IndexFunc(all, func(w object.Webhook) bool { return w.Name == name }); i >= 0 {
+		return all[i]
+	}
+	return object.Webhook{Name: name}
+}
+
+// webhook says what a webhook does and, if it does not answer, its Service's state.
+func (e *explainer) webhook(b *v1.Blocker, w object.Webhook, does string) {
+	if w.Configuration == nil {
+		b.Summary = "admission webhook " + Clip(w.Name) + " " + does
+		b.NextSteps = append(b.NextSteps, step("Have an administrator find its configuration", "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"))
 		return
 	}
-	w := all[i]
-	b.Object, b.Summary = w.Configuration.Reference(), b.GetSummary()+", in "+w.Configuration.String()
-	if unreachable {
+	b.Object, b.Summary = w.Configuration.Reference(), "admission webhook "+w.Name+" ("+w.Configuration.String()+") "+does
+	if b.GetType() == v1.Blocker_WEBHOOK_UNREACHABLE {
 		e.backend(b, w.Service, w.URL)
 	}
-	b.NextSteps = append(b.NextSteps, step("If the webhook is obsolete, remove it. Whatever it guards is then unguarded", "teardown run "+w.Configuration.Ref().Args()))
+	// A guess is no ground for removing a guard.
+	if !b.GetGuess() {
+		b.NextSteps = append(b.NextSteps, step("If the webhook is obsolete, remove it. Whatever it guards is then unguarded", "teardown run "+w.Configuration.Ref().Args()))
+	}
 }
 
 // backend adds the state of the Service, or the URL, that a blocker depends on.
 func (e *explainer) backend(b *v1.Blocker, service object.Ref, url string) {
 	if service.Name == "" {
-		b.NextSteps = append(b.NextSteps, step("Bring back the server at "+clip(url), ""))
+		b.NextSteps = append(b.NextSteps, step("Bring back the server at "+Clip(url), ""))
 	} else if cause := e.service(service); cause != nil {
 		b.Causes = append(b.Causes, cause)
 	} else {
@@ -88,6 +148,15 @@ func (e *explainer) backend(b *v1.Blocker, service object.Ref, url string) {
 
 // service explains a Service that cannot answer, or returns nil if it looks well.
 func (e *explainer) service(ref object.Ref) *v1.Blocker {
+	b, known := e.services[ref]
+	if !known && ref.Name != "" {
+		b = e.serviceDown(ref)
+		e.services[ref] = b
+	}
+	return b
+}
+
+func (e *explainer) serviceDown(ref object.Ref) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_SERVICE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name}}
 	live, err := e.Body(ref)
 	if live == nil {
@@ -103,9 +172,9 @@ func (e *explainer) service(ref object.Ref) *v1.Blocker {
 	b.Summary, b.NextSteps = ref.String()+" has no ready endpoints", []*v1.NextStep{step("Get its Pods running", "kubectl describe "+ref.Args())}
 	workloads, _ := e.TopWorkloads(ref.Namespace)
 	for _, o := range workloads {
-		if body, _ := live.Body.(*corev1.Service); object.Selects(body.Spec.Selector, e.Workload(o).PodLabels) {
-			if cause := e.health(o); cause != nil {
-				b.Causes = append(b.Causes, cause)
+		if body, _ := live.Body.(*corev1.Service); object.Selects(body.Spec.Selector, e.Workload(o).PodLabels) && len(b.Causes) < widest {
+			if cause := e.health(o, o.String()); cause != nil {
+				b.Causes, b.NextSteps = append(b.Causes, cause), nil
 			}
 		}
 	}
@@ -134,8 +203,9 @@ func forbidden(b *v1.Blocker, user, verb, resource, group, namespace string) {
 
 // grant is the command that gives a user some verbs.
 func grant(user, verbs, plural, namespace string) string {
-	name, _, _ := strings.Cut(verbs, ",")
-	name = object.Quote("teardown-" + name + "-" + plural)
+	// The name differs for each grant, since kubectl creates no role twice.
+	who := strings.NewReplacer("system:serviceaccount:", "", "/", "-", "%", "-").Replace(user)
+	name := object.Quote(who + ":" + verbs[strings.LastIndex(verbs, ",")+1:] + ":" + strings.ReplaceAll(plural, "/", "-"))
 	role, scope := "clusterrole", ""
 	if namespace != "" {
 		role, scope = "role", " -n "+object.Quote(namespace)
@@ -167,8 +237,8 @@ func (e *explainer) apiService(name string) *v1.Blocker {
 	}
 	for _, aggregate := range e.Aggregates() {
 		if aggregate.Name == name {
-			for _, c := range aggregate.Conditions {
-				b.Evidence = append(b.Evidence, clip(c.Reason+": "+c.Message))
+			for _, c := range aggregate.Conditions[:min(len(aggregate.Conditions), widest)] {
+				b.Evidence = append(b.Evidence, Clip(c.Reason+": "+c.Message))
 			}
 			e.backend(b, aggregate.Service, "")
 		}

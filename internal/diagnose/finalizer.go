@@ -21,7 +21,7 @@ import (
 func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_FINALIZER, Summary: "finalizer " + name}
 	if setter := o.Setters[name]; setter != "" {
-		b.Evidence = append(b.Evidence, "set by "+clip(setter))
+		b.Evidence = append(b.Evidence, "set by "+Clip(setter))
 	}
 	switch name {
 	case object.ForegroundFinalizer:
@@ -46,8 +46,9 @@ func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
 	}
 	// Of the control plane's own finalizers, none is safe to suggest removing.
 	if object.ThirdParty(name) {
+		// The timeout is also that of all that the object held back, and a Namespace needs this long.
 		b.NextSteps = append(b.NextSteps, step("As a last resort, remove the finalizer. Whatever it was to clean up may leak",
-			e.again(o.Ref(), "--remove-finalizer "+object.Quote(name)+" --resource-timeout 5s")))
+			e.again(o.Ref(), "--remove-finalizer "+object.Quote(name)+" --resource-timeout 30s")))
 	}
 	return b
 }
@@ -60,8 +61,9 @@ func (e *explainer) controlled(o *object.Object, name string) []*v1.Blocker {
 		return append(causes, complaints...)
 	}
 	switch controller := e.controller(o, name); {
-	case controller == nil:
 	case controller.GetType() == v1.Blocker_UNKNOWN && len(causes)+len(complaints)+len(e.blockedUpdates(o)) > 0:
+	case controller.GetType() == v1.Blocker_UNKNOWN:
+		return append([]*v1.Blocker{controller}, e.guardedUpdates(o)...)
 	// What is known comes before what is guessed.
 	case controller.GetGuess():
 		return slices.Concat(causes, complaints, []*v1.Blocker{controller})
@@ -159,72 +161,102 @@ func (e *explainer) confirmation(o *object.Object, finalizer string) []*v1.Block
 // complaints relays an object's failing conditions and its latest warning Event.
 func (e *explainer) complaints(o *object.Object) []*v1.Blocker {
 	var said []string
-	for _, c := range e.status(o).Status.Conditions {
-		if failing(c) {
-			said = append(said, strings.TrimSuffix(fmt.Sprintf("%s=%s, %s: %s", c.Type, c.Status, c.Reason, c.Message), ": "))
-		}
-	}
+	// A warning since the deletion is about the deletion. A condition may be much older.
 	if warning := e.warning(o); warning != "" {
 		said = append(said, warning)
+	}
+	for _, c := range e.status(o).Status.Conditions {
+		if text := fmt.Sprintf("%s (%s=%s)", strings.TrimPrefix(c.Reason+": "+c.Message, ": "), c.Type, c.Status); failing(c) {
+			said = append(said, text)
+		}
 	}
 	if len(said) == 0 {
 		return nil
 	}
-	b := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, NextSteps: []*v1.NextStep{step("Put right what the controller reports. It then finishes by itself", "")}}
+	b := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, NextSteps: []*v1.NextStep{step("Put that right, and the controller finishes by itself", "")}}
 	for _, text := range said[:min(len(said), widest)] {
-		b.Evidence = append(b.Evidence, clip(text))
+		b.Evidence = append(b.Evidence, Clip(text))
 	}
-	b.Summary = "its controller reports " + clip(withoutName(said[0], o.Name))
+	b.Summary = "its controller reports " + Clip(said[0])
 	return []*v1.Blocker{b}
 }
 
-// withoutName takes an object's own name out of a message, where it stands as a whole word.
-func withoutName(text, name string) string {
-	return strings.NewReplacer(`"`+name+`"`, `"…"`, "/"+name+" ", "/… ", " "+name+" is ", " … is ", " "+name+":", " …:").Replace(text)
-}
-
+// failing goes by a condition's name, since most are good when true, but not all.
 func failing(c object.Condition) bool {
-	negative := slices.ContainsFunc([]string{"Fail", "Error", "Degraded", "Stalled", "Blocked", "Irreconcilable", "Terminal", "Recoverable"},
-		func(word string) bool { return strings.Contains(c.Type, word) })
-	if negative {
-		return c.Status != "False" && c.Message != ""
+	named := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.Type, word) })
 	}
-	return c.Status == "False" && c.Message != ""
+	switch {
+	case c.Message == "", named("Progressing", "Reconciling", "Paused", "Suspended", "Pressure", "Deleting", "Terminating"):
+		return false
+	case named("Fail", "Error", "Degraded", "Stalled", "Blocked", "Irreconcilable", "Terminal", "Recoverable", "Unavailable"):
+		return c.Status != "False"
+	}
+	return c.Status == "False"
 }
 
-// warning returns an object's latest warning Event. One list serves a whole namespace.
+// warning returns an object's latest warning Event, unless that is from long
+// before its deletion. One list serves a whole namespace.
 func (e *explainer) warning(o *object.Object) string {
 	// Events about cluster-scoped objects are kept in the default namespace.
 	namespace := cmp.Or(o.Namespace, "default")
-	if _, read := e.events[namespace]; !read {
-		e.events[namespace] = map[string]string{}
-		latest := map[string]time.Time{}
+	latest, read := e.events[namespace]
+	if !read {
+		latest = map[string]*corev1.Event{}
+		e.events[namespace] = latest
 		events, _ := e.Bodies(object.Event, namespace)
 		for _, event := range events {
 			body, _ := event.Body.(*corev1.Event)
 			if body == nil || body.Type != corev1.EventTypeWarning {
 				continue
 			}
-			at := slices.MaxFunc([]time.Time{event.Created, body.LastTimestamp.Time, body.EventTime.Time}, time.Time.Compare)
-			if uid := string(body.InvolvedObject.UID); !at.Before(latest[uid]) {
-				latest[uid], e.events[namespace][uid] = at, body.Reason+": "+body.Message
+			about := cmp.Or(string(body.InvolvedObject.UID), body.InvolvedObject.Kind+"/"+body.InvolvedObject.Name)
+			if latest[about] == nil || !lastSeen(body).Before(lastSeen(latest[about])) {
+				latest[about] = body
 			}
 		}
 	}
-	return e.events[namespace][o.UID]
+	event, since := cmp.Or(latest[o.UID], latest[o.Type.Kind+"/"+o.Name]), e.Now
+	if o.Terminating() && o.Deletion.Before(since) {
+		since = o.Deletion
+	}
+	if event == nil || lastSeen(event).Before(since.Add(-5*time.Minute)) {
+		return ""
+	}
+	return event.Reason + ": " + event.Message
+}
+
+func lastSeen(event *corev1.Event) time.Time {
+	times := []time.Time{event.CreationTimestamp.Time, event.LastTimestamp.Time, event.EventTime.Time}
+	if event.Series != nil {
+		times = append(times, event.Series.LastObservedTime.Time)
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
 }
 
 // blockedUpdates finds a dead webhook that stands between a controller and its finalizer.
 func (e *explainer) blockedUpdates(o *object.Object) []*v1.Blocker {
-	for _, w := range e.webhooks() {
-		if w.FailsOpen || w.Service.Name == "" || !w.Covers(o.Type, admissionv1.Update) || !w.Selects(e.Snapshot, o) || e.service(w.Service) == nil {
-			continue
+	for _, w := range e.covering(o, admissionv1.Update) {
+		if !w.FailsOpen && e.service(w.Service) != nil {
+			b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE}
+			e.webhook(b, w, "must allow the finalizer's removal, and cannot answer")
+			return []*v1.Blocker{b}
 		}
-		b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE, Summary: "admission webhook " + w.Name + " must allow the finalizer's removal, and cannot answer"}
-		e.webhook(b, w.Name, true)
-		return []*v1.Blocker{b}
 	}
 	return nil
+}
+
+// guardedUpdates suspects a live webhook, whose denials only the controller hears.
+func (e *explainer) guardedUpdates(o *object.Object) []*v1.Blocker {
+	all := e.covering(o, admissionv1.Update)
+	i := slices.IndexFunc(all, func(w object.Webhook) bool { return !w.FailsOpen })
+	if i < 0 {
+		return nil
+	}
+	b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_DENIED, Guess: true, NextSteps: []*v1.NextStep{step("Ask it, without changing anything",
+		"kubectl patch "+o.Ref().Args()+` --dry-run=server --type=merge -p '{"metadata":{"finalizers":null}}'`)}}
+	e.webhook(b, all[i], "may be denying the finalizer's removal")
+	return []*v1.Blocker{b}
 }
 
 func (e *explainer) webhooks() []object.Webhook {

@@ -5,7 +5,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -24,16 +26,16 @@ type Orphan struct {
 // Orphans finds what has been left behind in a namespace or, with "", in the
 // cluster. A false orphan invites a wrong deletion, so each rule needs proof
 // that something is gone: what cannot be read is taken to be there.
-func Orphans(s *object.Snapshot, namespace string) []Orphan {
-	f := &finder{explainer: &explainer{Snapshot: s, controllers: map[controllerKey]*v1.Blocker{}}, namespace: namespace, releases: map[string]map[string]bool{}}
+func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
+	f := &finder{explainer: newExplainer(s, Context{Now: now}), namespace: namespace, releases: map[string]map[string]bool{}}
 	contents := s.Contents(namespace)
 	if s.Pending() {
 		return nil
 	}
 	found := map[*object.Object]string{}
 	note := func(o *object.Object, reason string) {
-		// Somebody left a marked object on purpose.
-		if _, known := found[o]; reason != "" && !known && len(o.Markers()) == 0 && !object.PutBack(o.Ref()) {
+		// Somebody left a marked object on purpose, and a container may have found other users since.
+		if _, known := found[o]; reason != "" && !known && len(o.Markers()) == 0 && !object.PutBack(o.Ref()) && !o.Is(object.Namespace, object.CRD, object.Node) {
 			found[o] = reason
 		}
 	}
@@ -47,12 +49,38 @@ func Orphans(s *object.Snapshot, namespace string) []Orphan {
 	f.bindings(note)
 	f.registrations(note)
 	f.volumes(note)
+	f.spareUsed(found)
 
 	var orphans []Orphan
 	for _, o := range slices.SortedFunc(maps.Keys(found), object.Compare) {
 		orphans = append(orphans, Orphan{o, found[o]})
 	}
 	return orphans
+}
+
+// spareUsed takes out what a workload that stays still needs, such as the claim
+// of an uninstalled release that its successor mounts.
+func (f *finder) spareUsed(found map[*object.Object]string) {
+	needed := map[string][]*object.Object{}
+	for o := range found {
+		if o.Is(object.Claim, object.Secret, object.ConfigMap, object.ServiceAccount) {
+			needed[o.Namespace] = append(needed[o.Namespace], o)
+		}
+	}
+	for namespace, objects := range needed {
+		workloads, _ := f.TopWorkloads(namespace)
+		workloads = slices.DeleteFunc(workloads, func(w *object.Object) bool { return found[w] != "" || w.Terminating() })
+		for _, o := range objects {
+			if slices.ContainsFunc(workloads, func(w *object.Object) bool { return f.uses(w, o) }) {
+				delete(found, o)
+			}
+		}
+	}
+}
+
+func (f *finder) uses(workload, o *object.Object) bool {
+	w := f.Workload(workload)
+	return slices.Contains(w.Needs, o.Ref()) || o.Is(object.Claim) && object.ClaimedBy(o.Name, workload.Name, w.ClaimTemplates)
 }
 
 type finder struct {
@@ -68,7 +96,7 @@ func (f *finder) ownerGone(o *object.Object) string {
 		owner, err := f.Owner(o, reference)
 		t, stale := f.Type(reference.Kind)
 		// A kind that is no longer served has no objects.
-		if unserved := t == nil && stale == nil && strings.Contains(reference.Kind.Group, "."); owner != nil || err != nil && !unserved {
+		if unserved := t == nil && stale == nil && strings.Contains(reference.Kind.Group, "."); owner != nil || err != nil && !unserved || f.ByUID(reference.UID) != nil {
 			return ""
 		}
 	}
@@ -86,8 +114,7 @@ func derived(o *object.Object) bool {
 
 func (f *finder) releaseGone(o *object.Object) string {
 	name, namespace := o.Annotations[target.HelmNameKey], o.Annotations[target.HelmNamespaceKey]
-	// A Namespace or CRD that a release left may have found other users since.
-	if derived(o) || o.Is(object.Namespace, object.CRD) || o.Annotations[object.ArgoTrackerKey] != "" {
+	if derived(o) || o.Annotations[object.ArgoTrackerKey] != "" {
 		return ""
 	}
 	if _, managed := target.ManagerOf(o); managed {
@@ -186,21 +213,22 @@ func (f *finder) kappApps() map[string]bool {
 	return f.apps
 }
 
-// managerGone needs the manager's kind to be served here: if it is not, the
+// managerGone needs the manager's kind and namespace to be here: otherwise the
 // manager may well be in another cluster.
 func (f *finder) managerGone(o *object.Object) string {
 	ref, ok := target.ManagerOf(o)
-	if !ok || derived(o) || o.Is(object.Namespace, object.CRD) || copied(o) {
+	// An installation's ID says that several Argo CDs deploy here.
+	if !ok || derived(o) || copied(o) || o.Annotations["argocd.argoproj.io/installation-id"] != "" {
 		return ""
 	}
-	if t, _ := f.Type(ref.Kind); t == nil {
+	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(object.Ref{Kind: object.Namespace, Name: ref.Namespace}) {
 		return ""
 	}
 	managers, err := f.List(ref.Kind, ref.Namespace)
 	if err != nil || slices.ContainsFunc(managers, func(m *object.Object) bool { return m.Name == ref.Name }) {
 		return ""
 	}
-	return "its manager, " + ref.String() + ", is gone"
+	return "its manager, " + ref.String() + ", is not in this cluster"
 }
 
 // controllerGone finds an object that is stuck, or would be, on a finalizer
@@ -210,12 +238,25 @@ func (f *finder) controllerGone(o *object.Object) string {
 	if i < 0 || o.Type.Builtin {
 		return ""
 	}
-	// A controller outside the cluster looks missing too, but lets no object stay terminating.
 	b := f.controller(o, o.Finalizers[i])
-	if b.GetType() == v1.Blocker_CONTROLLER_MISSING && (!b.GetGuess() || o.Terminating()) {
-		return "the controller of its finalizer " + o.Finalizers[i] + " is gone"
+	if b.GetType() != v1.Blocker_CONTROLLER_MISSING {
+		return ""
 	}
-	return ""
+	// A controller outside the cluster looks missing too, but renews its Lease, and lets no object stay terminating.
+	stuck := o.Terminating() && f.Now.Sub(o.Deletion) > 5*time.Minute
+	if !stuck && (b.GetGuess() || f.leased(b.GetObject().GetNamespace())) {
+		return ""
+	}
+	return "the controller of its finalizer " + o.Finalizers[i] + " is gone"
+}
+
+// leased reports whether some controller may have renewed a Lease in a namespace just now.
+func (f *finder) leased(namespace string) bool {
+	leases, err := f.Bodies(object.Lease, namespace)
+	return err != nil || slices.ContainsFunc(leases, func(o *object.Object) bool {
+		lease, _ := o.Body.(*coordinationv1.Lease)
+		return lease != nil && lease.Spec.RenewTime != nil && f.Now.Sub(lease.Spec.RenewTime.Time) < time.Minute
+	})
 }
 
 var ordinal = regexp.MustCompile(`^.+-.+-\d+$`)
@@ -227,9 +268,7 @@ func (f *finder) setGone(o *object.Object) string {
 		return ""
 	}
 	workloads, complete := f.TopWorkloads(o.Namespace)
-	if !complete || slices.ContainsFunc(workloads, func(w *object.Object) bool {
-		return slices.Contains(f.Workload(w).Needs, o.Ref()) || object.ClaimedBy(o.Name, w.Name, f.Workload(w).ClaimTemplates)
-	}) {
+	if !complete || slices.ContainsFunc(workloads, func(w *object.Object) bool { return f.uses(w, o) }) {
 		return ""
 	}
 	return "a claim of a StatefulSet that is gone"

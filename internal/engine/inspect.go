@@ -30,6 +30,7 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 		}
 	}
 	var choose func(*object.Snapshot) ([]diagnose.Subject, error)
+	tried := t != nil && rehearses(t)
 	if call.GetName() != "" {
 		choose, err = named(ctx, client, t, call)
 	} else if choose = terminating(t, call.GetNamespace()); t == nil || t.Namespaced {
@@ -53,10 +54,13 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	if listErr != nil {
 		return nil, unreadable(listErr)
 	}
-	resources := make([]*v1.Resource, len(subjects))
+	resources := make(map[*v1.Resource]problem, len(subjects))
 	for i, subject := range subjects {
-		resources[i] = explained(s, subject.Ref, findings[i])
-		resources[i].Index = int32(i)
+		resource := explained(s, subject.Ref, findings[i], tried)
+		// What was terminating may have gone since it was listed.
+		if resource.Index = int32(i); call.GetName() != "" || resource.GetState() != v1.Resource_ABSENT {
+			resources[resource] = problemOf(resource)
+		}
 	}
 	response := &v1.ExplainResourcesResponse{Resources: group(resources, mostExplained)}
 	if t == nil {
@@ -72,11 +76,16 @@ func named(ctx context.Context, client *kube.Client, t *object.Type, call *v1.Ex
 		return nil, &target.Error{Field: "name", Err: err}
 	}
 	subject := diagnose.Subject{Ref: ref, Final: true}
-	if live, _ := client.Get(ctx, ref, false); live != nil && !live.Terminating() {
-		_, subject.Err = client.Delete(ctx, kube.Deletion{Ref: ref, UID: live.UID, DryRun: true})
+	if live, _ := client.Get(ctx, ref, false); live != nil && !live.Terminating() && rehearses(t) {
+		_, subject.Err = client.Delete(ctx, kube.Deletion{Ref: ref, UID: live.UID, DryRun: true, Timeout: 4 * time.Second})
 	}
 	return func(*object.Snapshot) ([]diagnose.Subject, error) { return []diagnose.Subject{subject}, nil }, nil
 }
+
+// rehearses reports whether a dry run is sure to delete nothing. An aggregated
+// server may ignore the option where its storage is written by hand, and such
+// storage seldom deletes collections.
+func rehearses(t *object.Type) bool { return t.Builtin || t.Can("deletecollection") && t.Can("watch") }
 
 // terminating chooses everything that is on its way out, of one type if one is given.
 func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]diagnose.Subject, error) {
@@ -98,7 +107,7 @@ func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]dia
 	}
 }
 
-func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding) *v1.Resource {
+func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding, tried bool) *v1.Resource {
 	resource := &v1.Resource{Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name, Blockers: found.Blockers}
 	if t, _ := s.Type(ref.Kind); t != nil {
 		resource.ApiVersion = t.APIVersion
@@ -113,7 +122,10 @@ func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding) *v1.R
 	case len(found.Blockers) > 0:
 		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and a DELETE would fail: "+diagnose.Reason(found.Blockers)
 	default:
-		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and nothing would refuse a DELETE"
+		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted"
+		if tried {
+			resource.Reason += ", and nothing would refuse a DELETE"
+		}
 	}
 	return resource
 }
@@ -128,7 +140,7 @@ func (e *Engine) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.L
 		return nil, err
 	}
 	find := func() (orphans []diagnose.Orphan, s *object.Snapshot, err error) {
-		s, err = client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { orphans = diagnose.Orphans(s, call.GetNamespace()) })
+		s, err = client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
 		return orphans, s, err
 	}
 	// Lists are not made at one instant, so what is being installed can look

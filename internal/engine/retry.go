@@ -56,7 +56,7 @@ func amend(request *storev1.Request, call *v1.RetryJobRequest) {
 	spec.Rules, spec.Allow = append(spec.Rules, call.GetRules()...), append(spec.Allow, call.GetAllow()...)
 	spec.Timeout, spec.MaxObjects = cmp.Or(call.GetTimeout(), spec.GetTimeout()), cmp.Or(call.GetMaxObjects(), spec.GetMaxObjects())
 	spec.IncludeInstances, spec.NoHooks = spec.GetIncludeInstances() || call.GetIncludeInstances(), spec.GetNoHooks() || call.GetNoHooks()
-	spec.Prune, spec.PlanDigest = cmp.Or(call.Prune, spec.Prune), ""
+	spec.Prune = cmp.Or(call.Prune, spec.Prune)
 }
 
 // remainder returns a request for what a job left. It names objects by UID,
@@ -84,13 +84,17 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 			// A mistyped keep rule must not pass as one that has done its work.
 			return nil, &target.Error{Field: "id", Err: errors.New("that job's input was bad: correct it, and run it anew")}
 		}
+		if slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_PLAN_CHANGED }) {
+			return nil, &target.Error{Field: "id", Err: errors.New("that job's objects changed after they were confirmed: run it anew, and confirm the new plan")}
+		}
+		// Its selectors are evaluated now, so the plan that was confirmed still has to hold.
 		request.Cluster = cmp.Or(request.GetCluster(), job.GetCluster())
 		return request, nil
 	}
 
 	spec := request.GetSpec()
 	spec.Targets = slices.DeleteFunc(spec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
-	spec.IgnoreNotFound = true
+	spec.IgnoreNotFound, spec.PlanDigest = true, ""
 	request.Cluster, request.Entries, request.RecordUids, request.Pinned = job.GetCluster(), nil, nil, true
 	var left bool
 	for _, step := range steps {

@@ -36,6 +36,7 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 	unread := errors.As(it.err, &unreadError{})
 	refused := it.err != nil && !it.Accepted && !unread && !kube.Retryable(it.err) && kube.Classify(it.err) != kube.Conflict
 	it.Resource.Blockers = found.Blockers
+	r.unforce(it, found.Object)
 	switch live := found.Object; {
 	case found.Err == nil && (live == nil || live.UID != it.Resource.GetUid()):
 		r.gone(it, true)
@@ -43,7 +44,7 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 		// The caller's rights went with the Namespace, which Kubernetes removes only once it is empty.
 		r.gone(it, true)
 	case refused && !it.terminating:
-		r.close(it, v1.Resource_FAILED, plan.Anonymous(it.ref, it.err))
+		r.close(it, v1.Resource_FAILED, diagnose.Clip(plan.Anonymous(it.ref, it.err)))
 	case refused && it.cleared && !r.expired:
 		// Somebody else got it going.
 		r.accept(it)
@@ -62,6 +63,18 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 		r.await(it.scope)
 		r.close(it, v1.Resource_TIMED_OUT, "still there "+waited+": "+diagnose.Reason(found.Blockers))
 	}
+}
+
+// unforce takes back the record of a removal that failed, once a read shows that it had no effect.
+func (r *run) unforce(it *item, live *object.Object) {
+	forced := it.Resource.GetForcedFinalizers()
+	if len(forced) == 0 || !it.forced || it.err == nil || live == nil || live.UID != it.Resource.GetUid() {
+		return
+	}
+	if it.Resource.ForcedFinalizers = slices.DeleteFunc(slices.Clone(forced), live.Has); len(it.Resource.GetForcedFinalizers()) == 0 {
+		r.job.Counts.Forced--
+	}
+	r.touch(it)
 }
 
 // force removes the finalizers that a rule names, and reports whether it tries to.
@@ -84,11 +97,6 @@ func (r *run) force(it *item, live *object.Object) bool {
 		r.spawn(func(ctx context.Context) func() {
 			err := r.client.RemoveFinalizers(ctx, ref, uid, names)
 			return func() {
-				if err != nil && !kube.Retryable(err) && len(earlier) == 0 {
-					it.Resource.ForcedFinalizers = nil
-					r.job.Counts.Forced--
-					r.touch(it)
-				}
 				if !t.valid() {
 					return
 				}
