@@ -175,12 +175,15 @@ func (r *run) leave(it *item) bool {
 	cascades := len(it.Owners) >= max(1, len(it.OwnerUids)) &&
 		!slices.ContainsFunc(it.Owners, func(owner int32) bool { return r.items[owner].Resource.GetOrphan() })
 	switch {
+	case it.waits > 0:
+		return false
 	case cascades:
 		it.Resource.Action = v1.Resource_AWAIT
 		r.accept(it)
 	case r.namespaceOf(it.ref) != nil:
 		r.rest(it)
 		it.Resource.Action, it.LeftToNamespace, it.Resource.StartTime, it.Resource.Deadline = v1.Resource_AWAIT, true, nil, nil
+		r.left[it.ref.Namespace] = append(r.left[it.ref.Namespace], it)
 		r.move(it, v1.Resource_PENDING, "you may not delete it, so it is left to its Namespace")
 		r.advance(it)
 	default:
@@ -244,7 +247,8 @@ func (r *run) gone(it *item, inferred bool) {
 
 func (r *run) noteDeletion(it *item) {
 	// The caller's rights may have gone with a last step, and a look came just before it.
-	if r.deletions++; !it.Last && !it.LeftToNamespace {
+	// But one that was only found missing may have been looked for in another cluster.
+	if r.deletions++; (!it.Last || it.inferred) && !it.LeftToNamespace {
 		r.unlooked, r.deletedAt = true, time.Now()
 	}
 	if r.graph.GetUnsettled() && slices.Contains(object.Workloads[1:], it.ref.Kind) {

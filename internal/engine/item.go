@@ -150,6 +150,9 @@ func (r *run) tie(it *item) {
 	if it.Task == storev1.Step_BEGIN {
 		r.items[it.Subject].begin = it
 	}
+	if it.LeftToNamespace {
+		r.left[it.ref.Namespace] = append(r.left[it.ref.Namespace], it)
+	}
 	if it.Straggler {
 		r.stragglers = append(r.stragglers, it)
 	}

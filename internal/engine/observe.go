@@ -72,7 +72,10 @@ func (r *run) disowned(it *item, o *object.Object) string {
 		}
 	}
 	// An Orphan delete of the job's own strips the references of doomed dependents too.
-	if owned || slices.ContainsFunc(it.Owners, func(index int32) bool { return r.items[index].Resource.GetOrphan() && r.items[index].sent }) {
+	if owned || slices.ContainsFunc(it.Owners, func(index int32) bool {
+		owner := r.items[index]
+		return owner.Resource.GetOrphan() && (owner.sent || owner.inFlight || owner.going())
+	}) {
 		return ""
 	}
 	return "somebody has detached it from its owner"
@@ -144,7 +147,8 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 		step.OwnerUids = append(step.OwnerUids, owner.UID)
 	}
 	it := r.add(step)
-	it.terminating, it.generation = o.Terminating(), generation
+	// A look that began before now says nothing about it.
+	it.terminating, it.generation, it.readyAt = o.Terminating(), generation, time.Now()
 	r.tie(it)
 	r.move(it, v1.Resource_PENDING, "")
 	if reason != "" {

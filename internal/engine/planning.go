@@ -100,8 +100,15 @@ func (r *run) begin(ctx context.Context, p *preamble) *ending {
 		case ctx.Err() == nil && (!errors.Is(err, kube.ErrUnavailable) || errors.Is(err, errUnreadable)):
 			return &ending{v1.Job_FAILED, "it could not start: " + err.Error()}
 		case ctx.Err() == nil:
-			r.outage = err
 			r.log.Warn("waiting for the cluster", "error", err)
+			if r.outage == nil {
+				r.job.Message = "waiting, because " + err.Error()
+				r.announce()
+				if r.failure = r.commit(ctx, r.takeChange(false)); r.failure != nil {
+					return nil
+				}
+			}
+			r.outage = err
 		}
 		if p = nil; !kube.Sleep(ctx, kube.Delay(nil, failures+3)) {
 			return nil
@@ -128,6 +135,7 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 	}
 	r.use(p.client)
 	if r.job.GetState() == v1.Job_RUNNING {
+		r.job.Message, r.outage = "running", nil
 		return nil, nil
 	}
 
@@ -135,8 +143,12 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 	if err != nil {
 		return nil, err
 	}
-	const mostWarnings = 20
+	r.outage = nil
+	const mostWarnings, mostNamed = 20, 10
 	warnings := result.Findings.Warnings()
+	for _, warning := range warnings {
+		warning.Objects = warning.GetObjects()[:min(len(warning.GetObjects()), mostNamed)]
+	}
 	r.job.Warnings, r.job.Uninspected = warnings[:min(len(warnings), mostWarnings)], result.Uninspected
 	if refusals := result.Findings.Refusals(); len(refusals) > 0 {
 		r.job.Refusals = refusals[:min(len(refusals), 5*mostWarnings)]

@@ -88,7 +88,7 @@ func (e *Engine) runJob(id string, lease store.Lease, accepted *preamble) error 
 	}
 	interrupted := planning.Err() != nil
 	stop()
-	if r.end == nil && !interrupted {
+	if err = r.failure; err == nil && r.end == nil && !interrupted {
 		err = r.loop(ctx)
 	}
 	r.running.Wait()
@@ -107,7 +107,7 @@ func (e *Engine) load(ctx context.Context, id string, lease store.Lease, accepte
 		engine: e, log: e.Log.With("job", id), record: record, job: proto.CloneOf(record.GetJob()), inbox: make(chan func(), 1024),
 		byUID: map[string]*item{}, byRef: map[object.Ref]*item{}, scopes: map[object.Scope]*scope{},
 		journal:  journal{lease: lease, sequence: record.GetSequence()},
-		schedule: schedule{lanes: map[schema.GroupKind]*lane{}},
+		schedule: schedule{lanes: map[schema.GroupKind]*lane{}, left: map[string][]*item{}},
 		sight:    sight{scanned: map[string]time.Time{}},
 		trouble:  trouble{troubled: map[*item]bool{}, asked: map[*item]bool{}},
 	}

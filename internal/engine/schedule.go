@@ -30,6 +30,8 @@ type schedule struct {
 	// laneOrder is the order in which lanes are served.
 	laneOrder  []*lane
 	stragglers []*item
+	// left holds, by namespace, what is left to a Namespace.
+	left map[string][]*item
 	// owed is the first item that might still need a request.
 	owed int
 	// deletions counts the objects seen to go.
@@ -129,10 +131,8 @@ func (r *run) pass(it *item) {
 		}
 	}
 	if it.ref.Kind == object.Namespace && it.isObject() {
-		for _, left := range r.items {
-			if left.LeftToNamespace && left.ref.Namespace == it.ref.Name {
-				r.advance(left)
-			}
+		for _, left := range r.left[it.ref.Name] {
+			r.advance(left)
 		}
 	}
 }

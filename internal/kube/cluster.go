@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -85,6 +86,8 @@ type Client struct {
 	rest    *rest.RESTClient
 	flow    *flow
 	catalog atomic.Pointer[object.Catalog]
+	// faulty holds the custom kinds that have failed for as long as a read is retried.
+	faulty sync.Map
 	// entitled, if set, is asked just before each request leaves.
 	entitled func() bool
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -53,28 +54,59 @@ func (c *Client) Catalog() *object.Catalog { return c.catalog.Load() }
 func (c *Client) rediscover(ctx context.Context) error {
 	cache := &c.cluster.discovery
 	cache.mu.Lock()
-	pages := cache.pages
+	known := cache.pages
 	cache.mu.Unlock()
 
-	var group errgroup.Group
-	for i, path := range []string{"/api", "/apis"} {
-		group.Go(func() (err error) {
-			pages[i], err = c.cluster.discover(ctx, path, pages[i])
-			return c.cluster.doubt(err)
-		})
+	pages, err := known, error(nil)
+	if known[0] != nil {
+		pages, err = c.cluster.discoverAll(ctx, known)
 	}
-	if err := group.Wait(); err != nil {
-		return err
+	// A server that is starting up lists only some of its kinds, and the rest
+	// would look gone. So news counts only if it comes after the server is ready.
+	if err == nil && (known[0] == nil || pages != known) {
+		if err = c.cluster.ready(ctx); err == nil {
+			pages, err = c.cluster.discoverAll(ctx, pages)
+		}
+	}
+	if err != nil {
+		return c.cluster.doubt(err)
 	}
 
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if pages != cache.pages {
+	if pages != known || cache.catalog == nil {
 		cache.pages = pages
 		cache.catalog = object.NewCatalog(slices.Concat(pages[0].types, pages[1].types), pages[1].stale)
 	}
 	c.catalog.Store(cache.catalog)
 	return nil
+}
+
+func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]*discoveryPage, error) {
+	var group errgroup.Group
+	for i, path := range []string{"/api", "/apis"} {
+		group.Go(func() (err error) {
+			pages[i], err = c.discover(ctx, path, pages[i])
+			return err
+		})
+	}
+	err := group.Wait()
+	return pages, err
+}
+
+// ready fails while the API server is starting up. Its other checks, such as
+// that for a shutdown, say nothing about what it serves.
+func (c *Cluster) ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, discoveryPatience/2)
+	defer cancel()
+	body, err := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness").DoRaw(ctx)
+	switch {
+	case bytes.Contains(body, []byte("[-]poststarthook/")), bytes.Contains(body, []byte("[-]informer-sync")), bytes.Contains(body, []byte("[-]autoregister-completion")):
+		return errors.New("the API server is still starting")
+	case bytes.Contains(body, []byte("[-]")), !Retryable(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
+		return nil
+	}
+	return err
 }
 
 // discover fetches one aggregated discovery document, unless it is unchanged.
@@ -160,8 +192,7 @@ func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*ob
 	}
 	now, staleErr := c.Catalog().Type(kind)
 	switch {
-	case now == nil && staleErr == nil && (t.Builtin || Classify(err) != Missing):
-		// A server that is starting up lists only some of its kinds.
+	case now == nil && staleErr == nil && Classify(err) != Missing:
 		return err
 	case now == nil:
 		return staleErr

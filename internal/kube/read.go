@@ -3,11 +3,13 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"teardown.dev/teardown/internal/object"
@@ -101,7 +103,7 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 			}
 			group.Go(func() error {
 				answers[i] = c.load(ctx, read, floor, cmp.Or(survey.Patience, readPatience))
-				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !Broken(err) {
+				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !Broken(err) && !c.failsAlone(ctx, read, err) {
 					return unreachable("reading "+read.Kind.String(), err)
 				}
 				return nil
@@ -111,7 +113,29 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 	})
 }
 
+// failsAlone reports whether a custom kind has kept failing while the API server
+// itself is well. It is then uninspected, like a kind whose APIService is down,
+// or one faulty extension would stop every job in the cluster.
+func (c *Client) failsAlone(ctx context.Context, read object.Read, err error) bool {
+	t, _ := c.Catalog().Type(read.Kind)
+	if t == nil || t.Builtin || !errors.As(err, new(apierrors.APIStatus)) || Classify(err) == Throttled || apierrors.IsUnauthorized(err) {
+		return false
+	}
+	if _, err := c.own().getAs(ctx, namespaces, object.Ref{Name: "kube-system"}, false); Retryable(err) {
+		return false
+	}
+	// The server may have come back only just now.
+	if c.load(ctx, read, "", time.Second).Err == nil {
+		return false
+	}
+	c.faulty.Store(read.Kind, true)
+	return true
+}
+
 func (c *Client) load(ctx context.Context, read object.Read, floor string, patience time.Duration) (answer object.Answer) {
+	if _, faulty := c.faulty.Load(read.Kind); faulty {
+		patience = time.Second
+	}
 	answer.Err = persist(ctx, patience, func() error {
 		if read.Name == "" {
 			answer = c.list(ctx, read, floor)
