@@ -3,6 +3,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
 TOOLS := $(CURDIR)/bin/tools
+GENERATED := gen proto docs/reference
+# The race detector needs a C compiler.
+RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
 .PHONY: build test lint generate check-generated control-plane
 
@@ -13,8 +16,10 @@ build:
 control-plane:
 	@go run ./internal/testcluster/cmd/controlplane build >/dev/null
 
+# One package at a time, since most start a control plane of their own.
 test: control-plane
-	go test -p 1 -timeout 60m ./...
+	go test $(RACE) -p 1 -timeout 40m ./...
+	@$(MAKE) --no-print-directory postgres-notice
 
 lint: $(TOOLS)/golangci-lint bin/imports
 	go vet ./...
@@ -24,9 +29,11 @@ lint: $(TOOLS)/golangci-lint bin/imports
 generate: bin/imports
 	$(TOOLS)/buf format -w proto
 	$(TOOLS)/buf generate
+	go run ./internal/cli/refdoc docs/reference
+	$(MAKE) --no-print-directory api-reference
 
 check-generated: generate
-	@test -z "$$(git status --porcelain gen proto)" || { git status --short gen proto; echo "generated files are out of date: run make generate"; exit 1; }
+	@test -z "$$(git status --porcelain $(GENERATED))" || { git status --short $(GENERATED); echo "generated files are out of date: run make generate"; exit 1; }
 
 include $(wildcard mk/*.mk)
 
