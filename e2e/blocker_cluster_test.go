@@ -103,7 +103,7 @@ func manyStuckObjectsAreOneProblem(w *world) {
 		return time.Since(since) > 20*time.Second
 	})
 	require.Equal(w, many, w.proxy.Count(testcluster.Request{Verb: "delete"}))
-	require.Less(w, count-many, 500)
+	require.Less(w, count-many, many/5)
 	w.Log("requests beside the DELETEs:", count-many)
 
 	w.proxy.Reset()

@@ -95,7 +95,7 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 	spec := request.GetSpec()
 	spec.Targets = slices.DeleteFunc(spec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
 	spec.IgnoreNotFound, spec.PlanDigest = true, ""
-	request.Cluster, request.Entries, request.RecordUids, request.Pinned = job.GetCluster(), nil, nil, true
+	request.Cluster, request.Entries, request.RecordUids, request.Pinned = job.GetCluster(), ranHooks(request, steps), nil, true
 	var left bool
 	for _, step := range steps {
 		if step.GetRecord() {
