@@ -15,38 +15,67 @@ import (
 // have sent to the cluster.
 const maxTokenBytes = 32 << 10
 
-type callerKey struct{}
+// admission is a call's credentials. It has no caller until it is known which
+// cluster to ask, and only a spec may say that.
+type admission struct {
+	token        string
+	impersonates bool
+	caller       *storev1.Caller
+}
+
+type admissionKey struct{}
 
 // admit authenticates a call by its HTTP headers or gRPC metadata, and returns
-// a context that holds its caller.
+// a context that holds its admission.
 func (s *Service) admit(ctx context.Context, headers map[string][]string) (context.Context, error) {
 	if err := s.interrupted(ctx); err != nil {
 		return nil, err
 	}
-	var authorization []string
-	impersonates := false
+	var authorization, clusters []string
+	a := &admission{}
 	for name, values := range headers {
-		if strings.EqualFold(name, "authorization") {
+		switch {
+		case strings.EqualFold(name, "authorization"):
 			authorization = values
+		case strings.EqualFold(name, ClusterHeader):
+			clusters = values
+		case hasPrefixFold(name, "impersonate-"), hasPrefixFold(name, "grpc-metadata-impersonate-"):
+			a.impersonates = true
 		}
-		impersonates = impersonates || hasPrefixFold(name, "impersonate-") || hasPrefixFold(name, "grpc-metadata-impersonate-")
 	}
 	if len(authorization) != 1 || !hasPrefixFold(authorization[0], "bearer ") {
 		return nil, errNoToken
 	}
-	token := strings.TrimSpace(authorization[0][len("bearer "):])
-	if token == "" || len(token) > maxTokenBytes {
+	a.token = strings.TrimSpace(authorization[0][len("bearer "):])
+	if a.token == "" || len(a.token) > maxTokenBytes {
 		return nil, errNoToken
 	}
-	caller, err := s.auth.Authenticate(ctx, token)
+	cluster, known, err := s.clusterOf(clusters)
+	if known {
+		a.caller, err = s.authenticate(ctx, a, cluster, ClusterHeader)
+	}
+	return context.WithValue(ctx, admissionKey{}, a), err
+}
+
+// authenticate shows a token to one cluster, which a field of the call named.
+func (s *Service) authenticate(ctx context.Context, a *admission, cluster, field string) (*storev1.Caller, error) {
+	auth := s.clusters[cluster]
+	if auth == nil {
+		return nil, s.noSuchCluster(field, cluster)
+	}
+	caller, err := auth.Authenticate(ctx, a.token)
 	if err != nil {
 		return nil, err
 	}
 	// Ignoring the header would run the job with more rights than were meant.
-	if impersonates {
+	if a.impersonates {
 		return nil, errImpersonation
 	}
-	return context.WithValue(ctx, callerKey{}, caller), nil
+	if cluster != "" {
+		caller = proto.CloneOf(caller)
+		caller.Cluster = cluster
+	}
+	return caller, nil
 }
 
 func hasPrefixFold(s, prefix string) bool {
@@ -55,9 +84,13 @@ func hasPrefixFold(s, prefix string) bool {
 
 // begin starts every method. A call that was never admitted fails here.
 func (s *Service) begin(ctx context.Context, request proto.Message) (*storev1.Caller, error) {
-	caller, ok := ctx.Value(callerKey{}).(*storev1.Caller)
+	a, ok := ctx.Value(admissionKey{}).(*admission)
 	if !ok {
 		return nil, errNoToken
+	}
+	caller, err := s.callerFor(ctx, a, request)
+	if err != nil {
+		return nil, err
 	}
 	if err := s.quotas.charge(caller, request); err != nil {
 		return nil, err
@@ -80,7 +113,7 @@ func (s *Service) beginOnJob(ctx context.Context, request jobRequest, verb Verb)
 	}
 	record, err := s.store.Job(ctx, request.GetId())
 	if err == nil && !owns(caller, record) {
-		err = s.authorize(ctx, caller, verb, request.GetId())
+		err = s.authorize(ctx, caller, verb, record)
 	}
 	if err != nil {
 		return nil, nil, hideAbsence(err, request.GetId())
@@ -89,14 +122,19 @@ func (s *Service) beginOnJob(ctx context.Context, request jobRequest, verb Verb)
 }
 
 func owns(caller *storev1.Caller, record *storev1.Record) bool {
-	return caller.GetUser() == record.GetCaller().GetUser()
+	return store.OwnerOf(caller) == store.OwnerOf(record.GetCaller())
 }
 
-func (s *Service) authorize(ctx context.Context, caller *storev1.Caller, verb Verb, id string) error {
-	if allowed, err := s.auth.Allowed(ctx, caller, verb, id); allowed || err != nil {
+func (s *Service) authorize(ctx context.Context, caller *storev1.Caller, verb Verb, record *storev1.Record) error {
+	// One cluster's RBAC grants nothing in another.
+	if caller.GetCluster() != record.GetCaller().GetCluster() {
+		return store.ErrNotFound
+	}
+	auth, id := s.clusters[caller.GetCluster()], record.GetJob().GetId()
+	if allowed, err := auth.Allowed(ctx, caller, verb, id); allowed || err != nil {
 		return err
 	}
-	visible, err := s.auth.Allowed(ctx, caller, VerbGet, id)
+	visible, err := auth.Allowed(ctx, caller, VerbGet, id)
 	switch {
 	case err != nil:
 		return err

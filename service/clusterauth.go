@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/protobuf/proto"
 	authzv1 "k8s.io/api/authorization/v1"
-	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/utils/lru"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	"teardown.dev/teardown/internal/kube"
@@ -71,22 +71,24 @@ type verdict struct {
 	yes     bool
 	caller  *storev1.Caller
 	refusal error
+	expires time.Time
 }
 
 // verdicts remembers the cluster's answers by a hash of the question, and asks
 // once for all who have the same question.
 type verdicts struct {
-	known *cache.LRUExpireCache
+	// known grows as it is used, since a server may have many idle clusters.
+	known *lru.Cache
 	asked singleflight.Group
 	slots chan struct{}
 }
 
 func newVerdicts() *verdicts {
-	return &verdicts{known: cache.NewLRUExpireCache(cachedReviews), slots: make(chan struct{}, reviewsInFlight)}
+	return &verdicts{known: lru.New(cachedReviews), slots: make(chan struct{}, reviewsInFlight)}
 }
 
 func (v *verdicts) get(ctx context.Context, key [sha256.Size]byte, ask func(context.Context) (verdict, error)) (verdict, error) {
-	if known, ok := v.known.Get(key); ok {
+	if known, ok := v.known.Get(key); ok && time.Now().Before(known.(verdict).expires) {
 		return known.(verdict), nil
 	}
 	answer := v.asked.DoChan(string(key[:]), func() (any, error) {
@@ -121,6 +123,7 @@ func (v *verdicts) fetch(ctx context.Context, key [sha256.Size]byte, ask func(co
 	if answer.yes {
 		ttl = yesTTL
 	}
-	v.known.Add(key, answer, ttl)
+	answer.expires = time.Now().Add(ttl)
+	v.known.Add(key, answer)
 	return answer, nil
 }

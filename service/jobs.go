@@ -2,12 +2,14 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/store"
 )
 
 // CreateJob starts a job, and answers once it is stored.
@@ -41,35 +43,18 @@ func (s *Service) RetryJob(ctx context.Context, request *v1.RetryJobRequest) (*v
 // reserveJob holds a place under the caller's limit while a job is being made.
 // A repeated request makes no job, so it needs no place.
 func (s *Service) reserveJob(ctx context.Context, caller *storev1.Caller, requestID string) (release func(), err error) {
-	creating, release := s.quotas.creating.add(caller.GetUser())
-	if s.engine.Active(caller)+creating <= s.quotas.ActiveJobs {
+	creating, release := s.quotas.creating.add(store.OwnerOf(caller))
+	unfinished, err := s.store.Unfinished(ctx, caller)
+	if err == nil && unfinished+creating <= s.quotas.ActiveJobs {
 		return release, nil
 	}
-	release()
-	repeated, err := s.hasUsed(ctx, caller, requestID)
-	switch {
-	case err != nil:
-		return nil, err
-	case repeated:
-		return func() {}, nil
-	default:
-		return nil, fmt.Errorf("%w of %d unfinished jobs for one user: wait for one, or cancel it", errOverLimit, s.quotas.ActiveJobs)
+	if release(); err == nil {
+		_, err = s.store.Requested(ctx, caller, requestID)
 	}
-}
-
-func (s *Service) hasUsed(ctx context.Context, caller *storev1.Caller, requestID string) (bool, error) {
-	if requestID == "" {
-		return false, nil
+	if errors.Is(err, store.ErrNotFound) {
+		err = fmt.Errorf("%w of %d unfinished jobs for one user: wait for one, or cancel it", errOverLimit, s.quotas.ActiveJobs)
 	}
-	for listed, err := range s.store.Jobs(ctx, 0) {
-		if err != nil {
-			return false, err
-		}
-		if owns(caller, listed.Record) && listed.Record.GetRequestId() == requestID {
-			return true, nil
-		}
-	}
-	return false, nil
+	return func() {}, err
 }
 
 // GetJob gives a job's status.

@@ -78,7 +78,7 @@ type body struct {
 
 func readBody(w http.ResponseWriter, r *http.Request) (*body, error) {
 	if r.ContentLength > MaxRequestBytes {
-		return nil, errTooLarge
+		return nil, errTooLargeForAny
 	}
 	read := &body{ReadCloser: http.NoBody}
 	if r.ContentLength == 0 {
@@ -86,8 +86,8 @@ func readBody(w http.ResponseWriter, r *http.Request) (*body, error) {
 	}
 	var err error
 	read.data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, MaxRequestBytes))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, errTooLarge
+	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, tooLarge(over.Limit)
 	}
 	if err != nil {
 		return nil, invalid("", fmt.Sprintf("reading the body: %v", err))

@@ -12,6 +12,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/store"
 )
 
 // The limits that apply where Limits has zero.
@@ -23,7 +24,7 @@ const (
 
 const (
 	// pollsPerRequest is how many status polls count as one request. They are
-	// answered from memory.
+	// answered from memory, or share one read.
 	pollsPerRequest = 100
 	burstSeconds    = 5
 	ratedUsers      = 4096
@@ -46,7 +47,7 @@ type quotas struct {
 	streams, creating tally
 
 	mu    sync.Mutex
-	rates *lru.Cache // user → *rate.Limiter
+	rates *lru.Cache // store.Owner → *rate.Limiter
 }
 
 func newQuotas(limits Limits) *quotas {
@@ -61,13 +62,13 @@ func (q *quotas) charge(caller *storev1.Caller, request proto.Message) error {
 	if _, poll := request.(*v1.GetJobRequest); poll {
 		cost = 1
 	}
-	if !q.limiter(caller.GetUser()).AllowN(time.Now(), cost) {
+	if !q.limiter(store.OwnerOf(caller)).AllowN(time.Now(), cost) {
 		return fmt.Errorf("%w of %d requests a second for one user: slow down", errOverLimit, q.RequestsPerSecond)
 	}
 	return nil
 }
 
-func (q *quotas) limiter(user string) *rate.Limiter {
+func (q *quotas) limiter(user store.Owner) *rate.Limiter {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if limiter, ok := q.rates.Get(user); ok {
@@ -80,7 +81,7 @@ func (q *quotas) limiter(user string) *rate.Limiter {
 }
 
 func (q *quotas) openStream(caller *storev1.Caller) (release func(), err error) {
-	open, release := q.streams.add(caller.GetUser())
+	open, release := q.streams.add(store.OwnerOf(caller))
 	if open > q.Streams {
 		release()
 		return nil, fmt.Errorf("%w of %d open streams and waits for one user: close some", errOverLimit, q.Streams)
@@ -91,14 +92,14 @@ func (q *quotas) openStream(caller *storev1.Caller) (release func(), err error) 
 // tally counts what each user has under way.
 type tally struct {
 	mu     sync.Mutex
-	counts map[string]int
+	counts map[store.Owner]int
 }
 
-func (t *tally) add(user string) (count int, release func()) {
+func (t *tally) add(user store.Owner) (count int, release func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
-		t.counts = map[string]int{}
+		t.counts = map[store.Owner]int{}
 	}
 	t.counts[user]++
 	return t.counts[user], func() {

@@ -7,12 +7,12 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"sync"
 
 	"google.golang.org/protobuf/proto"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/store"
 )
 
 const (
@@ -33,26 +33,16 @@ func (s *Service) ListJobs(ctx context.Context, request *v1.ListJobsRequest) (*v
 	if err != nil {
 		return nil, err
 	}
-	seesAll := sync.OnceValues(func() (bool, error) { return s.auth.Allowed(ctx, caller, VerbList, "") })
+	filter := store.Filter{Owner: store.OwnerOf(caller), State: request.GetState()}
+	if filter.Everyone, err = s.clusters[caller.GetCluster()].Allowed(ctx, caller, VerbList, ""); err != nil {
+		return nil, err
+	}
 	jobs := newPage[*v1.Job](request.GetPageSize(), defaultJobsPage)
-	for listed, err := range s.store.Jobs(ctx, last) {
+	for listed, err := range s.store.Matching(ctx, filter, last) {
 		if err != nil {
 			return nil, err
 		}
-		job := listed.Record.GetJob()
-		if !matches(request.GetState(), job.GetState()) {
-			continue
-		}
-		visible := owns(caller, listed.Record)
-		if !visible {
-			if visible, err = seesAll(); err != nil {
-				return nil, err
-			}
-		}
-		if !visible {
-			continue
-		}
-		if !jobs.add(job) {
+		if !jobs.add(listed.Record.GetJob()) {
 			return &v1.ListJobsResponse{Jobs: jobs.items, NextPageToken: pageToken("jobs", last)}, nil
 		}
 		last = listed.Position

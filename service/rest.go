@@ -18,7 +18,8 @@ import (
 const uploadLinger = 5 * time.Second
 
 // REST returns a handler for the API's routes. It calls the service directly,
-// and reads no request's body until it knows the caller.
+// and reads no request's body until it knows the caller, except a small one
+// that may name the caller's cluster.
 func (s *Service) REST() (http.Handler, error) {
 	parameters := queryParameters()
 	mux := runtime.NewServeMux(
@@ -46,7 +47,7 @@ func (s *Service) REST() (http.Handler, error) {
 				admitted, err := s.admitHTTP(w, r, parameters)
 				switch {
 				case errors.Is(err, errTooLarge):
-					s.refuseUpload(w, r)
+					s.refuseUpload(w, r, err)
 				case err != nil:
 					s.writeError(w, r, err)
 				default:
@@ -75,6 +76,9 @@ func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters r
 	if err := parameters.check(r); err != nil {
 		return nil, err
 	}
+	if err := checkAnonymous(w, r); err != nil {
+		return nil, err
+	}
 	// Every body is JSON, whatever it is labelled. Setting this keeps ParseForm off it.
 	r.PostForm = map[string][]string{}
 	r.Body, err = readBody(w, r)
@@ -83,11 +87,11 @@ func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters r
 
 // refuseUpload answers at once, and then lets the client finish sending. To
 // close on unread data would reset the connection, and lose the answer.
-func (s *Service) refuseUpload(w http.ResponseWriter, r *http.Request) {
+func (s *Service) refuseUpload(w http.ResponseWriter, r *http.Request, refusal error) {
 	control := http.NewResponseController(w)
 	err := errors.Join(control.EnableFullDuplex(), control.SetReadDeadline(time.Now().Add(uploadLinger)))
 	w.Header().Set("Connection", "close")
-	s.writeError(w, r, errTooLarge)
+	s.writeError(w, r, refusal)
 	if err = errors.Join(err, control.Flush()); err == nil {
 		_, err = io.Copy(io.Discard, r.Body)
 	}

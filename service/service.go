@@ -20,12 +20,16 @@ import (
 // MaxRequestBytes is the size of the largest request.
 const MaxRequestBytes = 64 << 20
 
-// Config is what a Service is made of. Engine, Store and Auth are required.
+// Config is what a Service is made of. Engine and Store are required, and one
+// of Auth and Clusters.
 type Config struct {
 	Engine *engine.Engine
 	// Store is the engine's store.
 	Store store.Store
-	Auth  Auth
+	// Auth is for a server whose one cluster has no name.
+	Auth Auth
+	// Clusters has an Auth for each of the engine's named clusters.
+	Clusters map[string]Auth
 	// Log receives the errors that are not the caller's fault.
 	Log    *slog.Logger
 	Limits Limits
@@ -35,12 +39,12 @@ type Config struct {
 type Service struct {
 	v1.UnimplementedTeardownServiceServer
 
-	engine *engine.Engine
-	store  store.Store
-	auth   Auth
-	log    *slog.Logger
-	quotas *quotas
-	feeds  *feeds
+	engine   *engine.Engine
+	store    store.Store
+	clusters map[string]Auth
+	log      *slog.Logger
+	quotas   *quotas
+	feeds    *feeds
 
 	draining chan struct{}
 	drain    func()
@@ -48,8 +52,11 @@ type Service struct {
 
 // New returns a Service. The engine and the store stay the caller's to close.
 func New(config Config) (*Service, error) {
-	if config.Engine == nil || config.Store == nil || config.Auth == nil {
+	if config.Engine == nil || config.Store == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
 		return nil, errors.New("a service needs an engine, a store and a way to authenticate")
+	}
+	if config.Auth != nil {
+		config.Clusters = map[string]Auth{"": config.Auth}
 	}
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
@@ -57,7 +64,7 @@ func New(config Config) (*Service, error) {
 	s := &Service{
 		engine:   config.Engine,
 		store:    config.Store,
-		auth:     config.Auth,
+		clusters: config.Clusters,
 		log:      config.Log,
 		quotas:   newQuotas(config.Limits),
 		feeds:    &feeds{store: config.Store, byUID: map[string]*feed{}},

@@ -30,9 +30,12 @@ var (
 	errNotYours      = errors.New("it is another user's")
 	errDraining      = errors.New("the server is shutting down: its jobs carry on when it is back")
 	errOverLimit     = errors.New("over the limit")
-	errTooLarge      = fmt.Errorf("the request is larger than %d MiB: split it into several jobs", MaxRequestBytes>>20)
+	errTooLarge      = errors.New("the request is larger")
 	errNoRoute       = errors.New("no such route: /openapi.json lists them")
 	errWrongMethod   = errors.New("the route does not take this method: /openapi.json lists those that it does")
+
+	errTooLargeForAny  = fmt.Errorf("%w than %d MiB: split it into several jobs", errTooLarge, MaxRequestBytes>>20)
+	errTooLargeUnnamed = fmt.Errorf("%w than %d MiB, so it needs the header %s", errTooLarge, maxAnonymousBytes>>20, ClusterHeader)
 )
 
 // meanings gives each kind of error its status. The first match counts.

@@ -35,9 +35,15 @@ type Store interface {
 
 	// Job returns a job's record.
 	Job(ctx context.Context, id string) (*storev1.Record, error)
+	// Requested returns the record of the job that a caller made with a request ID.
+	Requested(ctx context.Context, caller *storev1.Caller, requestID string) (*storev1.Record, error)
 	// Jobs yields records, newest first, from just after a position. Zero starts
 	// at the newest.
 	Jobs(ctx context.Context, after uint64) iter.Seq2[Listed, error]
+	// Matching is Jobs for those that pass a filter.
+	Matching(ctx context.Context, filter Filter, after uint64) iter.Seq2[Listed, error]
+	// Unfinished counts a caller's jobs that have not ended, whoever runs them.
+	Unfinished(ctx context.Context, caller *storev1.Caller) (int, error)
 	// Request returns what a job was asked to do.
 	Request(ctx context.Context, id string) (*storev1.Request, error)
 	// Graph returns a job's order, which is empty until it is planned.
@@ -77,7 +83,8 @@ type Listed struct {
 // Lease is the sole right to write one job.
 type Lease interface {
 	// Commit stores a change durably. The store may keep its record and events,
-	// so the caller must not change those afterwards.
+	// so the caller must not change those afterwards. After an error, either
+	// nothing was stored or the lease is lost.
 	Commit(ctx context.Context, change Change) error
 	// Cancelled is closed once the job has been asked to stop.
 	Cancelled() <-chan struct{}
@@ -86,18 +93,6 @@ type Lease interface {
 	Held() bool
 	// Lost is closed when Held has turned false.
 	Lost() <-chan struct{}
-	// Release gives the job up.
+	// Release gives the job up, and so loses the lease.
 	Release()
-}
-
-// Change is one atomic step forward for a job.
-type Change struct {
-	// Record replaces the job's record.
-	Record *storev1.Record
-	// Graph is set once, with the plan.
-	Graph *storev1.Graph
-	// Steps replace those with the same resource index, and are sorted by it.
-	Steps []*storev1.Step
-	// Events continue the job's sequence, up to Record.Sequence.
-	Events []*v1.Event
 }

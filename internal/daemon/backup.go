@@ -28,6 +28,9 @@ const (
 )
 
 func (d *Daemon) serveBackups(ctx context.Context) error {
+	if d.file == nil {
+		return nil
+	}
 	folder, err := os.Open(d.options.DataDir)
 	if err != nil {
 		return err
@@ -65,7 +68,7 @@ func socketPath(folder *os.File) string {
 }
 
 func (d *Daemon) sendBackup(w http.ResponseWriter, _ *http.Request) {
-	if err := d.store.Backup(w); err != nil {
+	if err := d.file.Backup(w); err != nil {
 		d.log.Error("a backup failed", "error", err)
 		panic(http.ErrAbortHandler)
 	}

@@ -2,16 +2,15 @@ package daemon
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"teardown.dev/teardown/internal/version"
@@ -21,27 +20,34 @@ import (
 // Command returns teardownd. It serves until a signal, or the end of its context.
 func Command() *cobra.Command {
 	var options Options
-	var kubeconfig, kubeContext string
+	var clusters clusterFlags
+	var database databaseFlags
 	var level slog.Level
 	cmd := &cobra.Command{
-		Use:   "teardownd --data-dir DIR",
+		Use:   "teardownd (--data-dir DIR | --database-url URL)",
 		Short: "Serve the teardown API",
 		Long: `Serve the teardown API over REST and gRPC.
 
 Callers send a token of the cluster, and their jobs run as them. Unfinished jobs
-in the data folder carry on at start-up.`,
+carry on at start-up. Any number of replicas can share one PostgreSQL database.`,
 		Example: `  # On this machine, for a kubeconfig's cluster
   teardownd --data-dir ./data --kubeconfig ~/.kube/config
 
   # In a Pod
   teardownd --data-dir /data --http-addr :8080 --grpc-addr :9090 \
-    --tls-cert-file /tls/tls.crt --tls-key-file /tls/tls.key`,
+    --tls-cert-file /tls/tls.crt --tls-key-file /tls/tls.key
+
+  # One of several replicas, for two clusters
+  teardownd --database-url-file /db/url --kubeconfig fleet.yaml --cluster east --cluster west`,
 		Version:           version.Version,
-		Args:              cobra.NoArgs,
+		Args:              noArgs,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Cluster, err = loadCluster(kubeconfig, kubeContext); err != nil {
+			if options.Cluster, options.Clusters, err = clusters.load(); err != nil {
+				return err
+			}
+			if options.DatabaseURL, err = database.load(); err != nil {
 				return err
 			}
 			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
@@ -49,11 +55,11 @@ in the data folder carry on at start-up.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.DataDir, "data-dir", "", "folder for the jobs' data (required)")
+	flags.StringVar(&options.DataDir, "data-dir", "", "folder for the jobs' data, unless they are kept in PostgreSQL")
+	database.register(flags)
 	flags.StringVar(&options.HTTPAddr, "http-addr", "127.0.0.1:8080", "address for REST, probes and metrics")
 	flags.StringVar(&options.GRPCAddr, "grpc-addr", "127.0.0.1:9090", "address for gRPC")
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "kubeconfig file (default: the Pod's own service account)")
-	flags.StringVar(&kubeContext, "context", "", "context in the kubeconfig (default: its current one)")
+	clusters.register(flags)
 	flags.StringVar(&options.TLSCertFile, "tls-cert-file", "", "PEM certificate for both addresses, reloaded when it changes")
 	flags.StringVar(&options.TLSKeyFile, "tls-key-file", "", "PEM key of the certificate")
 	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false, "serve in the clear off loopback, because a proxy ends TLS")
@@ -63,7 +69,7 @@ in the data folder carry on at start-up.`,
 	flags.IntVar(&options.Limits.Streams, "max-streams", service.DefaultStreams, "most open event streams and waits for one user")
 	flags.IntVar(&options.Limits.RequestsPerSecond, "max-request-rate", service.DefaultRequestsPerSecond, "most requests a second for one user; a status poll counts as a hundredth")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
-	cmd.AddCommand(backupCommand())
+	cmd.AddCommand(backupCommand(), importCommand())
 	return cmd
 }
 
@@ -84,30 +90,15 @@ func serve(cmd *cobra.Command, options Options) error {
 	return errors.Join(err, d.Close())
 }
 
-// loadCluster never falls back to $KUBECONFIG or the home folder: a server that
-// deletes things must not pick its cluster by accident.
-func loadCluster(kubeconfig, kubeContext string) (*rest.Config, error) {
-	if kubeconfig != "" {
-		config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
-			&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig},
-			&clientcmd.ConfigOverrides{CurrentContext: kubeContext}).ClientConfig()
-		if err != nil {
-			return nil, fmt.Errorf("reading --kubeconfig %s: %w", kubeconfig, err)
-		}
-		return config, nil
+// noArgs does not repeat a stray URL, which may hold a password.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if slices.ContainsFunc(args, isURL) {
+		return errors.New("a database URL goes after --database-url")
 	}
-	if kubeContext != "" {
-		return nil, errors.New("--context needs --kubeconfig")
-	}
-	config, err := rest.InClusterConfig()
-	if errors.Is(err, rest.ErrNotInCluster) {
-		return nil, errors.New("this is not a Pod: name the cluster with --kubeconfig FILE")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading the Pod's service account: %w", err)
-	}
-	return config, nil
+	return cobra.NoArgs(cmd, args)
 }
+
+func isURL(arg string) bool { return strings.Contains(arg, "://") }
 
 func backupCommand() *cobra.Command {
 	var dataDir, output string

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"path/filepath"
 	"slices"
@@ -20,7 +21,9 @@ import (
 	"teardown.dev/teardown/internal/telemetry"
 	"teardown.dev/teardown/internal/version"
 	"teardown.dev/teardown/service"
+	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/bolt"
+	"teardown.dev/teardown/store/postgres"
 )
 
 const (
@@ -31,10 +34,12 @@ const (
 
 // Daemon is a running server.
 type Daemon struct {
-	options   Options
-	log       *slog.Logger
-	metrics   *telemetry.Metrics
-	store     *bolt.Store
+	options Options
+	log     *slog.Logger
+	metrics *telemetry.Metrics
+	store   store.Store
+	// file is the store, unless that is a database.
+	file      *bolt.Store
 	engine    *engine.Engine
 	service   *service.Service
 	readiness *readiness
@@ -46,7 +51,8 @@ type Daemon struct {
 	close func() error
 }
 
-// Start returns once the server is listening. It does not wait for the cluster.
+// Start returns once the server is listening. It waits for no cluster, and
+// starts without a database that is away.
 func Start(ctx context.Context, options Options) (*Daemon, error) {
 	if err := options.check(); err != nil {
 		return nil, err
@@ -63,8 +69,11 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 			return nil, errors.Join(err, d.stop())
 		}
 	}
-	d.log.Info("listening", "http", d.HTTPAddr(), "grpc", d.GRPCAddr(), "tls", options.TLSCertFile != "",
-		"cluster", options.Cluster.Host, "version", version.Version)
+	where := slog.Any("clusters", slices.Sorted(maps.Keys(options.Clusters)))
+	if options.Cluster != nil {
+		where = slog.String("cluster", options.Cluster.Host)
+	}
+	d.log.Info("listening", "http", d.HTTPAddr(), "grpc", d.GRPCAddr(), "tls", options.TLSCertFile != "", where, "version", version.Version)
 	return d, nil
 }
 
@@ -111,7 +120,12 @@ func (d *Daemon) startTraces(ctx context.Context) error {
 }
 
 func (d *Daemon) openStore(ctx context.Context) (err error) {
-	d.store, err = bolt.Open(filepath.Join(d.options.DataDir, dataFile))
+	if d.options.DatabaseURL != "" {
+		d.store, err = postgres.Open(ctx, d.options.DatabaseURL, d.log)
+	} else {
+		d.file, err = bolt.Open(filepath.Join(d.options.DataDir, dataFile))
+		d.store = d.file
+	}
 	if errors.Is(err, bolt.ErrLocked) {
 		return fmt.Errorf("%w; stop the other teardownd, or use another --data-dir", err)
 	}
@@ -119,44 +133,51 @@ func (d *Daemon) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	d.onStop(d.store.Close)
-
-	ids, err := d.store.Unclaimed(ctx)
-	if err != nil {
-		return err
-	}
-	for _, id := range ids {
-		record, err := d.store.Job(ctx, id)
-		if err != nil {
-			return err
-		}
-		d.metrics.Resume(record.GetJob())
-	}
 	return nil
 }
 
-func (d *Daemon) startService(context.Context) error {
-	config := rest.CopyConfig(d.options.Cluster)
-	config.Wrap(d.metrics.CountCluster)
+func (d *Daemon) startService(context.Context) (err error) {
+	runs := engine.Config{Store: d.store, Clusters: map[string]*kube.Cluster{}, Log: d.log, OnEvent: d.metrics.OnEvent, OnHold: d.metrics.OnHold}
+	serves := service.Config{Store: d.store, Clusters: map[string]service.Auth{}, Log: d.log, Limits: d.options.Limits}
+	probes := []probe{{"the store", d.store.Ping}}
+	clusters := d.options.clusters()
+	for name, config := range clusters {
+		cluster, reviewer, err := d.connect(name, config)
+		if err != nil {
+			return err
+		}
+		if auth := service.ClusterAuth(reviewer, d.options.TokenAudiences); name == "" {
+			runs.Cluster, serves.Auth = cluster, auth
+		} else {
+			runs.Clusters[name], serves.Clusters[name] = cluster, auth
+		}
+		// Among several, a cluster that is away must not take the server from the rest.
+		if len(clusters) == 1 {
+			probes = append(probes, probe{"the cluster", reviewer.Ping})
+		}
+	}
+	d.readiness = newReadiness(d.log, probes...)
+
+	d.engine = engine.New(runs)
+	d.onStop(func() error { d.engine.Close(); return nil })
+	serves.Engine = d.engine
+	d.service, err = service.New(serves)
+	return err
+}
+
+// connect sends nothing. Each cluster has its own connections, limits and caches.
+func (d *Daemon) connect(name string, config *rest.Config) (*kube.Cluster, *kube.Reviewer, error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(d.metrics.CountCluster(name))
 	cluster, err := kube.Connect(config)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	d.onStop(func() error { cluster.Close(); return nil })
 	reviewer, err := kube.NewReviewer(config)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	d.onStop(func() error { reviewer.Close(); return nil })
-	d.readiness = newReadiness(d.log, d.store.Ping, reviewer.Ping)
-
-	d.engine = engine.New(engine.Config{Store: d.store, Cluster: cluster, Log: d.log, OnEvent: d.metrics.OnEvent})
-	d.onStop(func() error { d.engine.Close(); return nil })
-	d.service, err = service.New(service.Config{
-		Engine: d.engine,
-		Store:  d.store,
-		Auth:   service.ClusterAuth(reviewer, d.options.TokenAudiences),
-		Log:    d.log,
-		Limits: d.options.Limits,
-	})
-	return err
+	return cluster, reviewer, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,19 +20,26 @@ const (
 	probeTimeout = 3 * time.Second
 )
 
+// probe checks something that the server cannot work without.
+type probe struct {
+	name  string
+	check func(context.Context) error
+}
+
 // readiness answers /readyz and gRPC health. It looks only when asked, so a
 // server that is ready and idle sends the cluster nothing.
 type readiness struct {
 	*health.Server
 	log    *slog.Logger
-	probes []func(context.Context) error
+	probes []probe
 
-	mu      sync.Mutex
-	probed  time.Time
-	failure error
+	mu     sync.Mutex
+	probed time.Time
+	// away names the probes that failed.
+	away []string
 }
 
-func newReadiness(log *slog.Logger, probes ...func(context.Context) error) *readiness {
+func newReadiness(log *slog.Logger, probes ...probe) *readiness {
 	r := &readiness{Server: health.NewServer(), log: log, probes: probes}
 	r.publish(healthv1.HealthCheckResponse_NOT_SERVING)
 	return r
@@ -43,36 +51,39 @@ func (r *readiness) Check(ctx context.Context, request *healthv1.HealthCheckRequ
 	return r.Server.Check(ctx, request)
 }
 
-func (r *readiness) ready(ctx context.Context) bool {
+// ready returns what keeps the server from being ready.
+func (r *readiness) ready(ctx context.Context) (away []string) {
 	// Others share the result, so a probe that hangs up must not spoil it.
 	return r.probe(context.WithoutCancel(ctx))
 }
 
-// recheck looks again unless the last look found all well.
-func (r *readiness) recheck(ctx context.Context) {
+// recheck looks again, unless the last look found all well and so does a cheap check.
+func (r *readiness) recheck(ctx context.Context, cheap func(context.Context) error) {
 	r.mu.Lock()
-	well := !r.probed.IsZero() && r.failure == nil
+	well := !r.probed.IsZero() && len(r.away) == 0
 	r.mu.Unlock()
-	if !well {
+	if !well || cheap(ctx) != nil {
 		r.probe(ctx)
 	}
 }
 
-func (r *readiness) probe(ctx context.Context) bool {
+func (r *readiness) probe(ctx context.Context) (away []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(r.probed) < probeEvery {
-		return r.failure == nil
+		return r.away
 	}
 	limited, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var failure error
 	for _, probe := range r.probes {
-		failure = errors.Join(failure, probe(limited))
+		if err := probe.check(limited); err != nil {
+			away, failure = append(away, probe.name), errors.Join(failure, err)
+		}
 	}
-	switch changed := r.probed.IsZero() || (failure == nil) != (r.failure == nil); {
+	switch changed := r.probed.IsZero() || !slices.Equal(away, r.away); {
 	case ctx.Err() != nil:
-		return false
+		return away
 	case changed && failure == nil:
 		r.log.Info("ready")
 		r.publish(healthv1.HealthCheckResponse_SERVING)
@@ -80,8 +91,8 @@ func (r *readiness) probe(ctx context.Context) bool {
 		r.log.Warn("not ready", "error", failure)
 		r.publish(healthv1.HealthCheckResponse_NOT_SERVING)
 	}
-	r.probed, r.failure = time.Now(), failure
-	return failure == nil
+	r.probed, r.away = time.Now(), away
+	return away
 }
 
 func (r *readiness) publish(status healthv1.HealthCheckResponse_ServingStatus) {

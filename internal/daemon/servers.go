@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -104,9 +105,9 @@ func (d *Daemon) newHTTPServer(secure *tls.Config) (*http.Server, error) {
 	ok := d.static("text/plain; charset=utf-8", []byte("ok\n"))
 	mux.Handle("GET /healthz", ok)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		// The probe needs no token, so the reason goes only to the log.
-		if !d.readiness.ready(r.Context()) {
-			http.Error(w, "not ready: the log says why", http.StatusServiceUnavailable)
+		// The probe needs no token, so the details go only to the log.
+		if away := d.readiness.ready(r.Context()); len(away) > 0 {
+			http.Error(w, "not ready: "+strings.Join(away, " and ")+" cannot be used; the log says why", http.StatusServiceUnavailable)
 			return
 		}
 		ok(w, r)

@@ -8,15 +8,22 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-const upkeepEvery = 3 * time.Second
+const (
+	upkeepEvery = 3 * time.Second
+	// adoptEvery is part of the time that a dead replica's jobs stand still.
+	adoptEvery = 500 * time.Millisecond
+)
 
-// startUpkeep runs each chore now, and then every few seconds.
+// startUpkeep runs each chore now, and then again and again.
 func (d *Daemon) startUpkeep(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var chores sync.WaitGroup
-	for _, chore := range []func(context.Context){d.adopt, d.expire, d.readiness.recheck} {
-		chores.Go(func() { wait.UntilWithContext(ctx, chore, upkeepEvery) })
+	repeat := func(every time.Duration, chore func(context.Context)) {
+		chores.Go(func() { wait.UntilWithContext(ctx, chore, every) })
 	}
+	repeat(adoptEvery, d.adopt)
+	repeat(upkeepEvery, d.expire)
+	repeat(upkeepEvery, func(ctx context.Context) { d.readiness.recheck(ctx, d.store.Ping) })
 	d.onStop(func() error {
 		cancel()
 		chores.Wait()
@@ -26,7 +33,7 @@ func (d *Daemon) startUpkeep(ctx context.Context) error {
 }
 
 func (d *Daemon) adopt(ctx context.Context) {
-	if err := d.engine.Adopt(ctx); err != nil && ctx.Err() == nil {
+	if err := d.engine.Adopt(ctx); d.isNews(ctx, err) {
 		d.log.Error("unfinished jobs were not resumed", "error", err)
 	}
 }
@@ -39,7 +46,12 @@ func (d *Daemon) expire(ctx context.Context) {
 	if count > 0 {
 		d.log.Info("expired finished jobs", "count", count)
 	}
-	if err != nil && ctx.Err() == nil {
+	if d.isNews(ctx, err) {
 		d.log.Error("finished jobs were not expired", "error", err)
 	}
+}
+
+// isNews keeps chores quiet while the store is away, which readiness reports once.
+func (d *Daemon) isNews(ctx context.Context, err error) bool {
+	return err != nil && d.store.Ping(ctx) == nil
 }

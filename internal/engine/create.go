@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/store"
 )
 
 // preamble is what every plan starts from.
@@ -29,13 +31,22 @@ type preamble struct {
 	request        *storev1.Request
 }
 
+// clientFor acts as a caller, in the one cluster that knows it.
+func (e *Engine) clientFor(caller *storev1.Caller) (*kube.Client, error) {
+	cluster := e.Cluster
+	if name := caller.GetCluster(); name != "" {
+		cluster = e.Clusters[name]
+	}
+	if cluster == nil {
+		return nil, fmt.Errorf("%w: none is configured", kube.ErrUnavailable)
+	}
+	return cluster.As(caller)
+}
+
 // greet starts reading a preamble. wait returns its catalog once all of it is there.
 func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble, wait func() (*object.Catalog, error), err error) {
-	if e.Cluster == nil {
-		return nil, nil, fmt.Errorf("%w: none is configured", kube.ErrUnavailable)
-	}
 	p = &preamble{}
-	if p.client, err = e.Cluster.As(caller); err != nil {
+	if p.client, err = e.clientFor(caller); err != nil {
 		return nil, nil, err
 	}
 	// Discovery gives up soonest, and the rest need not outlast it.
@@ -47,7 +58,11 @@ func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble
 			cancel()
 		}
 	})
-	reads.Go(func() { p.cluster, errs[1] = p.client.Identify(ctx) })
+	reads.Go(func() {
+		if p.cluster, errs[1] = p.client.Identify(ctx); errs[1] == nil {
+			p.cluster.Name = caller.GetCluster()
+		}
+	})
 	reads.Go(func() { p.caller, errs[2] = p.client.Caller(ctx) })
 	reads.Go(func() { p.server, errs[3] = p.client.Server(ctx) })
 	return p, func() (*object.Catalog, error) {
@@ -97,10 +112,7 @@ func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*prea
 	p, err := resolve()
 	if err != nil {
 		// The first call's job may have deleted the very type that this one names.
-		if earlier := e.repeated(ctx, record); earlier != nil {
-			return earlier, nil
-		}
-		return nil, err
+		return e.repeated(ctx, record, err)
 	}
 
 	now := time.Now()
@@ -123,34 +135,32 @@ func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*prea
 	if e.OnEvent != nil {
 		e.OnEvent(job.GetId(), first)
 	}
-	e.Log.Info("job accepted", "job", job.GetId(), "user", job.GetCreator(), "targets", job.GetDescription())
+	e.Log.Info("job accepted", "job", job.GetId(), "user", job.GetCreator(), "cluster", s.caller.GetCluster(), "targets", job.GetDescription())
 	if err := e.start(ctx, job.GetId(), p); err != nil {
 		e.Log.Error("the job is stored, and will start later", "job", job.GetId(), "error", err)
 	}
 	return job, nil
 }
 
-func (e *Engine) repeated(ctx context.Context, record *storev1.Record) *v1.Job {
+// repeated returns the job that the same call has made before, or else the refusal.
+func (e *Engine) repeated(ctx context.Context, record *storev1.Record, refusal error) (*v1.Job, error) {
 	if record.GetRequestId() == "" {
-		return nil
+		return nil, refusal
 	}
-	for listed, err := range e.Store.Jobs(ctx, 0) {
-		if err != nil {
-			return nil
-		}
-		if old := listed.Record; old.GetRequestId() == record.GetRequestId() && old.GetCaller().GetUser() == record.GetCaller().GetUser() {
-			if bytes.Equal(old.GetRequestDigest(), record.GetRequestDigest()) {
-				return old.GetJob()
-			}
-			return nil
-		}
+	switch earlier, err := e.Store.Requested(ctx, record.GetCaller(), record.GetRequestId()); {
+	case errors.Is(err, store.ErrUnavailable):
+		// The refusal would say that no job was made, which nobody knows.
+		return nil, err
+	case err == nil && bytes.Equal(earlier.GetRequestDigest(), record.GetRequestDigest()):
+		return earlier.GetJob(), nil
+	default:
+		return nil, refusal
 	}
-	return nil
 }
 
 // inspector returns a client for a call that makes no job.
 func (e *Engine) inspector(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
-	client, err := e.Cluster.As(caller)
+	client, err := e.clientFor(caller)
 	if err == nil {
 		_, err = client.Discover(ctx)
 	}

@@ -18,7 +18,7 @@ type jobMetrics struct {
 	duration, timeToGone prometheus.Histogram
 
 	mu sync.Mutex
-	// running holds, for each unfinished job, when each stuck object was first asked to go.
+	// running holds, for each job that this server runs, when each stuck object was first asked to go.
 	running map[string]map[int32]time.Time
 }
 
@@ -42,7 +42,7 @@ func newJobMetrics(add promauto.Factory) *jobMetrics {
 		running: map[string]map[int32]time.Time{},
 	}
 	add.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "teardown_jobs_running", Help: "Jobs that have not ended.",
+		Name: "teardown_jobs_running", Help: "Jobs that this server is running.",
 	}, m.countRunning)
 	add.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "teardown_oldest_stuck_object_seconds", Help: "How long the oldest blocked object of a running job has been waited for.",
@@ -66,8 +66,6 @@ func (m *Metrics) OnEvent(jobID string, event *v1.Event) {
 	switch event.GetType() {
 	case v1.Event_RESOURCE, v1.Event_BLOCKED:
 		m.jobs.track(jobID, resource)
-	default:
-		m.jobs.track(jobID)
 	}
 	if event.GetType() == v1.Event_RESOURCE && resource.GetState() == v1.Resource_DELETED &&
 		resource.GetStartTime() != nil && resource.GetEndTime() != nil {
@@ -75,15 +73,21 @@ func (m *Metrics) OnEvent(jobID string, event *v1.Event) {
 	}
 }
 
-// Resume counts a job that was running before the server started. It may send
-// no event for as long as it is stuck.
-func (m *Metrics) Resume(job *v1.Job) { m.jobs.track(job.GetId(), job.GetProblems()...) }
+// OnHold counts a job for as long as this server runs it. One that is resumed
+// may send no event while it is stuck.
+func (m *Metrics) OnHold(job *v1.Job) (dropped func()) {
+	m.jobs.mu.Lock()
+	m.jobs.running[job.GetId()] = map[int32]time.Time{}
+	m.jobs.mu.Unlock()
+	m.jobs.track(job.GetId(), job.GetProblems()...)
+	return func() { m.jobs.drop(job.GetId()) }
+}
 
 func (m *jobMetrics) track(jobID string, resources ...*v1.Resource) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running[jobID] == nil {
-		m.running[jobID] = map[int32]time.Time{}
+		return
 	}
 	for _, resource := range resources {
 		if isStuck(resource) {
@@ -107,6 +111,10 @@ func (m *jobMetrics) end(jobID string, job *v1.Job) {
 	m.ended.WithLabelValues(job.GetState().String()).Inc()
 	m.duration.Observe(job.GetEndTime().AsTime().Sub(job.GetCreateTime().AsTime()).Seconds())
 	m.countObjects(job.GetCounts())
+	m.drop(jobID)
+}
+
+func (m *jobMetrics) drop(jobID string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.running, jobID)

@@ -4,6 +4,7 @@ package telemetry
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"path"
 	"strconv"
@@ -24,6 +25,7 @@ type Metrics struct {
 	jobs     *jobMetrics
 
 	clusterRequests *prometheus.CounterVec
+	clusterUp       *prometheus.GaugeVec
 	throttled       prometheus.Counter
 	httpRequests    *prometheus.CounterVec
 	grpcRequests    *prometheus.CounterVec
@@ -44,6 +46,9 @@ func NewMetrics() *Metrics {
 		clusterRequests: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_cluster_requests_total", Help: "Requests to the Kubernetes API server.",
 		}, []string{"method", "code"}),
+		clusterUp: add.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "teardown_cluster_up", Help: "Whether the last request to a named cluster got an answer.",
+		}, []string{"cluster"}),
 		throttled: add.NewCounter(prometheus.CounterOpts{
 			Name: "teardown_cluster_throttled_total", Help: "Requests that the Kubernetes API server answered with 429.",
 		}),
@@ -85,26 +90,32 @@ func (m *Metrics) CountGRPC() []grpc.ServerOption {
 	}
 }
 
-// CountCluster counts the requests that go through a transport to the cluster.
-func (m *Metrics) CountCluster(next http.RoundTripper) http.RoundTripper {
-	return &countingTransport{metrics: m, next: next}
+// CountCluster returns a wrapper that counts the requests to a cluster, whose name may be empty.
+func (m *Metrics) CountCluster(name string) func(http.RoundTripper) http.RoundTripper {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return &countingTransport{metrics: m, cluster: name, next: next}
+	}
 }
 
 type countingTransport struct {
 	metrics *Metrics
+	cluster string
 	next    http.RoundTripper
 }
 
 func (t *countingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := t.next.RoundTrip(request)
-	code := "error"
+	code, up := "error", 0.0
 	if err == nil {
-		code = strconv.Itoa(response.StatusCode)
+		code, up = strconv.Itoa(response.StatusCode), 1
 		if response.StatusCode == http.StatusTooManyRequests {
 			t.metrics.throttled.Inc()
 		}
 	}
 	t.metrics.clusterRequests.WithLabelValues(request.Method, code).Inc()
+	if t.cluster != "" && !errors.Is(request.Context().Err(), context.Canceled) {
+		t.metrics.clusterUp.WithLabelValues(t.cluster).Set(up)
+	}
 	return response, err
 }
 

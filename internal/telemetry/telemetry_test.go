@@ -23,7 +23,9 @@ func blocked(index int32, age time.Duration) *v1.Resource {
 func TestOldestStuckObject(t *testing.T) {
 	m := NewMetrics()
 	hours := func() int { return int(m.jobs.oldestStuck() / time.Hour.Seconds()) }
-	m.Resume(&v1.Job{Id: "resumed", Problems: []*v1.Resource{blocked(0, time.Hour)}})
+	m.OnHold(&v1.Job{Id: "a"})
+	m.OnEvent("elsewhere", &v1.Event{Type: v1.Event_JOB, Job: &v1.Job{}})
+	dropped := m.OnHold(&v1.Job{Id: "resumed", Problems: []*v1.Resource{blocked(0, time.Hour)}})
 	m.OnEvent("a", &v1.Event{Type: v1.Event_BLOCKED, Resource: blocked(0, 3*time.Hour)})
 	m.OnEvent("a", &v1.Event{Type: v1.Event_BLOCKED, Resource: blocked(1, 2*time.Hour)})
 	require.Equal(t, 3, hours())
@@ -38,6 +40,10 @@ func TestOldestStuckObject(t *testing.T) {
 	require.EqualValues(t, 1, testutil.ToFloat64(m.jobs.ended.WithLabelValues("FAILED")))
 	require.EqualValues(t, 1, testutil.ToFloat64(m.jobs.objects.WithLabelValues("TIMED_OUT")))
 
+	dropped()
+	require.Zero(t, m.jobs.countRunning())
+	require.Zero(t, m.jobs.oldestStuck())
+
 	problems, err := testutil.GatherAndLint(m.registry)
 	require.NoError(t, err)
 	require.Empty(t, problems)
@@ -47,7 +53,7 @@ func TestThrottlingIsCounted(t *testing.T) {
 	busy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }))
 	defer busy.Close()
 	m := NewMetrics()
-	response, err := (&http.Client{Transport: m.CountCluster(busy.Client().Transport)}).Get(busy.URL)
+	response, err := (&http.Client{Transport: m.CountCluster("")(busy.Client().Transport)}).Get(busy.URL)
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
 	require.EqualValues(t, 1, testutil.ToFloat64(m.throttled))

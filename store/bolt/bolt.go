@@ -46,7 +46,8 @@ type Store struct {
 	newest      uint64     // the last position that has reached the disk
 	deletions   uint64     // tells a read that a deletion overtook it
 	writeFailed bool
-	subscribers map[string]map[chan struct{}]struct{}
+
+	signals store.Signals
 }
 
 var _ store.Store = (*Store)(nil)
@@ -55,13 +56,12 @@ var _ store.Store = (*Store)(nil)
 // error is ErrLocked if another process has it open.
 func Open(path string) (*Store, error) {
 	s := &Store{
-		path:        path,
-		writes:      make(chan *write),
-		closing:     make(chan struct{}),
-		stopped:     make(chan struct{}),
-		unfinished:  map[string]*job{},
-		recent:      lru.New(recentJobs),
-		subscribers: map[string]map[chan struct{}]struct{}{},
+		path:       path,
+		writes:     make(chan *write),
+		closing:    make(chan struct{}),
+		stopped:    make(chan struct{}),
+		unfinished: map[string]*job{},
+		recent:     lru.New(recentJobs),
 	}
 	if err := s.openFile(); err != nil {
 		return nil, s.explain(err)
@@ -177,6 +177,9 @@ func (s *Store) Ping(ctx context.Context) error {
 	return s.write(ctx, writeFormat, func() {})
 }
 
+// Subscribe implements store.Store. Closing the store signals too.
+func (s *Store) Subscribe(id string) (<-chan struct{}, func()) { return s.signals.Subscribe(id) }
+
 // Backup writes a consistent copy of the file, which Open accepts. Jobs carry
 // on meanwhile, but the file cannot double in size until w has taken it all.
 func (s *Store) Backup(w io.Writer) error {
@@ -196,11 +199,7 @@ func (s *Store) Close() error { return s.close() }
 func (s *Store) shutDown() error {
 	close(s.closing)
 	<-s.stopped
-	s.mu.RLock()
-	for id := range s.subscribers {
-		s.signal(id)
-	}
-	s.mu.RUnlock()
+	s.signals.SendAll()
 	return s.explain(s.db.Close())
 }
 

@@ -2,7 +2,6 @@ package bolt
 
 import (
 	"errors"
-	"fmt"
 
 	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
@@ -19,8 +18,6 @@ const (
 	stepsFill  = 0.75
 )
 
-var errNoID = errors.New("a job needs an ID")
-
 // encodedChange is a store.Change that has been checked and encoded.
 type encodedChange struct {
 	record                        *storev1.Record
@@ -30,19 +27,9 @@ type encodedChange struct {
 
 // prepare checks that a change continues a job from its last event.
 func prepare(id string, last int64, change store.Change) (*encodedChange, error) {
-	if got := change.Record.GetJob().GetId(); got != id {
-		return nil, fmt.Errorf("the change has the record of job %q", got)
+	if err := change.Check(id, last); err != nil {
+		return nil, err
 	}
-	for _, event := range change.Events {
-		if event.GetSequence() != last+1 {
-			return nil, fmt.Errorf("event %d does not follow event %d", event.GetSequence(), last)
-		}
-		last++
-	}
-	if got := change.Record.GetSequence(); got != last {
-		return nil, fmt.Errorf("the record is at event %d, but the last event is %d", got, last)
-	}
-
 	c := &encodedChange{record: change.Record}
 	var recordErr, graphErr, stepsErr, eventsErr error
 	c.recordData, recordErr = proto.Marshal(change.Record)

@@ -1,8 +1,8 @@
 package bolt
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 
 	"go.etcd.io/bbolt"
@@ -15,9 +15,6 @@ import (
 // Create implements store.Store.
 func (s *Store) Create(ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event) (*storev1.Record, error) {
 	id := record.GetJob().GetId()
-	if id == "" {
-		return nil, jobError(id, errNoID)
-	}
 	change, err := prepare(id, 0, store.Change{Record: record, Events: []*v1.Event{first}})
 	if err != nil {
 		return nil, jobError(id, err)
@@ -67,11 +64,27 @@ func findRepeat(tx *bbolt.Tx, record *storev1.Record) (*storev1.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(earlier.GetRequestDigest(), record.GetRequestDigest()) {
-		return nil, fmt.Errorf("request ID %q: %w by job %q, for a different request",
-			record.GetRequestId(), store.ErrExists, earlier.GetJob().GetId())
+	return store.Repeat(earlier, record)
+}
+
+// Requested implements store.Store.
+func (s *Store) Requested(ctx context.Context, caller *storev1.Caller, requestID string) (*storev1.Record, error) {
+	var indexed *storev1.Record
+	err := s.view(ctx, func(tx *bbolt.Tx) (err error) {
+		if position := tx.Bucket(requestIDsBucket).Get(store.RequestKey(caller, requestID)); position != nil {
+			indexed, err = readRecord(tx, decodeKey(position))
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return earlier, nil
+	// What the index shows may not be durable yet.
+	record, err := s.Job(ctx, indexed.GetJob().GetId())
+	if errors.Is(err, store.ErrNotFound) || err == nil && record.GetUid() != indexed.GetUid() {
+		return nil, fmt.Errorf("request ID %q: %w", requestID, store.ErrNotFound)
+	}
+	return record, err
 }
 
 // insert gives a job its position, its index entries and its empty buckets.

@@ -88,6 +88,6 @@ func (s *Store) forget(ids ...string) {
 	s.deletions++
 	for _, id := range ids {
 		s.recent.Remove(id)
-		s.signal(id)
+		s.signals.Send(id)
 	}
 }

@@ -1,7 +1,6 @@
 package bolt
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"strconv"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	"teardown.dev/teardown/store"
 )
 
 // Format 1. Numbers in keys are 8 bytes, big-endian. A position counts jobs
@@ -17,7 +17,7 @@ import (
 //
 //	meta/         "format" → "1"
 //	ids/          job ID → position
-//	request-ids/  SHA-256 of the user and the request ID → position
+//	request-ids/  store.RequestKey → position
 //	records/      position → Record
 //	unfinished/   position → "running" or "cancelled"
 //	ended/        end time in Unix nanoseconds, position → job ID
@@ -101,8 +101,7 @@ func encodeKey(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 func decodeKey(key []byte) uint64 { return binary.BigEndian.Uint64(key) }
 
 func requestIDKey(record *storev1.Record) []byte {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q", record.GetCaller().GetUser(), record.GetRequestId()))
-	return sum[:]
+	return store.RequestKey(record.GetCaller(), record.GetRequestId())
 }
 
 func endedKey(position uint64, record *storev1.Record) []byte {

@@ -37,7 +37,7 @@ func (s *Store) advance(j *job, record *storev1.Record) {
 		delete(s.unfinished, id)
 		s.recent.Add(id, store.Listed{Position: j.position, Record: record})
 	}
-	s.signal(id)
+	s.signals.Send(id)
 }
 
 // Unclaimed implements store.Store.
@@ -50,6 +50,19 @@ func (s *Store) Unclaimed(ctx context.Context) ([]string, error) {
 	ids := slices.DeleteFunc(slices.Collect(maps.Keys(s.unfinished)), func(id string) bool { return s.unfinished[id].claimed })
 	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(s.unfinished[a].position, s.unfinished[b].position) })
 	return ids, nil
+}
+
+// Unfinished implements store.Store.
+func (s *Store) Unfinished(ctx context.Context, caller *storev1.Caller) (int, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	count := 0
+	for _, j := range s.unfinished {
+		if store.OwnerOf(j.record.GetCaller()) == store.OwnerOf(caller) {
+			count++
+		}
+	}
+	return count, s.usable(ctx)
 }
 
 // Claim implements store.Store. The file's lock keeps other processes out, so
@@ -65,7 +78,7 @@ func (s *Store) Claim(ctx context.Context, id string) (store.Lease, error) {
 		return nil, jobError(id, store.ErrClaimed)
 	}
 	j.claimed = true
-	return &lease{store: s, id: id, job: j}, nil
+	return &lease{store: s, id: id, job: j, released: make(chan struct{})}, nil
 }
 
 // Cancel implements store.Store.
@@ -95,14 +108,14 @@ type lease struct {
 	// mu is held for a whole commit, so that the next commit, and the next
 	// holder, start from its result.
 	mu       sync.Mutex
-	released bool
+	released chan struct{}
 }
 
 // Commit implements store.Lease.
 func (l *lease) Commit(ctx context.Context, change store.Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.released || l.job.record.GetJob().GetDone() {
+	if !l.Held() || l.job.record.GetJob().GetDone() {
 		return jobError(l.id, store.ErrClaimed)
 	}
 	if change.Record == nil {
@@ -124,17 +137,24 @@ func (l *lease) Cancelled() <-chan struct{} { return l.job.cancelled }
 func (l *lease) Release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.released {
+	if !l.Held() {
 		return
 	}
-	l.released = true
+	close(l.released)
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	l.job.claimed = false
 }
 
-// Held is always true: the file's lock keeps every other process out.
-func (l *lease) Held() bool { return true }
+// Held is true until Release: the file's lock keeps every other process out.
+func (l *lease) Held() bool {
+	select {
+	case <-l.released:
+		return false
+	default:
+		return true
+	}
+}
 
-// Lost is never closed.
-func (l *lease) Lost() <-chan struct{} { return nil }
+// Lost implements store.Lease.
+func (l *lease) Lost() <-chan struct{} { return l.released }

@@ -112,6 +112,17 @@ func (s *Store) Jobs(ctx context.Context, after uint64) iter.Seq2[store.Listed, 
 	}
 }
 
+// Matching implements store.Store, by reading every record.
+func (s *Store) Matching(ctx context.Context, filter store.Filter, after uint64) iter.Seq2[store.Listed, error] {
+	return func(yield func(store.Listed, error) bool) {
+		for listed, err := range s.Jobs(ctx, after) {
+			if (err != nil || filter.Passes(listed.Record)) && !yield(listed, err) {
+				return
+			}
+		}
+	}
+}
+
 func (s *Store) jobsBelow(ctx context.Context, below uint64) ([]store.Listed, error) {
 	var page []store.Listed
 	err := s.view(ctx, func(tx *bbolt.Tx) error {

@@ -41,6 +41,11 @@ func Run(t *testing.T, newData func(*testing.T) Open) {
 		"BadWriteFailsAlone":          testBadWriteFailsAlone,
 		"SignalsFollowCommits":        testSubscribe,
 		"OneHolderAtATime":            testClaim,
+		"HeldUntilReleased":           testHeld,
+		"RequestedFindsOnlyOwn":       testRequested,
+		"ClustersKeepCallersApart":    testClusters,
+		"MatchingFilters":             testMatching,
+		"LargePlan":                   testLargePlan,
 		"CancelIsDurable":             testCancel,
 		"DeleteOnlyFinished":          testDelete,
 		"ExpireOnlyOld":               testExpire,
@@ -162,6 +167,10 @@ func testEmpty(t *testing.T, s *subject) {
 	s.requireMissing(t, "ghost")
 	s.restart(t)
 	s.requireMissing(t, "ghost")
+	for _, id := range []string{"", "\x00", "\xff"} {
+		_, err := s.Job(t.Context(), id)
+		require.ErrorIs(t, err, store.ErrNotFound)
+	}
 }
 
 func testCreate(t *testing.T, s *subject) {
@@ -394,6 +403,33 @@ func testClaim(t *testing.T, s *subject) {
 	require.Equal(t, []string{"y", "x"}, s.unclaimed(t))
 	_, err = s.Claim(t.Context(), "z")
 	require.ErrorIs(t, err, store.ErrClaimed)
+}
+
+func testHeld(t *testing.T, s *subject) {
+	job := Start(t, s, Record("a"))
+	job.Apply(job.Next(1))
+	require.True(t, job.Held())
+	select {
+	case <-job.Lost():
+		t.Fatal("a lease that is held was lost")
+	default:
+	}
+	job.Release()
+	await(t, job.Lost())
+
+	next, err := s.Claim(t.Context(), "a")
+	require.NoError(t, err)
+	defer next.Release()
+	require.True(t, next.Held())
+	require.False(t, job.Held())
+}
+
+func testLargePlan(t *testing.T, s *subject) {
+	const size = 100_000
+	Start(t, s, Record("a")).Plan(size)
+	steps := All(t, s.Steps(t.Context(), "a", 0))
+	require.Equal(t, size, len(steps))
+	Same(t, Step(size-1, v1.Resource_PENDING), steps[size-1])
 }
 
 func testCancel(t *testing.T, s *subject) {

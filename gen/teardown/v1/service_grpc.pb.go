@@ -40,6 +40,8 @@ const (
 //
 // Deletes Kubernetes objects as durable jobs. Every call carries
 // `Authorization: Bearer TOKEN`, a token of the cluster, and acts as its user.
+// On a server with several clusters, the header `Teardown-Cluster` or the
+// spec's `cluster` says which cluster that is.
 type TeardownServiceClient interface {
 	// Starts a job, and answers once it is stored.
 	CreateJob(ctx context.Context, in *CreateJobRequest, opts ...grpc.CallOption) (*Job, error)
@@ -212,6 +214,8 @@ func (c *teardownServiceClient) ListOrphans(ctx context.Context, in *ListOrphans
 //
 // Deletes Kubernetes objects as durable jobs. Every call carries
 // `Authorization: Bearer TOKEN`, a token of the cluster, and acts as its user.
+// On a server with several clusters, the header `Teardown-Cluster` or the
+// spec's `cluster` says which cluster that is.
 type TeardownServiceServer interface {
 	// Starts a job, and answers once it is stored.
 	CreateJob(context.Context, *CreateJobRequest) (*Job, error)

@@ -59,8 +59,12 @@ type Spec struct {
 	// A manifest that names a namespace other than `namespace` is an error, as
 	// with `kubectl -n`.
 	EnforceNamespace bool `protobuf:"varint,14,opt,name=enforce_namespace,json=enforceNamespace,proto3" json:"enforce_namespace,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The name of one of the server's clusters, which must be the one that the
+	// token is from. The default is the header `Teardown-Cluster`, or else the
+	// server's only cluster.
+	Cluster       string `protobuf:"bytes,15,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -189,6 +193,13 @@ func (x *Spec) GetEnforceNamespace() bool {
 		return x.EnforceNamespace
 	}
 	return false
+}
+
+func (x *Spec) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // One thing to delete.
@@ -753,7 +764,7 @@ var File_teardown_v1_spec_proto protoreflect.FileDescriptor
 
 const file_teardown_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x16teardown/v1/spec.proto\x12\vteardown.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19teardown/v1/finding.proto\"\xbf\x04\n" +
+	"\x16teardown/v1/spec.proto\x12\vteardown.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19teardown/v1/finding.proto\"\xd9\x04\n" +
 	"\x04Spec\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x127\n" +
 	"\atargets\x18\x02 \x03(\v2\x13.teardown.v1.TargetB\b\xbaH\x05\x92\x01\x02\b\x01R\atargets\x12)\n" +
@@ -771,7 +782,8 @@ const file_teardown_v1_spec_proto_rawDesc = "" +
 	"\bno_hooks\x18\v \x01(\bR\anoHooks\x12!\n" +
 	"\fkeep_history\x18\f \x01(\bR\vkeepHistory\x12\x19\n" +
 	"\x05prune\x18\r \x01(\bH\x00R\x05prune\x88\x01\x01\x12+\n" +
-	"\x11enforce_namespace\x18\x0e \x01(\bR\x10enforceNamespaceB\b\n" +
+	"\x11enforce_namespace\x18\x0e \x01(\bR\x10enforceNamespace\x12\x18\n" +
+	"\acluster\x18\x0f \x01(\tR\aclusterB\b\n" +
 	"\x06_prune\"\xb3\x02\n" +
 	"\x06Target\x12\x1c\n" +
 	"\bmanifest\x18\x01 \x01(\tH\x00R\bmanifest\x123\n" +

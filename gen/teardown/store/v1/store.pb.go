@@ -240,11 +240,14 @@ func (x *Record) GetUid() string {
 
 // Who a job runs as. With no user, it runs as the kubeconfig's own.
 type Caller struct {
-	state         protoimpl.MessageState    `protogen:"open.v1"`
-	User          string                    `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Uid           string                    `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
-	Groups        []string                  `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
-	Extra         map[string]*Caller_Values `protobuf:"bytes,4,rep,name=extra,proto3" json:"extra,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state  protoimpl.MessageState    `protogen:"open.v1"`
+	User   string                    `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Uid    string                    `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Groups []string                  `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	Extra  map[string]*Caller_Values `protobuf:"bytes,4,rep,name=extra,proto3" json:"extra,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The cluster that knows this user, and where its jobs run. It is empty on a
+	// server whose one cluster has no name.
+	Cluster       string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +308,13 @@ func (x *Caller) GetExtra() map[string]*Caller_Values {
 		return x.Extra
 	}
 	return nil
+}
+
+func (x *Caller) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 // A spec with its manifests parsed and its types resolved.
@@ -879,12 +889,13 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12%\n" +
 	"\x0erequest_digest\x18\x04 \x01(\fR\rrequestDigest\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x03R\bsequence\x12\x10\n" +
-	"\x03uid\x18\x06 \x01(\tR\x03uid\"\x80\x02\n" +
+	"\x03uid\x18\x06 \x01(\tR\x03uid\"\x9a\x02\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n" +
 	"\x06groups\x18\x03 \x03(\tR\x06groups\x12:\n" +
-	"\x05extra\x18\x04 \x03(\v2$.teardown.store.v1.Caller.ExtraEntryR\x05extra\x1a \n" +
+	"\x05extra\x18\x04 \x03(\v2$.teardown.store.v1.Caller.ExtraEntryR\x05extra\x12\x18\n" +
+	"\acluster\x18\x05 \x01(\tR\acluster\x1a \n" +
 	"\x06Values\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\x1aZ\n" +
 	"\n" +

@@ -1,0 +1,87 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"google.golang.org/protobuf/proto"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+)
+
+// ClusterHeader names the cluster that a call's token is from. The token is
+// shown to no other, and the call sees no other's jobs.
+const ClusterHeader = "Teardown-Cluster"
+
+// maxAnonymousBytes bounds a body that has to be read before its caller is known.
+const maxAnonymousBytes = 1 << 20
+
+var errNoCluster = invalid(ClusterHeader, "this server has several clusters: name your token's in this header, "+
+	"in the spec's cluster, or with teardown --cluster")
+
+// clusterOf picks a cluster by the header's values. It never guesses among
+// several, because that could show a token to the wrong one.
+func (s *Service) clusterOf(header []string) (name string, known bool, err error) {
+	switch {
+	case len(header) > 1, len(header) == 1 && header[0] == "":
+		return "", false, invalid(ClusterHeader, "it must name one cluster")
+	case len(header) == 1:
+		return header[0], true, nil
+	case len(s.clusters) == 1:
+		for name := range s.clusters {
+			return name, true, nil
+		}
+	}
+	return "", false, nil
+}
+
+// callerFor settles who is calling, now that any spec has been read.
+func (s *Service) callerFor(ctx context.Context, a *admission, request proto.Message) (*storev1.Caller, error) {
+	const field = "spec.cluster"
+	var wanted string
+	if withSpec, ok := request.(interface{ GetSpec() *v1.Spec }); ok {
+		wanted = withSpec.GetSpec().GetCluster()
+	}
+	switch {
+	case a.caller == nil && wanted == "":
+		return nil, errNoCluster
+	case a.caller == nil:
+		return s.authenticate(ctx, a, wanted, field)
+	case wanted == "" || wanted == a.caller.GetCluster():
+		return a.caller, nil
+	case s.clusters[wanted] == nil:
+		return nil, s.noSuchCluster(field, wanted)
+	default:
+		return nil, invalid(field, fmt.Sprintf("it is %q, but the call is made with a token of %q: a job runs in its token's cluster", wanted, a.caller.GetCluster()))
+	}
+}
+
+// noSuchCluster lists no names, since anybody may have asked.
+func (s *Service) noSuchCluster(field, name string) error {
+	if s.clusters[""] != nil {
+		return invalid(field, fmt.Sprintf("there is one cluster here, and it has no name: leave out %.140q, or use a teardownd that has it", name))
+	}
+	return invalid(field, fmt.Sprintf("this server has no cluster named %.140q", name))
+}
+
+// checkAnonymous keeps a stranger from making the server hold a large body.
+func checkAnonymous(w http.ResponseWriter, r *http.Request) error {
+	if a, _ := r.Context().Value(admissionKey{}).(*admission); a.caller != nil {
+		return nil
+	}
+	if r.ContentLength > maxAnonymousBytes {
+		return errTooLargeUnnamed
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, maxAnonymousBytes)
+	return nil
+}
+
+// tooLarge says which limit a body is over.
+func tooLarge(limit int64) error {
+	if limit == maxAnonymousBytes {
+		return errTooLargeUnnamed
+	}
+	return errTooLargeForAny
+}

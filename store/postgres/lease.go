@@ -1,0 +1,210 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	"teardown.dev/teardown/store"
+)
+
+const unheld = `ended IS NULL AND NOT EXISTS (SELECT FROM teardown_replicas r WHERE r.id = holder)`
+
+// claiming takes a job only from the holder that it saw to be gone. To ask again
+// under the lock would take a holder newer than its snapshot for a dead one.
+const claiming = `
+	WITH seen AS MATERIALIZED (
+		SELECT position, holder FROM teardown_jobs WHERE id = $1 AND ` + unheld + `
+	), locked AS (
+		SELECT j.position FROM teardown_jobs j JOIN seen USING (position)
+		WHERE j.ended IS NULL AND j.holder IS NOT DISTINCT FROM seen.holder
+		FOR UPDATE OF j SKIP LOCKED
+	)
+	UPDATE teardown_jobs SET holder = $2, claim = $3 WHERE position = (SELECT position FROM locked)
+	RETURNING position, record, cancelled`
+
+// committing stores nothing unless the claim is still the job's.
+const committing = `
+	WITH job AS (
+		UPDATE teardown_jobs SET record = $4, state = $5, ended = $6, graph = coalesce($7, graph)
+		WHERE position = $1 AND holder = $2 AND claim = $3 AND EXISTS (SELECT FROM teardown_replicas WHERE id = $2)
+		RETURNING position, id
+	), steps AS (
+		INSERT INTO teardown_steps SELECT position, s.* FROM job, unnest($8::integer[], $9::bytea[]) s
+		ON CONFLICT (job, index) DO UPDATE SET step = excluded.step
+	), events AS (
+		INSERT INTO teardown_events SELECT position, $10::bigint + n, event FROM job, unnest($11::bytea[]) WITH ORDINALITY e(event, n)
+	)
+	SELECT pg_notify('` + changedChannel + `', id) FROM job`
+
+// Unclaimed implements store.Store.
+func (s *Store) Unclaimed(ctx context.Context) ([]string, error) {
+	// Without OFFSET, the planner may walk every job in order to find a few.
+	return query(ctx, s, pgx.RowTo[string],
+		"SELECT id FROM (SELECT id, position FROM teardown_jobs WHERE "+unheld+" OFFSET 0) free ORDER BY position")
+}
+
+type lease struct {
+	store    *Store
+	session  *session
+	id       string
+	claim    int64
+	position int64
+
+	life      context.Context
+	lose      context.CancelFunc
+	cancelled chan struct{}
+	cancel    func()
+	// settled is the job's record, except while a commit may be changing it.
+	settled atomic.Pointer[storev1.Record]
+
+	// mu is held for a whole commit.
+	mu       sync.Mutex
+	released bool
+}
+
+// Claim implements store.Store.
+func (s *Store) Claim(ctx context.Context, id string) (store.Lease, error) {
+	session, err := s.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l := s.newLease(session, id)
+	record, err := l.take(ctx)
+	if err != nil {
+		// If the claim was stored after all, a renewal frees it.
+		l.forget()
+		return nil, err
+	}
+	l.settled.Store(record)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.byJob[id] = l
+	return l, nil
+}
+
+// newLease makes a claim known before it is sent, so that no renewal frees it,
+// and no cancellation misses it.
+func (s *Store) newLease(session *session, id string) *lease {
+	l := &lease{store: s, session: session, id: id, cancelled: make(chan struct{})}
+	l.life, l.lose = context.WithCancel(session.life)
+	l.cancel = sync.OnceFunc(func() { close(l.cancelled) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastClaim++
+	l.claim, s.byClaim[s.lastClaim] = s.lastClaim, l
+	return l
+}
+
+func (l *lease) take(ctx context.Context) (*storev1.Record, error) {
+	var data []byte
+	var cancelled bool
+	err := l.store.queryJob(ctx, l.id, claiming, []any{l.session.id, l.claim}, &l.position, &data, &cancelled)
+	if errors.Is(err, store.ErrNotFound) {
+		err = l.store.ifExists(ctx, l.id, jobError(l.id, store.ErrClaimed))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if cancelled {
+		l.cancel()
+	}
+	return decode[storev1.Record](data)
+}
+
+func (l *lease) forget() {
+	l.lose()
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	delete(l.store.byClaim, l.claim)
+	if l.store.byJob[l.id] == l {
+		delete(l.store.byJob, l.id)
+	}
+}
+
+// Commit implements store.Lease. A statement that fails may yet be stored, so
+// it costs the lease: the next claim waits for it, or shuts it out.
+func (l *lease) Commit(ctx context.Context, change store.Change) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, err := l.store.current(ctx); err != nil {
+		return err
+	}
+	last := l.settled.Load()
+	if !l.Held() || last.GetJob().GetDone() {
+		return jobError(l.id, store.ErrClaimed)
+	}
+	if change.Record == nil {
+		change.Record = last
+	}
+	c, err := encodeChange(l.id, last.GetSequence(), change)
+	if err != nil {
+		return err
+	}
+
+	l.settled.Store(nil)
+	stored, err := l.store.exec(ctx, committing, l.position, l.session.id, l.claim,
+		c.record, c.state, c.ended, c.graph, c.indexes, c.steps, last.GetSequence(), c.events)
+	if err == nil && stored == 0 {
+		err = jobError(l.id, store.ErrClaimed)
+	}
+	if err != nil {
+		l.lose()
+		return err
+	}
+	l.settled.Store(change.Record)
+	return nil
+}
+
+// Cancelled implements store.Lease.
+func (l *lease) Cancelled() <-chan struct{} { return l.cancelled }
+
+// Held implements store.Lease.
+func (l *lease) Held() bool { return l.session.held() && l.life.Err() == nil }
+
+// Lost implements store.Lease.
+func (l *lease) Lost() <-chan struct{} { return l.life.Done() }
+
+// Release implements store.Lease.
+func (l *lease) Release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.released {
+		return
+	}
+	l.released = true
+	if l.forget(); l.settled.Load().GetJob().GetDone() {
+		return
+	}
+	_, err := l.store.exec(l.session.life, "UPDATE teardown_jobs SET holder = NULL, claim = NULL WHERE position = $1 AND holder = $2 AND claim = $3",
+		l.position, l.session.id, l.claim)
+	if err != nil {
+		l.store.log.Debug("the job is freed by the next renewal, or when the session expires", "job", l.id, "error", err)
+	}
+}
+
+// Cancel implements store.Store. It tells the claim and not the job, whose ID
+// may be another's by the time that the holder hears.
+func (s *Store) Cancel(ctx context.Context, id string) error {
+	err := s.queryJob(ctx, id, `
+		UPDATE teardown_jobs SET cancelled = true WHERE id = $1 AND ended IS NULL
+		RETURNING pg_notify('`+cancelledChannel+`', claim::text)`, nil, nil)
+	if errors.Is(err, store.ErrNotFound) {
+		return s.ifExists(ctx, id, nil)
+	}
+	return err
+}
+
+func (s *Store) cancelClaims(claims ...int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, claim := range claims {
+		if l := s.byClaim[claim]; l != nil {
+			l.cancel()
+		}
+	}
+}
