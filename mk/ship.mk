@@ -48,4 +48,4 @@ api-baseline: bin/imports
 	$(TOOLS)/buf build proto --exclude-source-info -o $(API_BASELINE)
 
 api-reference:
-	go run ./deploy/apidoc gen/openapi/teardown.swagger.json docs/reference/api.md
+	go run ./deploy/apidoc docs/reference/api.md
