@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/target"
 )
 
 // protojson says where it failed, but in the JSON that YAML became.
@@ -38,27 +39,25 @@ func parseSpec(source, text string) (*v1.Spec, error) {
 	return spec, nil
 }
 
-// onlyDocument converts YAML to JSON. The library would ignore a second document.
+// onlyDocument converts YAML to JSON. The library would ignore a second
+// document, and expand aliases without limit.
 func onlyDocument(text string) ([]byte, error) {
-	var found []byte
+	switch count, err := target.CountYAML(text); {
+	case err != nil:
+		return nil, err
+	case count > 1:
+		return nil, errors.New("a spec is one document, but there are several")
+	}
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
 	for {
 		document, err := documents.Read()
-		if errors.Is(err, io.EOF) && found != nil {
-			return found, nil
-		} else if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) {
 			return nil, errors.New("it is empty")
 		} else if err != nil {
 			return nil, err
 		}
-		switch data, err := yaml.YAMLToJSONStrict(document); {
-		case err != nil:
-			return nil, err
-		case string(data) == "null":
-		case found != nil:
-			return nil, errors.New("a spec is one document, but there are several")
-		default:
-			found = data
+		if data, err := yaml.YAMLToJSONStrict(document); err != nil || string(data) != "null" {
+			return data, err
 		}
 	}
 }

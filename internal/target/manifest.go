@@ -12,8 +12,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -24,7 +26,11 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
-const maxListDepth = 16
+const (
+	maxListDepth = 16
+	// maxTagBytes is more than etcd stores of a whole object.
+	maxTagBytes = 4 << 20
+)
 
 // document is all that is read of one object in a manifest.
 type document struct {
@@ -48,10 +54,15 @@ type tags map[string]string
 
 func (t *tags) UnmarshalJSON(data []byte) error {
 	var values map[string]any
+	if len(data) > maxTagBytes {
+		return fmt.Errorf("its labels or annotations take more than %d MiB, which no object's can", maxTagBytes>>20)
+	}
 	if json.Unmarshal(data, &values) != nil {
 		return errors.New("labels and annotations must be mappings")
 	}
-	*t = make(tags, len(values))
+	if *t == nil {
+		*t = make(tags, len(values))
+	}
 	for key, value := range values {
 		if value != nil {
 			(*t)[key] = fmt.Sprint(value)
@@ -60,114 +71,175 @@ func (t *tags) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// allowance is what the manifests of one request have used of their limits.
+type allowance struct{ objects, aliasBytes atomic.Int64 }
+
+var errTooManyObjects = fmt.Errorf("there are more than %d objects: split the job", MaxObjects)
+
+// chunk is the text between two separators: one YAML document, or any number of JSON ones.
+type chunk struct {
+	text                []byte
+	number, linesBefore int
+}
+
 // parseManifest returns a manifest's objects. They are nil if it holds no
 // document at all, and empty if it holds only an empty list.
-func parseManifest(text string) ([]document, error) {
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))))
-	var chunks [][]byte
-	for {
-		chunk, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, fmt.Errorf("document %d: only a comment may follow --- on its line", len(chunks)+1)
-		}
-		if chunks = append(chunks, chunk); len(chunks) > 2*MaxObjects {
-			return nil, fmt.Errorf("it holds more than %d objects: split the job", MaxObjects)
-		}
-	}
+func parseManifest(text string) ([]document, error) { return parseWithin(text, &allowance{}) }
 
+func parseWithin(text string, spent *allowance) ([]document, error) {
+	chunks, err := split(text)
+	if err != nil {
+		return nil, err
+	}
 	parsed, errs := make([][]document, len(chunks)), make([]error, len(chunks))
-	var group errgroup.Group
-	workers := runtime.GOMAXPROCS(0)
-	for worker := range min(workers, len(chunks)) {
-		group.Go(func() error {
-			for i := worker; i < len(chunks); i += workers {
-				if parsed[i], errs[i] = parseChunk(chunks[i], i+1); errs[i] != nil {
-					return errs[i]
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(chunks)) {
+		workers.Go(func() {
+			for i := int(next.Add(1) - 1); i < len(chunks); i = int(next.Add(1) - 1) {
+				if parsed[i], errs[i] = chunks[i].parse(spent); errs[i] != nil {
+					// Every chunk before this one has been taken, so the first error is found.
+					next.Store(int64(len(chunks)))
 				}
 			}
-			return nil
 		})
 	}
-	if group.Wait() != nil {
-		return nil, cmp.Or(errs...)
-	}
-	if !slices.ContainsFunc(parsed, func(d []document) bool { return d != nil }) {
-		return nil, nil
+	workers.Wait()
+	if err := cmp.Or(errs...); err != nil || !slices.ContainsFunc(parsed, func(d []document) bool { return d != nil }) {
+		return nil, err
 	}
 	return append([]document{}, slices.Concat(parsed...)...), nil
 }
 
-// quoted matches the part of a parser's error that repeats its input, which may be a secret.
-var quoted = regexp.MustCompile("(?s)( `.*| '[^']{2,}'.*|: (map\\[|\\[\\]|yaml\\.).*|, key: .*)")
+// Files that were joined with cat keep their byte-order marks, and YAML ends a
+// line at a lone CR although the splitter does not.
+var plainText = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
-// parseChunk reads the text between two separators: one YAML document, or any number of JSON ones.
-func parseChunk(chunk []byte, number int) ([]document, error) {
-	var documents []document
-	// YAML lets the last of two keys win, so one object would silently be missed.
-	if bytes.Count(append([]byte("\n"), chunk...), []byte("\nkind:")) > 1 {
-		return nil, fmt.Errorf("document %d holds two objects: a --- is missing between them", number)
+func split(text string) (chunks []chunk, err error) {
+	if strings.Contains(text, "\r") || strings.Contains(text, "\ufeff") {
+		text = plainText.Replace(text)
 	}
-	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(chunk), len(chunk))
-	for ; ; number++ {
-		var raw json.RawMessage
-		place := fmt.Sprint("document ", number)
-		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
-			return documents, nil
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for lines := 0; len(chunks) <= 2*MaxObjects; {
+		text, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return chunks, nil
 		} else if err != nil {
-			message := strings.TrimPrefix(err.Error(), "error converting YAML to JSON: ")
-			return nil, fmt.Errorf("%s: %s", place, quoted.ReplaceAllString(message, ""))
+			return nil, fmt.Errorf("document %d: only a comment may follow --- on its line", len(chunks)+1)
 		}
-		if len(raw) == 0 || string(raw) == "null" {
-			continue
+		chunks = append(chunks, chunk{text, len(chunks) + 1, lines})
+		lines += bytes.Count(text, []byte("\n")) + 1
+	}
+	return nil, errTooManyObjects
+}
+
+// jsonStart matches the separator and comments that may come before JSON.
+var jsonStart = regexp.MustCompile(`^(?:---.*\n)?(?:\s*#.*\n)*\s*\{\s*"`)
+
+func (c chunk) parse(spent *allowance) ([]document, error) {
+	f := &flattener{spent: spent, number: c.number}
+	if start := jsonStart.Find(c.text); start != nil {
+		if isJSON, err := f.readJSON(c.text[bytes.LastIndexByte(start, '{'):]); isJSON {
+			return f.documents, err
 		}
-		if documents == nil {
-			documents = []document{}
+	}
+	var flattenErr error
+	err := readYAML(c, spent, func(n *yaml.Node) error {
+		raw, err := identityJSON(n)
+		if err == nil {
+			flattenErr = f.add(raw)
 		}
-		var err error
-		if documents, err = flatten(documents, raw, document{place: place}, 0); err != nil {
-			return nil, err
+		return cmp.Or(err, flattenErr)
+	})
+	if err != nil && flattenErr == nil {
+		err = fmt.Errorf("document %d: %w", c.number, err)
+	}
+	return f.documents, err
+}
+
+// flattener collects the objects of one chunk.
+type flattener struct {
+	spent     *allowance
+	number    int
+	documents []document
+}
+
+// readJSON reads a stream of objects, unless the text turns out to be YAML that only looks like one.
+func (f *flattener) readJSON(text []byte) (isJSON bool, err error) {
+	for decoder := json.NewDecoder(bytes.NewReader(text)); ; isJSON = true {
+		var raw json.RawMessage
+		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+			return true, nil
+		} else if err != nil {
+			return isJSON, fmt.Errorf("document %d is not valid JSON: %w", f.number, err)
+		}
+		if rest := bytes.TrimSpace(text[decoder.InputOffset():]); !isJSON && (bytes.HasPrefix(rest, []byte("#")) || bytes.HasPrefix(rest, []byte("..."))) {
+			return false, nil
+		}
+		if err := f.add(raw); err != nil {
+			return true, err
 		}
 	}
 }
 
-// flatten appends an object, or the items of a list. d holds the defaults that an item inherits.
-func flatten(documents []document, raw json.RawMessage, d document, depth int) ([]document, error) {
+func (f *flattener) add(raw json.RawMessage) error {
+	if f.documents == nil {
+		f.documents = []document{}
+	}
+	f.number++
+	return f.flatten(raw, document{place: fmt.Sprint("document ", f.number-1)}, 0)
+}
+
+// flatten adds an object, or the items of a list. d holds the defaults that an item inherits.
+func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
 	if !bytes.HasPrefix(raw, []byte("{")) {
-		return nil, fmt.Errorf("%s is not a Kubernetes object", d.place)
+		return fmt.Errorf("%s is not a Kubernetes object", d.place)
 	}
 	if err := utiljson.Unmarshal(raw, &d); err != nil {
-		return nil, fmt.Errorf("%s: apiVersion, kind, name and namespace must be text, so quote a number: %w", d.place, err)
+		if _, field, mistyped := strings.Cut(err.Error(), "Go struct field "); mistyped {
+			field, _, _ = strings.Cut(field[strings.Index(field, ".")+1:], " ")
+			err = fmt.Errorf("%s has the wrong type: metadata is a mapping, and apiVersion, kind, name and namespace are text", field)
+		}
+		return fmt.Errorf("%s: %w", d.place, err)
 	}
 	itemKind, isList := strings.CutSuffix(d.Kind, "List")
 	switch {
 	case d.Kind == "" || d.APIVersion == "":
-		return nil, fmt.Errorf("%s has no apiVersion or no kind", d.place)
+		return fmt.Errorf("%s has no apiVersion or no kind", d.place)
 	case !isList || d.Items == nil && d.Metadata.Name != "":
 		if d.Metadata.Name == "" {
-			return nil, fmt.Errorf("%s: the %s has no metadata.name", d.place, d.Kind)
+			return fmt.Errorf("%s: the %s has no metadata.name", d.place, d.Kind)
+		}
+		if f.spent.objects.Add(1) > MaxObjects {
+			return errTooManyObjects
 		}
 		d.Items = nil
-		return append(documents, d), nil
+		f.documents = append(f.documents, d)
+		return nil
+	case d.Items == nil:
+		// With the key misspelt, the job would succeed for nothing.
+		return fmt.Errorf("%s: the %s has no items", d.place, d.Kind)
 	case depth == maxListDepth:
-		return nil, fmt.Errorf("%s: lists are nested more than %d deep", d.place, maxListDepth)
+		return fmt.Errorf("%s: lists are nested more than %d deep", d.place, maxListDepth)
 	}
-	var items []json.RawMessage
-	if d.Items != nil && json.Unmarshal(d.Items, &items) != nil {
-		return nil, fmt.Errorf("%s: items is not a list", d.place)
+	items := json.NewDecoder(bytes.NewReader(d.Items))
+	if open, err := items.Token(); err != nil || open != nil && open != json.Delim('[') {
+		return fmt.Errorf("%s: items is not a list", d.place)
 	}
-	for i, item := range items {
-		inherited := document{place: fmt.Sprint(d.place, ", item ", i+1)}
+	for i := 1; items.More(); i++ {
+		inherited := document{place: fmt.Sprint(d.place, ", item ", i)}
 		if itemKind != "" {
 			inherited.APIVersion, inherited.Kind = d.APIVersion, itemKind
 		}
-		var err error
-		if documents, err = flatten(documents, item, inherited, depth+1); err != nil {
-			return nil, err
+		var item json.RawMessage
+		if err := items.Decode(&item); err != nil {
+			return fmt.Errorf("%s: %w", inherited.place, err)
+		}
+		if err := f.flatten(item, inherited, depth+1); err != nil {
+			return err
 		}
 	}
-	return documents, nil
+	return nil
 }
 
 func (r *resolver) manifest(documents []document, why string) error {

@@ -44,16 +44,16 @@ func Resolve(spec *v1.Spec, catalog func() (*object.Catalog, error)) (*storev1.R
 	if err := CheckOptions(spec); err != nil {
 		return nil, err
 	}
+	if len(spec.GetTargets()) > MaxObjects {
+		return nil, &Error{Field: "targets", Err: errTooManyObjects}
+	}
 	documents := make([][]document, len(spec.GetTargets()))
-	var named int
+	var spent allowance
 	for i, t := range spec.GetTargets() {
 		if manifest, ok := t.GetTarget().(*v1.Target_Manifest); ok {
 			var err error
-			if documents[i], err = parseManifest(manifest.Manifest); err != nil {
+			if documents[i], err = parseWithin(manifest.Manifest, &spent); err != nil {
 				return nil, &Error{Field: targetField(i, t), Err: err}
-			}
-			if named += len(documents[i]); named > MaxObjects {
-				return nil, invalid(targetField(i, t), "the manifests hold more than %d objects: split the job", MaxObjects)
 			}
 		}
 	}

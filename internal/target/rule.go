@@ -103,7 +103,7 @@ func compile(field string, rule *v1.Rule) (*Rule, error) {
 	r := &Rule{Keep: rule.GetKeep(), IgnoresKeep: rule.Keep != nil && !rule.GetKeep(), Orphan: rule.GetOrphan(), RemoveFinalizers: rule.GetRemoveFinalizers()}
 	var matches []Match
 	for _, m := range slices.Concat([]*v1.Match{rule.GetMatch()}, rule.GetBefore(), rule.GetAfter()) {
-		selector, err := labels.Parse(m.GetLabels())
+		selector, err := parseLabels(m.GetLabels())
 		if err != nil {
 			return nil, &Error{Field: field + ".match.labels", Err: err}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,9 +14,19 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
+// maxLabelsBytes bounds a label selector, which is tried on every object.
+const maxLabelsBytes = 64 << 10
+
+func parseLabels(text string) (labels.Selector, error) {
+	if len(text) > maxLabelsBytes {
+		return nil, fmt.Errorf("the label selector is longer than %d KiB", maxLabelsBytes>>10)
+	}
+	return labels.Parse(text)
+}
+
 // selector checks a selector, and rewrites its types as Kind.group.
 func (r *resolver) selector(selector *v1.Selector) error {
-	parsed, err := labels.Parse(selector.GetLabels())
+	parsed, err := parseLabels(selector.GetLabels())
 	switch {
 	case err != nil:
 		return fmt.Errorf("labels: %w", err)
@@ -42,7 +53,9 @@ func (r *resolver) selector(selector *v1.Selector) error {
 			if t.Namespaced && selector.GetNamespace() == "" && !selector.GetAllNamespaces() {
 				return errNoNamespace("selecting " + t.Plural())
 			}
-			kinds = append(kinds, t.String())
+			if !slices.Contains(kinds, t.String()) {
+				kinds = append(kinds, t.String())
+			}
 		}
 	}
 	selector.Kinds = kinds
@@ -61,7 +74,7 @@ func describeSelector(selector *v1.Selector) string {
 }
 
 func (g *gatherer) selector(selector *v1.Selector) {
-	parsed, err := labels.Parse(selector.GetLabels())
+	parsed, err := parseLabels(selector.GetLabels())
 	if err != nil {
 		g.fail(err)
 		return
