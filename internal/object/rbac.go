@@ -121,19 +121,27 @@ func (s *Snapshot) Bindings(namespace string) ([]Binding, error) {
 // Grants returns the grants that apply in a namespace, the cluster's included.
 // With an error, they are only those that could be read.
 func (s *Snapshot) Grants(namespace string) ([]Grant, error) {
-	bindings, err := s.Bindings("")
+	grants, err := s.OwnGrants("")
+	if namespace == "" {
+		return grants, err
+	}
+	own, ownErr := s.OwnGrants(namespace)
+	return append(grants, own...), errors.Join(err, ownErr)
+}
+
+// OwnGrants returns the grants of one namespace alone or, with "", of the cluster.
+func (s *Snapshot) OwnGrants(namespace string) ([]Grant, error) {
+	bindings, err := s.Bindings(namespace)
 	_, clusterRolesErr := s.Bodies(ClusterRole, "")
-	err = errors.Join(err, clusterRolesErr)
+	var rolesErr error
 	if namespace != "" {
-		own, ownErr := s.Bindings(namespace)
-		_, rolesErr := s.Bodies(Role, namespace)
-		bindings, err = append(bindings, own...), errors.Join(err, ownErr, rolesErr)
+		_, rolesErr = s.Bodies(Role, namespace)
 	}
 	grants := make([]Grant, len(bindings))
 	for i, b := range bindings {
 		grants[i] = grant(b, s.Peek(b.Role))
 	}
-	return grants, err
+	return grants, errors.Join(err, clusterRolesErr, rolesErr)
 }
 
 // Grant reads one binding's role.

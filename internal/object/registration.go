@@ -32,27 +32,34 @@ func (s *Snapshot) Webhooks() []Webhook {
 	for _, kind := range []schema.GroupKind{MutatingWebhooks, ValidatingWebhooks} {
 		configurations, _ := s.Bodies(kind, "")
 		for _, o := range configurations {
-			// The two kinds agree on every field that is read here.
-			var body admissionv1.ValidatingWebhookConfiguration
-			if o.Decode(&body) != nil {
-				continue
-			}
-			for _, w := range body.Webhooks {
-				hook := Webhook{
-					Configuration: o, Name: w.Name, rules: w.Rules,
-					FailsOpen:  w.FailurePolicy != nil && *w.FailurePolicy == admissionv1.Ignore,
-					namespaces: Selector(w.NamespaceSelector), objects: Selector(w.ObjectSelector),
-				}
-				if service := w.ClientConfig.Service; service != nil {
-					hook.Service = Ref{Service, service.Namespace, service.Name}
-				} else if w.ClientConfig.URL != nil {
-					hook.URL = *w.ClientConfig.URL
-				}
-				all = append(all, hook)
-			}
+			webhooks, _ := Once(s, o, readWebhooks)
+			all = append(all, webhooks...)
 		}
 	}
 	return all
+}
+
+func readWebhooks(configuration *Object) ([]Webhook, error) {
+	// The two kinds agree on every field that is read here.
+	var body admissionv1.ValidatingWebhookConfiguration
+	if err := configuration.Decode(&body); err != nil {
+		return nil, err
+	}
+	var all []Webhook
+	for _, w := range body.Webhooks {
+		hook := Webhook{
+			Configuration: configuration, Name: w.Name, rules: w.Rules,
+			FailsOpen:  w.FailurePolicy != nil && *w.FailurePolicy == admissionv1.Ignore,
+			namespaces: Selector(w.NamespaceSelector), objects: Selector(w.ObjectSelector),
+		}
+		if service := w.ClientConfig.Service; service != nil {
+			hook.Service = Ref{Service, service.Namespace, service.Name}
+		} else if w.ClientConfig.URL != nil {
+			hook.URL = *w.ClientConfig.URL
+		}
+		all = append(all, hook)
+	}
+	return all, nil
 }
 
 // Selector converts a label selector. An absent or invalid one matches everything.
@@ -87,15 +94,28 @@ func (w Webhook) Selects(s *Snapshot, o *Object) bool {
 	if !w.objects.Matches(labels.Set(o.Labels)) {
 		return false
 	}
-	namespace := o
-	if !o.Is(Namespace) {
-		if o.Namespace == "" || w.namespaces.Empty() {
-			return true
-		}
-		namespace, _ = s.Get(Ref{Kind: Namespace, Name: o.Namespace})
+	if o.Is(Namespace) {
+		return w.namespaces.Matches(labels.Set(o.Labels))
 	}
+	return w.SelectsNamespace(s, o.Namespace)
+}
+
+// SelectsNamespace reports whether a webhook sees anything in a namespace.
+func (w Webhook) SelectsNamespace(s *Snapshot, name string) bool {
+	if name == "" || w.namespaces.Empty() {
+		return true
+	}
+	namespace, _ := s.Get(Ref{Kind: Namespace, Name: name})
 	return namespace == nil || w.namespaces.Matches(labels.Set(namespace.Labels))
 }
+
+// OnlyNamespace returns the one namespace that a webhook selects by name, if it does.
+func (w Webhook) OnlyNamespace() (string, bool) {
+	return w.namespaces.RequiresExactMatch(corev1.LabelMetadataName)
+}
+
+// Selectors is equal for webhooks that select the same objects.
+func (w Webhook) Selectors() string { return w.namespaces.String() + ";" + w.objects.String() }
 
 type serviceReference struct{ Namespace, Name string }
 
@@ -185,18 +205,37 @@ func readDefinition(crd *Object) (Definition, error) {
 	}, err
 }
 
+// HasEndpoints reports whether a Service, whose body has been read, is reached through endpoints.
+func HasEndpoints(service *Object) bool {
+	body, _ := service.Body.(*corev1.Service)
+	return body != nil && body.Spec.Type != corev1.ServiceTypeExternalName
+}
+
 // Ready reports whether a Service has a ready endpoint, and whether that can be known.
 func (s *Snapshot) Ready(service *Object) (ready, known bool) {
-	if body, _ := service.Body.(*corev1.Service); body == nil || body.Spec.Type == corev1.ServiceTypeExternalName {
+	if !HasEndpoints(service) {
 		return false, false
 	}
-	all, err := s.Bodies(EndpointSlice, service.Namespace)
+	all := s.ReadyServices(service.Namespace)
+	return all[service.Name], all != nil
+}
+
+// ReadyServices returns the names of the Services in a namespace that have a
+// ready endpoint, or nil if that cannot be read.
+func (s *Snapshot) ReadyServices(namespace string) map[string]bool {
+	all, err := s.Bodies(EndpointSlice, namespace)
+	if err != nil {
+		return nil
+	}
+	ready := map[string]bool{}
 	for _, o := range all {
-		if slice, _ := o.Body.(*discoveryv1.EndpointSlice); slice != nil && o.Labels[discoveryv1.LabelServiceName] == service.Name {
+		if slice, _ := o.Body.(*discoveryv1.EndpointSlice); slice != nil {
 			for _, endpoint := range slice.Endpoints {
-				ready = ready || endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready
+				if endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready {
+					ready[o.Labels[discoveryv1.LabelServiceName]] = true
+				}
 			}
 		}
 	}
-	return ready, err == nil
+	return ready
 }

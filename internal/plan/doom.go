@@ -33,6 +33,8 @@ type builder struct {
 	familiar map[string]bool
 	// tokens holds each namespace's token Secrets, by account.
 	tokens map[string]map[string][]*object.Object
+	// podsByNode is filled when the first Node is reached.
+	podsByNode map[string][]*object.Object
 	// queues hold nodes whose consequences are still to be followed, by urgency.
 	queues [tiers][]*node
 	// stranger is set while following the contents of a Namespace that was not named on purpose.
@@ -42,9 +44,8 @@ type builder struct {
 	doomed []*node
 	byKind map[schema.GroupKind][]*node
 	// contents holds the doomed and unreadable nodes in each namespace.
-	contents  map[string][]*node
-	accounts  *accountIndex
-	surviving map[string][]*object.Object
+	contents map[string][]*node
+	lookups
 
 	edges    []edge
 	remnants []remnant
@@ -78,7 +79,7 @@ func doom(s *object.Snapshot, in Input) *builder {
 		b := &builder{
 			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
 			byUID: map[string]*node{}, missing: map[object.Ref]*node{}, verdicts: map[*object.Object]verdict{},
-			byName: map[*object.Object]bool{}, tokens: map[string]map[string][]*object.Object{}, surviving: map[string][]*object.Object{},
+			byName: map[*object.Object]bool{}, tokens: map[string]map[string][]*object.Object{},
 		}
 		b.follow()
 		if s.Pending() || b.err != nil {
@@ -211,6 +212,10 @@ func (b *builder) expand(n *node) {
 		}
 		return
 	}
+	// It goes only with its Namespace, and so then do its dependents.
+	if comesBack(n.obj) {
+		return
+	}
 	if b.expandManager(n); !n.doomed() {
 		return
 	}
@@ -241,7 +246,7 @@ func (b *builder) considerChild(owner *node, child *object.Object) {
 	var unreadable error
 	for _, reference := range child.Owners {
 		other, err := b.Owner(child, reference)
-		if errors.Is(err, object.ErrUnresolvable) || other != nil && !b.byUID[other.UID].doomed() {
+		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || comesBack(other)) {
 			return
 		}
 		unreadable = cmp.Or(unreadable, err)
@@ -342,7 +347,7 @@ func (b *builder) leaveToKubernetes() {
 		if !n.doomed() {
 			continue
 		}
-		returns := object.PutBack(n.ref) || target.IsCopiedCSV(n.obj)
+		returns := comesBack(n.obj)
 		switch {
 		case (returns || n.record || target.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
 			n.leave()
@@ -353,50 +358,10 @@ func (b *builder) leaveToKubernetes() {
 	}
 }
 
+func comesBack(o *object.Object) bool { return object.PutBack(o.Ref()) || target.IsCopiedCSV(o) }
+
 func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }
 
 func (b *builder) namespaceOf(n *node) *node {
 	return b.at(object.Ref{Kind: object.Namespace, Name: n.ref.Namespace})
-}
-
-// closure returns some nodes and all that next leads to from them, each once.
-func closure(start []*node, next func(*node) []*node) []*node {
-	seen := make(map[*node]bool, len(start))
-	var all []*node
-	visit := func(nodes []*node) {
-		for _, n := range nodes {
-			if !seen[n] {
-				seen[n], all = true, append(all, n)
-			}
-		}
-	}
-	visit(start)
-	for i := 0; i < len(all); i++ {
-		visit(next(all[i]))
-	}
-	return all
-}
-
-// withDependents returns some nodes and everything that their deletion cascades to.
-func withDependents(nodes []*node) []*node {
-	return closure(nodes, func(n *node) []*node { return n.dependents })
-}
-
-func where(nodes []*node, wanted func(*node) bool) []*node {
-	var found []*node
-	for _, n := range nodes {
-		if wanted(n) {
-			found = append(found, n)
-		}
-	}
-	return found
-}
-
-// of returns the doomed nodes of some kinds.
-func (b *builder) of(kinds ...schema.GroupKind) []*node {
-	var all []*node
-	for _, kind := range kinds {
-		all = append(all, where(b.byKind[kind], (*node).doomed)...)
-	}
-	return all
 }

@@ -24,9 +24,8 @@ func (b *builder) graph() *storev1.Graph {
 	b.refuseCycles(links)
 	links, dropped := untangle(len(b.nodes), links)
 	for _, l := range dropped {
-		// An object that is on both sides of a rule is not waiting for itself.
-		if involved := slices.Concat(l.first, l.then); !l.rule.quiet && (l.rule == ownerFirst || slices.Min(involved) != slices.Max(involved)) {
-			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.rule.text, b.objectsAt(involved)...)
+		if b.newsworthy(l) {
+			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.rule.text, b.objectsAt(slices.Concat(l.first, l.then))...)
 		}
 	}
 	links = append(links, b.markEarly(links)...)
@@ -38,13 +37,29 @@ func (b *builder) graph() *storev1.Graph {
 	return graph
 }
 
-func (b *builder) objectsAt(indexes []int32) []*object.Object {
+// newsworthy reports whether a dropped link is worth a warning.
+func (b *builder) newsworthy(l link) bool {
+	switch involved := slices.Concat(l.first, l.then); {
+	case l.rule.quiet:
+		return false
+	case l.rule == namedInSpec:
+		// Dependents often name their owners.
+		return len(outside(b.nodesAt(l.first), b.nodesAt(l.then))) > 0
+	default:
+		// An object that is on both sides of a rule is not waiting for itself.
+		return l.rule == ownerFirst || slices.Min(involved) != slices.Max(involved)
+	}
+}
+
+func (b *builder) nodesAt(indexes []int32) []*node {
 	nodes := make([]*node, len(indexes))
 	for i, index := range indexes {
 		nodes[i] = b.nodes[index]
 	}
-	return objects(nodes)
+	return nodes
 }
+
+func (b *builder) objectsAt(indexes []int32) []*object.Object { return objects(b.nodesAt(indexes)) }
 
 // redirect drops the nodes that are not steps, and lets a Namespace stand in
 // for what is left to it.
@@ -92,9 +107,12 @@ func (b *builder) lift(e edge) []edge {
 	if len(conflicting) > exactOwners {
 		size = len(conflicting)
 	}
-	edges := []edge{e}
+	edges, lifted := []edge{e}, e.rule
+	if len(conflicting) > 1 && !lifted.quiet {
+		lifted = &rule{text: lifted.text, strength: lifted.strength, native: lifted.native, quiet: true}
+	}
 	for owners := range slices.Chunk(conflicting, size) {
-		edges = append(edges, edge{rule: e.rule, first: outside(e.first, owners), then: owners})
+		edges = append(edges, edge{rule: lifted, first: outside(e.first, owners), then: owners})
 	}
 	return edges
 }
@@ -138,16 +156,8 @@ func outside(nodes, owners []*node) []*node {
 	return where(nodes, func(n *node) bool { return !inside[n] })
 }
 
-func set(nodes []*node) map[*node]bool {
-	members := make(map[*node]bool, len(nodes))
-	for _, n := range nodes {
-		members[n] = true
-	}
-	return members
-}
-
 func (b *builder) refuseCycles(links []link) {
-	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.rule.strength != byExplicit })
+	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.rule.strength != byExplicit && l.rule.strength != byExplicitContainer })
 	_, dropped := untangle(len(b.nodes), explicit)
 	for _, l := range dropped {
 		if involved := slices.Concat(l.first, l.then); slices.Min(involved) != slices.Max(involved) {
@@ -181,13 +191,13 @@ func (b *builder) markEarly(links []link) []link {
 		}
 	}
 	for _, n := range b.nodes {
-		if n.ref.Kind != object.Namespace && (n.finalized() || n.last || n.action == v1.Resource_HOOK) {
+		if n.ref.Kind != object.Namespace && (n.finalized() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil) {
 			sensitive[n.ref.Namespace] = true
 		}
 	}
 	var early []link
 	for _, namespace := range namespaces {
-		if !sensitive[namespace.ref.Name] && !namespace.obj.Terminating() && len(b.Unlisted(namespace.ref.Name)) == 0 {
+		if !sensitive[namespace.ref.Name] && !namespace.orphan && !namespace.obj.Terminating() && len(b.Unlisted(namespace.ref.Name)) == 0 {
 			mark := b.prepare(storev1.Step_BEGIN, namespace, "mark "+namespace.ref.String()+" for deletion")
 			early = append(early, link{markedEarly, []int32{mark.index}, []int32{namespace.index}})
 		}

@@ -127,10 +127,16 @@ func (b *builder) hostPods(host *node) {
 	if !slices.Contains(b.spec.GetAllow(), v1.Refusal_PROTECTED) {
 		return
 	}
-	pods, _ := b.Bodies(object.Pod, "")
-	for _, o := range pods {
-		if w, _ := o.Body.(*object.Workload); w != nil && w.Node == host.ref.Name {
-			b.reclaim(host, o)
+	if b.podsByNode == nil {
+		b.podsByNode = map[string][]*object.Object{}
+		pods, _ := b.Bodies(object.Pod, "")
+		for _, o := range pods {
+			if w, _ := o.Body.(*object.Workload); w != nil {
+				b.podsByNode[w.Node] = append(b.podsByNode[w.Node], o)
+			}
 		}
+	}
+	for _, o := range b.podsByNode[host.ref.Name] {
+		b.reclaim(host, o)
 	}
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -22,10 +23,11 @@ func (b *builder) remain(o *object.Object, reason string, after *node) {
 
 func (b *builder) findLeftovers() {
 	for _, r := range b.releases {
+		after := slices.Concat(r.members, r.records, []*node{r.manager})[0]
 		for _, leaving := range r.Leaves {
 			// A hook that the job runs reports itself, if it stays.
 			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool { return hook.ref == leaving.Object.Ref() })
-			if after := slices.Concat(r.members, r.records, []*node{r.manager})[0]; after != nil && !runs {
+			if after != nil && !runs {
 				b.remain(leaving.Object, leaving.Reason, after)
 			}
 		}
@@ -35,15 +37,36 @@ func (b *builder) findLeftovers() {
 	b.leftoverRegistrations()
 }
 
+// claimTemplates finds the StatefulSet that made a claim, by the claim's name without its ordinal.
+type claimTemplates struct{ groups[object.Ref] }
+
+func (c *claimTemplates) add(set *node, w *object.Workload) {
+	for _, template := range w.ClaimTemplates {
+		c.groups.add(object.Ref{Namespace: set.ref.Namespace, Name: template + "-" + set.ref.Name + "-"}, set)
+	}
+}
+
+func (c *claimTemplates) of(claim *object.Object) *node {
+	stem := strings.TrimRight(claim.Name, "0123456789")
+	if sets := c.nodes[object.Ref{Namespace: claim.Namespace, Name: stem}]; len(sets) > 0 && stem != claim.Name {
+		return sets[0]
+	}
+	return nil
+}
+
 func (b *builder) leftoverClaims() {
+	var sets claimTemplates
+	namespaces := map[string]bool{}
 	for _, set := range b.of(object.StatefulSet) {
-		w := b.workload(set)
-		if w == nil || len(w.ClaimTemplates) == 0 {
-			continue
+		if w := b.workload(set); w != nil && len(w.ClaimTemplates) > 0 {
+			sets.add(set, w)
+			namespaces[set.ref.Namespace] = true
 		}
-		claims, _ := b.List(object.Claim, set.ref.Namespace)
+	}
+	for namespace := range namespaces {
+		claims, _ := b.List(object.Claim, namespace)
 		for _, claim := range claims {
-			if object.ClaimedBy(claim.Name, set.ref.Name, w.ClaimTemplates) {
+			if set := sets.of(claim); set != nil {
 				b.remain(claim, "a claim of "+set.ref.String()+", which is gone", set)
 			}
 		}

@@ -20,6 +20,7 @@ const (
 	byRights
 	byController
 	byExplicitCascade
+	byExplicitContainer
 	byExplicit
 	byRelease
 	byStop
@@ -115,9 +116,10 @@ func (b *builder) orderContainers() {
 	}
 	for _, n := range b.doomed {
 		for _, scope := range b.instanceScopes(n) {
-			instances := where(b.byKind[scope.Kind], func(instance *node) bool {
-				return scope.Namespace == "" || instance.ref.Namespace == "" || instance.ref.Namespace == scope.Namespace
-			})
+			instances := b.byKind[scope.Kind]
+			if scope.Namespace != "" {
+				instances = slices.Concat(b.byNamespace(scope.Kind).nodes[""], b.byNamespace(scope.Kind).nodes[scope.Namespace])
+			}
 			if n.obj.Is(object.CRD) {
 				b.before(contentsFirst, instances, []*node{n})
 			} else {
@@ -156,7 +158,8 @@ func (b *builder) orderRights() {
 	for _, namespace := range slices.Sorted(maps.Keys(scoped)) {
 		covered := b.doomed
 		if namespace != "" {
-			covered = b.contents[namespace]
+			// A RoleBinding can grant the right to delete its own Namespace.
+			covered = slices.Concat(b.contents[namespace], b.atAll([]object.Ref{{Kind: object.Namespace, Name: namespace}}))
 		}
 		// A token outlives its account for a few seconds. Rights end at once.
 		b.before(rightsLast, append(others(covered), where(account, func(n *node) bool { return !n.left })...), scoped[namespace])
@@ -189,28 +192,4 @@ func (b *builder) atAll(refs []object.Ref) []*node {
 		}
 	}
 	return nodes
-}
-
-// groups collects nodes under keys, and remembers the order in which the keys came.
-type groups[K comparable] struct {
-	keys  []K
-	nodes map[K][]*node
-}
-
-func (g *groups[K]) add(key K, n *node) {
-	if g.nodes == nil {
-		g.nodes = map[K][]*node{}
-	}
-	if g.nodes[key] == nil {
-		g.keys = append(g.keys, key)
-	}
-	g.nodes[key] = append(g.nodes[key], n)
-}
-
-func (g *groups[K]) all(yield func(K, []*node) bool) {
-	for _, key := range g.keys {
-		if !yield(key, g.nodes[key]) {
-			return
-		}
-	}
 }

@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-
 	"teardown.dev/teardown/internal/object"
 )
 
@@ -25,6 +22,9 @@ func (n *node) finalized() bool {
 
 // orderControllers keeps a finalized object's controller working until the object is gone.
 func (b *builder) orderControllers() {
+	if !b.mayHoldController() {
+		return
+	}
 	var byScope groups[object.Scope]
 	for _, n := range where(b.nodes, (*node).finalized) {
 		byScope.add(object.Scope{Kind: n.ref.Kind}, n)
@@ -33,24 +33,27 @@ func (b *builder) orderControllers() {
 		}
 	}
 	var unknown []*node
+	var known pairs
 	for scope, nodes := range byScope.all {
 		t, _ := b.Type(scope.Kind)
-		if t == nil || !b.mayHoldController() {
+		if t == nil {
 			continue
 		}
-		grants, err := b.grants(scope.Namespace)
-		b.before(knownController, nodes, b.controllers(grants, t, "update", "patch"))
+		grants, err := b.OwnGrants(scope.Namespace)
+		b.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Allows(t, "update", "patch") }))
 		if err != nil && !errors.Is(err, object.ErrPending) {
 			unknown = append(unknown, nodes...)
 		}
 	}
-	if len(unknown) == 0 {
+	if b.beforeEach(knownController, &known); len(unknown) == 0 {
 		return
 	}
-	guesses := b.of(object.CRD)
+	guesses, seen := b.of(object.CRD), map[subject]bool{}
 	for _, account := range slices.Concat(b.index().accounts, refs(b.of(object.ServiceAccount))) {
-		if !object.PutBack(account) {
-			guesses = append(guesses, b.kit(account, true)...)
+		for _, who := range identities(account) {
+			if !object.PutBack(account) && !seen[who] {
+				seen[who], guesses = true, append(guesses, b.equipment(who).nodes...)
+			}
 		}
 	}
 	b.before(guessedController, unknown, guesses)
@@ -74,133 +77,95 @@ func (b *builder) mayHoldController() bool {
 	return false
 }
 
-// grants returns those of one namespace alone or, with "", of the cluster.
-func (b *builder) grants(namespace string) ([]object.Grant, error) {
-	grants, err := b.Grants(namespace)
-	return slices.DeleteFunc(grants, func(g object.Grant) bool { return g.Namespace != namespace }), err
+// controllers puts some objects before all that the holders of some grants depend on.
+func (b *builder) controllers(p *pairs, objects *side, grants []object.Grant) {
+	var granting []*node
+	for _, grant := range grants {
+		// Its subject may run outside the cluster.
+		granting = append(granting, b.granting(grant.Binding)...)
+		for _, holder := range subjectsOf(grant.Binding) {
+			if holder.group != "" {
+				p.add(objects, b.equipmentOfMembers(holder.group))
+				continue
+			}
+			for _, who := range identities(holder.account) {
+				p.add(objects, b.equipment(who))
+			}
+		}
+	}
+	p.add(objects, &side{granting})
 }
 
-// controllers returns the doomed nodes that whoever may do this to a type depends on.
-func (b *builder) controllers(grants []object.Grant, t *object.Type, verbs ...string) []*node {
-	var nodes []*node
-	seen := map[object.Ref]bool{}
-	for _, grant := range grants {
-		if !grant.Allows(t, verbs...) {
-			continue
-		}
-		// Its subject may run outside the cluster.
-		nodes = append(nodes, b.granting(grant.Binding)...)
-		accounts := grant.Accounts()
-		if slices.ContainsFunc(grant.Subjects, func(s rbacv1.Subject) bool { return s.Kind == rbacv1.GroupKind && strings.HasPrefix(s.Name, "system:") }) {
-			for _, account := range b.index().accounts {
-				if grant.Covers(object.AccountIdentity(account)) {
-					accounts = append(accounts, account)
+func (b *builder) equipmentOfMembers(group string) *side {
+	return b.equippedMembers.get(group, func() *side {
+		var nodes []*node
+		seen := map[subject]bool{}
+		for _, account := range b.index().members[group] {
+			for _, who := range identities(account) {
+				if !seen[who] {
+					seen[who], nodes = true, append(nodes, b.equipment(who).nodes...)
 				}
 			}
 		}
-		for _, account := range accounts {
-			if !seen[account] {
-				seen[account] = true
-				nodes = append(nodes, b.equipment(account)...)
+		return newSide(nodes)
+	})
+}
+
+// equipment is what a controller has as one of its identities: its kit or its
+// group's rights, and what it reaches with them.
+func (b *builder) equipment(who subject) *side {
+	return b.equipped.get(who, func() *side {
+		if who.group != "" {
+			return newSide(slices.Concat(b.index().rights.nodes[who], b.readCRDs(b.grantsTo(who, ""))))
+		}
+		account := who.account
+		nodes := b.kit(account)
+		// The control plane's own controllers may read every kind, and need none.
+		if account.Namespace == "kube-system" && len(b.index().users[account]) == 0 {
+			return newSide(nodes)
+		}
+		grants := slices.Concat(b.grantsTo(who, ""), b.grantsTo(who, account.Namespace))
+		var names []string
+		for _, n := range b.index().users[account] {
+			names = append(names, b.workload(n).Words...)
+		}
+		for _, w := range b.survivingUsers(account) {
+			names = append(names, w.Words...)
+		}
+		for _, grant := range grants {
+			for _, rule := range grant.Rules {
+				names = append(names, rule.ResourceNames...)
 			}
 		}
-	}
-	return nodes
-}
-
-// equipment is a controller's kit, and what it reads through the API.
-func (b *builder) equipment(account object.Ref) []*node {
-	nodes := b.kit(account, true)
-	// The control plane's own controllers may read every kind, and need none.
-	if account.Namespace == "kube-system" && len(b.index().users[account]) == 0 {
-		return nodes
-	}
-	var names []string
-	for _, n := range b.index().users[account] {
-		names = append(names, b.workload(n).Words...)
-	}
-	grants, _ := b.Grants(account.Namespace)
-	who := object.AccountIdentity(account)
-	for _, grant := range grants {
-		if !grant.Covers(who) {
-			continue
-		}
-		// A controller's caches stop when a kind that it watches goes.
-		nodes = append(nodes, where(b.of(object.CRD), func(crd *node) bool {
-			t := b.Defined(crd.ref.Name)
-			return t != nil && grant.Allows(t, "get", "list", "watch")
-		})...)
-		for _, rule := range grant.Rules {
-			names = append(names, rule.ResourceNames...)
-		}
-	}
-	for _, name := range names {
-		nodes = append(nodes, b.atAll([]object.Ref{
-			{Kind: object.ConfigMap, Namespace: account.Namespace, Name: name},
-			{Kind: object.Secret, Namespace: account.Namespace, Name: name},
-			{Kind: object.Lease, Namespace: account.Namespace, Name: name},
-		})...)
-	}
-	return nodes
-}
-
-// orderStorage keeps a storage driver working until its claims and volumes are gone.
-func (b *builder) orderStorage() {
-	var byDriver groups[string]
-	for _, claim := range b.of(object.Claim) {
-		ref, volume := b.volumeOf(claim)
-		b.edges = append(b.edges, edge{rule: volumeAfterClaim, first: []*node{claim}, then: b.atAll([]object.Ref{ref}), exact: true})
-		if ref.Name != "" {
-			byDriver.add(driverOf(volume), claim)
-		}
-		if body := object.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
-			b.before(driverLast, []*node{claim}, b.atAll([]object.Ref{{Kind: object.StorageClass, Name: *body.Spec.StorageClassName}}))
-		}
-	}
-	for _, n := range b.of(object.Volume) {
-		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
-		if byDriver.add(driverOf(volume), n); volume != nil {
-			b.before(driverLast, []*node{n}, b.atAll(volumeNeeds(volume)))
-		}
-	}
-	volumes, _ := b.Type(object.Volume)
-	if len(byDriver.keys) == 0 || volumes == nil {
-		return
-	}
-	grants, _ := b.grants("")
-	// A provisioner's role names volumes. An administrator's only covers them.
-	grants = slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
-	provisioners := b.controllers(grants, volumes, "delete", "patch", "update")
-	for driver, nodes := range byDriver.all {
-		// A driver's part on the nodes has no rights, but its socket's path has the driver's name.
-		plugins := withDependents(where(b.workloads(), func(n *node) bool { return slices.Contains(b.workload(n).Words, driver) }))
-		b.before(driverLast, nodes, slices.Concat(provisioners, plugins, b.atAll([]object.Ref{{Kind: object.CSIDriver, Name: driver}})))
-	}
-}
-
-func driverOf(volume *corev1.PersistentVolume) string {
-	switch {
-	case volume == nil:
-		return ""
-	case volume.Spec.CSI != nil:
-		return volume.Spec.CSI.Driver
-	}
-	return volume.Annotations["pv.kubernetes.io/provisioned-by"]
-}
-
-// volumeNeeds returns what a driver reads in order to unmount and delete a volume.
-func volumeNeeds(volume *corev1.PersistentVolume) []object.Ref {
-	const deletion = "volume.kubernetes.io/provisioner-deletion-secret-"
-	needs := []object.Ref{
-		{Kind: object.StorageClass, Name: volume.Spec.StorageClassName},
-		{Kind: object.Secret, Namespace: volume.Annotations[deletion+"namespace"], Name: volume.Annotations[deletion+"name"]},
-	}
-	if csi := volume.Spec.CSI; csi != nil {
-		for _, secret := range []*corev1.SecretReference{csi.ControllerPublishSecretRef, csi.NodeStageSecretRef, csi.NodePublishSecretRef} {
-			if secret != nil {
-				needs = append(needs, object.Ref{Kind: object.Secret, Namespace: secret.Namespace, Name: secret.Name})
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			nodes = append(nodes, b.atAll([]object.Ref{
+				{Kind: object.ConfigMap, Namespace: account.Namespace, Name: name},
+				{Kind: object.Secret, Namespace: account.Namespace, Name: name},
+				{Kind: object.Lease, Namespace: account.Namespace, Name: name},
+			})...)
+			if service := serviceAt(name, account.Namespace); b.Peek(service) != nil {
+				nodes = append(nodes, b.backend(service).nodes...)
 			}
 		}
+		return newSide(append(nodes, b.readCRDs(grants)...))
+	})
+}
+
+// serviceAt returns the Service that a host name would mean to a Pod in a namespace.
+func serviceAt(host, namespace string) object.Ref {
+	name, domain, qualified := strings.Cut(host, ".")
+	if qualified {
+		namespace, _, _ = strings.Cut(domain, ".")
 	}
-	return needs
+	return object.Ref{Kind: object.Service, Namespace: namespace, Name: name}
+}
+
+// readCRDs returns the doomed CRDs that some grants can read. A controller's
+// caches stop when a kind that it watches goes.
+func (b *builder) readCRDs(grants []object.Grant) []*node {
+	return where(b.of(object.CRD), func(crd *node) bool {
+		t := b.Defined(crd.ref.Name)
+		return t != nil && slices.ContainsFunc(grants, func(g object.Grant) bool { return g.Allows(t, "get", "list", "watch") })
+	})
 }

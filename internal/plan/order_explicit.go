@@ -27,29 +27,42 @@ func (b *builder) explicit(r *rule, first, then []*node) {
 	if len(first) == 0 || len(then) == 0 {
 		return
 	}
-	b.edges = append(b.edges, edge{rule: r, first: first, then: then, exact: true})
+	// A container cannot precede its contents. It gives way alone, and the order among them holds.
+	b.edges = append(b.edges, edge{rule: r, first: where(first, func(n *node) bool { return !n.container() }), then: then, exact: true})
+	if containers := where(first, (*node).container); len(containers) > 0 {
+		b.edges = append(b.edges, edge{rule: &rule{text: r.text, strength: byExplicitContainer}, first: containers, then: then, exact: true})
+	}
 	b.before(explicitCascade, withDependents(first), then)
 }
 
-func (b *builder) orderExplicit() {
-	matching := func(m target.Match) []*node {
-		candidates := b.doomed
-		if !m.Kind.Empty() {
-			candidates = b.of(m.Kind)
-		}
-		return where(candidates, func(n *node) bool { return m.Matches(n.ref, n.obj.Labels) })
+func (n *node) container() bool { return n.ref.Kind == object.Namespace || n.ref.Kind == object.CRD }
+
+// matching returns the doomed and unreadable nodes that a match stands for.
+func (b *builder) matching(m target.Match) []*node {
+	candidates := b.nodes
+	if !m.Kind.Empty() {
+		candidates = b.byKind[m.Kind]
 	}
+	return where(candidates, func(n *node) bool { return (n.doomed() || n.unreadable()) && m.Matches(n.ref, n.labels()) })
+}
+
+func (b *builder) orderExplicit() {
 	for _, r := range b.Rules.All {
+		if len(r.Before)+len(r.After) == 0 {
+			continue
+		}
+		// "Before everything" means everything else.
+		matched := b.matching(r.Match)
 		for _, m := range r.Before {
-			b.explicit(byJobRule, matching(r.Match), matching(m))
+			b.explicit(byJobRule, matched, without(b.matching(m), matched))
 		}
 		for _, m := range r.After {
-			b.explicit(byJobRule, matching(m), matching(r.Match))
+			b.explicit(byJobRule, without(b.matching(m), matched), matched)
 		}
 	}
 	// Dependents only carry copies of their owners' annotations.
 	written := where(b.doomed, func(n *node) bool {
-		return n.badges != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0
+		return !n.left && (n.badges != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
 	})
 	b.orderByDependsOn(written)
 	b.orderByKappRules(written)
@@ -131,9 +144,9 @@ func (b *builder) orderByKappRules(nodes []*node) {
 	}
 	for c, ruled := range changes.all {
 		if c.before {
-			b.explicit(byKappRule, ruled, members.nodes[c.group])
+			b.explicit(byKappRule, ruled, without(members.nodes[c.group], ruled))
 		} else {
-			b.explicit(byKappRule, members.nodes[c.group], ruled)
+			b.explicit(byKappRule, without(members.nodes[c.group], ruled), ruled)
 		}
 	}
 }
@@ -183,9 +196,16 @@ func (b *builder) orderByWaves(nodes []*node) {
 			}
 			waves[wave] = append(waves[wave], n)
 		}
-		numbers := slices.Sorted(maps.Keys(waves))
-		for i := 1; i < len(numbers); i++ {
-			b.explicit(byArgoWave, waves[numbers[i]], waves[numbers[i-1]])
+		var above []*node
+		for _, number := range slices.Backward(slices.Sorted(maps.Keys(waves))) {
+			wave := waves[number]
+			b.explicit(byArgoWave, above, wave)
+			// A container may have to wait for its contents, so it cannot be the only link in the chain.
+			if slices.ContainsFunc(wave, func(n *node) bool { return !n.container() }) {
+				above = wave
+			} else {
+				above = append(where(above, func(n *node) bool { return !n.container() }), wave...)
+			}
 		}
 	}
 }

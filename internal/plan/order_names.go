@@ -36,7 +36,7 @@ func (b *builder) orderNamesInSpecs() {
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		words := b.specWords(n)
+		words := slices.Concat(b.specWords(n), credentialWords(n.obj))
 		namespaces := []string{"", n.ref.Namespace}
 		for _, word := range words {
 			if len(b.contents[word]) > 0 {
@@ -49,8 +49,8 @@ func (b *builder) orderNamesInSpecs() {
 		for _, word := range words {
 			for _, namespace := range namespaces {
 				k := key{namespace, word}
-				// Many a spec repeats its object's own name.
-				if len(named[k]) == 0 || len(named[k]) == 1 && named[k][0] == n {
+				// Many a spec repeats its object's own name, or its owner's, which goes first.
+				if !slices.ContainsFunc(named[k], func(other *node) bool { return other != n && !n.follows(other) }) {
 					continue
 				}
 				if users.add(k, n); len(users.nodes[k]) > 1 {
@@ -66,8 +66,31 @@ func (b *builder) orderNamesInSpecs() {
 		}
 	}
 	for k, nodes := range users.all {
-		b.before(namedInSpec, nodes, named[k])
+		needed := slices.Clone(named[k])
+		for _, n := range named[k] {
+			if n.obj.Is(object.Service) {
+				needed = append(needed, b.backend(n.ref).nodes...)
+			}
+		}
+		b.before(namedInSpec, nodes, needed)
 	}
+}
+
+// follows reports whether a node goes after another, as its dependent or member.
+func (n *node) follows(other *node) bool {
+	return slices.Contains(n.owners, other) || slices.Contains(n.hosts, other)
+}
+
+// credentialWords returns the names in annotations that say where an object's credentials are.
+func credentialWords(o *object.Object) []string {
+	var words []string
+	for key, value := range o.Annotations {
+		if key = strings.ToLower(key); strings.Contains(key, "secret") || strings.Contains(key, "credential") {
+			words = append(words, strings.Split(value, "/")...)
+		}
+	}
+	slices.Sort(words)
+	return words
 }
 
 // specWords returns the distinct texts in an object's spec, and the parts of

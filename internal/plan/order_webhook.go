@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"maps"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
@@ -17,29 +20,46 @@ func (b *builder) mayHoldBackend() bool {
 }
 
 // backend returns the doomed nodes behind a Service: itself, its endpoints and its Pods.
-func (b *builder) backend(service object.Ref) []*node {
-	if service.Name == "" || len(b.contents[service.Namespace]) == 0 {
-		return nil
-	}
-	nodes := b.atAll([]object.Ref{service, {Kind: object.Endpoints, Namespace: service.Namespace, Name: service.Name}})
-	nodes = append(nodes, where(b.of(object.EndpointSlice), func(n *node) bool {
-		return n.ref.Namespace == service.Namespace && n.obj.Labels[discoveryv1.LabelServiceName] == service.Name
-	})...)
-	if body := object.BodyOf[corev1.Service](b.Snapshot, service); body != nil {
-		selector := body.Spec.Selector
-		nodes = append(nodes, b.selected(service.Namespace, selector, func(set map[string]string) bool { return object.Selects(selector, set) })...)
-	}
-	return nodes
+func (b *builder) backend(service object.Ref) *side {
+	return b.backends.get(service, func() *side {
+		if service.Name == "" || len(b.contents[service.Namespace]) == 0 {
+			return &side{}
+		}
+		nodes := b.atAll([]object.Ref{service, {Kind: object.Endpoints, Namespace: service.Namespace, Name: service.Name}})
+		nodes = append(nodes, b.slicesByService.get(service.Namespace, func() *groups[string] {
+			found := &groups[string]{}
+			for _, n := range where(b.byNamespace(object.EndpointSlice).nodes[service.Namespace], (*node).doomed) {
+				found.add(n.obj.Labels[discoveryv1.LabelServiceName], n)
+			}
+			return found
+		}).nodes[service.Name]...)
+		if body := object.BodyOf[corev1.Service](b.Snapshot, service); body != nil && len(body.Spec.Selector) > 0 {
+			selector := body.Spec.Selector
+			nodes = append(nodes, b.selected(service.Namespace, selector, func(set map[string]string) bool { return object.Selects(selector, set) })...)
+		}
+		return &side{nodes}
+	})
 }
 
-// serve orders the objects that a registration serves, the registration, and its backend.
-func (b *builder) serve(served []*node, registration *object.Object, backend []*node) {
-	if n := b.byUID[registration.UID]; n.doomed() {
-		b.before(servedFirst, served, []*node{n})
-		b.before(backendLast, []*node{n}, backend)
-	} else {
-		b.before(servedFirst, served, backend)
+// serving collects the order of served objects, registrations and backends.
+type serving struct{ served, backends pairs }
+
+// add orders the objects that a registration serves, the registration, and its
+// backend. A registration that stays is no step, and has no nodes.
+func (s *serving) add(served []*side, registration, backend *side) {
+	next := registration
+	if len(registration.nodes) == 0 {
+		next = backend
 	}
+	for _, objects := range served {
+		s.served.add(objects, next)
+	}
+	s.backends.add(registration, backend)
+}
+
+func (b *builder) serve(s *serving) {
+	b.beforeEach(servedFirst, &s.served)
+	b.beforeEach(backendLast, &s.backends)
 }
 
 func (b *builder) orderWebhooks() {
@@ -47,40 +67,56 @@ func (b *builder) orderWebhooks() {
 		return
 	}
 	// A configuration is one object, however many webhooks it has.
-	type served struct{ nodes, blocked, backend []*node }
 	var configurations []*object.Object
-	all := map[*object.Object]*served{}
+	webhooks := map[*object.Object][]object.Webhook{}
 	for _, webhook := range b.Webhooks() {
-		registration, backend := b.byUID[webhook.Configuration.UID], b.backend(webhook.Service)
-		if !registration.doomed() && len(backend) == 0 {
-			continue
+		if webhooks[webhook.Configuration] == nil {
+			configurations = append(configurations, webhook.Configuration)
 		}
-		s := all[webhook.Configuration]
-		if s == nil {
-			s = &served{}
-			all[webhook.Configuration], configurations = s, append(configurations, webhook.Configuration)
-		}
-		covered := b.covered(webhook)
-		if s.backend = append(s.backend, backend...); registration.doomed() && len(covered) > 0 && b.dead(webhook) {
-			s.blocked = append(s.blocked, covered...)
-		} else {
-			s.nodes = append(s.nodes, covered...)
-		}
+		webhooks[webhook.Configuration] = append(webhooks[webhook.Configuration], webhook)
 	}
+	var s serving
+	var blocking pairs
 	for _, configuration := range configurations {
-		s := all[configuration]
-		if len(s.blocked) > 0 {
-			b.findings.Warn(v1.Warning_ORDER_DROPPED, "its webhook has no backend and would fail every request, so it goes before the objects that it covers", configuration)
-			b.before(deadWebhookFirst, []*node{b.byUID[configuration.UID]}, s.blocked)
-			s.nodes = nil
+		registration := &side{b.atAll([]object.Ref{configuration.Ref()})}
+		blocks := false
+		for _, webhook := range webhooks[configuration] {
+			if len(registration.nodes) == 0 {
+				break
+			}
+			if covered := b.covered(webhook); len(covered) > 0 && b.dead(webhook) {
+				blocks = true
+				for _, objects := range covered {
+					blocking.add(registration, objects)
+				}
+			}
 		}
-		b.serve(s.nodes, configuration, s.backend)
+		if blocks {
+			b.findings.Warn(v1.Warning_ORDER_DROPPED, "its webhook has no backend and would fail every request, so it goes before the objects that it covers", configuration)
+		}
+		for _, webhook := range webhooks[configuration] {
+			var covered []*side
+			backend := b.backend(webhook.Service)
+			if !blocks && len(registration.nodes)+len(backend.nodes) > 0 {
+				covered = b.covered(webhook)
+			}
+			s.add(covered, registration, backend)
+		}
 	}
+	b.beforeEach(deadWebhookFirst, &blocking)
+	b.serve(&s)
 }
 
-// covered returns the doomed nodes that cannot go without a webhook being called.
-func (b *builder) covered(webhook object.Webhook) []*node {
-	var nodes []*node
+// coverage is the part of one kind that a webhook sees. Webhooks that see the same share it.
+type coverage struct {
+	kind      schema.GroupKind
+	deletes   bool
+	selectors string
+}
+
+// covered returns the doomed nodes that cannot go without a webhook being called, kind by kind.
+func (b *builder) covered(webhook object.Webhook) []*side {
+	var all []*side
 	for _, t := range b.Types {
 		if len(b.byKind[t.GroupKind]) == 0 {
 			continue
@@ -89,12 +125,28 @@ func (b *builder) covered(webhook object.Webhook) []*node {
 		if !deletes && !updates {
 			continue
 		}
-		nodes = append(nodes, where(b.of(t.GroupKind), func(n *node) bool {
-			// Removing a finalizer is an update.
-			return (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(b.Snapshot, n.obj)
-		})...)
+		objects := b.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors()}, func() *side {
+			found, byNamespace := &side{}, b.byNamespace(t.GroupKind)
+			namespaces := byNamespace.keys
+			if only, ok := webhook.OnlyNamespace(); ok && t.Namespaced {
+				namespaces = []string{only}
+			}
+			for _, namespace := range namespaces {
+				if !webhook.SelectsNamespace(b.Snapshot, namespace) {
+					continue
+				}
+				found.nodes = append(found.nodes, where(byNamespace.nodes[namespace], func(n *node) bool {
+					// Removing a finalizer is an update.
+					return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(b.Snapshot, n.obj)
+				})...)
+			}
+			return found
+		})
+		if len(objects.nodes) > 0 {
+			all = append(all, objects)
+		}
 	}
-	return nodes
+	return all
 }
 
 // dead reports whether a webhook is certain to fail: its Service is gone, or
@@ -107,18 +159,26 @@ func (b *builder) dead(webhook object.Webhook) bool {
 	if service == nil {
 		return err == nil
 	}
-	ready, known := b.Ready(service)
-	return known && !ready && b.byUID[service.UID].doomed()
+	if !b.byUID[service.UID].doomed() || !object.HasEndpoints(service) {
+		return false
+	}
+	ready := b.readyServices.get(service.Namespace, func() map[string]bool { return b.ReadyServices(service.Namespace) })
+	return ready != nil && !ready[service.Name]
 }
 
 func (b *builder) orderAggregates() {
 	if !b.mayHoldBackend() {
 		return
 	}
-	for _, aggregate := range b.Aggregates() {
-		served := where(b.nodes, func(n *node) bool { return n.ref.Kind.Group == aggregate.Group && n.subject == nil })
-		b.serve(served, aggregate.Object, b.backend(aggregate.Service))
+	var s serving
+	served := map[string][]*side{}
+	for _, kind := range slices.SortedFunc(maps.Keys(b.byKind), func(x, y schema.GroupKind) int { return strings.Compare(x.String(), y.String()) }) {
+		served[kind.Group] = append(served[kind.Group], &side{b.byKind[kind]})
 	}
+	for _, aggregate := range b.Aggregates() {
+		s.add(served[aggregate.Group], &side{b.atAll([]object.Ref{aggregate.Ref()})}, b.backend(aggregate.Service))
+	}
+	b.serve(&s)
 }
 
 // orderConversions keeps a conversion webhook for as long as its kind is read,
@@ -136,7 +196,7 @@ func (b *builder) orderConversions() {
 			continue
 		}
 		if definition, ok := b.Definition(t.Plural()); ok {
-			b.before(backendLast, readers, b.backend(definition.Converter))
+			b.before(backendLast, readers, b.backend(definition.Converter).nodes)
 		}
 	}
 }

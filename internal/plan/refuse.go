@@ -70,7 +70,7 @@ func (b *builder) byMarker(keeper *object.Object) bool {
 // belongs returns the test for whether an object is the job's own, and not just in its way.
 func (b *builder) belongs() func(*object.Object) bool {
 	related := map[object.Ref]bool{}
-	var sets []*node
+	var sets claimTemplates
 	if slices.ContainsFunc(b.nodes, func(n *node) bool { return n.stranger }) {
 		for _, r := range b.releases {
 			for _, leaving := range r.Leaves {
@@ -82,16 +82,12 @@ func (b *builder) belongs() func(*object.Object) bool {
 			for _, ref := range w.Needs {
 				related[ref] = true
 			}
-			if len(w.ClaimTemplates) > 0 {
-				sets = append(sets, n)
-			}
+			sets.add(n, w)
 		}
 	}
 	return func(o *object.Object) bool {
 		n := b.byUID[o.UID]
-		return n != nil && !n.stranger || related[o.Ref()] || b.familiar[o.UID] || o.Is(object.Claim) && slices.ContainsFunc(sets, func(set *node) bool {
-			return set.ref.Namespace == o.Namespace && object.ClaimedBy(o.Name, set.ref.Name, b.workload(set).ClaimTemplates)
-		})
+		return n != nil && !n.stranger || related[o.Ref()] || b.familiar[o.UID] || o.Is(object.Claim) && sets.of(o) != nil
 	}
 }
 
@@ -273,11 +269,20 @@ func (b *builder) refuseSelf() {
 	if !ok {
 		return
 	}
-	own := b.kit(account, false)
+	own := b.kit(account)
 	if namespace := b.at(object.Ref{Kind: object.Namespace, Name: account.Namespace}); namespace.doomed() {
 		own = append(own, namespace)
 	}
 	if len(own) > 0 {
-		b.findings.Refuse(v1.Refusal_PROTECTED, "teardownd cannot delete itself", "run teardown without --server, or --keep these", objects(own)...)
+		// What is kept keeps its dependents.
+		flags, listed := map[string]bool{}, set(own)
+		for _, n := range own {
+			above := closure(slices.Concat(n.owners, n.hosts), func(owner *node) []*node { return owner.owners })
+			if !slices.ContainsFunc(above, func(owner *node) bool { return listed[owner] && owner != n }) && !n.left {
+				flags["--keep "+n.ref.Arg()] = true
+			}
+		}
+		resolution := "run teardown without --server, or " + strings.Join(slices.Sorted(maps.Keys(flags)), " ")
+		b.findings.Refuse(v1.Refusal_PROTECTED, "teardownd cannot delete itself", resolution, objects(own)...)
 	}
 }

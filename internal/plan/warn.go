@@ -41,6 +41,11 @@ func (b *builder) warnUnmatched() {
 		note(v.effect)
 	}
 	for _, rule := range b.Rules.All[b.Request.GetInheritedRules():] {
+		for _, m := range slices.Concat(rule.Before, rule.After) {
+			if matched[rule] && !slices.ContainsFunc(b.nodes, func(n *node) bool { return m.Matches(n.ref, n.labels()) }) {
+				b.findings.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" orders it against "+m.String()+", which matches nothing in the job")
+			}
+		}
 		switch {
 		case matched[rule]:
 		case rule.Keep && rule.Name != "" && len(b.doomed) > 0 && !b.exists(rule.Match):
@@ -86,7 +91,14 @@ func (b *builder) warnWillReturn() {
 }
 
 func (b *builder) warnLosesDependency() {
+	namespaces := map[string]bool{}
 	for namespace := range b.contents {
+		namespaces[namespace] = true
+	}
+	for who := range b.index().rights.all {
+		namespaces[who.account.Namespace] = true
+	}
+	for namespace := range namespaces {
 		if namespace == "" || b.at(object.Ref{Kind: object.Namespace, Name: namespace}).doomed() {
 			continue
 		}
@@ -95,7 +107,7 @@ func (b *builder) warnLosesDependency() {
 			if w.Succeeded || w.Failed {
 				continue
 			}
-			for _, n := range slices.Concat(b.atAll(w.Needs), b.rightsOf(w.Account, false)) {
+			for _, n := range slices.Concat(b.atAll(w.Needs), b.rightsOf(w.Account)) {
 				b.findings.Warn(v1.Warning_LOSES_DEPENDENCY, o.String()+" stays, but loses what it uses", n.obj)
 			}
 		}
@@ -104,9 +116,10 @@ func (b *builder) warnLosesDependency() {
 
 // survivors returns the workloads in a namespace that stay, without their own Pods.
 func (b *builder) survivors(namespace string) []*object.Object {
-	if known, ok := b.surviving[namespace]; ok {
-		return known
-	}
+	return b.surviving.get(namespace, func() []*object.Object { return b.findSurvivors(namespace) })
+}
+
+func (b *builder) findSurvivors(namespace string) []*object.Object {
 	var all []*object.Object
 	for _, kind := range object.Workloads {
 		listed, _ := b.List(kind, namespace)
@@ -119,7 +132,6 @@ func (b *builder) survivors(namespace string) []*object.Object {
 			}
 		}
 	}
-	b.surviving[namespace] = all
 	return all
 }
 
@@ -128,12 +140,13 @@ func (b *builder) warnLosesController() {
 	if len(custom) == 0 || len(b.index().users) == 0 {
 		return
 	}
-	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
+	reported := map[object.Scope]bool{}
+	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {
 			for _, account := range binding.Accounts() {
 				if users := b.index().users[account]; len(users) > 0 {
-					b.warnStranded(users[0], b.Grant(binding), custom)
+					b.warnStranded(users[0], b.Grant(binding), custom, reported)
 				}
 			}
 		}
@@ -141,9 +154,14 @@ func (b *builder) warnLosesController() {
 }
 
 // warnStranded reports the surviving objects that a doomed workload looks after.
-func (b *builder) warnStranded(workload *node, grant object.Grant, custom []*object.Type) {
+func (b *builder) warnStranded(workload *node, grant object.Grant, custom []*object.Type, reported map[object.Scope]bool) {
 	for _, t := range custom {
-		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") {
+		scope := object.Scope{Kind: t.GroupKind, Namespace: grant.Namespace}
+		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") || reported[scope] || reported[object.Scope{Kind: t.GroupKind}] {
+			continue
+		}
+		// A RoleBinding grants nothing over a cluster-scoped kind.
+		if reported[scope] = true; !t.Namespaced && grant.Namespace != "" {
 			continue
 		}
 		instances, _ := b.List(t.GroupKind, grant.Namespace)

@@ -1,0 +1,180 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// subject is whom a binding names: an account or a group.
+type subject struct {
+	account object.Ref
+	group   string
+}
+
+func subjectsOf(binding object.Binding) []subject {
+	var all []subject
+	for _, account := range binding.Accounts() {
+		all = append(all, subject{account: account})
+	}
+	for _, s := range binding.Subjects {
+		if s.Kind == rbacv1.GroupKind {
+			all = append(all, subject{group: s.Name})
+		}
+	}
+	return all
+}
+
+// identities returns an account and its groups.
+func identities(account object.Ref) []subject {
+	all := []subject{{account: account}}
+	for _, group := range object.AccountIdentity(account).Groups {
+		all = append(all, subject{group: group})
+	}
+	return all
+}
+
+// accountIndex answers who uses an account, and what grants it rights, among the doomed nodes.
+type accountIndex struct {
+	workloads []*node
+	users     map[object.Ref][]*node
+	// accounts are those of users, in order, and members the same by group.
+	accounts []object.Ref
+	members  map[string][]object.Ref
+	// rights are the doomed bindings and roles of each subject.
+	rights groups[subject]
+	// byLabel finds workloads by one of their Pods' labels, or by "" for all in a namespace.
+	byLabel map[podLabel][]*node
+}
+
+type podLabel struct{ namespace, key, value string }
+
+func (b *builder) index() *accountIndex {
+	if b.accounts != nil {
+		return b.accounts
+	}
+	x := &accountIndex{users: map[object.Ref][]*node{}, members: map[string][]object.Ref{}, byLabel: map[podLabel][]*node{}}
+	b.accounts = x
+	// Pods come last, so that the first user of an account is worth naming.
+	for _, n := range slices.Concat(b.of(object.Workloads[1:]...), b.of(object.Pod)) {
+		between := !n.obj.Is(object.Pod) && slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.obj.Is(object.Workloads...) })
+		if between {
+			continue
+		}
+		w := b.workload(n)
+		if w == nil {
+			continue
+		}
+		if x.users[w.Account] == nil {
+			x.accounts = append(x.accounts, w.Account)
+			for _, group := range object.AccountIdentity(w.Account).Groups {
+				x.members[group] = append(x.members[group], w.Account)
+			}
+		}
+		x.workloads, x.users[w.Account] = append(x.workloads, n), append(x.users[w.Account], n)
+		x.byLabel[podLabel{namespace: n.ref.Namespace}] = append(x.byLabel[podLabel{namespace: n.ref.Namespace}], n)
+		for key, value := range w.PodLabels {
+			label := podLabel{n.ref.Namespace, key, value}
+			x.byLabel[label] = append(x.byLabel[label], n)
+		}
+	}
+	for _, binding := range b.doomedBindings() {
+		granting := b.granting(binding)
+		for _, who := range subjectsOf(binding) {
+			x.rights.add(who, granting...)
+		}
+	}
+	return x
+}
+
+// doomedBindings returns the bindings that go, or whose role does.
+func (b *builder) doomedBindings() []object.Binding {
+	namespaces := map[string]bool{}
+	for _, n := range b.of(object.Role, object.RoleBinding, object.ClusterRole, object.ClusterRoleBinding) {
+		namespaces[n.ref.Namespace] = true
+	}
+	if len(b.of(object.ClusterRole)) > 0 {
+		for namespace := range b.contents {
+			namespaces[namespace] = true
+		}
+	}
+	var found []object.Binding
+	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+		bindings, _ := b.Bindings(namespace)
+		for _, binding := range bindings {
+			if b.byUID[binding.UID].doomed() || b.at(binding.Role).doomed() {
+				found = append(found, binding)
+			}
+		}
+	}
+	return found
+}
+
+// rightsOf returns the doomed bindings that name an account, and their roles.
+func (b *builder) rightsOf(account object.Ref) []*node {
+	return b.index().rights.nodes[subject{account: account}]
+}
+
+// granting returns the doomed nodes without which a binding grants less.
+func (b *builder) granting(binding object.Binding) []*node {
+	nodes := b.atAll([]object.Ref{binding.Ref(), binding.Role})
+	if binding.Role.Kind != object.ClusterRole || len(b.of(object.ClusterRole)) == 0 {
+		return nodes
+	}
+	return append(nodes, b.roleParts.get(binding.Role, func() (parts []*node) {
+		if role := object.BodyOf[rbacv1.ClusterRole](b.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
+			for _, written := range role.AggregationRule.ClusterRoleSelectors {
+				selector := object.Selector(&written)
+				parts = append(parts, where(b.of(object.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
+			}
+		}
+		return parts
+	})...)
+}
+
+// kit returns every doomed node that a controller with this account runs with,
+// whether or not the controller is itself in the job.
+func (b *builder) kit(account object.Ref) []*node {
+	nodes := slices.Concat(b.atAll([]object.Ref{account}), b.rightsOf(account), b.index().users[account])
+	for _, n := range b.index().users[account] {
+		nodes = append(nodes, b.atAll(b.workload(n).Needs)...)
+	}
+	for _, w := range b.survivingUsers(account) {
+		nodes = append(nodes, b.atAll(w.Needs)...)
+	}
+	return nodes
+}
+
+// survivingUsers returns the workloads that run with an account and stay, if
+// the job deletes anything near them.
+func (b *builder) survivingUsers(account object.Ref) []*object.Workload {
+	if len(b.contents[account.Namespace]) == 0 {
+		return nil
+	}
+	return b.survivingByAccount.get(account.Namespace, func() map[object.Ref][]*object.Workload {
+		users := map[object.Ref][]*object.Workload{}
+		for _, o := range b.survivors(account.Namespace) {
+			w := b.Workload(o)
+			users[w.Account] = append(users[w.Account], w)
+		}
+		return users
+	})[account]
+}
+
+// grantsTo returns the grants that name a subject in one namespace or, with "", in the cluster.
+func (b *builder) grantsTo(who subject, namespace string) []object.Grant {
+	return b.grantsBySubject.get(namespace, func() map[subject][]object.Grant {
+		bySubject := map[subject][]object.Grant{}
+		grants, _ := b.OwnGrants(namespace)
+		for _, grant := range grants {
+			for _, named := range subjectsOf(grant.Binding) {
+				bySubject[named] = append(bySubject[named], grant)
+			}
+		}
+		return bySubject
+	})[who]
+}

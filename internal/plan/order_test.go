@@ -1,0 +1,160 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+func TestOrderRules(t *testing.T) {
+	type objects = []*object.Object
+	widget := func(m *model, spec string) *object.Object {
+		return finalize(m.add(widgetKind, "ns", "w", `{"spec": `+spec+`}`))
+	}
+	wave := func(o *object.Object, number string) *object.Object { return annotate(o, object.ArgoWaveKey, number) }
+	config := func(m *model, name string) *object.Object { return m.add(object.ConfigMap, "ns", name, nil) }
+
+	// Each case returns a chain, and the objects that must not wait for its first.
+	for name, build := range map[string]func(m *model) (chain, free objects){
+		"a controller, by its rights": func(m *model) (objects, objects) {
+			return objects{widget(m, "{}"), m.operator("ns", "operator", widgetKind)}, objects{m.operator("ns", "other", gadgetKind)}
+		},
+		"a controller, by its group's rights": func(m *model) (objects, objects) {
+			m.bind("ns", "all", m.role("widgets", widgetKind), rbacv1.Subject{Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:system"})
+			return objects{widget(m, "{}"), m.workload(object.Deployment, "system", "operator", "default")}, objects{m.workload(object.Deployment, "ns", "web", "default")}
+		},
+		"not a controller of another namespace": func(m *model) (objects, objects) {
+			m.bind("other", "operator", m.role("widgets", widgetKind), account("other", "operator"))
+			return objects{widget(m, "{}")}, objects{m.workload(object.Deployment, "other", "operator", "operator")}
+		},
+		"any workload with its own account, where RBAC is unreadable": func(m *model) (objects, objects) {
+			m.forbidden = append(m.forbidden, object.ClusterRoleBinding)
+			return objects{widget(m, "{}"), m.workload(object.Deployment, "ns", "operator", "operator")}, objects{m.workload(object.Deployment, "ns", "web", "default")}
+		},
+		"the CRDs that a controller reads": func(m *model) (objects, objects) {
+			m.operator("ns", "operator", widgetKind)
+			m.bind("", "gadgets", m.role("gadgets", gadgetKind), account("ns", "operator"))
+			return objects{widget(m, "{}"), m.crd(gadgetKind)}, objects{m.crd(metricKind)}
+		},
+		"a Service in a controller's arguments": func(m *model) (objects, objects) {
+			m.operator("ns", "operator", widgetKind).Body.(*object.Workload).Words = []string{"--cache", "cache.ns.svc"}
+			m.service("ns", "cache", true)
+			return objects{widget(m, "{}"), m.workload(object.Deployment, "ns", "cache", "default")}, nil
+		},
+		"a controller's owner, which would cascade": func(m *model) (objects, objects) {
+			owner := config(m, "owner")
+			own(owner, m.operator("ns", "operator", widgetKind))
+			return objects{widget(m, "{}"), owner}, nil
+		},
+		"names in a spec, and in what it names": func(m *model) (objects, objects) {
+			provider := m.add(gadgetKind, "", "provider", `{"spec": {"secret": "system/key"}}`)
+			return objects{widget(m, `{"provider": "provider"}`), provider, m.add(object.Secret, "system", "key", nil)}, objects{m.add(object.Secret, "other", "provider", nil)}
+		},
+		"the Pods behind a Service in a spec": func(m *model) (objects, objects) {
+			m.service("ns", "db", true)
+			return objects{widget(m, `{"host": "db.ns.svc:5432"}`), m.workload(object.StatefulSet, "ns", "db", "default")}, nil
+		},
+		"credentials in an annotation": func(m *model) (objects, objects) {
+			w := annotate(annotate(widget(m, "{}"), "example.com/credential-from", "key"), "example.com/team", "blue")
+			return objects{w, m.add(object.Secret, "ns", "key", nil)}, objects{config(m, "blue")}
+		},
+		"a Pod's network policy": func(m *model) (objects, objects) {
+			policy := func(app string) *object.Object {
+				selector := metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
+				return m.add(object.NetworkPolicy, "ns", app, &networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PodSelector: selector}})
+			}
+			return objects{m.workload(object.Pod, "ns", "web", "default"), policy("web")}, objects{policy("db")}
+		},
+		"storage, then its driver's part on the nodes": func(m *model) (objects, objects) {
+			claim, volume := m.claim("ns", "data", corev1.PersistentVolumeReclaimDelete)
+			plugin := m.workload(object.DaemonSet, "system", "plugin", "default")
+			plugin.Body.(*object.Workload).Words = []string{"plugins", storageDriver}
+			return objects{m.workload(object.Pod, "ns", "db", "default", claim), claim, volume, plugin}, nil
+		},
+		"an aggregated API": func(m *model) (objects, objects) {
+			m.service("system", "metrics", true)
+			api := m.add(object.APIService, "", "v1.metrics.example.com", `{"spec": {"group": "metrics.example.com", "service": {"namespace": "system", "name": "metrics"}}}`)
+			return objects{m.add(metricKind, "ns", "m", nil), api, m.workload(object.Deployment, "system", "metrics", "default")}, objects{config(m, "c")}
+		},
+		"a webhook, in its own namespace only": func(m *model) (objects, objects) {
+			m.namespace("ns")
+			m.namespace("other")
+			return objects{m.add(object.ConfigMap, "other", "c", nil)}, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
+		},
+		"waves, though their Namespace is in the highest": func(m *model) (objects, objects) {
+			namespace := m.namespace("ns")
+			return objects{wave(config(m, "a"), "-1"), wave(config(m, "b"), "-2"), namespace}, nil
+		},
+		"waves on both sides of their Namespace's": func(m *model) (objects, objects) {
+			namespace := m.namespace("ns")
+			return objects{wave(config(m, "a"), "1"), wave(config(m, "b"), "-1"), namespace}, nil
+		},
+		"a rule that puts a kind before everything": func(m *model) (objects, objects) {
+			m.rule(&v1.Rule{Match: &v1.Match{ApiVersion: "v1", Kind: "ConfigMap"}, Before: []*v1.Match{{}}})
+			return objects{config(m, "a"), m.add(object.Secret, "ns", "s", nil)}, objects{config(m, "b")}
+		},
+		"a rule about an object that cannot be read": func(m *model) (objects, objects) {
+			secret := m.add(object.Secret, "ns", "s", nil)
+			m.forbidden = append(m.forbidden, object.Secret)
+			m.rule(&v1.Rule{Match: matchOf(secret), Before: []*v1.Match{{Name: "a"}}})
+			return objects{secret, config(m, "a")}, objects{config(m, "b")}
+		},
+		"a rule against an inferred order": func(m *model) (objects, objects) {
+			settings := config(m, "settings")
+			m.rule(&v1.Rule{Match: matchOf(settings), Before: []*v1.Match{{Name: "web"}}})
+			return objects{settings, m.workload(object.Pod, "ns", "web", "default", settings)}, nil
+		},
+		"a Namespace before the role that lets the caller delete it": func(m *model) (objects, objects) {
+			m.caller = object.Identity{User: "ci"}
+			role := m.role("namespaces", object.Namespace)
+			m.bind("ns", "ci", role, rbacv1.Subject{Kind: rbacv1.UserKind, Name: "ci"})
+			return objects{config(m, "a"), m.namespace("ns"), role}, nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newModel()
+			chain, free := build(m)
+			m.target(m.objects...)
+			p := m.plan(t)
+
+			require.Empty(t, p.Findings.Refusals())
+			for i, then := range chain[1:] {
+				require.True(t, precedes(p, chain[i], then), "%s does not wait for %s", then, chain[i])
+			}
+			for _, o := range free {
+				require.False(t, precedes(p, chain[0], o), "%s waits for %s", o, chain[0])
+			}
+		})
+	}
+}
+
+func TestWhatKubernetesPutsBackKeepsItsDependents(t *testing.T) {
+	m := newModel()
+	owner := m.add(object.ServiceAccount, "ns", "default", nil)
+	dependent := m.add(object.Secret, "ns", "pull", nil, owner)
+	m.target(owner)
+
+	require.Equal(t, int32(-1), stepOf(m.plan(t), dependent))
+}
+
+func TestEverydayCyclesAreNotReported(t *testing.T) {
+	m := newModel()
+	role := m.role("widgets", widgetKind)
+	for _, name := range []string{"a", "b"} {
+		// Each Widget's own Pod may update Widgets, and a part of it names it.
+		w := finalize(m.add(widgetKind, "ns", name, nil))
+		m.bind("ns", name, role, account("ns", name))
+		own(w, m.workload(object.Pod, "ns", name, name))
+		finalize(m.add(metricKind, "ns", name+"-part", `{"spec": {"widget": "`+name+`"}}`, w))
+		m.target(w)
+	}
+
+	require.Empty(t, m.plan(t).Findings.Warnings())
+}

@@ -1,0 +1,176 @@
+package plan
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// lookups are computed on first use, once the doomed nodes are known. A rule
+// that searched all nodes for each of its objects would be quadratic.
+type lookups struct {
+	accounts           *accountIndex
+	doomedByKind       memo[schema.GroupKind, []*node]
+	kindByNamespace    memo[schema.GroupKind, *groups[string]]
+	surviving          memo[string, []*object.Object]
+	survivingByAccount memo[string, map[object.Ref][]*object.Workload]
+	grantsBySubject    memo[string, map[subject][]object.Grant]
+	roleParts          memo[object.Ref, []*node]
+	equipped           memo[subject, *side]
+	equippedMembers    memo[string, *side]
+	backends           memo[object.Ref, *side]
+	slicesByService    memo[string, *groups[string]]
+	readyServices      memo[string, map[string]bool]
+	coverages          memo[coverage, *side]
+}
+
+// memo remembers what was computed for each key. The zero value is ready.
+type memo[K comparable, V any] map[K]V
+
+func (m *memo[K, V]) get(key K, compute func() V) V {
+	value, known := (*m)[key]
+	if !known {
+		if value = compute(); *m == nil {
+			*m = memo[K, V]{}
+		}
+		(*m)[key] = value
+	}
+	return value
+}
+
+// of returns the doomed nodes of some kinds. The caller must not change them.
+func (b *builder) of(kinds ...schema.GroupKind) []*node {
+	var all []*node
+	for _, kind := range kinds {
+		nodes := b.doomedByKind.get(kind, func() []*node { return slices.Clip(where(b.byKind[kind], (*node).doomed)) })
+		if len(kinds) == 1 {
+			return nodes
+		}
+		all = append(all, nodes...)
+	}
+	return all
+}
+
+// byNamespace returns a kind's doomed and unreadable nodes.
+func (b *builder) byNamespace(kind schema.GroupKind) *groups[string] {
+	return b.kindByNamespace.get(kind, func() *groups[string] {
+		found := &groups[string]{}
+		for _, n := range b.byKind[kind] {
+			found.add(n.ref.Namespace, n)
+		}
+		return found
+	})
+}
+
+// groups collects nodes under keys, and remembers the order in which the keys came.
+type groups[K comparable] struct {
+	keys  []K
+	nodes map[K][]*node
+}
+
+func (g *groups[K]) add(key K, nodes ...*node) {
+	if len(nodes) == 0 {
+		return
+	}
+	if g.nodes == nil {
+		g.nodes = map[K][]*node{}
+	}
+	if g.nodes[key] == nil {
+		g.keys = append(g.keys, key)
+	}
+	g.nodes[key] = append(g.nodes[key], nodes...)
+}
+
+func (g *groups[K]) all(yield func(K, []*node) bool) {
+	for _, key := range g.keys {
+		if !yield(key, g.nodes[key]) {
+			return
+		}
+	}
+}
+
+// side is a set of nodes that takes part in many orderings.
+type side struct{ nodes []*node }
+
+func newSide(nodes []*node) *side { return &side{distinct(nodes)} }
+
+// pairs collects orderings between sides. Of each pair it copies only the
+// smaller, so that one operator with a thousand namespaces, or a thousand
+// operators with one kind, costs no more than their sum.
+type pairs struct {
+	seen            map[[2]*side]bool
+	byFirst, byThen groups[*side]
+}
+
+func (p *pairs) add(first, then *side) {
+	if len(first.nodes) == 0 || len(then.nodes) == 0 || p.seen[[2]*side{first, then}] {
+		return
+	}
+	if p.seen == nil {
+		p.seen = map[[2]*side]bool{}
+	}
+	if p.seen[[2]*side{first, then}] = true; len(first.nodes) >= len(then.nodes) {
+		p.byFirst.add(first, then.nodes...)
+	} else {
+		p.byThen.add(then, first.nodes...)
+	}
+}
+
+func (b *builder) beforeEach(r *rule, p *pairs) {
+	for first, then := range p.byFirst.all {
+		b.before(r, first.nodes, then)
+	}
+	for then, first := range p.byThen.all {
+		b.before(r, first, then.nodes)
+	}
+}
+
+// closure returns some nodes and all that next leads to from them, each once.
+func closure(start []*node, next func(*node) []*node) []*node {
+	seen := make(map[*node]bool, len(start))
+	all := make([]*node, 0, len(start))
+	visit := func(nodes []*node) {
+		for _, n := range nodes {
+			if !seen[n] {
+				seen[n], all = true, append(all, n)
+			}
+		}
+	}
+	visit(start)
+	for i := 0; i < len(all); i++ {
+		visit(next(all[i]))
+	}
+	return all
+}
+
+func distinct(nodes []*node) []*node { return closure(nodes, func(*node) []*node { return nil }) }
+
+// withDependents returns some nodes and everything that their deletion cascades to.
+func withDependents(nodes []*node) []*node {
+	return closure(nodes, func(n *node) []*node { return n.dependents })
+}
+
+func where(nodes []*node, wanted func(*node) bool) []*node {
+	var found []*node
+	for _, n := range nodes {
+		if wanted(n) {
+			found = append(found, n)
+		}
+	}
+	return found
+}
+
+func set(nodes []*node) map[*node]bool {
+	members := make(map[*node]bool, len(nodes))
+	for _, n := range nodes {
+		members[n] = true
+	}
+	return members
+}
+
+func without(nodes, others []*node) []*node {
+	excluded := set(others)
+	return where(nodes, func(n *node) bool { return !excluded[n] })
+}
