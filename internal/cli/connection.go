@@ -34,6 +34,7 @@ var everydayKubeFlags = map[string]string{
 	"namespace":  "the `NAMESPACE` of whatever names none (default: the context's; with --server, none)",
 	"kubeconfig": "the kubeconfig `FILE` to use",
 	"context":    "the `NAME` of the kubeconfig context to use",
+	"cluster":    "with --server, the `NAME` of one of its clusters; without, of a cluster in the kubeconfig",
 	"as":         "act as this `USER`",
 	"as-group":   "with --as, act as a member of this `GROUP`",
 }
@@ -62,6 +63,9 @@ func (c *connectionFlags) register(flags *pflag.FlagSet) {
 
 func (c *connectionFlags) remote() bool { return c.server != "" }
 
+// serverCluster returns the name of teardownd's cluster, if one is given.
+func (c *connectionFlags) serverCluster() string { return c.set.Lookup("cluster").Value.String() }
+
 // given returns the first of some flags that the user gave, or "".
 func (c *connectionFlags) given(names ...string) string {
 	if i := slices.IndexFunc(names, c.set.Changed); i >= 0 {
@@ -77,7 +81,7 @@ var (
 
 func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 	// An unset shell variable must not fall back to some other cluster or namespace.
-	for _, name := range []string{"server", "namespace", "context", "kubeconfig", "as", "token", "token-file"} {
+	for _, name := range []string{"server", "namespace", "context", "cluster", "kubeconfig", "as", "token", "token-file"} {
 		if flags.Changed(name) && flags.Lookup(name).Value.String() == "" {
 			return badInput("--%s is empty", name)
 		}
@@ -92,17 +96,19 @@ func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 		return nil
 	}
 	if strings.Contains(c.server, "://") {
-		return badInput("--server is teardownd's gRPC HOST:PORT, not a URL; to choose a cluster, use --context or --kubeconfig")
+		return badInput("--server is teardownd's gRPC HOST:PORT, not a URL; to choose a cluster, use --cluster, --context or --kubeconfig")
 	}
 	if flag := c.given(impersonationFlags...); flag != "" {
 		return badInput("%s does not work with --server: teardownd runs a job as the token's own user", flag)
 	}
-	if flag := c.given(clusterFlags...); flag != "" && !c.sendKubeconfigToken {
-		return badInput("%s does not work with --server: teardownd deletes from its own cluster", flag)
+	if flag := c.given("context", "user"); flag != "" && !c.sendKubeconfigToken {
+		return badInput("%s does not work with --server: teardownd deletes from its own cluster, or the one of its own that --cluster names", flag)
 	}
 	if flag := c.given("insecure-skip-tls-verify", "certificate-authority", "tls-server-name"); flag != "" {
 		return badInput("%s is for the API server; for teardownd, use --server-ca and --server-name", flag)
 	}
+	// --cluster is teardownd's name, so it must pick nothing in the kubeconfig.
+	c.kube.ClusterName = new("")
 	return nil
 }
 

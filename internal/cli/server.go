@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"teardown.dev/teardown/internal/version"
+	"teardown.dev/teardown/service"
 )
 
 // dialServer connects to teardownd. It uses TLS unless the address is loopback.
@@ -27,6 +28,9 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 	host, _, err := net.SplitHostPort(c.server)
 	if err != nil {
 		return nil, badInput("--server %q is not HOST:PORT", c.server)
+	}
+	if name := c.serverCluster(); !isWord(name) {
+		return nil, badInput("cluster %q is not one word of ASCII, as teardownd's names are", name)
 	}
 	token, err := c.tokenSource()
 	if err != nil {
@@ -39,7 +43,7 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 	secure := c.serverTLS || c.serverCA != "" || c.serverName != "" || !isLoopback(host)
 	options := []grpc.DialOption{
 		grpc.WithUserAgent("teardown/" + version.Version),
-		grpc.WithPerRPCCredentials(bearer{token, secure}),
+		grpc.WithPerRPCCredentials(bearer{token, c.serverCluster(), secure}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second},
@@ -125,9 +129,14 @@ func readToken(path string) (string, error) {
 	return checkToken(path, text)
 }
 
+// isWord reports whether text can be sent in a header.
+func isWord(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
+}
+
 func checkToken(source, token string) (string, error) {
 	token = strings.TrimSpace(token)
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if token == "" || !isWord(token) {
 		return "", badInput("%s does not hold a token: it must be one word of ASCII", source)
 	}
 	return token, nil
@@ -136,6 +145,10 @@ func checkToken(source, token string) (string, error) {
 // kubeconfigToken lets client-go authorise a request that is never sent, and reads
 // its header. That covers tokens, token files and exec plugins alike.
 func (c *connectionFlags) kubeconfigToken() (func() (string, error), error) {
+	// The current context may well be another cluster's, whose token this one must not see.
+	if name := c.serverCluster(); name != "" && c.given("context", "user") == "" {
+		return nil, badInput("--send-kubeconfig-token needs --context, to say which token is for cluster %s", name)
+	}
 	config, _, err := c.cluster()
 	if err != nil {
 		return nil, err
@@ -172,10 +185,11 @@ func (echoHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: request.Header, Body: http.NoBody}, nil
 }
 
-// bearer puts a token on each call.
+// bearer puts a token on each call, and the name of its cluster if there is one.
 type bearer struct {
-	token  func() (string, error)
-	secure bool
+	token   func() (string, error)
+	cluster string
+	secure  bool
 }
 
 func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
@@ -183,7 +197,11 @@ func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]strin
 	if err != nil {
 		return nil, err
 	}
-	return map[string]string{"authorization": "Bearer " + token}, nil
+	headers := map[string]string{"authorization": "Bearer " + token}
+	if b.cluster != "" {
+		headers[service.ClusterHeader] = b.cluster
+	}
+	return headers, nil
 }
 
 func (b bearer) RequireTransportSecurity() bool { return b.secure }

@@ -113,6 +113,12 @@ func (a *app) spec(ctx context.Context, flags *specFlags, args []string) (*v1.Sp
 	if err != nil {
 		return nil, err
 	}
+	// The calls that follow the job have no spec to name its cluster.
+	if a.connection.remote() && a.connection.serverCluster() == "" {
+		if err := a.connection.set.Set("cluster", spec.GetCluster()); err != nil {
+			return nil, err
+		}
+	}
 	namespace, explicit, err := a.connection.namespace()
 	if err != nil {
 		return nil, err

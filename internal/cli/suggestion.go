@@ -15,7 +15,7 @@ func (a *app) suggestion(command string) string {
 	case program != "teardown" && program != "kubectl":
 		return command
 	case program == "teardown" && a.connection.remote():
-		names = []string{"server", "server-ca", "server-name", "server-tls", "token-file", "send-kubeconfig-token"}
+		names = []string{"server", "cluster", "server-ca", "server-name", "server-tls", "token-file", "send-kubeconfig-token"}
 		if a.connection.sendKubeconfigToken {
 			names = append(names, "kubeconfig", "context")
 		}
