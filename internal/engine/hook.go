@@ -87,13 +87,18 @@ func (t *helmTask) runHooks(ctx context.Context) error {
 		return fmt.Errorf("%w: its record is gone, and its hooks with it", errFinal)
 	}
 	hooks, err := target.Hooks(t.client.Catalog(), record, t.event)
-	if err != nil || !slices.EqualFunc(hooks, t.hooks, func(a target.Hook, b *hookRun) bool { return object.RefOf(a.Reference) == b.ref }) {
-		return fmt.Errorf("%w: its hooks differ", errFinal)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errFinal, err)
+	}
+	// The plan leaves out those that an earlier job ran.
+	for _, h := range t.hooks {
+		i := slices.IndexFunc(hooks, func(stored target.Hook) bool { return object.RefOf(stored.Reference) == h.ref })
+		if i < 0 {
+			return fmt.Errorf("%w: its hooks differ", errFinal)
+		}
+		h.Hook, hooks = hooks[i], hooks[i+1:]
 	}
 
-	for i, h := range t.hooks {
-		h.Hook = hooks[i]
-	}
 	var failure error
 	for _, h := range t.hooks {
 		if failure = t.runHook(ctx, h); failure != nil {
@@ -151,7 +156,12 @@ func (t *helmTask) runHook(ctx context.Context, h *hookRun) error {
 		} else if err != nil {
 			return t.fail(ctx, h, v1.Resource_FAILED, "the hook could not be created: "+err.Error(), diagnose.Subject{Ref: h.ref, Err: err})
 		}
-		if err := t.update(ctx, h, func(it *item) { it.Resource.Uid, t.byUID[created.UID] = created.UID, it }); err != nil {
+		if err := t.update(ctx, h, func(it *item) {
+			// An object that was there already may be in the job in its own right.
+			if it.Resource.Uid = created.UID; t.byUID[created.UID] == nil {
+				t.byUID[created.UID] = it
+			}
+		}); err != nil {
 			return err
 		}
 	}
@@ -174,9 +184,14 @@ func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*objec
 	if existing == nil && resumed && h.Ephemeral() {
 		return nil, errors.New("teardown was restarted, and cannot tell whether this Job, which removes itself, has run: retry to run it")
 	}
-	if existing != nil && h.Deletes(helmv1.HookBeforeHookCreation) {
-		if kept, err := t.remove(ctx, h.ref, existing.UID); kept != "" || err != nil {
-			return nil, cmp.Or(err, errors.New("an earlier one is in its way, and is "+kept))
+	if existing != nil && (h.Deletes(helmv1.HookBeforeHookCreation) || failedEarlier(existing)) {
+		switch kept, err := t.remove(ctx, h.ref, existing.UID); {
+		case err != nil:
+			return nil, err
+		case kept != "" && h.Runs():
+			return nil, errors.New("an earlier one is in its way, and is " + kept)
+		case kept != "":
+			return existing, nil
 		}
 	}
 	body, err := h.Body(mark)
@@ -186,10 +201,29 @@ func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*objec
 	return t.client.Apply(ctx, h.ref, body)
 }
 
+// failedEarlier reports whether an object is another job's failed run of a hook.
+// Left in place, it would fail every retry.
+func failedEarlier(o *object.Object) bool {
+	outcome, _ := o.Body.(*object.Workload)
+	return o.Annotations[target.HookRunKey] != "" && outcome != nil && outcome.Failed
+}
+
+// ranHooks returns what a retry must know so as not to run a hook again.
+func ranHooks(earlier *storev1.Request, steps []*storev1.Step) []*storev1.Entry {
+	ran := slices.DeleteFunc(slices.Clone(earlier.GetEntries()), func(e *storev1.Entry) bool { return !target.IsRanHook(e) })
+	for _, step := range steps {
+		if step.GetResource().GetAction() == v1.Resource_HOOK && step.GetAccepted() {
+			ran = append(ran, target.RanHook(step.GetResource()))
+		}
+	}
+	return ran
+}
+
 func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 	uid := h.step.GetResource().GetUid()
 	var outcome *object.Workload
-	if h.ref.Kind == object.Job || h.ref.Kind == object.Pod {
+	if h.Runs() {
+		t.inbox <- t.diagnoseSoon
 		live, ended, err := t.client.Await(clock, h.ref, func(live *object.Object) bool {
 			if live == nil || live.UID != uid {
 				return true

@@ -39,9 +39,15 @@ func (b *builder) expandManager(n *node) {
 
 func (b *builder) addRelease(from *target.Release, manager *node) *release {
 	r := &release{Release: from, manager: manager}
+	// A release that is named, and comes with its manager too, runs its hooks once.
+	if from.Helm != nil && slices.ContainsFunc(b.releases, func(other *release) bool { return other.Helm != nil && other.Helm.Record.UID == from.Helm.Record.UID }) {
+		from.Helm = nil
+	}
 	b.releases = append(b.releases, r)
 	for _, o := range from.Records {
-		if from.KeepRecords {
+		// A manager's policy does not outweigh naming the Namespace.
+		namespace := b.at(object.Ref{Kind: object.Namespace, Name: o.Namespace})
+		if from.KeepRecords && (b.spec.GetKeepHistory() || !namespace.doomed() || !namespace.onPurpose) {
 			b.hold(o, "the record of "+from.Name+" stays")
 		}
 		n := b.reach(o, "the record of "+from.Name, manager)
@@ -115,6 +121,26 @@ func (b *builder) spareMembers() {
 			}
 		}
 	}
+	for _, r := range b.releases {
+		r.handOverNested()
+	}
+}
+
+// handOverNested follows a manager that is left to its controller. That one
+// deletes the managers among its members, and waits for their own controller.
+func (r *release) handOverNested() {
+	if r.Control != target.First || r.Spares == nil {
+		return
+	}
+	for _, n := range r.members {
+		if nested := n.release; nested != nil && nested.Control == target.Stopped && nested.WouldSpare != nil {
+			nested.Control, nested.Spares, nested.Pruning = target.First, nested.WouldSpare, nil
+			for _, member := range where(nested.members, (*node).doomed) {
+				member.hosts = append(member.hosts, n)
+			}
+			nested.handOverNested()
+		}
+	}
 }
 
 // prepare adds a step that changes its subject without seeing it go.
@@ -152,14 +178,8 @@ func (b *builder) orderReleases() {
 
 		opening := b.orderOpening(r, all)
 		closing := slices.Concat(before, opening, b.relabel(r))
-		if r.Helm != nil && (len(r.post) > 0 || r.KeepRecords) {
-			finish := b.prepare(storev1.Step_CLOSE_RELEASE, b.byUID[r.Helm.Record.UID], "finish uninstalling "+r.Name)
-			finish.hooks, finish.last = r.post, true
-			b.before(membersFirst, closing, []*node{finish})
-			for _, hook := range r.post {
-				b.before(membersFirst, []*node{finish}, []*node{b.namespaceOf(hook)})
-			}
-			closing = []*node{finish}
+		if r.Helm != nil && (len(r.post) > 0 || b.byUID[r.Helm.Record.UID].kept()) {
+			closing = b.orderClosing(r, closing)
 		}
 		b.orderRecords(r, closing)
 		if r.manager != nil && r.Control != target.First {
@@ -168,6 +188,23 @@ func (b *builder) orderReleases() {
 		}
 		b.orderDependsOn(r)
 	}
+}
+
+// orderClosing runs the post-delete hooks, and tells the records that stay that the release is gone.
+func (b *builder) orderClosing(r *release, after []*node) []*node {
+	finish := b.prepare(storev1.Step_CLOSE_RELEASE, b.byUID[r.Helm.Record.UID], "finish uninstalling "+r.Name)
+	finish.hooks, finish.last = r.post, true
+	closing := []*node{finish}
+	b.before(membersFirst, after, closing)
+	for _, hook := range r.post {
+		b.before(membersFirst, closing, []*node{b.namespaceOf(hook)})
+	}
+	for _, record := range r.Helm.Outdated {
+		if n := b.byUID[record.UID]; n.kept() {
+			b.before(membersFirst, closing, []*node{b.prepare(storev1.Step_CLOSE_RELEASE, n, "mark "+n.ref.String()+" as superseded")})
+		}
+	}
+	return closing
 }
 
 func (b *builder) holders(nodes []*node) map[*node]bool {
@@ -200,13 +237,28 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 		r.begin = b.prepare(storev1.Step_BEGIN, r.manager, "ask "+r.manager.ref.String()+" to go, which ends its reconciling")
 		opening = []*node{r.begin}
 	case target.First:
+		if r.Spares == nil {
+			// A Subscription precedes its CSVs, but not the operands that they bring.
+			all = r.members
+		}
 		// A Namespace's contents are not its dependents, and must not go before a hook has run.
 		b.edges = append(b.edges, edge{rule: stopFirst, first: []*node{r.manager}, then: all, exact: true})
+		// Its controller deletes nested managers, which must not prune by then.
+		for _, n := range all {
+			if r.Spares != nil && n.release != nil && n.release.stop != nil && !slices.Contains(n.owners, r.manager) {
+				b.before(stopFirst, []*node{n.release.stop}, []*node{r.manager})
+			}
+		}
 	case target.Passive:
 	}
 	if r.Helm != nil {
 		begin := b.prepare(storev1.Step_OPEN_RELEASE, b.byUID[r.Helm.Record.UID], "begin uninstalling "+r.Name)
 		begin.hooks = r.pre
+		for _, other := range b.releases {
+			if other != r && other.stop != nil && slices.Contains(other.records, begin.subject) {
+				opening = append(opening, other.stop)
+			}
+		}
 		b.before(stopFirst, opening, []*node{begin})
 		opening = []*node{begin}
 		// A hook may need anything in its namespace.

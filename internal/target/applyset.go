@@ -51,10 +51,19 @@ func (g *gatherer) applySet(r *Release) {
 			}
 			for _, o := range all {
 				// Controllers copy labels to what they make.
-				if _, derived := object.ServiceOf(o); Wears(o, badges) && !derived && !slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.Controller }) {
+				_, derived := object.ServiceOf(o)
+				switch {
+				case !Wears(o, badges):
+				case derived || slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.Controller }):
+					g.pass(r, o, badges)
+				default:
 					g.enrol(r, Entry{Ref: o.Ref(), Object: o}, badges)
 				}
 			}
+			if !t.Namespaced {
+				break
+			}
 		}
 	}
+	g.applyPolicy(r, "", false)
 }

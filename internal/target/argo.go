@@ -15,23 +15,28 @@ import (
 
 const (
 	// ArgoSkipKey stops Argo CD from syncing an Application, and from finalizing it.
-	ArgoSkipKey       = "argocd.argoproj.io/skip-reconcile"
-	argoCascade       = "resources-finalizer.argocd.argoproj.io"
-	argoPreDelete     = "pre-delete-finalizer.argocd.argoproj.io"
-	argoPostDelete    = "post-delete-finalizer.argocd.argoproj.io"
-	argoInstanceLabel = "app.kubernetes.io/instance"
+	ArgoSkipKey    = "argocd.argoproj.io/skip-reconcile"
+	argoCascade    = "resources-finalizer.argocd.argoproj.io"
+	argoPreDelete  = "pre-delete-finalizer.argocd.argoproj.io"
+	argoPostDelete = "post-delete-finalizer.argocd.argoproj.io"
 )
 
 type application struct {
 	Spec struct {
-		Destination struct{ Server, Name string }
+		Destination struct{ Server, Name, Namespace string }
 		SyncPolicy  struct {
 			Automated   json.RawMessage
 			SyncOptions []string
 		}
 	}
 	Status struct {
-		Resources []struct{ Group, Version, Kind, Namespace, Name string }
+		ControllerNamespace string
+		History             []struct{}
+		OperationState      *struct{}
+		Resources           []struct {
+			Group, Version, Kind, Namespace, Name string
+			RequiresDeletionConfirmation          bool
+		}
 	}
 }
 
@@ -40,31 +45,30 @@ func (a *application) local() bool {
 	return strings.TrimSuffix(to.Server, "/") == "https://kubernetes.default.svc" || to.Server == "" && to.Name == "in-cluster"
 }
 
+func argoCascades(app *object.Object) []string {
+	return finalizersAmong(app, func(name string) bool { return strings.HasPrefix(name, argoCascade) })
+}
+
 func (g *gatherer) application(r *Release) {
 	var body application
 	if !g.decode(r.Manager, &body) {
 		return
 	}
-	cascade := finalizersAmong(r.Manager, func(name string) bool { return strings.HasPrefix(name, argoCascade) })
-	if !body.local() {
-		g.remote(r, len(cascade) > 0)
-		return
-	}
-	r.Control, r.Pruning = Stopped, cascade
-	inherited := object.ArgoDelete(strings.Join(body.Spec.SyncPolicy.SyncOptions, ","))
-	for _, listed := range body.Status.Resources {
-		kind := liveKind(schema.GroupKind{Group: listed.Group, Kind: listed.Kind})
-		apiVersion := schema.GroupVersion{Group: kind.Group, Version: cmp.Or(listed.Version, "v1")}.String()
-		if checkNamespace(listed.Namespace) == nil {
-			g.argoMember(r, g.look(&v1.Reference{ApiVersion: apiVersion, Kind: kind.Kind, Namespace: listed.Namespace, Name: listed.Name}), inherited)
-		}
-	}
-
-	skip := r.Manager.Annotations[ArgoSkipKey]
-	suspended, _ := strconv.ParseBool(skip)
+	cascade := argoCascades(r.Manager)
+	suspended, _ := strconv.ParseBool(r.Manager.Annotations[ArgoSkipKey])
 	if original, ok := stoppedFrom(r.Manager); ok && suspended {
 		suspended = original.Suspended
 	}
+	if !body.local() {
+		if g.remote(r, len(cascade) > 0); suspended && len(cascade) > 0 {
+			g.Findings.Refuse(v1.Refusal_SUSPENDED, "Argo CD skips it, and nobody else can delete its members in the other cluster",
+				"remove its "+ArgoSkipKey+" annotation to delete them, or its resources finalizer to leave them", r.Manager)
+		}
+		return
+	}
+	r.Control, r.Pruning = Stopped, cascade
+	g.argoMembers(r, &body)
+
 	var leaves string
 	if len(cascade) == 0 {
 		leaves = "has no resources finalizer"
@@ -73,32 +77,62 @@ func (g *gatherer) application(r *Release) {
 	g.argoHandOver(r, len(cascade) > 0)
 }
 
-func (g *gatherer) argoMember(r *Release, e Entry, inherited string) {
-	if e.Object == nil {
-		g.enrol(r, e, nil)
-		return
+func (g *gatherer) argoMembers(r *Release, body *application) {
+	var entries []Entry
+	listed := map[object.Ref]bool{}
+	for _, resource := range body.Status.Resources {
+		kind := liveKind(schema.GroupKind{Group: resource.Group, Kind: resource.Kind})
+		apiVersion := schema.GroupVersion{Group: kind.Group, Version: cmp.Or(resource.Version, "v1")}.String()
+		if checkNamespace(resource.Namespace) == nil {
+			e := g.look(&v1.Reference{ApiVersion: apiVersion, Kind: kind.Kind, Namespace: resource.Namespace, Name: resource.Name})
+			e.Await = resource.RequiresDeletionConfirmation && e.Object != nil
+			entries, listed[e.Ref] = append(entries, e), true
+		}
 	}
-	names := []string{r.Manager.Name, r.Manager.Namespace + "_" + r.Manager.Name}
-	var badges map[string]string
-	app, own := trackedBy(e.Object)
-	switch label := e.Object.Labels[argoInstanceLabel]; {
-	case own && slices.Contains(names, app):
-		badges = map[string]string{object.ArgoTrackerKey: e.Object.Annotations[object.ArgoTrackerKey]}
-	case app == "" && slices.Contains(names, label):
-		badges = map[string]string{argoInstanceLabel: label}
+	tracking := g.argoTracking(r.Manager, body, entries)
+	// A busy controller's status lags behind what it has applied.
+	if to := body.Spec.Destination.Namespace; to != "" && checkNamespace(to) == nil && body.Status.ControllerNamespace != "" {
+		for _, o := range g.Contents(to) {
+			if _, own := trackedBy(o); own && !listed[o.Ref()] && len(o.Owners) == 0 && tracking.badges(o) != nil {
+				entries = append(entries, Entry{Ref: o.Ref(), Object: o})
+			}
+		}
+	}
+	inherited := object.ArgoDelete(strings.Join(body.Spec.SyncPolicy.SyncOptions, ","))
+	for _, e := range entries {
+		switch {
+		case e.Object == nil:
+			g.enrol(r, e, nil)
+		case r.Manager.Terminating() && isArgoDeleteHook(e.Object):
+			// Argo CD is running it, and removes it afterwards.
+		default:
+			g.argoMember(r, e, tracking.badges(e.Object), inherited)
+		}
+	}
+}
+
+func isArgoDeleteHook(o *object.Object) bool {
+	events := strings.ToLower(o.Annotations["argocd.argoproj.io/hook"] + "," + o.Annotations["helm.sh/hook"])
+	return strings.Contains(events, "delete")
+}
+
+func (g *gatherer) argoMember(r *Release, e Entry, badges map[string]string, inherited string) {
 	// Argo CD puts no mark on a CRD.
-	case app != "" || e.Kind != object.CRD:
+	if app, _ := trackedBy(e.Object); badges == nil && (app != "" || e.Kind != object.CRD) {
 		g.disown(r, e.Object)
 		return
 	}
 	option := object.ArgoDelete(e.Object.Annotations[object.ArgoOptionsKey])
-	switch {
+	confirms := e.Await || cmp.Or(option, inherited) == "confirm"
+	switch e.Await = false; {
 	case e.Kind == object.CRD:
 		e.Spare = "Argo CD leaves CRDs; --prune deletes them anyway"
 	case option == "" && inherited == "false":
 		e.Spare = r.Name + " has Delete=false; --prune deletes its members anyway"
-	case option == "confirm" || option == "" && inherited == "confirm":
+	case confirms && option != "false":
 		e.Await = true
+	}
+	if confirms {
 		// If Argo CD turns out not to be the one who deletes it, it is kept.
 		e.Hints = map[string]string{object.ArgoOptionsKey: "Delete=confirm"}
 	}
@@ -112,7 +146,7 @@ func (g *gatherer) argoHandOver(r *Release, cascades bool) {
 		return !cascades || e.Kind == object.CRD || e.Object.Annotations[object.HelmPolicyKey] == "keep" ||
 			object.ArgoDelete(e.Object.Annotations[object.ArgoOptionsKey]) == "false" || strings.Contains(e.Spare, "Delete=false")
 	}
-	switch {
+	switch r.WouldSpare = spares; {
 	case r.Manager.Has(argoPreDelete):
 		g.delegate(r, "only it can run the PreDelete hooks", spares)
 	case confirms:
@@ -121,16 +155,4 @@ func (g *gatherer) argoHandOver(r *Release, cascades bool) {
 	for i := range r.Members {
 		r.Members[i].Await = r.Members[i].Await && confirms
 	}
-}
-
-// trackedBy returns the Application in an object's tracking ID, and whether
-// the ID describes this very object rather than one that it was copied from.
-func trackedBy(o *object.Object) (app string, own bool) {
-	parts := strings.SplitN(o.Annotations[object.ArgoTrackerKey], ":", 3)
-	if len(parts) != 3 {
-		return "", false
-	}
-	// A cluster-scoped object's ID has the destination's namespace.
-	namespace, name, _ := strings.Cut(parts[2], "/")
-	return parts[0], parts[1] == o.Type.Group+"/"+o.Type.Kind && name == o.Name && (namespace == o.Namespace || o.Namespace == "")
 }

@@ -37,6 +37,7 @@ type fluxObject struct {
 		Inventory struct{ Entries []struct{ ID, V string } }
 
 		StorageNamespace, HelmChart string
+		LastReleaseRevision         int
 		History                     []struct {
 			Name    string
 			Version int
@@ -125,14 +126,25 @@ func (g *gatherer) fluxHelmRelease(r *Release) {
 		g.fail(err)
 		return
 	}
-	g.helm(r, namespace, fluxReleaseName(r.Manager.Name, &body), spec.GetNoHooks() || uninstall.DisableHooks)
-
+	name, noHooks := fluxReleaseName(r.Manager.Name, &body), spec.GetNoHooks() || uninstall.DisableHooks
 	claimedByAnother := func(e Entry) bool {
 		return e.Object != nil && e.Object.Labels[HelmRelease.Group+"/name"] != "" && !Wears(e.Object, fluxBadges(r.Manager))
 	}
-	if slices.ContainsFunc(r.Members, claimedByAnother) {
+	// A release that stays must not get the job refused, whatever state it is in.
+	found := Release{Name: r.Name, Manager: r.Manager}
+	// Until Flux has acted, a release of that name is somebody else's.
+	acted := body.Status.StorageNamespace != "" || len(body.Status.History) > 0 || body.Status.LastReleaseRevision > 0
+	if acted {
+		g.quietly().helm(&found, namespace, name, noHooks)
+	}
+	switch {
+	case !acted:
+	case slices.ContainsFunc(found.Members, claimedByAnother):
 		g.Findings.Warn(v1.Warning_NOT_A_MEMBER, "its Helm release belongs to another HelmRelease now, and is left alone", r.Manager)
-		r.Members, r.Records, r.Helm, r.Leaves = nil, nil, nil, nil
+	case g.keepsMembers(body.Spec.Suspend) && len(found.Members) > 0:
+		r.Members, r.Records = found.Members, found.Records
+	default:
+		g.helm(r, namespace, name, noHooks)
 	}
 	g.applyPolicy(r, "", body.Spec.Suspend)
 

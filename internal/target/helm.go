@@ -28,6 +28,8 @@ type Helm struct {
 	Record *object.Object
 	// Pre and Post are the delete hooks, in the order that they run.
 	Pre, Post []Hook
+	// Outdated are the earlier records that still say that they are deployed.
+	Outdated []*object.Object
 }
 
 // IsHelmRecord reports whether a Secret or ConfigMap holds a revision of a release.
@@ -79,22 +81,36 @@ func (g *gatherer) helm(r *Release, namespace, name string, noHooks bool) {
 	records := g.helmRecords(namespace, name)
 	r.Records = append(r.Records, records...)
 	listed := map[object.Ref]bool{}
-	for i, record := range records {
+	for i, record := range liveRevisions(records) {
 		stored, ok := g.readRecord(record)
 		if !ok || stored.Info.Status == common.StatusUninstalled {
 			return
 		}
 		if i == 0 {
 			g.openHelm(r, record, stored, noHooks)
+		} else if stored.Info.Status == common.StatusDeployed {
+			r.Helm.Outdated = append(r.Helm.Outdated, record)
 		}
 		if err := g.helmMembers(r, stored, listed); err != nil {
 			g.corrupt(record, err)
 		}
-		// After a failed upgrade, the revisions before it still have objects.
-		if i+1 == len(records) || record.Labels["status"] == string(common.StatusDeployed) || records[i+1].Labels["status"] == string(common.StatusSuperseded) {
-			return
+	}
+}
+
+// liveRevisions returns the newest records, as far back as their objects can
+// still be there: a failed upgrade removes nothing. The answer must not change
+// once the newest says "uninstalling", or a retry would delete something else.
+func liveRevisions(records []*object.Object) []*object.Object {
+	for i, record := range records {
+		switch common.Status(record.Labels["status"]) {
+		case common.StatusDeployed:
+			return records[:i+1]
+		case common.StatusSuperseded, common.StatusUninstalled:
+			return records[:1]
+		default:
 		}
 	}
+	return records
 }
 
 func (g *gatherer) readRecord(record *object.Object) (*storedRelease, bool) {
@@ -120,7 +136,7 @@ func (g *gatherer) helmMembers(r *Release, stored *storedRelease, listed map[obj
 	if stored.parseErr != nil {
 		return fmt.Errorf("its manifest: %w", stored.parseErr)
 	}
-	badges := map[string]string{HelmNameKey: stored.Name, HelmNamespaceKey: stored.Namespace}
+	badges := map[string]string{HelmNameKey: stored.Name, HelmNamespaceKey: stored.Namespace, "app.kubernetes.io/managed-by": "Helm"}
 	for _, d := range stored.documents {
 		reference, err := d.reference(g.Catalog, stored.Namespace)
 		if err != nil {
@@ -159,7 +175,7 @@ func (g *gatherer) openHelm(r *Release, record *object.Object, stored *storedRel
 	case err != nil:
 		g.Findings.Refuse(v1.Refusal_INVALID_TARGET, "a delete hook cannot run: "+err.Error(), "--no-hooks", record)
 	default:
-		r.Helm.Pre, r.Helm.Post = stillToRun(stored.Release, pre), stillToRun(stored.Release, post)
+		r.Helm.Pre, r.Helm.Post = g.stillToRun(stored.Release, pre), g.stillToRun(stored.Release, post)
 	}
 
 	for _, hook := range stored.Hooks {
@@ -174,18 +190,6 @@ func (g *gatherer) openHelm(r *Release, record *object.Object, stored *storedRel
 	}
 }
 
-// stillToRun drops the hooks that an earlier, unfinished uninstall got through.
-// What they needed may be gone by now.
-func stillToRun(release *helmv1.Release, hooks []Hook) []Hook {
-	unfinished := func(h Hook) bool {
-		return h.source.LastRun.Phase != helmv1.HookPhaseSucceeded || h.source.LastRun.StartedAt.Before(release.Info.Deleted)
-	}
-	if release.Info.Status == common.StatusUninstalling && !slices.ContainsFunc(hooks, unfinished) {
-		return nil
-	}
-	return hooks
-}
-
 func (g *gatherer) leave(r *Release, documents []document, namespace, reason string) {
 	for _, d := range documents {
 		if reference, err := d.reference(g.Catalog, namespace); err == nil {
@@ -194,35 +198,4 @@ func (g *gatherer) leave(r *Release, documents []document, namespace, reason str
 			}
 		}
 	}
-}
-
-// helmOperatorFinalizers mark a resource of an operator-sdk Helm operator.
-var helmOperatorFinalizers = []string{"helm.sdk.operatorframework.io/uninstall-release", "uninstall-helm-release"}
-
-func isHelmOperand(o *object.Object) bool { return slices.ContainsFunc(helmOperatorFinalizers, o.Has) }
-
-// helmOperand reads the release that is named after a Helm operator's resource.
-func (g *gatherer) helmOperand(r *Release) {
-	if r.Manager.Namespace != "" {
-		g.helm(r, r.Manager.Namespace, r.Manager.Name, false)
-	}
-	// A release that merely has the same name is somebody else's.
-	owned := func(record *object.Object) bool {
-		return slices.ContainsFunc(record.Owners, func(owner object.Owner) bool { return owner.UID == r.Manager.UID })
-	}
-	var body struct {
-		Status struct{ DeployedRelease struct{ Name string } }
-	}
-	if g.decode(r.Manager, &body); !slices.ContainsFunc(r.Records, owned) && body.Status.DeployedRelease.Name != r.Manager.Name || len(r.Records) == 0 {
-		*r = Release{Name: r.Name, Manager: r.Manager, Control: First}
-		return
-	}
-	// The operator uninstalls the release as soon as the resource is asked to go.
-	spares := func(e Entry) bool { return e.Hints[object.HelmPolicyKey] != "" }
-	if r.Helm != nil && len(r.Helm.Pre)+len(r.Helm.Post) > 0 {
-		g.delegate(r, "it runs the release's delete hooks", spares)
-		return
-	}
-	r.Control, r.Spares, r.Helm = Begun, spares, nil
-	r.Pruning = finalizersAmong(r.Manager, func(name string) bool { return slices.Contains(helmOperatorFinalizers, name) })
 }

@@ -82,7 +82,8 @@ func decodeRecord(record *object.Object) (*helmv1.Release, error) {
 	decoded, err := holder.driver().Get(record.Name)
 	release, _ := decoded.(*helmv1.Release)
 	// Helm's error may quote the record, which holds values.
-	if err != nil || release == nil || release.Info == nil || release.Name != record.Labels["name"] || slices.Contains(release.Hooks, nil) {
+	if err != nil || release == nil || release.Info == nil || release.Name != record.Labels["name"] || slices.Contains(release.Hooks, nil) ||
+		release.Chart != nil && slices.Contains(release.Chart.Files, nil) {
 		return nil, errors.New("it is corrupt")
 	}
 	return release, nil
@@ -95,19 +96,20 @@ func MarkRelease(record *object.Object, event helmv1.HookEvent, hooksRan, finish
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", record, err)
 	}
-	now := time.Now()
-	if release.Info.Status != common.StatusUninstalling {
-		release.Info.Deleted = now
-	}
-	release.Info.Status, release.Info.Description = common.StatusUninstalling, "Deletion in progress"
-	if finished {
-		release.Info.Status, release.Info.Description = common.StatusUninstalled, "Uninstallation complete"
-	}
-	for _, hook := range release.Hooks {
-		// A hook has one last run, so one that is for both events must run again.
-		both := slices.Contains(hook.Events, helmv1.HookPreDelete) && slices.Contains(hook.Events, helmv1.HookPostDelete)
-		if hooksRan && slices.Contains(hook.Events, event) && !both {
-			hook.LastRun = helmv1.HookExecution{StartedAt: now, CompletedAt: now, Phase: helmv1.HookPhaseSucceeded}
+	switch now, info := time.Now(), release.Info; {
+	case finished && info.Status == common.StatusDeployed:
+		// The newest revision says "uninstalling" by now, so this is an earlier one.
+		info.Status = common.StatusSuperseded
+	case finished:
+		info.Status, info.Description = common.StatusUninstalled, "Uninstallation complete"
+	default:
+		if info.Status != common.StatusUninstalling {
+			info.Status, info.Description, info.Deleted = common.StatusUninstalling, "Deletion in progress", now
+		}
+		for _, hook := range release.Hooks {
+			if hooksRan && slices.Contains(hook.Events, event) {
+				hook.LastRun = helmv1.HookExecution{StartedAt: now, CompletedAt: now, Phase: helmv1.HookPhaseSucceeded}
+			}
 		}
 	}
 	holder := &oneSecret{}

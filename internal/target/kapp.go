@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
@@ -31,6 +32,7 @@ func kappName(app *v1.ReleaseTarget) string {
 type kappRecord struct {
 	LabelKey, LabelValue string
 	LastChange           struct{ Namespaces []string }
+	UsedGKs              []schema.GroupKind
 }
 
 // KappValue returns the label value of the app that a ConfigMap records, if it is a record.
@@ -76,9 +78,19 @@ func (g *gatherer) kapp(app *v1.ReleaseTarget) *Release {
 
 	r := &Release{Name: kappName(app), Records: []*object.Object{found}, Relabel: true}
 	// Where the cluster cannot be listed, these namespaces still can.
-	for _, namespace := range append(record.LastChange.Namespaces, app.GetNamespace()) {
-		if checkNamespace(namespace) == nil {
-			g.Scan(namespace)
+	namespaces := slices.DeleteFunc(record.LastChange.Namespaces, func(name string) bool { return name == "" || checkNamespace(name) != nil })
+	if g.Scan(app.GetNamespace()); len(namespaces) == 0 {
+		namespaces = []string{app.GetNamespace()}
+	}
+	for _, namespace := range namespaces {
+		g.Scan(namespace)
+		// Members that nobody can see would lose the only record that leads to them.
+		for _, kind := range record.UsedGKs {
+			if t, err := g.Type(kind); err != nil || t != nil && t.Can("list") {
+				if _, err := g.List(kind, namespace); err != nil {
+					g.fail(fmt.Errorf("listing the %s objects of %s: %w", kind, r.Name, err))
+				}
+			}
 		}
 	}
 	for _, o := range g.Contents("") {
@@ -109,13 +121,5 @@ func (g *gatherer) kappMember(r *Release, o *object.Object, badges map[string]st
 		g.enrol(r, e, badges)
 		return
 	}
-	// Whatever descends from a member follows that member, and is not worth a word.
-	_, derived := object.ServiceOf(o)
-	descends := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
-		live := g.ByUID(owner.UID)
-		return live != nil && Wears(live, badges)
-	})
-	if !derived && !descends {
-		g.disown(r, o)
-	}
+	g.pass(r, o, badges)
 }

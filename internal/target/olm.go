@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -12,7 +13,10 @@ import (
 
 // IsCopiedCSV reports whether an object is one of the copies that OLM keeps in
 // every namespace that an operator serves.
-func IsCopiedCSV(o *object.Object) bool { return o.Is(CSV) && o.Labels["olm.copiedFrom"] != "" }
+func IsCopiedCSV(o *object.Object) bool {
+	home := cmp.Or(o.Annotations["olm.operatorNamespace"], o.Namespace)
+	return o.Is(CSV) && (o.Labels["olm.copiedFrom"] != "" || home != o.Namespace)
+}
 
 // subscription goes before its CSVs, or OLM would install them again.
 func (g *gatherer) subscription(r *Release) {
@@ -33,6 +37,7 @@ func (g *gatherer) subscription(r *Release) {
 			g.enrol(r, e, nil)
 		}
 	}
+	g.applyPolicy(r, "", false)
 }
 
 func (g *gatherer) csv(r *Release) {
@@ -61,9 +66,14 @@ func (g *gatherer) csv(r *Release) {
 			kinds = append(kinds, t.GroupKind)
 		}
 	}
+	targets, grouped := r.Manager.Annotations["olm.targetNamespaces"]
+	if !grouped {
+		// It is in no OperatorGroup, so operands elsewhere are another installation's.
+		targets = r.Manager.Namespace
+	}
 	for _, kind := range kinds {
 		// An empty list splits into "", which is every namespace, as OLM means it.
-		for namespace := range strings.SplitSeq(r.Manager.Annotations["olm.targetNamespaces"], ",") {
+		for namespace := range strings.SplitSeq(targets, ",") {
 			if checkNamespace(namespace) == nil {
 				r.Operands = append(r.Operands, object.Scope{Kind: kind, Namespace: namespace})
 			}

@@ -50,6 +50,9 @@ type Release struct {
 	// Spares is set if the manager's controller deletes members by itself. It
 	// says which ones that controller leaves.
 	Spares func(Entry) bool
+	// WouldSpare is Spares for a manager that only its own controller finalizes
+	// once another controller deletes it, so that stopping it would block both.
+	WouldSpare func(Entry) bool
 	// Ambiguous is set for a suspended manager that would otherwise prune.
 	Ambiguous bool
 	// DependsOn are the managers whose members must outlive this one's.
@@ -158,6 +161,19 @@ func (g *gatherer) disown(r *Release, o *object.Object) {
 	r.Leaves = append(r.Leaves, Leaving{o, reason, true})
 }
 
+// pass goes over an object that has a release's label without being a member.
+// What descends from a member follows that member, and is not worth a word.
+func (g *gatherer) pass(r *Release, o *object.Object, badges map[string]string) {
+	_, derived := object.ServiceOf(o)
+	descends := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
+		live := g.ByUID(owner.UID)
+		return live != nil && Wears(live, badges)
+	})
+	if !derived && !descends {
+		g.disown(r, o)
+	}
+}
+
 // Wears reports whether an object carries all of a release's badges.
 func Wears(o *object.Object, badges map[string]string) bool {
 	for key, value := range badges {
@@ -166,6 +182,19 @@ func Wears(o *object.Object, badges map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// keepsMembers reports whether the spec, or a suspension, leaves the members of a manager that prunes.
+func (g *gatherer) keepsMembers(suspended bool) bool {
+	if prune := g.request.GetSpec().Prune; prune != nil {
+		return !*prune
+	}
+	return suspended
+}
+
+// quietly returns a gatherer whose findings are dropped.
+func (g *gatherer) quietly() *gatherer {
+	return &gatherer{Snapshot: g.Snapshot, request: g.request, Findings: &finding.List{}}
 }
 
 // applyPolicy spares a manager's members unless its own policy, or the spec, prunes them.

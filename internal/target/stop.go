@@ -20,6 +20,10 @@ type original struct {
 	Automated json.RawMessage `json:"automated,omitempty"`
 	// Generation is a Flux manager's, once stopped.
 	Generation int64 `json:"generation,omitempty"`
+	// Going says that somebody had already asked it to go.
+	Going bool `json:"going,omitempty"`
+	// Cascade holds an Application's resources finalizers, which are removed just before its DELETE.
+	Cascade []string `json:"cascade,omitempty"`
 }
 
 func stoppedFrom(manager *object.Object) (original, bool) {
@@ -44,7 +48,7 @@ func Stop(manager *object.Object, job string) (object.Patch, error) {
 			return nil, err
 		}
 		if skipped, _ := strconv.ParseBool(manager.Annotations[ArgoSkipKey]); !stopped || !skipped {
-			before = original{Suspended: skipped, Automated: body.Spec.SyncPolicy.Automated}
+			before = original{Suspended: skipped, Automated: body.Spec.SyncPolicy.Automated, Going: manager.Terminating(), Cascade: argoCascades(manager)}
 		}
 		annotations[ArgoSkipKey], patch["operation"] = "true", nil
 		if body.Spec.SyncPolicy.Automated != nil {
@@ -56,7 +60,7 @@ func Stop(manager *object.Object, job string) (object.Patch, error) {
 			return nil, err
 		}
 		if !stopped || !before.holds(manager, body.Metadata.Generation) {
-			if before = (original{Suspended: body.Spec.Suspend, Generation: body.Metadata.Generation}); !body.Spec.Suspend {
+			if before = (original{Suspended: body.Spec.Suspend, Generation: body.Metadata.Generation, Going: manager.Terminating()}); !body.Spec.Suspend {
 				before.Generation++
 			}
 		}
@@ -71,15 +75,20 @@ func Stop(manager *object.Object, job string) (object.Patch, error) {
 // Restore returns the patch that undoes a job's Stop, or nil if that job did not stop the manager.
 func Restore(manager *object.Object, job string) object.Patch {
 	before, stopped := stoppedFrom(manager)
-	if !stopped || before.Job != job {
+	// Once the job has asked it to go, its controller would prune what the job kept.
+	if !stopped || before.Job != job || manager.Terminating() && !before.Going {
 		return nil
 	}
 	annotations := object.Patch{StoppedKey: nil}
-	patch := object.Patch{"metadata": object.Patch{"annotations": annotations}}
+	metadata := object.Patch{"annotations": annotations}
+	patch := object.Patch{"metadata": metadata}
 	switch {
 	case manager.Is(Application):
 		if !before.Suspended {
 			annotations[ArgoSkipKey] = nil
+		}
+		if len(before.Cascade) > 0 && len(argoCascades(manager)) == 0 && !manager.Terminating() {
+			metadata["finalizers"] = slices.Concat(manager.Finalizers, before.Cascade)
 		}
 		if before.Automated != nil {
 			patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": before.Automated}}
