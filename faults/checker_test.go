@@ -71,5 +71,5 @@ func TestTheAuditCanFail(test *testing.T) {
 		require.Contains(t, strings.Join(append(e.broken(), e.undone()...), "\n"), want)
 	}
 	// The search for secrets would find nothing in a store that hid all its text.
-	require.Contains(t, t.host.stored(), held.UID)
+	require.Contains(t, t.host.stored(), string(held.UID))
 }

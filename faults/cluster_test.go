@@ -21,8 +21,8 @@ import (
 func TestWithAnotherCluster(t *testing.T) {
 	t.Parallel()
 	other := startCluster(t)
-	t.Run("F39", func(t *testing.T) { swapClusters(t, other) })
 	t.Run("the API server restarts", func(t *testing.T) { restartAPIServer(t, other) })
+	t.Run("F39", func(t *testing.T) { swapClusters(t, other) })
 }
 
 // F39: the other cluster has the same names or none of them, and the job meets it running or resuming.
@@ -49,6 +49,7 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 			strangers := must(other.Apply(t.ctx, namespace, namesakes))(t)
 			t.begin()
 			t.awaitGate()
+			t.newToken.Store(&other.Token)
 			if c.resumes {
 				t.restart(func() { t.proxy.SetUpstream(other) })
 			} else {
@@ -69,7 +70,7 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 func restartAPIServer(test *testing.T, cluster *testcluster.Cluster) {
 	var trials []*trial
 	gate := testcluster.NewGate()
-	for i, h := range hostings {
+	for i, h := range []hosting{onBolt, inCommand} {
 		// The API server answers before it has loaded the roles that a limited caller needs.
 		t := newTrial(test, cluster, h, *firstSeed+uint64(i), trees, ordered, limitedCaller)
 		reached := make(chan struct{})

@@ -14,7 +14,7 @@ import (
 )
 
 // storeTrouble matches what either host says when it cannot write.
-var storeTrouble = regexp.MustCompile(`cannot be stored|disk is full|store is unavailable|lease`)
+var storeTrouble = regexp.MustCompile(`cannot be stored|disk is full|store is unavailable|read-only`)
 
 func TestNothingIsDeletedWhileTheStoreCannotBeWritten(t *testing.T) {
 	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
@@ -24,7 +24,7 @@ func TestNothingIsDeletedWhileTheStoreCannotBeWritten(t *testing.T) {
 		p := t.lives()[0]
 		mend := t.host.jam(p)
 		t.openGate()
-		// By the second complaint the job has had a whole round to do harm in.
+		// By the third complaint the job has had a whole round to do harm in.
 		t.await("word of the store's trouble", func() bool { return len(storeTrouble.FindAllString(p.stderr.String(), -1)) > 2 })
 		for _, x := range t.tree {
 			require.Nil(t, must(t.cluster.Get(t.ctx, x.Ref))(t).GetDeletionTimestamp(), x.String())

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"testing"
 	"time"
 
 	"google.golang.org/grpc"
@@ -24,6 +26,7 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/internal/testdb"
 )
 
 // host is what runs a trial's job.
@@ -42,12 +45,22 @@ type host interface {
 type hosting struct {
 	name string
 	open func(*trial) host
+	// leases says that each kill costs the seconds until the dead process's lease ends.
+	leases bool
+}
+
+// require skips a test whose host cannot run here.
+func (h hosting) require(t *testing.T) {
+	if h.name == onPostgres.name {
+		testdb.Require(t)
+	}
 }
 
 var (
-	onBolt     = hosting{"bbolt", func(t *trial) host { return &server{trial: t, store: newBoltStore(t)} }}
-	inCommand  = hosting{"command", newEmbedded}
-	hostings   = []hosting{onBolt, inCommand}
+	onBolt     = hosting{name: "bbolt", open: func(t *trial) host { return &server{trial: t, store: newBoltStore(t)} }}
+	onPostgres = hosting{name: "postgres", open: func(t *trial) host { return &server{trial: t, store: newPostgresStore(t)} }, leases: true}
+	inCommand  = hosting{name: "command", open: newEmbedded}
+	hostings   = []hosting{onBolt, onPostgres, inCommand}
 	errJobLost = errors.New("promise 5: an accepted job was lost")
 )
 
@@ -110,14 +123,18 @@ func (s *server) attend(l *listener) (done bool, err error) {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, conn.Close()) }()
-	ctx := metadata.AppendToOutgoingContext(l.life, "authorization", "Bearer "+s.token)
-	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for ; l.life.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		token := cmp.Or(s.newToken.Load(), &s.token)
+		ctx := metadata.AppendToOutgoingContext(l.life, "authorization", "Bearer "+*token)
 		switch err := s.follow(ctx, v1.NewTeardownServiceClient(conn)); status.Code(err) {
 		case codes.OK:
 			return true, nil
 		case codes.NotFound:
 			return false, errors.Join(errJobLost, err)
 		case codes.Unavailable, codes.Canceled:
+		case codes.Unauthenticated:
+			// An API server that has just started knows no accounts, and the token may have been replaced.
+			time.Sleep(200 * time.Millisecond)
 		default:
 			return false, err
 		}

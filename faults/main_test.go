@@ -21,7 +21,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first trial")
-	minKills  = flag.Int("kills", 60, "how many kills TestKills makes at least, over all hosts")
+	minKills  = flag.Int("kills", 40, "how many kills TestKills makes at least, over bbolt and the command")
 	rounds    = flag.Int("rounds", 1, "how many trials each other random test runs on each host")
 )
 
@@ -58,7 +58,7 @@ func runTests(m *testing.M) (code int, err error) {
 	if shared, err = testcluster.Start(context.Background(), testcluster.Options{Fast: true, Audit: true}); err != nil {
 		return 0, err
 	}
-	return m.Run(), shared.Stop()
+	return m.Run(), errors.Join(shared.Stop(), stopDatabase())
 }
 
 // go test reuses a result until a file that a test touched changes, and does

@@ -133,10 +133,11 @@ func (e *evidence) nothingElseDies(breach breachf) {
 	for _, a := range e.audit {
 		uid := deletedUID(a)
 		switch {
-		case !byTeardown(a) || !strings.HasPrefix(a.Verb, "delete"):
+		// The body of a request that was turned away is not logged.
+		case !byTeardown(a) || !strings.HasPrefix(a.Verb, "delete") || !tookEffect(a):
 		case uid == "" || a.DeleteOptions.PropagationPolicy == nil || a.DeleteOptions.Preconditions.ResourceVersion == nil:
 			breach("the DELETE of %s lacks a UID, a version or a policy", a.Object.Name)
-		case tookEffect(a) && !e.rivals && !slices.ContainsFunc(e.resources, func(r *v1.Resource) bool { return r.GetUid() == string(uid) }):
+		case !e.rivals && !slices.ContainsFunc(e.resources, func(r *v1.Resource) bool { return r.GetUid() == string(uid) }):
 			breach("%s was deleted, and is not in the job", a.Object.Name)
 		}
 	}

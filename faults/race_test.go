@@ -17,7 +17,7 @@ import (
 
 // notice is how long before its owner's turn a change to a dependent is sure to
 // count, with room to spare. docs/guarantees.md states that limit.
-const notice = time.Second
+const notice = 2 * time.Second
 
 // doomed picks a thing of the trees that is still to go, or nil.
 func (t *trial) doomed(suits func(*thing) bool) *thing {

@@ -264,10 +264,10 @@ func helmRecord(t *trial, fields map[string]any) string {
 func limitedCaller(t *trial) {
 	account := must(t.cluster.Account(t.ctx, t.namespaces[0], "caller",
 		testcluster.Rule(",apps", "configmaps,secrets,pods,deployments,replicasets", "get,list,watch,create,patch,delete"),
-		testcluster.Rule("", "serviceaccounts", "get,list")))(t)
+		testcluster.Rule("", "limitranges", "get,list")))(t)
 	t.user, t.token = account.User, account.Token
 	t.model(thing{}, account.Objects...)
-	t.put(manifestOf("ServiceAccount", "off-limits"), thing{named: true, obstacle: "cannot delete"})
+	t.put(manifestOf("LimitRange", "off-limits"), thing{named: true, obstacle: "cannot delete"})
 }
 
 // gated adds an object that holds the trees back until the test opens it.

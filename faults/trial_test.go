@@ -30,6 +30,9 @@ import (
 // jobID names every trial's job. Each has a store of its own.
 const jobID = "trial"
 
+// mostLeaseWaits bounds the kills of one job on a host with leases.
+const mostLeaseWaits = 4
+
 // trial is one job, and what is done to it.
 type trial struct {
 	*testing.T
@@ -40,6 +43,7 @@ type trial struct {
 	random  *rand.Rand
 	dir     string
 	gate    *thing
+	hosting hosting
 	host    host
 
 	// rivals says that the test runs another job over the same objects.
@@ -49,6 +53,8 @@ type trial struct {
 	signal syscall.Signal
 	// weather is what the proxy does to requests besides.
 	weather atomic.Pointer[[]testcluster.Middleware]
+	// newToken, once set, is what a client of teardownd sends instead.
+	newToken atomic.Pointer[string]
 	// dice are for the goroutine that runs the job.
 	dice   *rand.Rand
 	result chan error
@@ -92,11 +98,12 @@ func soleTrial(t *testing.T, parts ...part) *trial {
 }
 
 func newTrial(test *testing.T, cluster *testcluster.Cluster, h hosting, seed uint64, parts ...part) *trial {
-	ctx, cancel := context.WithTimeout(test.Context(), 8*time.Minute)
+	h.require(test)
+	ctx, cancel := context.WithTimeout(test.Context(), 15*time.Minute)
 	// One seed gives each test and host a different trial.
 	stream := uint64(crc32.ChecksumIEEE([]byte(test.Name())))
 	t := &trial{
-		T: test, ctx: ctx, cluster: cluster, dir: test.TempDir(), signal: syscall.SIGKILL,
+		T: test, ctx: ctx, cluster: cluster, hosting: h, dir: test.TempDir(), signal: syscall.SIGKILL,
 		random: rand.New(rand.NewPCG(seed, stream)), dice: rand.New(rand.NewPCG(seed, stream+1)),
 	}
 	t.user, t.token = testcluster.AdminUser, cluster.Token
@@ -126,7 +133,9 @@ func newTrial(test *testing.T, cluster *testcluster.Cluster, h hosting, seed uin
 
 func (t *trial) await(what string, holds func() bool) {
 	t.Helper()
-	require.NoError(t, testcluster.Await(t.ctx, what, func(context.Context) (bool, error) { return holds(), nil }))
+	ctx, cancel := context.WithTimeout(t.ctx, 5*time.Minute)
+	defer cancel()
+	require.NoError(t, testcluster.Await(ctx, what, func(context.Context) (bool, error) { return holds(), nil }))
 }
 
 func (t *trial) write(name string, data []byte) string {
@@ -157,7 +166,7 @@ func (t *trial) revive(env []string, program string, args ...string) (*process, 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f := newFuse(t.dice, t.signal)
-	if len(t.births) >= t.kills {
+	if len(t.births) >= t.kills || t.hosting.leases && t.signal == syscall.SIGKILL && len(t.births) >= mostLeaseWaits {
 		f.moment, f.parallel = never, true
 	}
 	t.births = append(t.births, time.Now())

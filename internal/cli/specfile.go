@@ -19,18 +19,25 @@ import (
 // protojson says where it failed, but in the JSON that YAML became.
 var jsonPosition = regexp.MustCompile(`^proto:[\s\p{Zs}]*(syntax error )?(\(line \d+:\d+\): )?`)
 
+// These match where the libraries quote their input, which may be a Secret's manifest.
+var (
+	misplacedText = regexp.MustCompile(`(?s)^unexpected token ".*`)
+	quotedYAML    = regexp.MustCompile("(?s)( `.*|: map\\[.*|: \\[\\].*| of type: .*)")
+)
+
 // parseSpec reads a Spec strictly: a misspelt or repeated "keep" must not be passed over.
 func parseSpec(source, text string) (*v1.Spec, error) {
 	data := []byte(text)
 	if !json.Valid(data) {
 		var err error
 		if data, err = onlyDocument(text); err != nil {
-			return nil, badInput("%s: %v", source, err)
+			return nil, badInput("%s: %s", source, quotedYAML.ReplaceAllString(err.Error(), ""))
 		}
 	}
 	spec := &v1.Spec{}
 	if err := protojson.Unmarshal(data, spec); err != nil {
 		message := jsonPosition.ReplaceAllString(err.Error(), "")
+		message = misplacedText.ReplaceAllString(message, "there is text where a mapping or a list belongs, as in: targets: [{manifest: TEXT}]")
 		if message == `unknown field "apiVersion"` && strings.Contains(text, "metadata") {
 			message += "; for a manifest, use -f"
 		}

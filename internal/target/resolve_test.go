@@ -1,6 +1,7 @@
 package target
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -70,6 +71,8 @@ func TestBadSpecsSayWhatIsWrong(t *testing.T) {
 		_, err := resolveText(text)
 		require.ErrorContains(t, err, want, text)
 	}
+	_, err := resolveText(oneTarget + "rules: [{keep: true, match: {labels: '" + strings.Repeat("a,", 40_000) + "a'}}]")
+	require.ErrorContains(t, err, "longer than 64 KiB")
 }
 
 func TestRulesCombine(t *testing.T) {
