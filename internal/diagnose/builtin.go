@@ -53,12 +53,14 @@ func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
 	due := o.Deletion.Add(namespacePatience)
 	if e.until(due); len(holding)+len(blockers) == 0 {
 		overdue := e.Now.After(due)
-		if blockers = e.namespaceConditions(o, overdue || hidden); overdue {
+		blockers = e.namespaceConditions(o, overdue, hidden)
+		if overdue {
 			holding = all
-		} else if len(blockers)+len(o.Finalizers) == 0 && e.final {
+		}
+		if len(blockers)+len(holding)+len(o.Finalizers) == 0 && e.final {
 			return []*v1.Blocker{{
-				Type: v1.Blocker_CONTENTS, Summary: "the namespace controller has only just begun to empty it",
-				NextSteps: []*v1.NextStep{step("Wait: even an empty Namespace takes five seconds", "")},
+				Type: v1.Blocker_CONTENTS, Summary: "the namespace controller has yet to finish with it", Guess: overdue,
+				NextSteps: []*v1.NextStep{step("Wait: its passes can be a minute apart. If it stays, check that kube-controller-manager is running", "")},
 			}}
 		}
 	}
@@ -85,9 +87,9 @@ func (e *explainer) unavailable() []string {
 	return names
 }
 
-// namespaceConditions relays failures and, with everything, also what the
-// namespace controller found on its last pass, which may be out of date.
-func (e *explainer) namespaceConditions(o *object.Object, everything bool) []*v1.Blocker {
+// namespaceConditions relays the namespace controller's last pass. What that
+// found remaining may be out of date, so it counts only where some kind is hidden.
+func (e *explainer) namespaceConditions(o *object.Object, overdue, hidden bool) []*v1.Blocker {
 	body := object.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
 	if body == nil {
 		return nil
@@ -97,13 +99,17 @@ func (e *explainer) namespaceConditions(o *object.Object, everything bool) []*v1
 		if c.Status != corev1.ConditionTrue {
 			continue
 		}
-		if b := e.failure(o.Ref(), errors.New(c.Message)); b.GetType() != v1.Blocker_API_ERROR {
-			blockers = append(blockers, b)
-		} else if everything {
-			blockers = append(blockers, &v1.Blocker{
-				Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + Clip(c.Message),
-				NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list everything in it", "teardown why "+o.Ref().Args())},
-			})
+		remaining := c.Type == corev1.NamespaceContentRemaining || c.Type == corev1.NamespaceFinalizersRemaining
+		report := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + Clip(c.Message)}
+		switch known := e.failure(o.Ref(), errors.New(c.Message)); {
+		case known.GetType() != v1.Blocker_API_ERROR:
+			blockers = append(blockers, known)
+		case remaining && hidden:
+			report.NextSteps = []*v1.NextStep{step("Ask again, as somebody who may list everything in it", "teardown why "+o.Ref().Args())}
+			blockers = append(blockers, report)
+		case !remaining && overdue:
+			report.NextSteps = []*v1.NextStep{step("Put that right. The controller tries again within a minute", "")}
+			blockers = append(blockers, report)
 		}
 	}
 	for _, name := range body.Spec.Finalizers {

@@ -234,8 +234,13 @@ func step(description, command string) *v1.NextStep {
 // again is the command that tries an object once more, with some flags. A job
 // can be retried only once it has ended.
 func (e *explainer) again(ref object.Ref, flags string) string {
+	// Freeing one of a Namespace's contents would leave it held by the others.
+	inside := len(e.path) > 1 && e.path[0].Is(object.Namespace)
+	if inside {
+		ref = e.path[0].Ref()
+	}
 	switch {
-	case e.Job != "" && e.final && len(e.path) <= 1:
+	case e.Job != "" && e.final && (len(e.path) <= 1 || inside):
 		return strings.TrimSpace("teardown retry " + object.Quote(e.Job) + " " + flags)
 	case ref.Name == "":
 		return ""

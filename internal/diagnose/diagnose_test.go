@@ -103,12 +103,12 @@ func TestReasons(t *testing.T) {
 				"Secret shop/keys | annotations: {argocd.argoproj.io/sync-options: Delete=confirm}"),
 			want: "finalizer resources-finalizer.argocd.argoproj.io → Secret shop/keys has Delete=confirm, and nobody has confirmed",
 		},
-		"a Node that is gone":    {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}"), want: "Node n1 no longer exists"},
-		"a finished Pod on it":   {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}, status: {phase: Failed}"), want: "Node n1 no longer exists"},
-		"a Node that is unread":  {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}"), forbidden: []string{"Node"}, want: "its grace period is over, but the kubelet of Node n1 has not reported it stopped (a guess)"},
-		"a Namespace just begun": {objects: objects("Namespace shop |"+justNow, "Secret shop/keys"), want: "the namespace controller has only just begun to empty it"},
-		"a Namespace passed by":  {objects: objects("Namespace shop |"+longAgo, "Secret shop/keys"), want: "Secret shop/keys has not been deleted"},
-		"an empty Namespace":     {objects: objects("Namespace shop |" + longAgo), want: "the cause is not known"},
+		"a Node that is gone":      {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}"), want: "Node n1 no longer exists"},
+		"a finished Pod on it":     {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}, status: {phase: Failed}"), want: "Node n1 no longer exists"},
+		"a Node that is unread":    {objects: objects("Pod shop/web |" + longAgo + "| spec: {nodeName: n1}"), forbidden: []string{"Node"}, want: "its grace period is over, but the kubelet of Node n1 has not reported it stopped (a guess)"},
+		"a Namespace just begun":   {objects: objects("Namespace shop |"+justNow, "Secret shop/keys"), want: "the namespace controller has yet to finish with it"},
+		"a Namespace passed by":    {objects: objects("Namespace shop |"+longAgo, "Secret shop/keys"), want: "Secret shop/keys has not been deleted"},
+		"a Namespace just emptied": {objects: objects("Namespace shop |" + longAgo + `| status: {conditions: [{type: NamespaceContentRemaining, status: "True", message: stale}]}`), want: "the namespace controller has yet to finish with it (a guess)"},
 		"a Namespace whose contents are hidden": {
 			objects:   objects("Namespace shop |"+justNow+`| status: {conditions: [{type: NamespaceContentRemaining, status: "True", message: 1 widget remains}]}`, stuck),
 			forbidden: []string{"Widget"}, want: "the namespace controller reports: 1 widget remains",
@@ -131,6 +131,15 @@ func TestReasons(t *testing.T) {
 			require.Equal(t, test.want, Reason(c.explain(t, Subject{Ref: c.objects[0].Ref(), Err: test.err, Final: true})[0].Blockers))
 		})
 	}
+}
+
+func TestTheLastResortFreesAWholeNamespace(t *testing.T) {
+	c := newCluster(t, nil, "Namespace shop |"+justNow, stuck, "Widget shop/cache | finalizers: [acme.io/cleanup], "+justNow)
+
+	held := c.explain(t, Subject{Ref: c.objects[0].Ref(), Final: true})[0].Blockers
+
+	require.Len(t, held, 1)
+	require.Equal(t, "teardown run namespace/shop --remove-finalizer acme.io/cleanup --resource-timeout 30s", held[0].GetCauses()[0].GetNextSteps()[0].GetCommand())
 }
 
 func TestObjectsStuckAlikeShareACauseAndTheirReads(t *testing.T) {
