@@ -6,4 +6,4 @@ postgres-notice:
 
 # The capacity figures in docs/fleet.md.
 bench-store:
-	TEARDOWN_REQUIRE_POSTGRES=1 go test -run '^$$' -bench . -benchtime 5s ./store
+	TEARDOWN_REQUIRE_POSTGRES=1 go test -run '^$$' -bench Capacity -benchtime 5s ./store

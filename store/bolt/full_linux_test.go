@@ -1,6 +1,8 @@
 package bolt_test
 
 import (
+	"os"
+	"os/exec"
 	"syscall"
 	"testing"
 
@@ -13,6 +15,16 @@ import (
 
 // A limit on the size of this process's files stands in for a full disk.
 func TestFullDisk(t *testing.T) {
+	// The limit would also fail go test's own log, so it gets a process to itself.
+	const inChild = "TEARDOWN_TEST_FULL_DISK"
+	if os.Getenv(inChild) == "" {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestFullDisk$", "-test.v")
+		child.Env = append(os.Environ(), inChild+"=1")
+		output, err := child.CombinedOutput()
+		require.NoError(t, err, string(output))
+		require.Contains(t, string(output), "--- PASS: TestFullDisk")
+		return
+	}
 	path := newPath(t)
 	s := open(t, path)
 	job := storetest.Start(t, s, storetest.Record("a"))
