@@ -100,7 +100,8 @@ func (b *builder) addHooks(hooks []target.Hook, manager *node) []*node {
 func (b *builder) spareMembers() {
 	for _, r := range b.releases {
 		for _, e := range r.Members {
-			if e.Spare == "" || e.Object == nil {
+			// Nothing can keep what is already on its way out.
+			if e.Spare == "" || e.Object == nil || e.Object.Terminating() && b.byUID[e.Object.UID] == nil {
 				continue
 			}
 			n := b.byUID[e.Object.UID]
