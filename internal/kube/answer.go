@@ -42,12 +42,6 @@ const (
 	Rejected
 )
 
-// restartError marks a refusal just after the API server was away. It answers
-// before it has loaded its roles, so such a refusal may be false.
-type restartError struct{ cause error }
-
-func (e restartError) Error() string { return e.cause.Error() }
-
 // Classify says what an error from a request means.
 func Classify(err error) Meaning {
 	var status apierrors.APIStatus

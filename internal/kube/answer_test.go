@@ -31,21 +31,20 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 		meaning Meaning
 		gone    bool
 	}{
-		"a lost connection":         {io.ErrUnexpectedEOF, Transient, false},
-		"a failed webhook call":     {apierrors.NewInternalError(errors.New(`failed calling webhook "a"`)), Transient, false},
-		"an expired page":           {apierrors.NewResourceExpired("too old"), Transient, false},
-		"throttling":                {apierrors.NewTooManyRequests("slow down", 1), Throttled, false},
-		"a precondition":            {apierrors.NewConflict(secrets, "db", errors.New("changed")), Conflict, false},
-		"a true 404":                {apierrors.NewNotFound(secrets, "db"), Missing, true},
-		"a wrapped true 404":        {fmt.Errorf("reading: %w", apierrors.NewNotFound(secrets, "db")), Missing, true},
-		"a 404 of something else":   {apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "shop"), Missing, false},
-		"a proxy's 404":             {apierrors.NewGenericServerResponse(http.StatusNotFound, "GET", secrets, "db", "not found", 0, true), Missing, false},
-		"a denial that says 404":    {denial(http.StatusNotFound), Denied, false},
-		"a denial that says 503":    {denial(http.StatusServiceUnavailable), Denied, false},
-		"a policy's denial":         {apierrors.NewForbidden(secrets, "db", errors.New("ValidatingAdmissionPolicy 'p' with binding 'b' denied request")), Denied, false},
-		"the authorizer":            {apierrors.NewForbidden(secrets, "db", errors.New(`User "ci" cannot delete resource "secrets"`)), Forbidden, false},
-		"built-in admission":        {apierrors.NewForbidden(secrets, "db", errors.New("this namespace may not be deleted")), Rejected, false},
-		"a refusal after a restart": {restartError{apierrors.NewForbidden(secrets, "db", errors.New(`User "ci" cannot get`))}, Transient, false},
+		"a lost connection":       {io.ErrUnexpectedEOF, Transient, false},
+		"a failed webhook call":   {apierrors.NewInternalError(errors.New(`failed calling webhook "a"`)), Transient, false},
+		"an expired page":         {apierrors.NewResourceExpired("too old"), Transient, false},
+		"throttling":              {apierrors.NewTooManyRequests("slow down", 1), Throttled, false},
+		"a precondition":          {apierrors.NewConflict(secrets, "db", errors.New("changed")), Conflict, false},
+		"a true 404":              {apierrors.NewNotFound(secrets, "db"), Missing, true},
+		"a wrapped true 404":      {fmt.Errorf("reading: %w", apierrors.NewNotFound(secrets, "db")), Missing, true},
+		"a 404 of something else": {apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "shop"), Missing, false},
+		"a proxy's 404":           {apierrors.NewGenericServerResponse(http.StatusNotFound, "GET", secrets, "db", "not found", 0, true), Missing, false},
+		"a denial that says 404":  {denial(http.StatusNotFound), Denied, false},
+		"a denial that says 503":  {denial(http.StatusServiceUnavailable), Denied, false},
+		"a policy's denial":       {apierrors.NewForbidden(secrets, "db", errors.New("ValidatingAdmissionPolicy 'p' with binding 'b' denied request")), Denied, false},
+		"the authorizer":          {apierrors.NewForbidden(secrets, "db", errors.New(`User "ci" cannot delete resource "secrets"`)), Forbidden, false},
+		"built-in admission":      {apierrors.NewForbidden(secrets, "db", errors.New("this namespace may not be deleted")), Rejected, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			require.Equal(t, c.meaning, Classify(c.err))

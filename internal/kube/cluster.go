@@ -39,9 +39,9 @@ type Cluster struct {
 	rest      *rest.RESTClient
 	limiter   *limiter
 	discovery discoveryCache
-	// refused is when a connection was last refused, in Unix nanoseconds.
-	refused atomic.Int64
-	self    atomic.Pointer[object.Identity]
+	// away is when the API server last seemed to be away, in Unix nanoseconds.
+	away atomic.Int64
+	self atomic.Pointer[object.Identity]
 }
 
 // Connect prepares a connection. It sends nothing.

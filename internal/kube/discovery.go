@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -68,8 +69,10 @@ func (c *Client) rediscover(ctx context.Context) error {
 			pages, err = c.cluster.discoverAll(ctx, pages)
 		}
 	}
-	if err != nil {
-		return c.cluster.doubt(err)
+	if c.cluster.doubtful(err) {
+		return fmt.Errorf("%w: %s", errStarting, err.Error())
+	} else if err != nil {
+		return err
 	}
 
 	cache.mu.Lock()
@@ -94,6 +97,8 @@ func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]
 	return pages, err
 }
 
+var errStarting = errors.New("the API server is still starting")
+
 // ready fails while the API server is starting up. Its other checks, such as
 // that for a shutdown, say nothing about what it serves.
 func (c *Cluster) ready(ctx context.Context) error {
@@ -102,7 +107,7 @@ func (c *Cluster) ready(ctx context.Context) error {
 	body, err := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness").DoRaw(ctx)
 	switch {
 	case bytes.Contains(body, []byte("[-]poststarthook/")), bytes.Contains(body, []byte("[-]informer-sync")), bytes.Contains(body, []byte("[-]autoregister-completion")):
-		return errors.New("the API server is still starting")
+		return errStarting
 	case bytes.Contains(body, []byte("[-]")), !Retryable(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	"teardown.dev/teardown/internal/object"
@@ -66,23 +65,31 @@ func (c *Client) send(ctx context.Context, lane string, timeout time.Duration, r
 	defer cancel()
 	sent := time.Now()
 	result := r.Do(ctx)
-	err = result.Error()
+	if err = result.Error(); c.cluster.doubtful(err) {
+		// A server that is starting answers before it has loaded its roles.
+		if err = c.cluster.ready(ctx); err == nil {
+			result = r.Do(ctx)
+			err = result.Error()
+		}
+	}
 	done(err != nil && Classify(err) == Throttled && !warming(err))
 	if err != nil {
-		return reply{sent: sent}, c.cluster.doubt(err)
+		return reply{sent: sent}, err
 	}
 	body, err := result.Raw()
 	return reply{body, sent}, err
 }
 
-// doubt notes refused connections, and marks the refusals that soon follow them.
-func (c *Cluster) doubt(err error) error {
-	if utilnet.IsConnectionRefused(err) {
-		c.refused.Store(time.Now().UnixNano())
+// doubtful reports whether a refusal came soon after a sign that the API server
+// was away, and notes such signs.
+func (c *Cluster) doubtful(err error) bool {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return false
 	}
-	denied := apierrors.IsUnauthorized(err) || Classify(err) == Forbidden
-	if denied && time.Since(time.Unix(0, c.refused.Load())) < restartWindow {
-		return restartError{err}
+	// A proxy in front of the server answers for it, but not with a Status.
+	if Classify(err) == Transient && (!errors.As(err, new(apierrors.APIStatus)) || apierrors.IsUnexpectedServerError(err)) && !apierrors.IsUnauthorized(err) {
+		c.away.Store(time.Now().UnixNano())
 	}
-	return err
+	refused := apierrors.IsUnauthorized(err) || Classify(err) == Forbidden
+	return refused && time.Since(time.Unix(0, c.away.Load())) < restartWindow
 }

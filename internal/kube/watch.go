@@ -46,7 +46,7 @@ func (c *Client) Watch(ctx context.Context, scope object.Scope, version string, 
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil:
-		case !Retryable(c.cluster.doubt(err)):
+		case !c.cluster.doubtful(err) && !Retryable(err):
 			return ErrUnwatchable
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), Classify(err) == Missing, failures >= 3:
 			return err

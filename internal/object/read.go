@@ -186,13 +186,17 @@ func (s *Snapshot) Uninspected() []string {
 			case !apierrors.IsForbidden(err):
 				names[t] = t.Plural() + " (" + err.Error() + ")"
 			case namespace == "" && t.Namespaced:
-				names[t] = t.Plural() + " (in other namespaces)"
+				names[t] = ""
 			default:
 				names[t] = t.Plural()
 			}
 		}
 	}
-	all := slices.Collect(maps.Values(names))
+	all := slices.DeleteFunc(slices.Collect(maps.Values(names)), func(name string) bool { return name == "" })
+	// A caller with rights in one namespace would otherwise see every kind named here.
+	if elsewhere := len(names) - len(all); elsewhere > 0 {
+		all = append(all, Count(elsewhere, "kind")+" in other namespaces")
+	}
 	for _, gv := range s.Stale {
 		all = append(all, gv.String()+" ("+StaleError{gv}.Error()+")")
 	}
