@@ -249,7 +249,7 @@ func (r *resolver) manifest(documents []document, why string) error {
 		if namespace := reference.GetNamespace(); err == nil && spec.GetEnforceNamespace() && namespace != "" && namespace != spec.GetNamespace() {
 			err = fmt.Errorf("%s is not in the namespace %s that was asked for: leave out -n to follow the manifest", object.RefOf(reference), spec.GetNamespace())
 		}
-		if err != nil {
+		if err = cmp.Or(err, checkSpelling(object.RefOf(reference))); err != nil {
 			return fmt.Errorf("%s: %w", d.place, err)
 		}
 		reference.Uid = d.Metadata.Annotations[object.UIDKey]

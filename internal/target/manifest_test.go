@@ -106,6 +106,8 @@ var badManifests = []struct{ text, want string }{
 	{cleanManifest + "data:\n\tpassword: " + manifestSecret, "document 2: line 14: found character"},
 	{cleanWeb + "password: *" + manifestSecret, "an alias has no anchor"},
 	{cleanWeb + "password: \"" + manifestSecret, "unexpected end of stream"},
+	{strings.Replace(cleanWeb, ": ", ":\u00a0", 1), "non-breaking spaces"},
+	{"```yaml\n" + cleanWeb + "```\n", "Markdown fence"},
 	{cleanWeb + "loop: &a [*a]", "inside its own anchor"},
 	{strings.Repeat("{apiVersion: v1, kind: List, items: [", 17) + strings.Repeat("]}", 17), "nested more than 16 deep"},
 }

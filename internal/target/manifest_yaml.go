@@ -84,6 +84,10 @@ func (c chunk) describe(err error) error {
 	case strings.HasPrefix(message, "unknown anchor"):
 		// The parser quotes it, and it may be a password that lacks its quotes.
 		message = "an alias has no anchor: quote a value that starts with *"
+	case bytes.Contains(c.text, []byte(":\u00a0")) || bytes.Contains(c.text, []byte("\n\u00a0")):
+		message += ": the text has non-breaking spaces, as when copied from a web page"
+	case bytes.HasPrefix(c.text, []byte("```")) || bytes.Contains(c.text, []byte("\n```")):
+		message += ": remove the Markdown fence"
 	case strings.HasSuffix(message, "<document start>"):
 		message += ": a --- is missing, or the indentation is uneven"
 	case strings.HasSuffix(message, "cannot start any token"):

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -161,7 +162,7 @@ func (r *resolver) object(o *v1.ObjectTarget) error {
 		Object: &v1.Reference{ApiVersion: t.APIVersion, Kind: t.Kind, Namespace: ref.Namespace, Name: ref.Name, Uid: o.GetUid()},
 		Origin: storev1.Entry_NAMED, Why: "named",
 	})
-	return err
+	return cmp.Or(err, checkSpelling(ref))
 }
 
 func (r *resolver) release(release *v1.ReleaseTarget) error {
@@ -223,6 +224,17 @@ func checkName(name string) error {
 	if name == "" || name != strings.TrimSpace(name) || strings.Contains(name, "*") {
 		// No such object would be found, and the job would succeed for nothing.
 		return fmt.Errorf("%q is no object's name: there are no wildcards, and no spaces around a name", name)
+	}
+	return nil
+}
+
+// checkSpelling rejects a name that its kind cannot have, such as one pasted
+// with a comma or an invisible character. The object would be called absent, and
+// the job a success. Other groups, RBAC among them, take almost any name.
+func checkSpelling(ref object.Ref) error {
+	strict := slices.Contains([]string{"", "apps", "batch", "apiextensions.k8s.io"}, ref.Kind.Group) && ref.Kind.Kind != "Event"
+	if strict && len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
+		return fmt.Errorf("no %s can be named %+q: a name takes lower-case letters, digits, dashes and dots", ref.Kind.Kind, ref.Name)
 	}
 	return nil
 }
