@@ -17,9 +17,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
 	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/internal/testdb"
 )
 
 func TestTheChartServesACallerInAPod(t *testing.T) {
@@ -95,7 +97,7 @@ func TestUninstallingKeepsTheJobs(t *testing.T) {
 		return len(left) == 1 && left[0].Kind == "PersistentVolumeClaim", err
 	})
 	require.Nil(t, must(cluster.Get(ctx, r.ref("v1", "PersistentVolumeClaim")))(t).GetDeletionTimestamp())
-	require.False(t, exists(t, testcluster.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRoleBinding", Name: r.namespace + ":teardown"}))
+	require.False(t, exists(t, r.binding()))
 
 	r.install()
 	r.run()
@@ -157,8 +159,9 @@ func TestTheChartsOptionalObjects(t *testing.T) {
 func TestTheChartWithADatabase(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
+	url := must(testdb.For(t).NewDatabase(ctx))(t)
 	r := newRelease(t)
-	must(cluster.Apply(ctx, r.namespace, "{apiVersion: v1, kind: Secret, metadata: {name: jobs}, stringData: {url: 'postgres://127.0.0.1:1/jobs'}}"))(t)
+	r.createSecret("jobs", "url", url+"\n")
 	r.install("replicas=3", "database.existingSecret=jobs")
 
 	require.NoError(t, cluster.AwaitRunning(ctx, r.namespace, 3))
@@ -169,6 +172,35 @@ func TestTheChartWithADatabase(t *testing.T) {
 	deployment := must(cluster.Typed.AppsV1().Deployments(r.namespace).Get(ctx, "teardown", metav1.GetOptions{}))(t)
 	require.Equal(t, appsv1.RollingUpdateDeploymentStrategyType, deployment.Spec.Strategy.Type)
 	require.False(t, exists(t, r.ref("v1", "PersistentVolumeClaim")))
+
+	other := *r
+	r.run()
+	other.run()
+	doomed := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
+	r.teardown(0, cluster.Token, "run", "configmap/"+doomed.Name, "-n", r.namespace, "--job-id", "shared", "--wait=false", "--yes")
+	other.teardown(0, cluster.Token, "watch", "shared")
+	require.False(t, exists(t, doomed))
+}
+
+func TestTheChartWithAKubeconfig(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	kubeconfig := must(clientcmd.LoadFromFile(cluster.Kubeconfig))(t)
+	kubeconfig.Contexts["east"] = kubeconfig.Contexts[kubeconfig.CurrentContext]
+	kubeconfig.Contexts["west"] = kubeconfig.Contexts[kubeconfig.CurrentContext]
+	r := newRelease(t)
+	r.createSecret("fleet", "kubeconfig", string(must(clientcmd.Write(*kubeconfig))(t)))
+	r.install("clusters.existingSecret=fleet", "clusters.contexts={east,west}")
+	r.run()
+
+	doomed := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
+	r.teardown(0, cluster.Token, "run", "configmap/"+doomed.Name, "-n", r.namespace, "--cluster", "west", "--yes")
+	require.False(t, exists(t, doomed))
+	require.False(t, *runningPod(t, r.namespace).Spec.AutomountServiceAccountToken)
+	require.False(t, exists(t, r.binding()))
+
+	r.helm("upgrade", "teardown", chart, "--reuse-values", "--set", "clusters.useServiceAccount=true")
+	require.True(t, exists(t, r.binding()))
 }
 
 func TestTheChartRejectsBadValues(t *testing.T) {

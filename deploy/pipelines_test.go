@@ -183,7 +183,7 @@ func TestTheGitLabExample(t *testing.T) {
 	token := p.admitted(identity.token(t, "gitlab", job.IDTokens["TEARDOWN_TOKEN"].Aud, map[string]any{"project_path": "acme/shop", "project_id": projectID}))
 
 	runner := start(t, append(p.variables(), "PREVIEW="+p.preview, "TEARDOWN_TOKEN="+token), "bash", "-eo", "pipefail", "-c", strings.Join(job.Script, "\n"))
-	t.Log(runner.wait(0))
+	runner.wait(0)
 
 	p.requireGone()
 	require.Contains(t, string(must(os.ReadFile(filepath.Join(runner.cmd.Dir, job.Artifacts.Reports.JUnit)))(t)), `failures="0"`)

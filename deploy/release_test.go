@@ -49,6 +49,10 @@ func (r *release) ref(apiVersion, kind string) testcluster.Ref {
 	return testcluster.Ref{APIVersion: apiVersion, Kind: kind, Namespace: r.namespace, Name: "teardown"}
 }
 
+func (r *release) binding() testcluster.Ref {
+	return testcluster.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRoleBinding", Name: r.namespace + ":teardown"}
+}
+
 func (r *release) tryHelm(args ...string) (string, error) {
 	cmd := exec.CommandContext(r.t.Context(), helmProgram, append(args, "--namespace", r.namespace)...)
 	cmd.Env = []string{"HOME=" + r.volumes, "KUBECONFIG=" + cluster.Kubeconfig}
@@ -71,6 +75,11 @@ func (r *release) install(values ...string) {
 		args = append(args, "--set", value)
 	}
 	require.NotContains(r.t, r.helm(args...), "Warning")
+}
+
+func (r *release) createSecret(name, key, value string) {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{key: value}}
+	must(cluster.Typed.CoreV1().Secrets(r.namespace).Create(r.t.Context(), secret, metav1.CreateOptions{}))(r.t)
 }
 
 func (r *release) secret(name string) map[string][]byte {

@@ -25,9 +25,11 @@ const (
 	ServerPackage = "teardown.dev/teardown/cmd/server"
 )
 
-// Build compiles a main package into the file at path.
+// Build compiles a main package into the file at path, static as it is shipped.
 func Build(ctx context.Context, pkg, path string) error {
-	if out, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg).CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build %s: %w\n%s", pkg, err, out)
 	}
 	return nil
