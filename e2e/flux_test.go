@@ -239,6 +239,25 @@ func TestAHelmReleaseObjectTakesItsRelease(t *testing.T) {
 	require.Empty(t, w.inventory(0))
 }
 
+func TestAStoppedHelmReleaseCanBeUpgradedAgain(t *testing.T) {
+	w := newHelmWorld(t)
+	chart := configMap("quick") + configMap("stuck", held) + configMap("script", hookAnnotations("pre-delete", 0, "hook-succeeded"))
+	w.installChart("web", chart)
+	manager := w.fluxHelmRelease("", true)
+
+	w.run(w.managerSpec(manager, "rules: [{match: {kind: cm, name: stuck}, timeout: 1s}]"), v1.Job_FAILED)
+	id := w.submit(w.managerSpec(manager))
+	w.awaitState(id, "ConfigMap", "stuck", v1.Resource_DELETING)
+	w.cancelled(id)
+
+	require.Equal(t, 1, w.timesChanged("patch configmaps/script"))
+	require.Nil(t, w.liveField(manager, "spec", "suspend"))
+	// This is what Flux does to a release whose record has changed.
+	w.release(w.configMapNamed("stuck"))
+	w.runHelm("upgrade", "web", w.writeChart(chart))
+	w.requireAlive(w.configMapNamed("quick"), w.configMapNamed("stuck"))
+}
+
 func TestAHelmReleaseObjectsUninstallOptionsHold(t *testing.T) {
 	w := newHelmWorld(t)
 	chart := configMap("settings") + hookJob("drain", "pre-delete", 0, "")

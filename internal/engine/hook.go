@@ -33,7 +33,7 @@ type helmTask struct {
 	event    helmv1.HookEvent
 	record   object.Ref
 	uid      string
-	finishes bool
+	progress target.Progress
 	hooks    []*hookRun
 }
 
@@ -48,7 +48,10 @@ type hookRun struct {
 func (r *run) helmTask(it, record *item) *helmTask {
 	t := &helmTask{run: r, event: helmv1.HookPreDelete, record: record.ref, uid: record.Resource.GetUid()}
 	if it.Task == storev1.Step_CLOSE_RELEASE {
-		t.event, t.finishes = helmv1.HookPostDelete, record.Resource.GetAction() == v1.Resource_KEEP
+		t.event, t.progress.Finished = helmv1.HookPostDelete, record.Resource.GetAction() == v1.Resource_KEEP
+	}
+	if _, t.progress.Resumable = record.Hints[target.StoppedKey]; len(it.Hooks) > 0 {
+		t.progress.Ran = t.event
 	}
 	for _, index := range it.Hooks {
 		hook := r.items[index]
@@ -62,14 +65,14 @@ func (t *helmTask) do(ctx context.Context) (*object.Object, error) {
 		return nil, err
 	}
 	live, err := t.client.Edit(ctx, t.record, t.uid, func(live *object.Object) (object.Patch, error) {
-		patch, err := target.MarkRelease(live, t.event, len(t.hooks) > 0, t.finishes)
+		patch, err := target.MarkRelease(live, t.progress)
 		if err != nil {
 			err = fmt.Errorf("%w: %w", errFinal, err)
 		}
 		return patch, err
 	})
 	// The mark only tells Helm, and a later job, how far this one came. A caller may do without.
-	if errors.Is(err, kube.ErrGone) || err != nil && kube.Classify(err) == kube.Forbidden && !t.finishes {
+	if errors.Is(err, kube.ErrGone) || err != nil && kube.Classify(err) == kube.Forbidden && !t.progress.Finished {
 		return nil, nil
 	}
 	return live, err

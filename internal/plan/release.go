@@ -52,6 +52,10 @@ func (b *builder) addRelease(from *target.Release, manager *node) *release {
 		}
 		n := b.reach(o, "the record of "+from.Name, manager)
 		n.record, n.last, r.records = true, true, append(r.records, n)
+		if from.Control == target.Stopped {
+			// This tells the engine that a manager may want the release back.
+			n.hints = map[string]string{target.StoppedKey: "true"}
+		}
 	}
 	slices.SortStableFunc(from.Members, func(x, y target.Entry) int { return x.Compare(y.Ref) })
 	for _, e := range from.Members {

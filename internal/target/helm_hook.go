@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"helm.sh/helm/v4/pkg/release/common"
 	helmv1 "helm.sh/helm/v4/pkg/release/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -96,7 +95,7 @@ func (h Hook) recorded(release *helmv1.Release) bool {
 		return false
 	}
 	last := h.source.LastRun
-	return release.Info.Status == common.StatusUninstalling && last.Phase == helmv1.HookPhaseSucceeded && !last.StartedAt.Before(release.Info.Deleted)
+	return beingUninstalled(release.Info) && last.Phase == helmv1.HookPhaseSucceeded && !last.StartedAt.Before(release.Info.Deleted)
 }
 
 // Runs reports whether a hook is work to wait for, and not just an object to create.

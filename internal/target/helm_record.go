@@ -89,25 +89,44 @@ func decodeRecord(record *object.Object) (*helmv1.Release, error) {
 	return release, nil
 }
 
-// MarkRelease returns the patch that tells Helm how far an uninstall has come:
-// that an event's hooks have run and, at the end, that the release is gone.
-func MarkRelease(record *object.Object, event helmv1.HookEvent, hooksRan, finished bool) (object.Patch, error) {
+// Progress is how far an uninstall has come.
+type Progress struct {
+	// Ran is the event whose hooks have just run, if any.
+	Ran helmv1.HookEvent
+	// Finished says that the release is gone, and its record stays.
+	Finished bool
+	// Resumable says that Flux may get the release back. It can upgrade a
+	// "failed" release, but never one that is "uninstalling".
+	Resumable bool
+}
+
+const deletionBegun = "Deletion in progress"
+
+func beingUninstalled(info *helmv1.Info) bool {
+	return info.Status == common.StatusUninstalling || info.Status == common.StatusFailed && info.Description == deletionBegun
+}
+
+// MarkRelease returns the patch that tells Helm of an uninstall's progress.
+func MarkRelease(record *object.Object, progress Progress) (object.Patch, error) {
 	release, err := decodeRecord(record)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", record, err)
 	}
 	switch now, info := time.Now(), release.Info; {
-	case finished && info.Status == common.StatusDeployed:
-		// The newest revision says "uninstalling" by now, so this is an earlier one.
+	case progress.Finished && info.Status == common.StatusDeployed:
+		// The newest revision has been marked by now, so this is an earlier one.
 		info.Status = common.StatusSuperseded
-	case finished:
+	case progress.Finished:
 		info.Status, info.Description = common.StatusUninstalled, "Uninstallation complete"
 	default:
-		if info.Status != common.StatusUninstalling {
-			info.Status, info.Description, info.Deleted = common.StatusUninstalling, "Deletion in progress", now
+		if !beingUninstalled(info) {
+			info.Deleted = now
+		}
+		if info.Status, info.Description = common.StatusUninstalling, deletionBegun; progress.Resumable {
+			info.Status = common.StatusFailed
 		}
 		for _, hook := range release.Hooks {
-			if hooksRan && slices.Contains(hook.Events, event) {
+			if progress.Ran != "" && slices.Contains(hook.Events, progress.Ran) {
 				hook.LastRun = helmv1.HookExecution{StartedAt: now, CompletedAt: now, Phase: helmv1.HookPhaseSucceeded}
 			}
 		}

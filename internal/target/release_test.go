@@ -142,7 +142,7 @@ func TestCorruptHelmRecords(t *testing.T) {
 }
 
 func markedRelease(t *testing.T, record *object.Object) *helmv1.Release {
-	patch, err := MarkRelease(record, helmv1.HookPreDelete, true, false)
+	patch, err := MarkRelease(record, Progress{Ran: helmv1.HookPreDelete})
 	require.NoError(t, err)
 	data, _ := patch["data"].(object.Patch)
 	encoded, _ := data["release"].([]byte)
