@@ -84,10 +84,12 @@ func (p *Page) problem(indent string, g *group) {
 // leadsTo joins a symptom to its cause in a reason.
 const leadsTo = " → "
 
-// brief drops the causes from a reason, if a tree of blockers is about to give them.
+// brief cuts a reason's chain of causes to its root, if a tree of blockers is about to give it whole.
 func brief(reason string, r *v1.Resource) string {
-	if len(r.GetBlockers()) > 0 {
-		reason, _, _ = strings.Cut(reason, leadsTo)
+	if blockers := r.GetBlockers(); len(blockers) > 0 && strings.Contains(reason, leadsTo) {
+		if lead, _, found := strings.Cut(reason, blockers[0].GetSummary()); found {
+			return lead + rootCause(blockers)
+		}
 	}
 	return reason
 }
