@@ -143,10 +143,11 @@ func (p *Proxy) Reset() {
 func (p *Proxy) track(conn net.Conn, state http.ConnState) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if state == http.StateClosed || state == http.StateHijacked {
-		delete(p.connections, conn)
-	} else if state == http.StateNew {
+	switch state {
+	case http.StateNew:
 		p.connections[conn] = true
+	case http.StateClosed, http.StateHijacked:
+		delete(p.connections, conn)
 	}
 }
 
