@@ -47,7 +47,7 @@ func TestOrphansAppearOnlyOnceTheirReasonIsGone(t *testing.T) {
 	require.NoError(t, err)
 	release := w.releaseWithHook("ConfigMap", "hook", configMap("hook"))
 	w.apply(configMap("hook", "labels: {app.kubernetes.io/instance: web}", "annotations: {helm.sh/hook: pre-install}"))
-	manager := w.apply(testcluster.ManagerCRDs() + bare("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps") +
+	manager := w.apply(testcluster.ManagerCRDs()+bare("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps")+
 		configMap("synced", "labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}")).Find("Kustomization", "apps")
 	roles := w.apply(bare("rbac.authorization.k8s.io/v1", "Role", "reader") + bare("rbac.authorization.k8s.io/v1", "RoleBinding", "reader") +
 		"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reader}\nsubjects: [{kind: Group, name: readers}]\n")

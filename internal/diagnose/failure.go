@@ -30,21 +30,24 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 	text := err.Error()
 	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{Clip(text)}}
 	var stale object.StaleError
-	if m := deniedBy.FindStringSubmatch(text); m != nil {
+	denied, called := deniedBy.FindStringSubmatch(text), failedCall.FindStringSubmatch(text)
+	policy, right := deniedPolicy.FindStringSubmatch(text), cannot.FindStringSubmatch(text)
+	switch {
+	case denied != nil:
 		b.Type, b.NextSteps = v1.Blocker_WEBHOOK_DENIED, []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
-		e.webhook(b, e.webhookNamed(ref, m[1]), "denies the request")
-	} else if m := failedCall.FindStringSubmatch(text); m != nil {
+		e.webhook(b, e.webhookNamed(ref, denied[1]), "denies the request")
+	case called != nil:
 		b.Type = v1.Blocker_WEBHOOK_UNREACHABLE
-		e.webhook(b, e.webhookNamed(ref, m[1]), "does not answer")
-	} else if m := deniedPolicy.FindStringSubmatch(text); m != nil {
-		e.policy(b, ref, m[1], m[2])
-	} else if m := cannot.FindStringSubmatch(text); m != nil {
-		forbidden(b, m[1], m[2], m[3], m[4], m[5])
-	} else if strings.Contains(text, "conversion webhook for ") {
+		e.webhook(b, e.webhookNamed(ref, called[1]), "does not answer")
+	case policy != nil:
+		e.policy(b, ref, policy[1], policy[2])
+	case right != nil:
+		forbidden(b, right[1], right[2], right[3], right[4], right[5])
+	case strings.Contains(text, "conversion webhook for "):
 		e.conversion(b, ref)
-	} else if errors.As(err, &stale) {
+	case errors.As(err, &stale):
 		return e.apiService(stale.Version + "." + stale.Group)
-	} else if apierrors.IsTooManyRequests(err) {
+	case apierrors.IsTooManyRequests(err):
 		b.Type, b.Summary, b.Evidence = v1.Blocker_THROTTLED, "the API server is throttling requests", []string{"429 Too Many Requests"}
 		wait := step("Wait: nothing holds the object itself", "")
 		if e.final {
@@ -54,7 +57,7 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 			wait,
 			step("See which priority level is full", "kubectl get --raw /debug/api_priority_and_fairness/dump_priority_levels"),
 		}
-	} else {
+	default:
 		if code := apierrors.ReasonForError(err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsMethodNotSupported(err) {
 			b.Summary = "the API server refuses the request as " + string(code)
 		} else if apierrors.IsConflict(err) {
@@ -84,7 +87,7 @@ func (e *explainer) unanswered(o *object.Object, since time.Time) []*v1.Blocker 
 		blockers = append(blockers, b)
 	}
 	// With nobody to suspect, a slow answer gets a little longer.
-	overdue := since.Add(2 * time.Second)
+	overdue := since.Add(1500 * time.Millisecond)
 	if e.until(overdue); len(blockers) > 0 || e.Now.Before(overdue) && !e.final {
 		return blockers
 	}

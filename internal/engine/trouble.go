@@ -33,15 +33,12 @@ func (r *run) noteTrouble(it *item) {
 		r.followHook(it)
 	}
 	delete(r.problems, it)
-	now := !succeeded(it.state()) && (!it.open() || len(it.Resource.GetBlockers()) > 0)
-	if now {
-		r.troubled[it] = true
+	if !succeeded(it.state()) && (!it.open() || len(it.Resource.GetBlockers()) > 0) {
+		r.troubled[it], r.problemsStale = true, true
 	} else if r.troubled[it] {
 		delete(r.troubled, it)
-	} else {
-		return
+		r.problemsStale = true
 	}
-	r.problemsStale = true
 }
 
 func (r *run) refreshProblems() {
