@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -159,10 +160,16 @@ func outside(nodes, owners []*node) []*node {
 func (b *builder) refuseCycles(links []link) {
 	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.rule.strength != byExplicit && l.rule.strength != byExplicitContainer })
 	_, dropped := untangle(len(b.nodes), explicit)
+	var sources []string
+	var involved []int32
 	for _, l := range dropped {
-		if involved := slices.Concat(l.first, l.then); slices.Min(involved) != slices.Max(involved) {
-			b.findings.Refuse(v1.Refusal_CYCLE, "the explicit order contradicts itself, in "+l.rule.text, "remove one of the orderings", b.objectsAt(involved)...)
+		if nodes := slices.Concat(l.first, l.then); slices.Min(nodes) != slices.Max(nodes) {
+			sources, involved = append(sources, l.rule.text), append(involved, nodes...)
 		}
+	}
+	if slices.Sort(sources); len(sources) > 0 {
+		message := "the explicit order contradicts itself, in " + strings.Join(slices.Compact(sources), " and ")
+		b.findings.Refuse(v1.Refusal_CYCLE, message, "remove one of the orderings", b.objectsAt(involved)...)
 	}
 }
 

@@ -53,6 +53,13 @@ func TestOrderRules(t *testing.T) {
 			own(owner, m.operator("ns", "operator", widgetKind))
 			return objects{widget(m, "{}"), owner}, nil
 		},
+		"a controller that shares an orphaning owner with its resource": func(m *model) (objects, objects) {
+			owner, w, operator := config(m, "owner"), widget(m, "{}"), m.operator("ns", "operator", widgetKind)
+			own(owner, w)
+			own(owner, operator)
+			m.rule(&v1.Rule{Match: matchOf(owner), Orphan: true})
+			return objects{owner, w, operator}, nil
+		},
 		"names in a spec, and in what it names": func(m *model) (objects, objects) {
 			provider := m.add(gadgetKind, "", "provider", `{"spec": {"secret": "system/key"}}`)
 			return objects{widget(m, `{"provider": "provider"}`), provider, m.add(object.Secret, "system", "key", nil)}, objects{m.add(object.Secret, "other", "provider", nil)}
