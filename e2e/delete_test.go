@@ -245,3 +245,21 @@ func TestF31EmptyAndBroadSelectors(t *testing.T) {
 	w.run(w.spec(fmt.Sprintf(broad, 5)), v1.Job_SUCCEEDED)
 	w.requireGone(refs...)
 }
+
+func TestOneWatchServesManyNamespaces(t *testing.T) {
+	w := newWorld(t)
+	var refs testcluster.Refs
+	for range 24 {
+		refs = append(refs, must(w.cluster.Apply(w.ctx, w.newNamespace(), configMap("slow", held, "labels: {test: "+w.namespace+"}")))(t)...)
+	}
+	id := w.submit(w.spec("targets: [{selector: {kinds: [cm], allNamespaces: true, labels: test=" + w.namespace + "}}]"))
+	w.awaitEvent(id, func(e *v1.Event) bool { return e.GetJob().GetAllAsked() })
+
+	for _, ref := range refs {
+		w.release(ref)
+	}
+
+	w.finish(id, v1.Job_SUCCEEDED)
+	w.requireGone(refs...)
+	require.Positive(t, w.proxy.Count(testcluster.Request{Verb: "watch", Path: "/api/v1/configmaps"}))
+}

@@ -172,7 +172,7 @@ func TestADependentThatChangesOwnerIsSpared(t *testing.T) {
 	id := w.submit(w.spec("", configMap("old")))
 	w.awaitState(id, "ConfigMap", "old", v1.Resource_DELETING)
 
-	w.patch(child, fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"new","uid":%q}]}}`, owners[1].UID))
+	w.patch(child, ownerPatch(owners[1]))
 	w.release(owners[0])
 
 	require.Contains(t, w.finish(id, v1.Job_SUCCEEDED).expect("ConfigMap", "child", v1.Resource_KEPT).GetReason(), "ConfigMap new")
@@ -219,4 +219,84 @@ func TestAKeptCustomResourceIsDetachedFirst(t *testing.T) {
 	w.requireGone(owner)
 	w.requireDetached(widget)
 	require.Equal(t, "patch", w.changes()[0].Verb)
+}
+
+// waitingJob submits a job whose objects wait behind one that is held, and returns how to let them go.
+func (w *world) waitingJob(targets string) (id string, proceed func()) {
+	gate := w.apply(configMap("gate", held))[0]
+	id = w.submit(w.spec("{targets: ["+targets+"], rules: [{match: {name: gate}, before: [{labels: waits}]}]}", configMap("gate")))
+	w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_BLOCKED })
+	return id, func() { w.release(gate) }
+}
+
+const waits = `labels: {waits: "yes"}`
+
+func ownerPatch(owner testcluster.Ref) string {
+	return fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`, owner.APIVersion, owner.Kind, owner.Name, owner.UID)
+}
+
+func TestAKeptObjectThatGainsADoomedOwnerSurvives(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(configMap("owner", waits) + configMap("kept", waits, marked))
+	id, proceed := w.waitingJob("{selector: {kinds: [cm], labels: waits}}")
+
+	w.patch(refs[1], ownerPatch(refs[0]))
+	proceed()
+
+	w.finish(id, v1.Job_SUCCEEDED)
+	w.requireGone(refs[0])
+	w.requireDetached(refs[1])
+}
+
+func TestALateMarkerOnAnOwnerOutsideTheJobCounts(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner"))[0]
+	child := w.apply(configMap("child", waits, ownedBy(owner)))[0]
+	id, proceed := w.waitingJob("{selector: {kinds: [cm], labels: waits}}")
+
+	w.patch(owner, markPatch)
+	proceed()
+
+	w.finish(id, v1.Job_SUCCEEDED).expect("ConfigMap", "child", v1.Resource_KEPT)
+	w.requireAlive(child)
+}
+
+func TestANamespaceThatAnOwnerGainsAfterPlanningSurvives(t *testing.T) {
+	w := newWorld(t)
+	tenant := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, waits))[0]
+	id, proceed := w.waitingJob("{object: {kind: clusterrole, name: " + w.namespace + "}}")
+
+	late := w.apply(bare("v1", "Namespace", w.namespace+"-late", ownedBy(tenant)))[0]
+	proceed()
+
+	w.finish(id, v1.Job_SUCCEEDED).expect("Namespace", late.Name, v1.Resource_KEPT)
+	w.requireGone(tenant)
+	w.requireDetached(late)
+}
+
+func TestANamespaceMarkedWhileTheServerWasDownKeepsItsContents(t *testing.T) {
+	w := newWorld(t)
+	other := w.newNamespace()
+	content := must(w.cluster.Apply(w.ctx, other, configMap("content", waits)))(t)[0]
+	id, proceed := w.waitingJob("{object: {kind: ns, name: " + other + "}}")
+
+	w.stopServer()
+	namespace := testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: other}
+	w.patch(namespace, markPatch)
+	proceed()
+	w.startServer()
+
+	w.finish(id, v1.Job_SUCCEEDED)
+	w.requireAlive(namespace, content)
+}
+
+func TestAKeptDependentOfEndpointsSurvivesTheirService(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(bare("v1", "Service", "db") + "spec: {ports: [{port: 5432}]}\n" + bare("v1", "Endpoints", "db"))
+	kept := w.apply(configMap("kept", marked, ownedBy(refs[1])))[0]
+
+	w.run(w.spec("targets: [{object: {kind: svc, name: db}}]"), v1.Job_SUCCEEDED)
+
+	w.requireGone(refs...)
+	w.requireDetached(kept)
 }

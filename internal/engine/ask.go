@@ -172,7 +172,8 @@ func (r *run) set(it *item, d time.Duration, do func(*item)) {
 
 // leave hands Kubernetes an object that the caller may not delete, if it will delete it anyway.
 func (r *run) leave(it *item) bool {
-	cascades := len(it.Owners) >= max(1, len(it.OwnerUids)) &&
+	// A CSV follows its Subscription, but does not go with it.
+	cascades := len(it.Owners) >= max(1, len(it.OwnerUids)) && it.ref.Kind != target.CSV &&
 		!slices.ContainsFunc(it.Owners, func(owner int32) bool { return r.items[owner].Resource.GetOrphan() })
 	switch {
 	case it.waits > 0:
@@ -197,11 +198,7 @@ func (r *run) accept(it *item) {
 	it.Accepted, it.err, it.failures = it.Accepted || it.terminating, nil, 0
 	r.touch(it)
 	r.await(it.scope)
-	for _, dependent := range it.dependents {
-		if dependent.keptDependent() {
-			r.rescue(dependent)
-		}
-	}
+	r.rescueFrom(it)
 	if it.waits > 0 {
 		// It was asked early. Its clock starts when its turn comes.
 		r.rest(it)
@@ -240,7 +237,9 @@ func (r *run) gone(it *item, inferred bool) {
 	if len(it.Resource.GetForcedFinalizers()) > 0 {
 		reason = "forced, by removing " + strings.Join(it.Resource.GetForcedFinalizers(), ", ") + ": what that guarded may have leaked"
 	}
-	it.inferred = inferred
+	if it.inferred = inferred; !it.Accepted {
+		defer r.rescueFrom(it)
+	}
 	r.noteDeletion(it)
 	r.close(it, v1.Resource_DELETED, reason)
 }

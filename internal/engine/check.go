@@ -35,7 +35,7 @@ func (r *run) checked(it *item) bool {
 		return true
 	}
 	// Below the top of a cascade it is too late for a list to help.
-	top := !slices.ContainsFunc(it.Owners, func(owner int32) bool { return !r.items[owner].Resource.GetOrphan() })
+	top := !slices.ContainsFunc(it.Owners, func(index int32) bool { return !r.items[index].Resource.GetOrphan() && r.items[index].going() })
 	isContainer := func(it *item) bool {
 		return it.present() && !it.terminating && (it.ref.Kind == object.Namespace || it.ref.Kind == object.CRD)
 	}
@@ -63,6 +63,10 @@ func (r *run) checked(it *item) bool {
 	}
 	l := r.next(&r.checks)
 	if !current {
+		// Where its Namespace cannot be watched, this is how a marker on that is seen.
+		if namespace := r.namespaceOf(it.ref); namespace != nil && !namespace.scope.watched() && !l.namespaces[it.ref.Namespace] {
+			l.refs = append(l.refs, namespace.ref)
+		}
 		l.namespaces[it.ref.Namespace] = true
 	}
 	for _, container := range containers {
@@ -115,7 +119,7 @@ func (r *run) checkContainer(l *look, it *item) {
 		if err != nil || !it.open() || it.going() {
 			return
 		}
-		if refusals := check(s, r.kept, r.belongs); len(refusals) > 0 {
+		if refusals := check(s, func(o *object.Object) (plan.Keep, bool) { return plan.Keep{Keeper: o}, r.kept(s, o) }, r.belongs); len(refusals) > 0 {
 			var names []string
 			for _, o := range refusals[0].GetObjects()[:min(3, len(refusals[0].GetObjects()))] {
 				names = append(names, object.RefOf(o).String())
@@ -125,16 +129,18 @@ func (r *run) checkContainer(l *look, it *item) {
 	})
 }
 
-func (r *run) kept(o *object.Object) (plan.Keep, bool) {
+// kept reports whether an object must not die with its container.
+func (r *run) kept(s *object.Snapshot, o *object.Object) bool {
 	if it := r.byUID[o.UID]; it != nil && it.isObject() {
-		return plan.Keep{Keeper: o}, it.Resource.GetAction() == v1.Resource_KEEP
+		sparedSince := it.state() == v1.Resource_SKIPPED || it.state() == v1.Resource_KEPT && it.Resource.GetEndTime() != nil
+		return it.Resource.GetAction() == v1.Resource_KEEP || sparedSince
 	}
 	// What is put back comes with the markers that its namesake was deleted in spite of.
 	var ignored []string
 	if namesake := r.byRef[o.Ref()]; namesake != nil {
 		ignored = namesake.IgnoredMarkers
 	}
-	return plan.Keep{Keeper: o}, !o.Terminating() && plan.Keeps(r.rules, o, ignored) != ""
+	return !o.Terminating() && (plan.Keeps(r.rules, o, ignored) != "" || r.keptAbove(s, o) != "")
 }
 
 func (r *run) belongs(o *object.Object) bool {

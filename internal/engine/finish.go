@@ -62,7 +62,10 @@ func (r *run) askAgain() (some bool) {
 		if it.state() == v1.Resource_FAILED && it.present() && it.err != nil && kube.Classify(it.err) == kube.Denied && int(it.failures) < r.deletions {
 			it.err, it.failures, it.Resource.Deadline, some = nil, 0, nil, true
 			r.move(it, v1.Resource_PENDING, "")
-			r.advance(it)
+			if r.advance(it); it.begin != nil && !it.begin.passed {
+				r.move(it.begin, v1.Resource_PENDING, "")
+				r.advance(it.begin)
+			}
 		}
 	}
 	return some && r.active > 0

@@ -42,6 +42,8 @@ type item struct {
 	// inferred says that it was found missing, not seen to go.
 	inferred bool
 	forced   bool
+	// rescuing is set while it is queued for a rescue.
+	rescuing bool
 	// generation counts the stragglers of its name that came before it.
 	generation int32
 	// failures counts its failed requests or, once it has FAILED, the job's deletions until then.
@@ -119,7 +121,7 @@ func (r *run) index(steps []*storev1.Step) {
 
 func (r *run) add(step *storev1.Step) *item {
 	it := &item{Step: step, ref: object.RefOf(step.GetResource())}
-	it.sent = it.state() == v1.Resource_DELETING
+	it.sent = it.Resource.GetStartTime() != nil
 	r.items = append(r.items, it)
 	if step.GetTask() != storev1.Step_TASK_UNSPECIFIED {
 		return it
@@ -131,7 +133,10 @@ func (r *run) add(step *storev1.Step) *item {
 	}
 	r.noteTrouble(it)
 	if uid := it.Resource.GetUid(); uid != "" {
-		r.byUID[uid] = it
+		// A hook may be applied onto an object that is in the job itself.
+		if it.isObject() || r.byUID[uid] == nil {
+			r.byUID[uid] = it
+		}
 		if it.isObject() {
 			r.byRef[it.ref], it.scope = it, r.scope(it.ref.Scope())
 			it.scope.items = append(it.scope.items, it)

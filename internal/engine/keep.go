@@ -42,20 +42,23 @@ const adoptionTime = time.Second
 // its patch lands just after the garbage collector has done the orphaning, the
 // kept object is left with a dead owner and is collected. So the rule is the
 // Orphan DELETE first, after which nothing adopts, and then rescue. But the
-// collector may not know a custom kind yet, and a CRD's DELETE ignores its policy.
+// collector may not know a custom kind yet, a CRD's DELETE ignores its policy,
+// and what dies with a host is deleted with none.
 func (r *run) detachedFirst(owner *item) []detachment {
-	if !owner.Resource.GetOrphan() || owner.terminating {
-		return nil
-	}
-	below, all := owner.dependents, owner.ref.Kind == object.CRD
-	if all {
-		below = owner.descendants()
-	}
 	var detachments []detachment
-	for _, kept := range below {
-		t, _ := r.client.Catalog().Type(kept.ref.Kind)
-		if d := r.detachmentOf(kept, func(o *item) bool { return all || o == owner }); len(d.owners) > 0 && (all || t == nil || !t.Builtin) {
+	add := func(kept *item, chosen func(*item) bool) {
+		if d := r.detachmentOf(kept, chosen); len(d.owners) > 0 {
 			detachments = append(detachments, d)
+		}
+	}
+	orphans := owner.Resource.GetOrphan() && !owner.terminating
+	for _, dependent := range owner.dependents {
+		if dependent.Bound && dependent.Resource.GetOrphan() || orphans && owner.ref.Kind == object.CRD {
+			for _, below := range append(dependent.descendants(), dependent) {
+				add(below, func(*item) bool { return true })
+			}
+		} else if t, _ := r.client.Catalog().Type(dependent.ref.Kind); orphans && (t == nil || !t.Builtin) {
+			add(dependent, func(o *item) bool { return o == owner })
 		}
 	}
 	return detachments
@@ -131,6 +134,11 @@ func (r *run) keep(it *item, action v1.Resource_Action, reason string) {
 	for _, s := range spared {
 		if action == v1.Resource_KEEP {
 			r.protect(s)
+		} else {
+			r.doubtContainers(s)
+		}
+		if s.ref.Kind == object.Namespace {
+			r.takeBack(s.ref.Name)
 		}
 	}
 	for _, s := range slices.Backward(spared) {
@@ -142,6 +150,21 @@ func (r *run) keep(it *item, action v1.Resource_Action, reason string) {
 	}
 }
 
+// takeBack deletes after all what was left to a Namespace that now stays.
+func (r *run) takeBack(namespace string) {
+	for _, it := range r.left[namespace] {
+		if !it.LeftToNamespace || !it.open() {
+			continue
+		}
+		it.Resource.Action, it.LeftToNamespace = v1.Resource_DELETE, false
+		if r.touch(it); object.PutBack(it.ref) {
+			it.Resource.Action = v1.Resource_NONE
+			r.close(it, v1.Resource_KEPT, "it would be put back while its Namespace lives")
+		}
+		r.advance(it)
+	}
+}
+
 // protect changes the plan around an object that has just come to be kept.
 func (r *run) protect(kept *item) {
 	for _, index := range kept.Owners {
@@ -150,13 +173,33 @@ func (r *run) protect(kept *item) {
 			r.skip(host, "the kept "+kept.ref.String()+" would die with it")
 		}
 	}
-	for _, owner := range r.ancestors(kept) {
+	r.orphanAbove(kept)
+	r.rescue(kept)
+	r.doubtContainers(kept)
+}
+
+func (r *run) orphanAbove(it *item) {
+	for _, owner := range r.ancestors(it) {
 		// A DELETE that is under way has its policy already.
 		if owner.doomed() && !owner.going() && !owner.inFlight {
 			r.orphan(owner)
 		}
 	}
-	r.rescue(kept)
+}
+
+// doubtContainers has an object's Namespace and CRD checked again before they go.
+func (r *run) doubtContainers(it *item) {
+	containers := []*item{r.namespaceOf(it.ref)}
+	if t, _ := r.client.Catalog().Type(it.ref.Kind); t != nil {
+		containers = append(containers, r.byRef[object.Ref{Kind: object.CRD, Name: t.Plural()}])
+	}
+	for _, container := range containers {
+		if container.doomed() {
+			for _, above := range append(r.ancestors(container), container) {
+				above.lookedAt = time.Time{}
+			}
+		}
+	}
 }
 
 func (r *run) orphan(owner *item) {
@@ -168,28 +211,57 @@ func (it *item) keptDependent() bool {
 	return it.Resource.GetAction() == v1.Resource_KEEP && len(it.Owners) > 0
 }
 
-// rescue detaches a kept object from its owners that are going or, if a cascade
-// is already on its way to it, from all of them.
+// rescue has a kept object detached from its owners that are going or, if a
+// cascade is already on its way to it, from all of them.
 func (r *run) rescue(kept *item) {
-	going := func(owner *item) bool { return owner.doomed() && (owner.going() || owner.inFlight) }
-	exposed := slices.ContainsFunc(r.ancestors(kept), func(owner *item) bool {
-		return going(owner) && (!owner.Resource.GetOrphan() || owner.terminating && !owner.sent)
-	})
-	d := r.detachmentOf(kept, func(owner *item) bool { return exposed || going(owner) })
-	if len(d.owners) == 0 {
+	if kept.rescuing || len(kept.Owners) == 0 {
 		return
 	}
-	// While an orphaning owner is there, the collector does this for a caller who may not.
-	needed := exposed || slices.ContainsFunc(d.owners, func(uid string) bool { return !r.byUID[uid].present() })
+	kept.rescuing = true
 	r.errands++
-	r.spawn(func(ctx context.Context) func() {
-		err := d.apply(ctx, r.client)
-		return func() {
-			if r.errands, r.unlooked = r.errands-1, true; err != nil && needed && !r.halted {
-				r.move(kept, v1.Resource_FAILED, "it is to be kept, but its owner is going: "+err.Error())
-			}
-		}
+	// That it is kept is stored before anything is done about it.
+	r.durably(func() {
+		r.toRescue = append(r.toRescue, kept)
+		r.startRescues()
 	})
+}
+
+func (r *run) startRescues() {
+	going := func(owner *item) bool { return owner.doomed() && (owner.going() || owner.inFlight) }
+	for len(r.toRescue) > 0 && r.rescuers < kube.MaxInFlight/2 {
+		kept := r.toRescue[0]
+		r.toRescue, kept.rescuing = r.toRescue[1:], false
+		exposed := slices.ContainsFunc(r.ancestors(kept), func(owner *item) bool {
+			return going(owner) && (!owner.Resource.GetOrphan() || !owner.sent && !owner.inFlight)
+		})
+		d := r.detachmentOf(kept, func(owner *item) bool { return exposed || going(owner) })
+		if len(d.owners) == 0 {
+			r.errands--
+			continue
+		}
+		// While an orphaning owner is there, the collector does this for a caller who may not.
+		needed := exposed || slices.ContainsFunc(d.owners, func(uid string) bool { return !r.byUID[uid].present() })
+		r.rescuers++
+		r.spawn(func(ctx context.Context) func() {
+			err := d.apply(ctx, r.client)
+			return func() {
+				r.errands, r.rescuers, r.unlooked = r.errands-1, r.rescuers-1, true
+				if err != nil && needed && !r.halted {
+					r.move(kept, v1.Resource_FAILED, "it is to be kept, but its owner is going: "+err.Error())
+				}
+				r.startRescues()
+			}
+		})
+	}
+}
+
+// rescueFrom rescues the kept dependents of an owner that is going or gone.
+func (r *run) rescueFrom(owner *item) {
+	for _, dependent := range owner.dependents {
+		if dependent.keptDependent() {
+			r.rescue(dependent)
+		}
+	}
 }
 
 // skip ends an object without asking it, and with it the owners whose cascade would.
@@ -200,4 +272,5 @@ func (r *run) skip(it *item, reason string) {
 		}
 	}
 	r.close(it, v1.Resource_SKIPPED, reason)
+	r.doubtContainers(it)
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
@@ -22,6 +24,8 @@ type sight struct {
 	// scanned is when each namespace's last scan began, and moment how long one counts as fresh.
 	scanned          map[string]time.Time
 	moment, scanTime time.Duration
+	// watches counts the open watches of each kind.
+	watches map[schema.GroupKind]int
 	// plannedAt is zero for a job that was resumed.
 	plannedAt    time.Time
 	planVersions map[object.Scope]string
@@ -37,6 +41,9 @@ type sight struct {
 	held []ticket
 	// errands counts the tasks, other than active items, that the job must not end before.
 	errands int
+	// toRescue wait for one of the rescuers to be free.
+	toRescue []*item
+	rescuers int
 }
 
 // looker makes one look at a time. Questions that come meanwhile share the next.
@@ -192,10 +199,7 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 			continue
 		}
 		for _, it := range scope.items {
-			// A list that is older than the object says nothing about it.
-			if it.present() && s.Peek(it.ref) == nil && !older(version, it.Version) {
-				r.gone(it, true)
-			}
+			r.compare(s, l, it, version)
 		}
 		r.watch(scope)
 	}
@@ -204,6 +208,53 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 			r.gone(r.byRef[ref], true)
 		}
 	}
+}
+
+// compare holds an item against the list of its scope.
+func (r *run) compare(s *object.Snapshot, l *look, it *item, version string) {
+	switch live := s.Peek(it.ref); {
+	// A list that is older than the object says nothing about it.
+	case live == nil && it.present() && !older(version, it.Version):
+		r.gone(it, true)
+	case live == nil || live.UID != it.Resource.GetUid():
+	case it.inferred && it.state() == v1.Resource_DELETED && l.floors == nil && l.began.After(it.Resource.GetEndTime().AsTime()):
+		// Its kind was only out of discovery for a moment.
+		it.inferred, it.Accepted = false, false
+		r.move(it, v1.Resource_PENDING, "")
+		r.see(live)
+		r.advance(it)
+	case len(live.Owners) > len(it.Owners) && !it.going():
+		if reason := r.keptAbove(s, live); reason != "" {
+			r.keep(it, v1.Resource_KEEP, reason)
+		}
+	}
+}
+
+// catchUp reads what a resumed job has missed, before anything gets a turn.
+func (r *run) catchUp() {
+	l := r.next(&r.checks)
+	for key, scope := range r.scopes {
+		for _, it := range scope.items {
+			if it.present() {
+				if l.scopes[key] = true; len(it.brought) > 0 {
+					l.fallback = append(l.fallback, it.ref)
+				}
+			}
+		}
+	}
+	r.errands++
+	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		if err == nil {
+			r.errands, r.catchingUp = r.errands-1, false
+			r.startAll()
+			return
+		}
+		r.later(time.Second, func() {
+			if r.errands--; !r.expired {
+				r.catchUp()
+			}
+		})
+	})
 }
 
 // lostCluster ends a job whose cluster has been swapped for another.

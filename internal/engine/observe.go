@@ -33,16 +33,60 @@ func (r *run) see(o *object.Object) {
 		r.seeStranger(o)
 	case !it.isObject() || older(o.Version, it.Version):
 	case it.Resource.GetAction() == v1.Resource_KEEP:
+		r.retie(it, o)
 		// A controller may have adopted it again before its owner went.
 		if slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() && !r.byUID[owner.UID].present() }) && it.state() == v1.Resource_KEPT {
 			r.rescue(it)
 		}
 	case !it.present():
 	case o.Terminating():
-		it.terminating, it.Version = true, o.Version
+		// Its version stays behind, so that after a restart no DELETE rewrites its policy unread.
+		it.terminating = true
 	case o.Version != it.Version && !it.going():
+		r.retie(it, o)
 		r.recheck(it, o)
 	}
+}
+
+// retie notes the doomed owners that an object has gained since planning.
+func (r *run) retie(it *item, o *object.Object) {
+	for _, reference := range o.Owners {
+		owner := r.byUID[reference.UID]
+		if !owner.doomed() || it.Straggler && it.open() || !object.CanOwn(owner.ref.Namespace, o.Namespace) || slices.Contains(it.Owners, owner.Resource.GetIndex()) {
+			continue
+		}
+		it.Owners, owner.dependents = append(it.Owners, owner.Resource.GetIndex()), append(owner.dependents, it)
+		if r.touch(it); it.keptDependent() || it.Resource.GetOrphan() {
+			r.orphanAbove(it)
+		}
+		if it.keptDependent() {
+			r.rescue(it)
+		}
+	}
+}
+
+// keptAbove returns what keeps an object by way of an ancestor, or "".
+func (r *run) keptAbove(s *object.Snapshot, o *object.Object) string {
+	var reason string
+	queue := []*object.Object{o}
+	for i := 0; i < len(queue); i++ {
+		at := queue[i]
+		if r.rules.For(at.Ref(), at.Labels).IgnoresKeep {
+			// The plan has settled what that rule covers.
+			return ""
+		}
+		if it := r.byUID[at.UID]; at != o && reason == "" && !it.doomed() && !at.Terminating() {
+			if own := plan.Keeps(r.rules, at, nil); own != "" {
+				reason = "kept with " + at.String() + ": " + own
+			}
+		}
+		for _, reference := range at.Owners {
+			if owner := s.ByUID(reference.UID); owner != nil && !r.byUID[owner.UID].doomed() && !slices.Contains(queue, owner) {
+				queue = append(queue, owner)
+			}
+		}
+	}
+	return reason
 }
 
 // recheck decides whether an object that has changed is still to be deleted.
@@ -120,6 +164,10 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 	if !o.Is(object.ReplicaSet, object.ControllerRevision, object.EndpointSlice) {
 		ignored = nil
 	}
+	// These take more with them than a job that is under way can check.
+	if !foreign && (o.Is(object.Namespace, object.CRD, object.Node) || target.IsRelease(o) && !target.IsRecord(o)) {
+		reason = "it was made after planning, and what it holds has not been checked"
+	}
 	if reason = cmp.Or(plan.Keeps(r.rules, o, ignored), reason); o.Terminating() {
 		reason = ""
 	}
@@ -127,9 +175,7 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 	if namesake != nil {
 		generation = namesake.generation + 1
 	}
-	// What has another owner, or would have been refused as a target, is not the job's to delete.
-	unsafe := foreign || o.Is(object.Namespace, object.CRD, object.Node) || target.IsRelease(o)
-	if r.halted || reason == "" && (unsafe || generation > mostNamesakes || r.job.GetCounts().GetTotal() >= 2*target.MaxObjects) {
+	if r.halted || reason == "" && (foreign || generation > mostNamesakes || r.job.GetCounts().GetTotal() >= 2*target.MaxObjects) {
 		return false
 	}
 

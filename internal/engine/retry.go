@@ -125,7 +125,7 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	}
 	entry := &storev1.Entry{Object: reference(r), Origin: storev1.Entry_REMEMBERED, Why: r.GetWhy(), Hints: step.GetHints()}
 	// Whatever is still there to bring it in does so again, with all its checks.
-	broughtAgain := r.Parent != nil && unfinished(steps[r.GetParent()]) && step.GetDependent()
+	broughtAgain := r.Parent != nil && unfinished(steps[r.GetParent()]) && step.GetDependent() && !ownerAsked(step, steps)
 	byRelease := r.Parent == nil && (step.GetBadges() != nil || step.GetDependent())
 	switch {
 	case kept, broughtAgain, byRelease, r.GetAction() == v1.Resource_KEEP, step.GetDependent() && r.GetUid() == "":
@@ -137,6 +137,17 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 		entry.Origin = storev1.Entry_MANIFEST
 	}
 	return entry
+}
+
+// ownerAsked reports whether an owner above a step is on its way out. It may be
+// gone by the time of a retry, and would then bring nothing in.
+func ownerAsked(step *storev1.Step, steps []*storev1.Step) bool {
+	for step.GetResource().Parent != nil && slices.Contains(step.GetOwners(), step.GetResource().GetParent()) && step.GetBadges() == nil {
+		if step = steps[step.GetResource().GetParent()]; step.GetAccepted() {
+			return true
+		}
+	}
+	return false
 }
 
 func (e *Engine) steps(ctx context.Context, id string) ([]*storev1.Step, error) {

@@ -108,7 +108,7 @@ func (e *Engine) load(ctx context.Context, id string, lease store.Lease, accepte
 		byUID: map[string]*item{}, byRef: map[object.Ref]*item{}, scopes: map[object.Scope]*scope{},
 		journal:  journal{lease: lease, sequence: record.GetSequence()},
 		schedule: schedule{lanes: map[schema.GroupKind]*lane{}, left: map[string][]*item{}},
-		sight:    sight{scanned: map[string]time.Time{}},
+		sight:    sight{scanned: map[string]time.Time{}, watches: map[schema.GroupKind]int{}},
 		trouble:  trouble{troubled: map[*item]bool{}, asked: map[*item]bool{}},
 	}
 	if accepted != nil {
@@ -162,7 +162,11 @@ func (r *run) loop(ctx context.Context) (err error) {
 	if r.cancelled() {
 		return nil
 	}
-	r.startAll()
+	if r.catchingUp = !r.newPlan; r.catchingUp {
+		r.catchUp()
+	} else {
+		r.startAll()
+	}
 	for {
 		r.dispatch()
 		r.conclude()

@@ -38,6 +38,8 @@ type schedule struct {
 	deletions int
 	// expired is set at the job's deadline, and halted when the loop ends. Nothing starts after either.
 	expired, halted bool
+	// catchingUp is set while a resumed job reads what it has missed. Nothing starts yet.
+	catchingUp bool
 }
 
 // lane is one kind's queue, so that a kind whose webhook hangs delays no other.
@@ -77,7 +79,7 @@ func (r *run) startAll() {
 		switch {
 		case it.Resource.GetAction() == v1.Resource_KEEP && it.isObject():
 			r.rescue(it)
-		case it.state() == v1.Resource_TIMED_OUT && it.isObject():
+		case !it.open() && it.present() && it.isObject() && it.sent:
 			r.await(it.scope)
 		}
 	}
@@ -87,7 +89,7 @@ func (r *run) startAll() {
 // object that vanishes before its turn still passes only in its turn, so that
 // the order around it holds.
 func (r *run) advance(it *item) {
-	if it.waits > 0 || r.halted {
+	if it.waits > 0 || r.halted || r.catchingUp {
 		return
 	}
 	if !it.passed && (succeeded(it.state()) || it.LeftToNamespace && it.open()) {
@@ -201,6 +203,9 @@ func (r *run) intend(l *lane) {
 
 // noteAllAsked announces the moment from which Kubernetes can finish alone.
 func (r *run) noteAllAsked() {
+	if r.catchingUp || r.errands > 0 {
+		return
+	}
 	for _, l := range r.laneOrder {
 		if len(l.turns)+len(l.stored)+l.storing+l.inFlight > 0 {
 			return

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -45,8 +46,10 @@ func (r *run) sweep() *look {
 	shared := len(l.then)+len(l.namespaces) > 0
 	l.sweeps, r.sweeping = true, true
 	kept := slices.DeleteFunc(slices.Clone(r.items), func(it *item) bool {
-		// The Pods of a kept workload come and go as they always do.
-		return !it.isObject() || it.Resource.GetAction() != v1.Resource_KEEP || it.state() != v1.Resource_KEPT || len(it.Owners) == 0 && len(it.OwnerUids) > 0
+		// What a live owner makes, such as the Pods of a kept workload, comes and goes as it always does.
+		transient := len(it.Owners) == 0 && len(it.OwnerUids) > 0 &&
+			(slices.Contains(object.Workloads, it.ref.Kind) || strings.HasPrefix(it.Resource.GetReason(), "kept with "))
+		return !it.isObject() || it.Resource.GetAction() != v1.Resource_KEEP || it.state() != v1.Resource_KEPT || transient
 	})
 	hasty := time.Since(r.plannedAt) < brief && len(kept) == 0 && !shared && len(r.stragglers) == 0
 	for key, scope := range r.scopes {

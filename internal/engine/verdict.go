@@ -37,10 +37,17 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 	refused := it.err != nil && !it.Accepted && !unread && !kube.Retryable(it.err) && kube.Classify(it.err) != kube.Conflict
 	it.Resource.Blockers = found.Blockers
 	r.unforce(it, found.Object)
+	defer func() {
+		// It may yet go, and let what follows it proceed.
+		if it.present() && !it.open() {
+			r.await(it.scope)
+		}
+	}()
+	outlived := it.LeftToNamespace && r.namespaceGone(it.ref.Namespace)
 	switch live := found.Object; {
 	case found.Err == nil && (live == nil || live.UID != it.Resource.GetUid()):
 		r.gone(it, true)
-	case found.Err != nil && it.LeftToNamespace && !kube.Broken(found.Err):
+	case found.Err != nil && outlived && !kube.Broken(found.Err):
 		// The caller's rights went with the Namespace, which Kubernetes removes only once it is empty.
 		r.gone(it, true)
 	case refused && !it.terminating:
@@ -50,7 +57,7 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 		r.accept(it)
 	case found.Err != nil:
 		r.close(it, v1.Resource_UNVERIFIED, plan.Unreadable(it.ref, found.Err))
-	case it.LeftToNamespace:
+	case outlived:
 		r.close(it, v1.Resource_FAILED, "its Namespace is gone but it is not: somebody removed the Namespace's finalizer")
 	case r.force(it, live):
 	default:
@@ -60,7 +67,6 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 		} else if !r.expired {
 			waited = "at the job's end"
 		}
-		r.await(it.scope)
 		r.close(it, v1.Resource_TIMED_OUT, "still there "+waited+": "+diagnose.Reason(found.Blockers))
 	}
 }

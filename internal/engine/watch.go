@@ -26,13 +26,23 @@ type scope struct {
 	// unwatchable scopes are polled.
 	unwatchable, polling bool
 	polls                int
+	// wide is the same kind in the whole cluster, if its watch serves this scope, and narrow are those that it serves.
+	wide   *scope
+	narrow []*scope
 }
+
+// watchesPerKind is how many namespaces get a watch of their own before one on the whole cluster serves the rest.
+const watchesPerKind = 16
+
+func (s *scope) watched() bool { return s.watching || s.wide != nil && s.wide.watching }
 
 func (r *run) scope(key object.Scope) *scope {
 	s := r.scopes[key]
 	if s == nil {
 		s = &scope{Scope: key}
-		r.scopes[key] = s
+		if r.scopes[key] = s; key.Namespace != "" {
+			r.scope(object.Scope{Kind: key.Kind})
+		}
 	}
 	return s
 }
@@ -47,15 +57,27 @@ func (r *run) guard(it *item) {
 // await makes sure that an object's going will be seen.
 func (r *run) await(s *scope) {
 	s.wanted, s.polls = true, 0
-	if r.watch(s); !s.watching {
+	if r.watch(s); !s.watched() {
 		r.poll(s)
 	}
 }
 
 func (r *run) watch(s *scope) {
-	if !s.wanted || s.watching || s.unwatchable || s.version == "" {
+	if !s.wanted || s.watched() || s.unwatchable || s.version == "" {
 		return
 	}
+	if wide := r.scopes[object.Scope{Kind: s.Kind}]; wide != s && (wide.watching || wide.version != "" && !wide.unwatchable && r.watches[s.Kind] >= watchesPerKind) {
+		s.wide, wide.narrow = wide, append(wide.narrow, s)
+		if !wide.watching {
+			r.follow(wide)
+		}
+		return
+	}
+	r.follow(s)
+}
+
+func (r *run) follow(s *scope) {
+	r.watches[s.Kind]++
 	s.watching = true
 	key, version := s.Scope, s.version
 	r.spawn(func(ctx context.Context) func() {
@@ -70,14 +92,20 @@ func (r *run) watch(s *scope) {
 		})
 		return func() {
 			s.watching, s.version, s.unwatchable = false, "", errors.Is(err, kube.ErrUnwatchable)
+			r.watches[s.Kind]--
 			r.poll(s)
+			for _, narrow := range s.narrow {
+				narrow.wide, narrow.version = nil, ""
+				r.poll(narrow)
+			}
+			s.narrow = nil
 		}
 	})
 }
 
 // poll reads a scope that has no watch, ever less often. A list that succeeds lets the watch start again.
 func (r *run) poll(s *scope) {
-	if s.polling || s.watching || s.unwatchable && !slices.ContainsFunc(s.items, (*item).awaited) || !slices.ContainsFunc(s.items, (*item).present) {
+	if s.polling || s.watched() || s.unwatchable && !slices.ContainsFunc(s.items, (*item).awaited) || !slices.ContainsFunc(s.items, (*item).present) {
 		return
 	}
 	s.polling = true
@@ -99,6 +127,7 @@ func (r *run) poll(s *scope) {
 }
 
 // awaited reports whether an object has been asked, or left to others, and is not yet gone.
+// One that has failed is watched, but not worth polling for.
 func (it *item) awaited() bool {
 	return it.present() && (it.Accepted || it.state() != v1.Resource_PENDING && it.Resource.GetAction() == v1.Resource_AWAIT)
 }

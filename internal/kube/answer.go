@@ -96,6 +96,8 @@ func warming(err error) bool {
 	return apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), "storage is (re)initializing")
 }
 
+func overloaded(err error) bool { return Classify(err) == Throttled && !warming(err) }
+
 // Delay returns how long to wait before another attempt, after this many have failed.
 func Delay(err error, failures int) time.Duration {
 	delay := wait.Jitter(min(25*time.Millisecond<<min(failures, 10), 4*time.Second), 0.25)
@@ -115,7 +117,9 @@ func persist(ctx context.Context, patience time.Duration, attempt func() error) 
 		err := attempt()
 		delay := Delay(err, failures)
 		hopeless := (Broken(err) || apierrors.IsUnauthorized(err)) && failures >= 2
-		if !Retryable(err) || hopeless || time.Now().Add(delay).After(limit) || !Sleep(ctx, delay) {
+		// The first attempt may have spent all the time in a queue.
+		late := failures > 0 && time.Now().Add(delay).After(limit)
+		if !Retryable(err) || hopeless || late || !Sleep(ctx, delay) {
 			return err
 		}
 	}

@@ -26,6 +26,9 @@ const (
 		"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 )
 
+// noUID begins the stand-in for the UID that an aggregated server may not give.
+const noUID = "none:"
+
 var protobufMagic = []byte("k8s\x00")
 
 // typed reports whether a kind's bodies are read into Go types.
@@ -145,6 +148,9 @@ func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
 	o := &object.Object{
 		Type: t, Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), Version: m.GetResourceVersion(),
 		Labels: m.GetLabels(), Annotations: m.GetAnnotations(), Finalizers: m.GetFinalizers(), Created: m.GetCreationTimestamp().Time,
+	}
+	if o.UID == "" {
+		o.UID = noUID + o.Ref().Kind.String() + "/" + o.Namespace + "/" + o.Name
 	}
 	// It is a copy of the whole object, with a Secret's data.
 	if delete(o.Annotations, corev1.LastAppliedConfigAnnotation); len(o.Annotations) == 0 {

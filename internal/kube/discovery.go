@@ -102,7 +102,7 @@ var errStarting = errors.New("the API server is still starting")
 // ready fails while the API server is starting up. Its other checks, such as
 // that for a shutdown, say nothing about what it serves.
 func (c *Cluster) ready(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, discoveryPatience/2)
+	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	body, err := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness").DoRaw(ctx)
 	switch {
@@ -116,7 +116,7 @@ func (c *Cluster) ready(ctx context.Context) error {
 
 // discover fetches one aggregated discovery document, unless it is unchanged.
 func (c *Cluster) discover(ctx context.Context, path string, known *discoveryPage) (*discoveryPage, error) {
-	ctx, cancel := context.WithTimeout(ctx, discoveryPatience/2)
+	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.rest.Get().AbsPath(path).URL().String(), nil)
 	if err != nil {

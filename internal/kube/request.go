@@ -20,7 +20,8 @@ const (
 	// restartWindow is how long an API server that has come back may take to load its roles.
 	restartWindow = 15 * time.Second
 
-	readLane = "read"
+	readLane  = "read"
+	watchLane = "watch"
 )
 
 var errNotEntitled = errors.New("another replica may have taken the job over")
@@ -72,7 +73,7 @@ func (c *Client) send(ctx context.Context, lane string, timeout time.Duration, r
 			err = result.Error()
 		}
 	}
-	done(err != nil && Classify(err) == Throttled && !warming(err))
+	done(overloaded(err))
 	if err != nil {
 		return reply{sent: sent}, err
 	}

@@ -35,7 +35,7 @@ func (c *Client) Watch(ctx context.Context, scope object.Scope, version string, 
 	for failures := 0; ; failures++ {
 		r := c.request(http.MethodGet, t, scope.Namespace, "").Param("watch", "true")
 		before := version
-		stream, err := open(ctx, r, version)
+		stream, err := c.open(ctx, r, version)
 		if err == nil {
 			err = follow(t, stream, &version, changed)
 		}
@@ -63,7 +63,7 @@ func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*obj
 	var stream watch.Interface
 	err = persist(ctx, readPatience, func() (err error) {
 		// Only by this path does a RoleBinding in the Namespace count.
-		stream, err = open(ctx, c.rest.Get().MaxRetries(0).AbsPath("/api/v1/watch/namespaces", name), "")
+		stream, err = c.open(ctx, c.rest.Get().MaxRetries(0).AbsPath("/api/v1/watch/namespaces", name), "")
 		return err
 	})
 	return func() {
@@ -76,7 +76,13 @@ func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*obj
 	}, err
 }
 
-func open(ctx context.Context, r *rest.Request, version string) (watch.Interface, error) {
+// open takes a turn until the stream has begun.
+func (c *Client) open(ctx context.Context, r *rest.Request, version string) (stream watch.Interface, err error) {
+	done, err := c.cluster.limiter.acquire(ctx, c.flow, watchLane)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { done(overloaded(err)) }()
 	return r.Param("resourceVersion", version).Param("allowWatchBookmarks", "true").SetHeader("Accept", acceptMetadata).Watch(ctx)
 }
 

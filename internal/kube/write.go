@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,7 +55,10 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 	options := metav1.DeleteOptions{
 		TypeMeta:          metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
 		PropagationPolicy: &policy, GracePeriodSeconds: d.Grace,
-		Preconditions: &metav1.Preconditions{UID: (*types.UID)(&d.UID)},
+		Preconditions: &metav1.Preconditions{},
+	}
+	if !strings.HasPrefix(d.UID, noUID) {
+		options.Preconditions.UID = (*types.UID)(&d.UID)
 	}
 	if d.Version != "" {
 		options.Preconditions.ResourceVersion = &d.Version
