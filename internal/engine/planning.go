@@ -133,6 +133,10 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 			return wrongCluster(expected, p.cluster), nil
 		}
 	}
+	// Without impersonation, only the credentials say who the job runs as.
+	if creator := r.job.GetCreator(); p.caller.User != creator && creator != kube.UnknownUser && p.caller.User != kube.UnknownUser {
+		return &ending{v1.Job_FAILED, fmt.Sprintf("the job is %s's, but was resumed as %s: retry it to go on as somebody else", creator, p.caller.User)}, nil
+	}
 	r.use(p.client)
 	if r.job.GetState() == v1.Job_RUNNING {
 		r.job.Message, r.outage = "running", nil

@@ -16,6 +16,9 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
+// UnknownUser stands for a kubeconfig's user whom the cluster would not name.
+const UnknownUser = "the kubeconfig's user"
+
 // Caller returns who the client acts as.
 func (c *Client) Caller(ctx context.Context) (object.Identity, error) {
 	if c.caller.GetUser() != "" {
@@ -25,7 +28,7 @@ func (c *Client) Caller(ctx context.Context) (object.Identity, error) {
 	if errors.Is(err, errReviewBlocked) {
 		// A cluster whose webhook fails everything is just where teardown is needed.
 		// Not knowing the caller only loses the rule that its own rights go last.
-		return object.Identity{User: "the kubeconfig's user"}, nil
+		return object.Identity{User: UnknownUser}, nil
 	}
 	return who, err
 }
