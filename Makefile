@@ -18,6 +18,7 @@ control-plane:
 
 # One package at a time, since most start a control plane of their own.
 test: control-plane
+	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
 	go test $(RACE) -p 1 -timeout 40m ./...
 	@$(MAKE) --no-print-directory postgres-notice
 

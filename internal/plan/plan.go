@@ -122,6 +122,8 @@ type node struct {
 	// keeper is the object whose rule or marker keeps it, which may be itself.
 	keeper  *object.Object
 	release *release
+	// records are the releases that it is a record of.
+	records []*release
 
 	task    storev1.Step_Task
 	subject *node

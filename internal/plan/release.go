@@ -37,10 +37,18 @@ func (b *builder) expandManager(n *node) {
 	}
 }
 
+// recordOf returns the releases whose record a node is.
+func (n *node) recordOf() []*release {
+	if n == nil {
+		return nil
+	}
+	return n.records
+}
+
 func (b *builder) addRelease(from *target.Release, manager *node) *release {
 	r := &release{Release: from, manager: manager}
 	// A release that is named, and comes with its manager too, runs its hooks once.
-	if from.Helm != nil && slices.ContainsFunc(b.releases, func(other *release) bool { return other.Helm != nil && other.Helm.Record.UID == from.Helm.Record.UID }) {
+	if from.Helm != nil && slices.ContainsFunc(b.byUID[from.Helm.Record.UID].recordOf(), func(other *release) bool { return other.Helm != nil }) {
 		from.Helm = nil
 	}
 	b.releases = append(b.releases, r)
@@ -51,7 +59,7 @@ func (b *builder) addRelease(from *target.Release, manager *node) *release {
 			b.hold(o, "the record of "+from.Name+" stays")
 		}
 		n := b.reach(o, "the record of "+from.Name, manager)
-		n.record, n.last, r.records = true, true, append(r.records, n)
+		n.record, n.last, n.records, r.records = true, true, append(n.records, r), append(r.records, n)
 		if from.Control == target.Stopped {
 			// This tells the engine that a manager may want the release back.
 			n.hints = map[string]string{target.StoppedKey: "true"}
@@ -259,8 +267,8 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 	if r.Helm != nil {
 		begin := b.prepare(storev1.Step_OPEN_RELEASE, b.byUID[r.Helm.Record.UID], "begin uninstalling "+r.Name)
 		begin.hooks = r.pre
-		for _, other := range b.releases {
-			if other != r && other.stop != nil && slices.Contains(other.records, begin.subject) {
+		for _, other := range begin.subject.records {
+			if other != r && other.stop != nil {
 				opening = append(opening, other.stop)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"helm.sh/helm/v4/pkg/release/common"
 	helmv1 "helm.sh/helm/v4/pkg/release/v1"
@@ -62,7 +63,15 @@ func (g *gatherer) helmRecords(namespace, name string) []*object.Object {
 			g.fail(fmt.Errorf("looking for %s: %w", helmName(namespace, name), err))
 			return nil
 		}
-		records := slices.DeleteFunc(slices.Clone(all), func(o *object.Object) bool { return o.Labels["name"] != name || !IsHelmRecord(o) })
+		// A list is sorted by name, and a release's records share a prefix.
+		prefix := "sh.helm.release.v1." + name + ".v"
+		from, _ := slices.BinarySearchFunc(all, prefix, func(o *object.Object, prefix string) int { return strings.Compare(o.Name, prefix) })
+		var records []*object.Object
+		for ; from < len(all) && strings.HasPrefix(all[from].Name, prefix); from++ {
+			if o := all[from]; o.Labels["name"] == name && IsHelmRecord(o) {
+				records = append(records, o)
+			}
+		}
 		slices.SortFunc(records, func(a, b *object.Object) int { return revision(b) - revision(a) })
 		if len(records) > 0 {
 			return records

@@ -15,10 +15,11 @@ import (
 
 const usage = `Usage:
   controlplane build   build the programs if needed, and print their folder
+  controlplane helm    build the Helm that tests use if needed, and print its path
   controlplane up      start a control plane, print its kubeconfig's path, and run until interrupted`
 
 func main() {
-	commands := map[string]func(context.Context) error{"build": build, "up": up}
+	commands := map[string]func(context.Context) error{"build": printing(testcluster.Binaries), "helm": printing(testcluster.Helm), "up": up}
 	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
 		fmt.Fprintln(os.Stderr, usage)
 		os.Exit(2)
@@ -32,13 +33,14 @@ func main() {
 	}
 }
 
-func build(ctx context.Context) error {
-	dir, err := testcluster.Binaries(ctx)
-	if err != nil {
+func printing(build func(context.Context) (string, error)) func(context.Context) error {
+	return func(ctx context.Context) error {
+		path, err := build(ctx)
+		if err == nil {
+			_, err = fmt.Println(path)
+		}
 		return err
 	}
-	_, err = fmt.Println(dir)
-	return err
 }
 
 func up(ctx context.Context) error {
