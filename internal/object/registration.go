@@ -114,8 +114,13 @@ func (w Webhook) OnlyNamespace() (string, bool) {
 	return w.namespaces.RequiresExactMatch(corev1.LabelMetadataName)
 }
 
-// Selectors is equal for webhooks that select the same objects.
-func (w Webhook) Selectors() string { return w.namespaces.String() + ";" + w.objects.String() }
+// Selectors is equal for webhooks that select the same objects of a type.
+func (w Webhook) Selectors(t *Type) string {
+	if !t.Namespaced && t.GroupKind != Namespace {
+		return w.objects.String()
+	}
+	return w.namespaces.String() + ";" + w.objects.String()
+}
 
 type serviceReference struct{ Namespace, Name string }
 

@@ -24,7 +24,7 @@ func Anonymous(ref object.Ref, err error) string {
 	return strings.NewReplacer(` "`+ref.Name+`" is `, " is ", "/"+ref.Name+`"`, `/…"`, "/"+ref.Name+"?", "/…?").Replace(err.Error())
 }
 
-func byRule(rule *target.Rule) string { return "kept by the rule for " + rule.Match.String() }
+func byRule(rule *target.Rule) string { return "kept by the rule for " + rule.String() }
 
 // Keeps returns the rule or marker that keeps a live object, or "". Markers in
 // ignored were overridden when the job was planned.

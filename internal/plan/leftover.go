@@ -88,11 +88,11 @@ func (b *builder) leftoverBindings() {
 		return
 	}
 	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
-		kind := object.RoleBinding
-		if namespace == "" {
-			kind = object.ClusterRoleBinding
-		} else if listed, _ := b.List(kind, namespace); !slices.ContainsFunc(listed, func(o *object.Object) bool { return !b.byUID[o.UID].doomed() }) {
-			continue
+		if namespace != "" {
+			// Metadata shows whether any binding stays, which saves reading bodies.
+			if listed, _ := b.List(object.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *object.Object) bool { return !b.byUID[o.UID].doomed() }) {
+				continue
+			}
 		}
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {

@@ -95,6 +95,9 @@ func TestOrderRules(t *testing.T) {
 			m.namespace("other")
 			return objects{m.add(object.ConfigMap, "other", "c", nil)}, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
 		},
+		"a webhook that selects one Namespace": func(m *model) (objects, objects) {
+			return objects{m.namespace("ns"), m.webhook("guard", m.service("system", "guard", true), "namespaces", "ns")}, nil
+		},
 		"waves, though their Namespace is in the highest": func(m *model) (objects, objects) {
 			namespace := m.namespace("ns")
 			return objects{wave(config(m, "a"), "-1"), wave(config(m, "b"), "-2"), namespace}, nil

@@ -125,28 +125,35 @@ func (b *builder) covered(webhook object.Webhook) []*side {
 		if !deletes && !updates {
 			continue
 		}
-		objects := b.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors()}, func() *side {
-			found, byNamespace := &side{}, b.byNamespace(t.GroupKind)
-			namespaces := byNamespace.keys
-			if only, ok := webhook.OnlyNamespace(); ok && t.Namespaced {
-				namespaces = []string{only}
-			}
-			for _, namespace := range namespaces {
-				if !webhook.SelectsNamespace(b.Snapshot, namespace) {
-					continue
-				}
-				found.nodes = append(found.nodes, where(byNamespace.nodes[namespace], func(n *node) bool {
-					// Removing a finalizer is an update.
-					return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(b.Snapshot, n.obj)
-				})...)
-			}
-			return found
+		objects := b.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors(t)}, func() *side {
+			return &side{where(b.withinReach(webhook, t), func(n *node) bool {
+				// Removing a finalizer is an update.
+				return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(b.Snapshot, n.obj)
+			})}
 		})
 		if len(objects.nodes) > 0 {
 			all = append(all, objects)
 		}
 	}
 	return all
+}
+
+// withinReach narrows a kind to the namespaces that a webhook sees.
+func (b *builder) withinReach(webhook object.Webhook, t *object.Type) []*node {
+	only, named := webhook.OnlyNamespace()
+	switch {
+	case named && t.GroupKind == object.Namespace:
+		return b.atAll([]object.Ref{{Kind: object.Namespace, Name: only}})
+	case named && t.Namespaced:
+		return b.byNamespace(t.GroupKind).nodes[only]
+	}
+	var nodes []*node
+	for namespace, contents := range b.byNamespace(t.GroupKind).all {
+		if webhook.SelectsNamespace(b.Snapshot, namespace) {
+			nodes = append(nodes, contents...)
+		}
+	}
+	return nodes
 }
 
 // dead reports whether a webhook is certain to fail: its Service is gone, or
