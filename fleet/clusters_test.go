@@ -150,6 +150,33 @@ func TestOneClusterNeedsNoNameAndIgnoresNone(t *testing.T) {
 	}
 }
 
+func TestARequestIDDoesNotAnswerForARebuiltCluster(t *testing.T) {
+	t.Parallel()
+	address := east.proxy(t)
+	r := startReplica(t, dataDir(t), []string{"--kubeconfig", address.Kubeconfig})
+	ctx := calling(patient(t), "", address.Config.BearerToken)
+	// The second spec names a kind that the new cluster lacks, so it cannot be resolved there.
+	const group = "rebuilt.example.com"
+	_, plain := east.plant(t, "")
+	must(east.Apply(ctx, "", testcluster.WidgetCRD(group)))(t)
+	widgets := &v1.Spec{Namespace: plain.GetNamespace(), Targets: []*v1.Target{
+		{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "widgets." + group, Name: "none"}}},
+	}}
+	calls := []*v1.CreateJobRequest{{RequestId: "plain", Spec: plain}, {RequestId: "widgets", Spec: widgets}}
+	for _, call := range calls {
+		await(t, "the job to be accepted", func() bool {
+			_, err := r.CreateJob(ctx, call)
+			return err == nil
+		})
+		r.requireEnd(ctx, must(r.CreateJob(ctx, call))(t).GetId(), v1.Job_SUCCEEDED)
+	}
+	address.SetUpstream(west.Cluster)
+	for _, call := range calls {
+		_, err := r.CreateJob(ctx, call)
+		requireCode(t, codes.AlreadyExists, err)
+	}
+}
+
 func TestTheCommandNamesACluster(t *testing.T) {
 	t.Parallel()
 	clusters := bothClusters(t)

@@ -219,6 +219,7 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	require.NoError(t, clients.Wait())
 	t.Logf("%v: all are done", time.Since(began).Round(time.Second))
 
+	replace(victim)
 	for _, s := range []*site{east, west} {
 		requirePromises(ctx, t, s, errands, &servers)
 	}

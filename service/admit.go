@@ -92,6 +92,9 @@ func (s *Service) begin(ctx context.Context, request proto.Message) (*storev1.Ca
 	if err != nil {
 		return nil, err
 	}
+	if s.store == nil && needsStore(request) {
+		return nil, fmt.Errorf("%w: this service keeps no jobs", store.ErrUnavailable)
+	}
 	if err := s.quotas.charge(caller, request); err != nil {
 		return nil, err
 	}

@@ -66,9 +66,14 @@ func (s *Service) noSuchCluster(field, name string) error {
 	return invalid(field, fmt.Sprintf("this server has no cluster named %.140q", name))
 }
 
+func isAnonymous(ctx context.Context) bool {
+	a, ok := ctx.Value(admissionKey{}).(*admission)
+	return !ok || a.caller == nil
+}
+
 // checkAnonymous keeps a stranger from making the server hold a large body.
 func checkAnonymous(w http.ResponseWriter, r *http.Request) error {
-	if a, _ := r.Context().Value(admissionKey{}).(*admission); a.caller != nil {
+	if !isAnonymous(r.Context()) {
 		return nil
 	}
 	if r.ContentLength > maxAnonymousBytes {

@@ -4,23 +4,48 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
+
+// maxCallsPerConnection is above one user's streams, so that those never hold up a call.
+const maxCallsPerConnection = 2 * DefaultStreams
 
 // GRPC returns a server for the API. Whatever else is registered on it needs a
 // token too, except health and reflection. Interceptors among the options run
 // first, and see the final status.
 func (s *Service) GRPC(opts ...grpc.ServerOption) *grpc.Server {
-	all := append([]grpc.ServerOption{grpc.MaxRecvMsgSize(MaxRequestBytes)}, opts...)
+	all := append([]grpc.ServerOption{grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(maxCallsPerConnection)}, opts...)
 	all = append(all, grpc.ChainUnaryInterceptor(s.interceptUnary), grpc.ChainStreamInterceptor(s.interceptStream))
 	server := grpc.NewServer(all...)
-	v1.RegisterTeardownServiceServer(server, s)
+	server.RegisterService(decodingLast(v1.TeardownService_ServiceDesc), s)
 	return server
+}
+
+// decodingLast has each request decoded after the interceptors have admitted its
+// caller. The generated handlers decode first.
+func decodingLast(service grpc.ServiceDesc) *grpc.ServiceDesc {
+	service.Methods = slices.Clone(service.Methods)
+	for i, method := range service.Methods {
+		service.Methods[i].Handler = func(server any, ctx context.Context, receive func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			notYet := func(any) error { return nil }
+			return method.Handler(server, ctx, notYet, func(ctx context.Context, request any, info *grpc.UnaryServerInfo, call grpc.UnaryHandler) (any, error) {
+				return intercept(ctx, request, info, func(ctx context.Context, request any) (any, error) {
+					if err := decodeBounded(ctx, receive, request.(proto.Message)); err != nil {
+						return nil, err
+					}
+					return call(ctx, request)
+				})
+			})
+		}
+	}
+	return &service
 }
 
 func isPublic(method string) bool {

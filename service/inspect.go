@@ -3,8 +3,20 @@ package service
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
+
+// needsStore is false for the requests of this file.
+func needsStore(request proto.Message) bool {
+	switch request.(type) {
+	case *v1.PlanJobRequest, *v1.ExplainResourcesRequest, *v1.ListOrphansRequest:
+		return false
+	default:
+		return true
+	}
+}
 
 // PlanJob says what a job would do, with nothing changed or stored.
 func (s *Service) PlanJob(ctx context.Context, request *v1.PlanJobRequest) (*v1.Plan, error) {

@@ -92,6 +92,9 @@ func readBody(w http.ResponseWriter, r *http.Request) (*body, error) {
 	if err != nil {
 		return nil, invalid("", fmt.Sprintf("reading the body: %v", err))
 	}
+	if jsonMarks(read.data) > marksPerItem*maxListItems {
+		return nil, errTooManyItems
+	}
 	return read, nil
 }
 

@@ -20,11 +20,11 @@ import (
 // MaxRequestBytes is the size of the largest request.
 const MaxRequestBytes = 64 << 20
 
-// Config is what a Service is made of. Engine and Store are required, and one
+// Config is what a Service is made of. Engine is required, and one
 // of Auth and Clusters.
 type Config struct {
 	Engine *engine.Engine
-	// Store is the engine's store.
+	// Store is the engine's store. Without one, the service only plans and inspects.
 	Store store.Store
 	// Auth is for a server whose one cluster has no name.
 	Auth Auth
@@ -52,8 +52,8 @@ type Service struct {
 
 // New returns a Service. The engine and the store stay the caller's to close.
 func New(config Config) (*Service, error) {
-	if config.Engine == nil || config.Store == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
-		return nil, errors.New("a service needs an engine, a store and a way to authenticate")
+	if config.Engine == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
+		return nil, errors.New("a service needs an engine and a way to authenticate")
 	}
 	if config.Auth != nil {
 		config.Clusters = map[string]Auth{"": config.Auth}

@@ -130,7 +130,7 @@ func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*prea
 	}
 	job := stored.GetJob()
 	if stored.GetUid() != record.GetUid() {
-		return job, nil
+		return p.sameAs(stored)
 	}
 	if e.OnEvent != nil {
 		e.OnEvent(job.GetId(), first)
@@ -152,10 +152,37 @@ func (e *Engine) repeated(ctx context.Context, record *storev1.Record, refusal e
 		// The refusal would say that no job was made, which nobody knows.
 		return nil, err
 	case err == nil && bytes.Equal(earlier.GetRequestDigest(), record.GetRequestDigest()):
-		return earlier.GetJob(), nil
+		p, err := e.identify(ctx, record.GetCaller())
+		if err != nil {
+			return nil, err
+		}
+		return p.sameAs(earlier)
 	default:
 		return nil, refusal
 	}
+}
+
+// identify reads only who a caller is, and which cluster answers.
+func (e *Engine) identify(ctx context.Context, caller *storev1.Caller) (p *preamble, err error) {
+	p = &preamble{}
+	if p.client, err = e.clientFor(caller); err == nil {
+		p.cluster, err = p.client.Identify(ctx)
+	}
+	if err == nil {
+		p.caller, err = p.client.Caller(ctx)
+	}
+	return p, err
+}
+
+// sameAs returns an earlier job as the answer to a repeated call, unless its
+// success would be claimed for a cluster that was rebuilt, or for somebody else.
+func (p *preamble) sameAs(earlier *storev1.Record) (*v1.Job, error) {
+	job := earlier.GetJob()
+	if !kube.SameCluster(job.GetCluster(), p.cluster) || job.GetCreator() != p.caller.User {
+		return nil, fmt.Errorf("request ID %q: %w by job %q, in another cluster or by another user: use a new one",
+			earlier.GetRequestId(), store.ErrExists, job.GetId())
+	}
+	return job, nil
 }
 
 // inspector returns a client for a call that makes no job.

@@ -39,6 +39,8 @@ type Store struct {
 	closing chan struct{}
 	stopped chan struct{}
 	close   func() error
+	// doubt fails every write until the file is opened again. Only the writer uses it.
+	doubt error
 
 	mu          sync.RWMutex
 	unfinished  map[string]*job

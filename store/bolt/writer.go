@@ -1,7 +1,10 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"math"
 	"slices"
 
 	"go.etcd.io/bbolt"
@@ -61,9 +64,7 @@ func (s *Store) gather(first *write) []*write {
 // commit stores a group in one transaction. If that fails it tries each half,
 // so that a write fails only when it has failed alone.
 func (s *Store) commit(group []*write) {
-	err := guard(func() error {
-		return s.db.Update(func(tx *bbolt.Tx) error { return applyAll(tx, group) })
-	})
+	err := s.update(group)
 	if err != nil && len(group) > 1 {
 		for half := range slices.Chunk(group, (len(group)+1)/2) {
 			s.commit(half)
@@ -81,6 +82,33 @@ func (s *Store) commit(group []*write) {
 		}
 		w.result <- s.explain(err)
 	}
+}
+
+// update runs one transaction. If its last sync fails, bbolt shows it all the
+// same. Nobody knows whether it is on the disk, so nothing may build on it.
+func (s *Store) update(group []*write) error {
+	if s.doubt != nil {
+		return s.doubt
+	}
+	id := math.MaxInt
+	err := guard(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error {
+			id = tx.ID()
+			return applyAll(tx, group)
+		})
+	})
+	if err == nil || isAnswer(err) {
+		return err
+	}
+	s.doubt = guard(func() error {
+		return s.db.View(func(tx *bbolt.Tx) error {
+			if tx.ID() >= id {
+				return fmt.Errorf("a write may not have reached the disk: %w; check the disk, and restart", err)
+			}
+			return nil
+		})
+	})
+	return cmp.Or(s.doubt, err)
 }
 
 func applyAll(tx *bbolt.Tx, group []*write) error {

@@ -111,6 +111,12 @@ func sqlState(err error) string {
 	return ""
 }
 
+// isRollback reports that the server stored nothing, and said so: its disk is full, say.
+func isRollback(err error) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && answer.SeverityUnlocalized == "ERROR"
+}
+
 // isRefusal reports an answer that waiting will not change.
 func isRefusal(err error) bool {
 	// Bad credentials, no such database, no such schema, and no right or an unknown setting.

@@ -59,9 +59,13 @@ type keeper struct {
 func (k *keeper) run(ctx context.Context) {
 	for {
 		err := k.listen(ctx)
-		if err == nil && ctx.Err() == nil {
+		switch {
+		case err != nil, ctx.Err() != nil:
+		case k.conn == nil:
+			err = k.renew(ctx)
+		default:
 			// A renewal that is cut short would leave no connection to sign off with.
-			err = k.renewUnlessAway(ctx)
+			err = k.renew(context.WithoutCancel(ctx))
 		}
 		if ctx.Err() != nil {
 			return
@@ -70,13 +74,6 @@ func (k *keeper) run(ctx context.Context) {
 			k.disconnect(ctx)
 		}
 	}
-}
-
-func (k *keeper) renewUnlessAway(ctx context.Context) error {
-	if k.conn != nil {
-		ctx = context.WithoutCancel(ctx)
-	}
-	return k.renew(ctx)
 }
 
 // listen returns when it is time to renew.
@@ -219,6 +216,8 @@ func (s *Store) note(outage error) {
 		return
 	case outage == nil:
 		s.log.Info("PostgreSQL is back")
+		// Connections made meanwhile may be to a server that is now a standby.
+		s.pool.Reset()
 	case before == nil:
 		s.log.Error("PostgreSQL is away", "error", outage)
 		// The pool's connections have most likely gone the same way.

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -126,8 +127,8 @@ func (l *lease) forget() {
 	}
 }
 
-// Commit implements store.Lease. A statement that fails may yet be stored, so
-// it costs the lease: the next claim waits for it, or shuts it out.
+// Commit implements store.Lease. A statement that gets no answer may yet be
+// stored, so it costs the lease: the next claim waits for it, or shuts it out.
 func (l *lease) Commit(ctx context.Context, change store.Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -147,17 +148,23 @@ func (l *lease) Commit(ctx context.Context, change store.Change) error {
 	}
 
 	l.settled.Store(nil)
-	stored, err := l.store.exec(ctx, committing, l.position, l.session.id, l.claim,
-		c.record, c.state, c.ended, c.graph, c.indexes, c.steps, last.GetSequence(), c.events)
-	if err == nil && stored == 0 {
-		err = jobError(l.id, store.ErrClaimed)
-	}
-	if err != nil {
-		l.lose()
+	var stored, rolledBack bool
+	err = l.store.do(ctx, func(ctx context.Context) error {
+		tag, err := l.store.pool.Exec(ctx, committing, l.position, l.session.id, l.claim,
+			c.record, c.state, c.ended, c.graph, c.indexes, c.steps, last.GetSequence(), c.events)
+		stored, rolledBack = err == nil && tag.RowsAffected() == 1, isRollback(err)
 		return err
+	})
+	switch {
+	case stored:
+		l.settled.Store(change.Record)
+	case rolledBack:
+		l.settled.Store(last)
+	default:
+		l.lose()
+		return cmp.Or(err, jobError(l.id, store.ErrClaimed))
 	}
-	l.settled.Store(change.Record)
-	return nil
+	return err
 }
 
 // Cancelled implements store.Lease.

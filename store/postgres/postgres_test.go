@@ -137,6 +137,22 @@ func TestTheDatabaseFencesWhateverTheClocksSay(t *testing.T) {
 	require.Len(t, events, 1)
 }
 
+func TestARefusedCommitKeepsTheLease(t *testing.T) {
+	url := newDatabase(t)
+	s := open(t, url)
+	job := storetest.Start(t, s, storetest.Record("a"))
+	// As on a full disk, rows can be changed but not added.
+	execute(t, url, "ALTER TABLE teardown_events ADD CONSTRAINT jammed CHECK (false) NOT VALID")
+	require.ErrorIs(t, job.Commit(t.Context(), job.Next(1)), store.ErrUnavailable)
+	require.True(t, job.Held())
+	record, err := open(t, url).Job(t.Context(), "a")
+	require.NoError(t, err)
+	storetest.Same(t, job.Record, record)
+
+	execute(t, url, "ALTER TABLE teardown_events DROP CONSTRAINT jammed")
+	job.Apply(job.Next(1))
+}
+
 func TestRenewalMakesUpForLostMessages(t *testing.T) {
 	t.Parallel()
 	url := newDatabase(t)
