@@ -44,7 +44,11 @@ func (a *app) cancel(ctx context.Context, l *link, job *v1.Job) (*v1.Job, error)
 			} else if latest.GetDone() {
 				return latest, nil
 			}
-			if err := l.take(ctx); err != nil {
+			config, _, err := a.connection.clusterOf(l.home, job.GetId())
+			if err == nil {
+				err = l.take(ctx, config)
+			}
+			if err != nil {
 				return job, fmt.Errorf("cancelling needs the cluster, to restore what the job stopped: %w", err)
 			}
 		}

@@ -38,22 +38,23 @@ func TestBadInputChangesNothingAndLeavesNoJob(t *testing.T) {
 	refs := u.apply(testcluster.ConfigMaps(1))
 	require.NoError(t, os.WriteFile(filepath.Join(u.home, "broken.yaml"), []byte(testcluster.ConfigMaps(1)+"---\nkind: ["), 0o600))
 	for line, want := range map[string]string{
-		"run cm/config-0":                                "--yes",
-		"run cm/config-0 gizmo/a --yes":                  "gizmo",
-		"run -f broken.yaml --yes":                       "broken.yaml",
-		"run cm/config-0 --yes --report junit=no/such.x": "cannot be written",
-		"run cm/config-0 --yes --job-id ../a":            "job's ID",
-		"run cm/config-0 --yes --namespace=":             "--namespace is empty",
-		"run cm/config-0 --yes --frobnicate":             "unknown flag",
-		"run cm/config-0 --yes -o wide":                  "json",
-		"run cm/config-0 --yes -s 127.0.0.1:1 --as me":   "--as does not work with --server",
-		"run cm/config-0 --yes -s 127.0.0.1:1":           "TEARDOWN_TOKEN",
-		"run cm/config-0 --yes -s https://127.0.0.1:1":   "--context",
-		"run cm/config-0 --helm-release missing --yes":   "--ignore-not-found",
-		"status nothing":                                 "no such job",
-		"retry nothing":                                  "no such job",
-		"status":                                         "one job's ID",
-		"stauts":                                         "status",
+		"run cm/config-0":                                  "--yes",
+		"run cm/config-0 gizmo/a --yes":                    "gizmo",
+		"run -f broken.yaml --yes":                         "broken.yaml",
+		"run cm/config-0 --yes --report junit=no/such.x":   "cannot be written",
+		"run cm/config-0 --yes --job-id ../a":              "job's ID",
+		"run cm/config-0 --yes --namespace=":               "--namespace is empty",
+		"run cm/config-0 --yes --frobnicate":               "unknown flag",
+		"run cm/config-0 --yes -o wide":                    "json",
+		"run cm/config-0 --yes -s 127.0.0.1:1 --as me":     "--as does not work with --server",
+		"run cm/config-0 --yes -s 127.0.0.1:1":             "TEARDOWN_TOKEN",
+		"run cm/config-0 --yes -s https://127.0.0.1:1":     "--context",
+		"run cm/config-0 --helm-release missing --yes":     "--ignore-not-found",
+		"run cm/config-0 --yes -f broken.yaml --filename=": "-f or -k is empty",
+		"status nothing":                                   "no such job",
+		"retry nothing":                                    "no such job",
+		"status":                                           "one job's ID",
+		"stauts":                                           "status",
 	} {
 		assert.Contains(t, u.command(line).exits(exitBadInput).text(), want, line)
 	}
@@ -98,6 +99,7 @@ func TestARetryKeepsTheJobsUser(t *testing.T) {
 	require.NoError(t, err)
 	u.command("run cm/config-0 --yes --job-id first --as " + reader.User).exits(exitFailed)
 	u.command("retry first").exits(exitFailed)
+	u.command("retry first --context testcluster").exits(exitFailed)
 	assert.Len(t, u.remaining(refs...), 1)
 }
 
@@ -131,6 +133,49 @@ func TestAnotherTerminalReachesARunningJob(t *testing.T) {
 	u.command("cancel j").exits(exitOK)
 	run.exits(exitFailed)
 	assert.Contains(t, watch.exits(exitFailed).stdout.String(), "CANCELLED")
+}
+
+func TestEventsIntoAClosedPipeAreNoSuccess(t *testing.T) {
+	u := newUser(t)
+	held := u.held()
+	run := u.command("run cm/held --yes --job-id j").start()
+	u.awaitTerminating(held)
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	defer func() { _ = writer.Close() }()
+	watch := func() {
+		p := u.command("watch j --events")
+		p.Stdout = writer
+		p.exits(exitFailed)
+	}
+	watch()
+	u.command("cancel j").exits(exitOK)
+	run.exits(exitFailed)
+	watch()
+}
+
+func TestForgetOutwaitsARunThatIsPrinting(t *testing.T) {
+	u := newUser(t)
+	held := u.held()
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer func() { _ = reader.Close() }()
+	defer func() { _ = writer.Close() }()
+	// A full pipe keeps the run from printing its result.
+	go func() { _, _ = writer.Write(make([]byte, 4<<20)) }()
+	run := u.command("run cm/held --yes --job-id j")
+	run.Stdout = writer
+	run.start()
+	u.awaitTerminating(held)
+	u.command("cancel j").exits(exitOK)
+
+	forget := u.command("forget j").start()
+	u.command("status j").exits(exitOK)
+	require.NoError(t, reader.Close())
+	forget.exits(exitOK)
+	run.exits(exitFailed)
+	assert.Empty(t, u.stateFiles())
 }
 
 func TestAKilledJobIsResumedOrCancelled(t *testing.T) {

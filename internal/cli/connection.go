@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,6 +28,9 @@ type connectionFlags struct {
 	serverTLS                    bool
 	token, tokenFile             string
 	sendKubeconfigToken          bool
+
+	// origin is that of the embedded job which the command is about, if it names one.
+	origin *embedded.Origin
 }
 
 // everydayKubeFlags are the flags of kubectl that the help lists. The rest work too.
@@ -77,11 +81,13 @@ func (c *connectionFlags) given(names ...string) string {
 var (
 	impersonationFlags = []string{"as", "as-group", "as-uid", "as-user-extra"}
 	clusterFlags       = []string{"context", "cluster", "user"}
+	credentialFlags    = []string{"token", "token-file", "client-certificate"}
 )
 
 func (c *connectionFlags) check(flags *pflag.FlagSet) error {
-	// An unset shell variable must not fall back to some other cluster or namespace.
-	for _, name := range []string{"server", "namespace", "context", "cluster", "kubeconfig", "as", "token", "token-file"} {
+	// An unset shell variable must not fall back to some other cluster, user or job.
+	for _, name := range slices.Concat(clusterFlags, credentialFlags,
+		[]string{"server", "namespace", "kubeconfig", "as", "job-id", "request-id"}) {
 		if flags.Changed(name) && flags.Lookup(name).Value.String() == "" {
 			return badInput("--%s is empty", name)
 		}
@@ -90,6 +96,9 @@ func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 		return badInput("give only one of --token, --token-file and --send-kubeconfig-token")
 	}
 	if !c.remote() {
+		if c.token+c.tokenFile != "" && *c.kube.CertFile != "" {
+			return badInput("give a token or --client-certificate, not both")
+		}
 		if flag := c.given("server-ca", "server-name", "server-tls", "send-kubeconfig-token"); flag != "" {
 			return badInput("%s needs --server", flag)
 		}
@@ -146,16 +155,11 @@ func (c *connectionFlags) cluster() (*rest.Config, embedded.Origin, error) {
 	if config.Host == clientcmd.ClusterDefaults.Server && raw.Contexts[chosen] == nil {
 		return nil, embedded.Origin{}, kubeconfigError(clientcmd.ErrEmptyConfig)
 	}
-	if c.tokenFile != "" {
-		if config.BearerToken, err = readToken(c.tokenFile); err != nil {
-			return nil, embedded.Origin{}, err
-		}
-		config.BearerTokenFile = c.tokenFile
+	if err := c.useToken(config); err != nil {
+		return nil, embedded.Origin{}, err
 	}
-	origin := embedded.Origin{
-		Server: config.Host, Context: chosen, Cluster: *c.kube.ClusterName, User: *c.kube.AuthInfoName,
-		As: *c.kube.Impersonate, AsUID: *c.kube.ImpersonateUID, AsGroups: *c.kube.ImpersonateGroup, AsExtra: *c.kube.ImpersonateUserExtra,
-	}
+	origin := c.chosen()
+	origin.Server, origin.Context = config.Host, chosen
 	if *c.kube.KubeConfig != "" {
 		if origin.Kubeconfig, err = filepath.Abs(*c.kube.KubeConfig); err != nil {
 			return nil, embedded.Origin{}, fmt.Errorf("locating the kubeconfig: %w", err)
@@ -164,8 +168,37 @@ func (c *connectionFlags) cluster() (*rest.Config, embedded.Origin, error) {
 	return config, origin, nil
 }
 
-// clusterOf is cluster for a job that exists. Unless flags say otherwise, the job
-// goes on where and as whom it began, even if the current context has changed.
+// chosen returns what the flags say of the cluster and the user.
+func (c *connectionFlags) chosen() embedded.Origin {
+	k := c.kube
+	return embedded.Origin{
+		Kubeconfig: *k.KubeConfig, Context: *k.Context, Cluster: *k.ClusterName, User: *k.AuthInfoName,
+		As: *k.Impersonate, AsUID: *k.ImpersonateUID, AsGroups: *k.ImpersonateGroup, AsExtra: *k.ImpersonateUserExtra,
+		Credential: c.given(credentialFlags...),
+	}
+}
+
+// useToken makes a token from the flags the only credential. The API server would
+// prefer a client certificate to it, and client-go the kubeconfig's token file.
+func (c *connectionFlags) useToken(config *rest.Config) (err error) {
+	if c.token+c.tokenFile == "" {
+		return nil
+	}
+	config.CertFile, config.CertData, config.KeyFile, config.KeyData = "", nil, "", nil
+	config.AuthProvider, config.ExecProvider, config.Username, config.Password = nil, nil, "", ""
+	config.BearerToken, config.BearerTokenFile = c.token, ""
+	if c.tokenFile != "" {
+		config.BearerToken, err = readToken(c.tokenFile)
+		// A file is read again as its token is replaced, but a pipe cannot be.
+		if info, err := os.Stat(c.tokenFile); err == nil && info.Mode().IsRegular() {
+			config.BearerTokenFile = c.tokenFile
+		}
+	}
+	return err
+}
+
+// clusterOf is cluster for a job that exists. The job goes on where and as whom it
+// began, even if the current context has changed. A flag replaces only its own part.
 func (c *connectionFlags) clusterOf(home *embedded.Home, id string) (*rest.Config, embedded.Origin, error) {
 	was, err := home.Origin(id)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -173,23 +206,30 @@ func (c *connectionFlags) clusterOf(home *embedded.Home, id string) (*rest.Confi
 	} else if err != nil {
 		return nil, was, err
 	}
-	k := c.kube
-	if c.given(impersonationFlags...) == "" && c.given(clusterFlags...) == "" {
+	if was.Credential != "" && c.given(credentialFlags...)+c.given("user") == "" {
+		return nil, was, badInput("job %s began with %s, which is not stored; give it again, or name a kubeconfig user with --user", id, was.Credential)
+	}
+	k, flags := c.kube, c.chosen()
+	if c.given(impersonationFlags...) == "" {
 		*k.Impersonate, *k.ImpersonateUID, *k.ImpersonateGroup, *k.ImpersonateUserExtra = was.As, was.AsUID, was.AsGroups, was.AsExtra
 	}
-	if c.given(clusterFlags...) != "" {
-		return c.cluster()
+	*k.AuthInfoName = cmp.Or(flags.User, was.User)
+	*k.KubeConfig = cmp.Or(flags.Kubeconfig, was.Kubeconfig)
+	if flags.Context == "" {
+		*k.Context, *k.ClusterName = was.Context, cmp.Or(flags.Cluster, was.Cluster)
 	}
-
-	kubeconfig := *k.KubeConfig
-	*k.KubeConfig, *k.Context, *k.ClusterName, *k.AuthInfoName = cmp.Or(kubeconfig, was.Kubeconfig), was.Context, was.Cluster, was.User
-	if config, origin, err := c.cluster(); err == nil && origin.Server == was.Server {
-		return config, origin, nil
-	}
-	*k.KubeConfig, *k.Context, *k.ClusterName, *k.AuthInfoName = kubeconfig, "", "", ""
+	moved := c.given("context", "cluster") != ""
 	config, origin, err := c.cluster()
-	if err == nil && origin.Server != was.Server && kubeconfig == "" {
+	if err != nil || origin.Server != was.Server && !moved {
+		// The file or the context is gone, or has come to mean another cluster.
+		*k.KubeConfig, *k.Context, *k.ClusterName = flags.Kubeconfig, flags.Context, flags.Cluster
+		config, origin, err = c.cluster()
+	}
+	if err == nil && origin.Server != was.Server && !moved && flags.Kubeconfig == "" {
 		err = badInput("job %s belongs to %s, but the kubeconfig points at %s; choose its cluster with --context or --kubeconfig", id, was.Server, origin.Server)
+	}
+	if err == nil {
+		c.origin = &origin
 	}
 	return config, origin, err
 }

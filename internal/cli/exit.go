@@ -93,7 +93,7 @@ func statusOf(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		return exit.status
 	}
-	for _, mistake := range []error{store.ErrNotFound, store.ErrExists, store.ErrNotDone, embedded.ErrBadID} {
+	for _, mistake := range []error{store.ErrNotFound, store.ErrExists, store.ErrNotDone, embedded.ErrBadID, embedded.ErrNotOwner} {
 		if errors.Is(err, mistake) {
 			return exitBadInput
 		}

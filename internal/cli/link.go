@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
+	"k8s.io/client-go/rest"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/cli/render"
@@ -66,15 +67,17 @@ func (a *app) connectToCluster() (*link, error) {
 
 // connectToJob links to a service that can read a job.
 func (a *app) connectToJob(ctx context.Context, id string) (*link, error) {
-	return a.connect(func(home *embedded.Home) (*embedded.Session, error) { return home.Read(ctx, id) })
+	return a.connect(func(home *embedded.Home) (*embedded.Session, error) {
+		// A job whose origin is lost can still be read.
+		if origin, err := home.Origin(id); err == nil {
+			a.connection.origin = &origin
+		}
+		return home.Read(ctx, id)
+	})
 }
 
 // take makes this process the one that serves an idle job, with its cluster at hand.
-func (l *link) take(ctx context.Context) error {
-	config, _, err := l.app.connection.clusterOf(l.home, l.session.ID)
-	if err != nil {
-		return err
-	}
+func (l *link) take(ctx context.Context, config *rest.Config) error {
 	return l.reopen(func(id string) (*embedded.Session, error) { return l.home.Take(ctx, id, config) })
 }
 

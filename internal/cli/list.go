@@ -95,7 +95,7 @@ func (a *app) showJobs(listing embedded.Listing, limit uint, output *format) err
 		return output.writeDocument(a.stdout, &v1.ListJobsResponse{Jobs: jobs})
 	case output.name == formatName:
 		for _, job := range jobs {
-			fmt.Fprintln(a.stdout, render.Clean(job.GetId()))
+			_, _ = fmt.Fprintln(a.stdout, render.Clean(job.GetId())) // The exit reports a failure.
 		}
 	case len(jobs) == 0:
 		a.note("No jobs.")

@@ -48,7 +48,7 @@ func (f *policyFlags) register(flags *pflag.FlagSet) {
 		flags.StringArrayVar(&f.removeFinalizers, "remove-finalizer", nil, "remove the finalizer of this `NAME` from objects that time out; what it guards may leak")
 	})
 	inSection(flags, sectionRefusal, func(flags *pflag.FlagSet) {
-		flags.StringSliceVar(&f.allow, "allow", nil, "lift the refusal of this `REASON`, such as SHARED_NAMESPACE")
+		flags.StringArrayVar(&f.allow, "allow", nil, "lift the refusal of this `REASON`, such as SHARED_NAMESPACE")
 		flags.BoolVar(&f.includeInstances, "include-instances", false, "also delete every instance of a CRD or an OLM operator in the job")
 		flags.Int32Var(&f.maxObjects, "max-objects", 0, "refuse to delete more than `N` objects (default 250000)")
 	})
@@ -72,7 +72,7 @@ func (f *policyFlags) apply(spec *v1.Spec) error {
 		}
 		*d.field = d.value
 	}
-	for _, name := range f.allow {
+	for _, name := range splitCommas(f.allow) {
 		reason := v1.Refusal_Reason(v1.Refusal_Reason_value[strings.ToUpper(strings.ReplaceAll(name, "-", "_"))])
 		if reason == v1.Refusal_REASON_UNSPECIFIED {
 			return badInput("--allow %q is not one of %s", name, strings.Join(allowable, ", "))

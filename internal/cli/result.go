@@ -81,7 +81,7 @@ func (a *app) writeResources(outcome *render.Outcome, resources render.Resources
 			return err
 		}
 		if flags.format.name == formatName && (r.GetState() == v1.Resource_DELETED || outcome.Accepted && r.GetState() == v1.Resource_DELETING) {
-			fmt.Fprintln(out, render.TypedName(r))
+			_, _ = fmt.Fprintln(out, render.TypedName(r)) // Flush reports a failure.
 		}
 	}
 	return out.Flush()

@@ -2,11 +2,15 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/embedded"
+	"teardown.dev/teardown/internal/kube"
 )
 
 func (a *app) resumeCommand() *cobra.Command {
@@ -17,7 +21,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		Short: "Carry on with a job whose command was killed",
 		Long: `Carry on with a job that nothing runs, from its stored plan and with its original
 deadlines. It uses the kubeconfig context that the job began with, unless flags
-choose another. Ctrl-C cancels the job.
+choose another, and goes on only as the same user. Ctrl-C cancels the job.
 
 teardownd resumes its own jobs, so with --server this only follows the job.`,
 		Example: `  # Find the job, and carry on
@@ -25,10 +29,7 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
   teardown resume k3f9xq2mna`,
 	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
 		if !job.GetDone() && l.idle() {
-			if err := l.take(ctx); err != nil {
-				return err
-			}
-			if err := l.session.Resume(ctx); err != nil {
+			if err := a.resume(ctx, l, job); err != nil {
 				return err
 			}
 		}
@@ -43,4 +44,23 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
 	})
 	ignoreYes(command.Flags())
 	return command
+}
+
+// resume runs an idle job here. The engine would end a job that it is given with
+// the wrong cluster or user, so that mistake is caught first.
+func (a *app) resume(ctx context.Context, l *link, job *v1.Job) error {
+	config, _, err := a.connection.clusterOf(l.home, job.GetId())
+	if err != nil {
+		return err
+	}
+	switch err := embedded.CheckOwner(ctx, config, job); {
+	case errors.Is(err, embedded.ErrNotOwner):
+		return fmt.Errorf("%w; resume it with the cluster and credentials that it began with", err)
+	case err != nil && !errors.Is(err, kube.ErrUnavailable): // The engine outwaits an outage.
+		return fmt.Errorf("job %s was not resumed: %w", job.GetId(), err)
+	}
+	if err := l.take(ctx, config); err != nil {
+		return err
+	}
+	return l.session.Resume(ctx)
 }

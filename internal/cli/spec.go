@@ -69,7 +69,7 @@ func (f *specFlags) build(args []string, in *inputs) (*v1.Spec, error) {
 		}
 	}
 	// An unset shell variable must not silently drop a safeguard.
-	for _, name := range []string{"spec", "plan-digest", "filename"} {
+	for _, name := range []string{"spec", "plan-digest"} {
 		if flag := f.set.Lookup(name); flag.Changed && flag.Value.String() == flag.DefValue {
 			return nil, badInput("--%s is empty", name)
 		}

@@ -140,6 +140,11 @@ func TestSuggestionsStayOnTheSameCluster(t *testing.T) {
 		{"--context=a", "kubectl get cm", "kubectl --context=a get cm"},
 		{"--context=a", "teardown retry j", "teardown retry j"},
 		{"--context=a", "teardown orphans -A | teardown run -f -", "teardown orphans -A --context=a | teardown run -f - --context=a"},
+		{"--cluster=c --user=u --as=me --as-group=a --as-group=b", "kubectl get cm", "kubectl --cluster=c --user=u --as=me --as-group=a --as-group=b get cm"},
+		{"--context=a", "kubectl get 'x; kubectl y' && kubectl get cm", "kubectl --context=a get 'x; kubectl y' && kubectl --context=a get cm"},
+		{"--token=secret", "teardown retry j", "teardown retry j --token='<your token>'"},
+		{"--server=h:1", "teardown cancel j; teardown retry j", "teardown cancel j --server=h:1; teardown retry j --server=h:1"},
+		{"--server=h:1 --cluster=prod", "kubectl get cm", "kubectl --context='<your context for prod of h:1>' get cm"},
 		{"--server=h:1 --token=secret --server-tls", "teardown retry j", "teardown retry j --server=h:1 --server-tls"},
 	} {
 		a := newApp()

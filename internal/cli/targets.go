@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/csv"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ type targetFlags struct {
 }
 
 func (f *targetFlags) register(flags *pflag.FlagSet) {
-	flags.StringSliceVarP(&f.files, "filename", "f", nil, "the objects in this manifest `FILE` or folder; - is standard input")
+	flags.StringArrayVarP(&f.files, "filename", "f", nil, "the objects in this manifest `FILE` or folder; - is standard input")
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "with -f, look in folders within folders")
 	flags.StringArrayVarP(&f.kustomizations, "kustomize", "k", nil, "the objects that this kustomization `DIR` builds")
 	flags.StringArrayVarP(&f.selectors, "selector", "l", nil, "the objects of TYPE that match this label `SELECTOR`")
@@ -38,8 +39,12 @@ func (f *targetFlags) targets(args []string, in *inputs) ([]*v1.Target, error) {
 	if slices.Contains(f.helmReleases, "") || slices.Contains(f.kappApps, "") {
 		return nil, badInput("the name given to --helm-release or --kapp-app is empty")
 	}
+	files := splitCommas(f.files)
+	if slices.Contains(files, "") || slices.Contains(f.kustomizations, "") {
+		return nil, badInput("the path given to -f or -k is empty")
+	}
 	var targets []*v1.Target
-	for _, path := range f.files {
+	for _, path := range files {
 		manifests, err := in.manifests(path, f.recursive)
 		if err != nil {
 			return nil, err
@@ -61,6 +66,20 @@ func (f *targetFlags) targets(args []string, in *inputs) ([]*v1.Target, error) {
 		targets = append(targets, &v1.Target{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: name}}})
 	}
 	return targets, nil
+}
+
+// splitCommas splits a flag's values as pflag's StringSlice does, but keeps an empty
+// one, which is usually an unset shell variable.
+func splitCommas(values []string) []string {
+	var parts []string
+	for _, value := range values {
+		fields, err := csv.NewReader(strings.NewReader(value)).Read()
+		if err != nil {
+			fields = []string{value}
+		}
+		parts = append(parts, fields...)
+	}
+	return parts
 }
 
 // fromArgs reads kubectl's forms: TYPE/NAME…, TYPE[,TYPE…] NAME…, and TYPE[,TYPE…] with a selector.

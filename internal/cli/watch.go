@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,15 @@ func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job) error {
 	}
 	if err := errors.Join(err, writeErr); err != nil {
 		return err
+	}
+	if !job.GetDone() {
+		// The output ended first, and the last event that it took may be long past.
+		if job, err = l.job(ctx, job.GetId()); err != nil {
+			return err
+		}
+		if !job.GetDone() {
+			return cmp.Or(a.stdout.failure(), fmt.Errorf("standard output was closed, and job %s is still %s", job.GetId(), job.GetState()))
+		}
 	}
 	return jobError(job)
 }

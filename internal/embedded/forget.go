@@ -18,17 +18,20 @@ const retention = 30 * 24 * time.Hour
 // Forget removes a finished job. With abandon it also removes one that is
 // unfinished or damaged, so long as no process runs it.
 func (h *Home) Forget(ctx context.Context, id string, abandon bool) error {
-	err := h.borrow(ctx, id, func(db *bolt.Store) error {
-		record, err := db.Job(ctx, id)
-		if err == nil && !record.GetJob().GetDone() && !abandon {
-			return fmt.Errorf("job %q: %w", id, store.ErrNotDone)
-		}
-		return err
-	})
-	if err != nil && (!abandon || !errors.Is(err, bolt.ErrDamaged)) {
+	db, err := h.lockStopped(ctx, id)
+	if abandon && errors.Is(err, bolt.ErrDamaged) {
+		return h.remove(id)
+	} else if err != nil {
 		return err
 	}
-	return h.remove(id)
+	record, err := db.Job(ctx, id)
+	if err == nil && !record.GetJob().GetDone() && !abandon {
+		err = fmt.Errorf("job %q: %w", id, store.ErrNotDone)
+	}
+	if err != nil && (!abandon || !errors.Is(err, bolt.ErrDamaged)) {
+		return errors.Join(err, db.Close())
+	}
+	return h.discard(id, db)
 }
 
 // expire removes old jobs that have nothing left to do: those that finished, and
@@ -43,16 +46,36 @@ func (h *Home) expire(ctx context.Context, now time.Time) error {
 		if ctx.Err() != nil {
 			break
 		}
-		info, err := os.Stat(h.path(id, storeSuffix))
-		if err != nil || now.Sub(info.ModTime()) < retention {
+		if !h.old(id, now) {
 			continue
 		}
 		job, idle, err := h.status(ctx, id)
 		if errors.Is(err, store.ErrNotFound) || job.GetDone() || idle && job.GetAllAsked() {
-			errs = append(errs, h.remove(id))
+			errs = append(errs, h.removeOld(ctx, id, now))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (h *Home) old(id string, now time.Time) bool {
+	info, err := os.Stat(h.path(id, storeSuffix))
+	return err == nil && now.Sub(info.ModTime()) >= retention
+}
+
+// removeOld removes a job, unless another command has come to use it or its ID.
+func (h *Home) removeOld(ctx context.Context, id string, now time.Time) error {
+	switch db, holder, err := h.lock(ctx, id, joinAnyHolder); {
+	case errors.Is(err, bolt.ErrDamaged):
+		return h.remove(id)
+	case holder != nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, context.Canceled):
+		return nil
+	case err != nil:
+		return err
+	case !h.old(id, now):
+		return db.Close()
+	default:
+		return h.discard(id, db)
+	}
 }
 
 // expireDuring expires old jobs beside a session, which never waits for it to finish.

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"time"
 
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/bolt"
@@ -73,17 +75,40 @@ func (h *Home) check(id string) error {
 
 // borrow lends a job's store to use, which must be brief: nobody is served meanwhile.
 func (h *Home) borrow(ctx context.Context, id string, use func(*bolt.Store) error) error {
-	if err := h.check(id); err != nil {
-		return err
-	}
-	db, _, err := h.lock(ctx, id, waitForIdle)
+	db, err := h.lockStopped(ctx, id)
 	if err != nil {
 		return err
 	}
-	if db == nil {
-		return fmt.Errorf("job %q: %w", id, store.ErrNotDone)
-	}
 	return errors.Join(use(db), db.Close())
+}
+
+// lockStopped opens the store of a job that no process runs. It outwaits a command
+// whose job has ended, which is only printing the result.
+func (h *Home) lockStopped(ctx context.Context, id string) (*bolt.Store, error) {
+	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); {
+		db, holder, err := h.lock(ctx, id, waitForIdle)
+		if holder == nil {
+			return db, err
+		}
+		// A holder that does not answer is most likely on its way out.
+		if job, err := h.ask(ctx, id, holder); err == nil && !job.GetDone() || errors.Is(err, store.ErrNotFound) {
+			return nil, fmt.Errorf("job %q: %w", id, store.ErrNotDone)
+		}
+		if err := pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("another command still has job %s open; try again once it has exited", id)
+}
+
+// discard removes a job and closes its store. The files go while the lock is held,
+// so that they cannot be those of the next job with this ID.
+func (h *Home) discard(id string, db *bolt.Store) error {
+	if runtime.GOOS == "windows" {
+		// An open file cannot be removed there, which protects the next job's store.
+		return errors.Join(db.Close(), h.remove(id))
+	}
+	return errors.Join(h.remove(id), db.Close())
 }
 
 // remove deletes a job's files. The store goes last, since it is how the rest are found.

@@ -85,9 +85,6 @@ func (h *Home) status(ctx context.Context, id string) (job *v1.Job, idle bool, e
 			return job, false, nil
 		}
 	}
-	if err := h.check(id); err != nil {
-		return nil, false, err
-	}
 	// The holder may exit between being found and being asked.
 	for range 3 {
 		db, holder, lockErr := h.lock(ctx, id, joinAnyHolder)

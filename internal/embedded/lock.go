@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"time"
 
 	"teardown.dev/teardown/store/bolt"
@@ -22,20 +23,26 @@ type endpoint struct {
 const lockPatience = 30 * time.Second
 
 // lockMode says which holders of a store are worth talking to.
-type lockMode bool
+type lockMode int
 
 const (
-	joinAnyHolder lockMode = false
+	joinAnyHolder lockMode = iota
 	// waitForIdle outwaits a holder that only reads.
-	waitForIdle lockMode = true
+	waitForIdle
+	// createOrWait is waitForIdle for a store that need not exist yet.
+	createOrWait
 )
 
 // lock opens a job's store, or else returns the endpoint of the process that has it.
 func (h *Home) lock(ctx context.Context, id string, mode lockMode) (*bolt.Store, *endpoint, error) {
 	deadline := time.Now().Add(lockPatience)
-	// Open waits a moment for the lock, which paces this loop.
-	for ctx.Err() == nil {
-		db, err := bolt.Open(h.path(id, storeSuffix))
+	for {
+		if mode != createOrWait {
+			if err := h.check(id); err != nil {
+				return nil, nil, err
+			}
+		}
+		db, err := openLinked(h.path(id, storeSuffix))
 		if err == nil {
 			if err := removeFile(h.path(id, endpointSuffix)); err != nil {
 				return nil, nil, errors.Join(err, db.Close())
@@ -53,6 +60,37 @@ func (h *Home) lock(ctx context.Context, id string, mode lockMode) (*bolt.Store,
 		case holder.Runs || mode == joinAnyHolder:
 			return nil, &holder, nil
 		}
+		if err := pause(ctx); err != nil {
+			return nil, nil, err
+		}
 	}
-	return nil, nil, context.Cause(ctx)
+}
+
+// openLinked opens a store, and makes sure that the file which it locked is still
+// the one at path: its last holder may have removed it in between.
+func openLinked(path string) (*bolt.Store, error) {
+	for {
+		// A new file has nothing to be compared with, and so is opened twice.
+		before, beforeErr := os.Stat(path)
+		db, err := bolt.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		if after, err := os.Stat(path); beforeErr == nil && err == nil && os.SameFile(before, after) {
+			return db, nil
+		}
+		if err := db.Close(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// pause paces a loop that waits for another process.
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(20 * time.Millisecond):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }

@@ -11,11 +11,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/client-go/rest"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/bolt"
 )
@@ -46,24 +48,64 @@ func (h *Home) Create(ctx context.Context, job NewJob) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if old, err := h.Origin(id); err == nil && old.RequestKey != job.Origin.RequestKey {
-		if _, _, err := h.status(ctx, id); !errors.Is(err, store.ErrNotFound) {
-			return nil, fmt.Errorf("job ID %q: %w; choose another, or run: teardown forget %s", id, store.ErrExists, id)
+	for deadline := time.Now().Add(lockPatience); ; {
+		s, err := h.open(ctx, id, createOrWait, job.Cluster, job.RetryOf)
+		if err != nil {
+			return nil, err
+		}
+		if s.Elsewhere || s.inherited {
+			err = h.checkRepeat(ctx, s, job)
+		} else {
+			err = h.claim(ctx, s, job)
+		}
+		if !errors.Is(err, errNotCreated) || time.Now().After(deadline) {
+			return h.offer(s, err)
+		}
+		if err := errors.Join(s.Close(), pause(ctx)); err != nil {
+			return nil, err
 		}
 	}
-	s, err := h.open(ctx, id, job.Cluster, job.RetryOf)
-	if err != nil || s.Elsewhere || s.inherited {
-		return s, err
-	}
-	err = writeJSON(h.path(id, originSuffix), job.Origin)
+}
+
+// claim records whose an empty store is. It comes before the session is published,
+// so whoever reaches the session can read that.
+func (h *Home) claim(ctx context.Context, s *Session, job NewJob) error {
+	err := writeJSON(h.path(s.ID, originSuffix), job.Origin)
 	if err == nil && job.ID != "" && job.RequestID != "" {
-		err = writeFile(h.requestPath(job.Origin.RequestKey), []byte(id))
+		err = writeFile(h.requestPath(job.Origin.RequestKey), []byte(s.ID))
 	}
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
+	if err == nil {
+		h.expireDuring(ctx, s)
 	}
-	h.expireDuring(ctx, s)
-	return s, nil
+	return err
+}
+
+var errNotCreated = errors.New("another command with this request ID has not created its job yet")
+
+// checkRepeat lets a command into a store that is in use only to repeat the request
+// that made its job. Anything else might run in another command's engine, and so on
+// that command's cluster and as its user.
+func (h *Home) checkRepeat(ctx context.Context, s *Session, job NewJob) error {
+	old, err := h.Origin(s.ID)
+	if s.Elsewhere && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrNotFound)) {
+		return errNotCreated
+	}
+	if key := job.Origin.RequestKey; err != nil || key == "" || key != old.RequestKey {
+		return fmt.Errorf("job ID %q: %w; choose another, or run: teardown forget %s", s.ID, store.ErrExists, s.ID)
+	}
+	earlier, err := s.Client.GetJob(ctx, &v1.GetJobRequest{Id: s.ID})
+	if err != nil && s.Elsewhere {
+		return errNotCreated
+	} else if err != nil {
+		return err
+	}
+	if err = CheckOwner(ctx, job.Cluster, earlier); errors.Is(err, ErrNotOwner) {
+		return fmt.Errorf("request ID %q is taken, since %w; choose another, or run: teardown forget %s", job.RequestID, err, s.ID)
+	} else if errors.Is(err, kube.ErrUnavailable) && !s.Elsewhere {
+		// The engine here has these credentials, and decides for itself.
+		return nil
+	}
+	return err
 }
 
 // name chooses a new job's ID. With a request ID it does not depend on chance, so
@@ -89,23 +131,31 @@ func (h *Home) name(job NewJob) (string, error) {
 
 // Read opens a session in which a job can be read, but not started.
 func (h *Home) Read(ctx context.Context, id string) (*Session, error) {
-	if err := h.check(id); err != nil {
-		return nil, err
-	}
-	return h.open(ctx, id, nil, "")
+	return h.offer(h.open(ctx, id, joinAnyHolder, nil, ""))
 }
 
 // Take opens a session in which a job can be resumed or cancelled, or else joins
 // the process that runs it.
 func (h *Home) Take(ctx context.Context, id string, cluster *rest.Config) (*Session, error) {
-	if err := h.check(id); err != nil {
-		return nil, err
-	}
-	return h.open(ctx, id, cluster, "")
+	return h.offer(h.open(ctx, id, waitForIdle, cluster, ""))
 }
 
-func (h *Home) open(ctx context.Context, id string, cluster *rest.Config, retryOf string) (_ *Session, err error) {
-	db, holder, err := h.lock(ctx, id, lockMode(cluster != nil))
+// offer publishes a session that holds its store, or closes one that has failed.
+func (h *Home) offer(s *Session, err error) (*Session, error) {
+	if s == nil {
+		return nil, err
+	}
+	if err == nil && !s.Elsewhere {
+		err = s.publish(h.path(s.ID, endpointSuffix))
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (h *Home) open(ctx context.Context, id string, mode lockMode, cluster *rest.Config, retryOf string) (_ *Session, err error) {
+	db, holder, err := h.lock(ctx, id, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +180,7 @@ func (h *Home) open(ctx context.Context, id string, cluster *rest.Config, retryO
 	if retryOf != "" && retryOf != id {
 		jobs = withPast{Store: db, home: h, past: retryOf}
 	}
-	if err := s.start(jobs, cluster); err != nil {
-		return nil, err
-	}
-	return s, s.publish(h.path(id, endpointSuffix))
+	return s, s.start(jobs, cluster)
 }
 
 // hadBadInput reports whether planning found a mistake in a job's request. Such a
@@ -152,15 +199,12 @@ func (h *Home) release(ctx context.Context, id string, db *bolt.Store, writer bo
 		for range db.Jobs(ctx, 0) {
 			writer = false
 		}
-		if err := db.Close(); err != nil || !writer {
-			return err
+		if !writer {
+			return db.Close()
 		}
-		return h.remove(id)
+		return h.discard(id, db)
 	case err == nil && writer && hadBadInput(record.GetJob()):
-		if err := db.Close(); err != nil {
-			return err
-		}
-		return h.remove(id)
+		return h.discard(id, db)
 	case err == nil && record.GetJob().GetDone():
 		if _, missing := os.Stat(h.path(id, doneSuffix)); missing != nil {
 			var data []byte

@@ -16,6 +16,9 @@ type Origin struct {
 	AsUID    string   `json:"asUID,omitempty"`
 	AsGroups []string `json:"asGroups,omitempty"`
 	AsExtra  []string `json:"asExtra,omitempty"`
+	// Credential names the flag, if any, that stood in for the kubeconfig user's
+	// credentials. Its value is never kept.
+	Credential string `json:"credential,omitempty"`
 	// RequestKey is set by Create.
 	RequestKey string `json:"requestKey,omitempty"`
 }

@@ -53,10 +53,6 @@ func Stateless(config *rest.Config, log *slog.Logger) (*Session, error) {
 	return s, nil
 }
 
-// unusedStore satisfies a stateless service, which insists on a store but is never
-// asked about a job: it is not published, so its only client is this process.
-type unusedStore struct{ store.Store }
-
 // Resume carries on with a job that an earlier process left unfinished.
 func (s *Session) Resume(ctx context.Context) error {
 	if !s.inherited || s.Elsewhere {
@@ -93,9 +89,6 @@ func (s *Session) start(jobs store.Store, config *rest.Config) error {
 	s.engine = engine.New(engine.Config{Store: jobs, Cluster: cluster, Log: s.log})
 	s.onClose(func() error { s.engine.Close(); return nil })
 
-	if jobs == nil {
-		jobs = unusedStore{}
-	}
 	s.secret = rand.Text()
 	svc, err := service.New(service.Config{Engine: s.engine, Store: jobs, Auth: service.SharedSecret(s.secret), Log: s.log})
 	if err != nil {
