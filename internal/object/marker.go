@@ -59,6 +59,9 @@ func ArgoDelete(options string) string {
 func Markers(labels, annotations map[string]string) []Marker {
 	var found []Marker
 	for _, m := range markers {
+		if len(annotations) == 0 && !m.label {
+			continue
+		}
 		if value, ok := annotations[m.key]; ok && m.keeps(strings.ToLower(strings.TrimSpace(value))) {
 			found = append(found, Marker{m.key, value})
 		} else if value, ok := labels[m.key]; ok && m.label && m.keeps(strings.ToLower(strings.TrimSpace(value))) {

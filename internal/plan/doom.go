@@ -97,7 +97,8 @@ func (b *builder) follow() {
 	if b.err = set.Err; b.Pending() {
 		return
 	}
-	slices.SortStableFunc(set.Entries, func(x, y target.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
+	set.Entries = sorted(set.Entries, func(x, y *target.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
+	b.byUID, b.nodes = make(map[string]*node, len(set.Entries)), make([]*node, 0, len(set.Entries))
 	slices.SortStableFunc(set.Releases, func(x, y *target.Release) int { return cmp.Compare(x.Name, y.Name) })
 	set.Releases = slices.CompactFunc(set.Releases, func(x, y *target.Release) bool { return x.Name == y.Name })
 	for ref, hints := range set.Hints {
@@ -136,6 +137,20 @@ func (b *builder) follow() {
 	}
 	b.stranger = false
 	b.spareMembers()
+}
+
+// sorted is a stable sort that moves each element once, which counts for very many large ones.
+func sorted[T any](all []T, compare func(x, y *T) int) []T {
+	order := make([]int32, len(all))
+	for i := range order {
+		order[i] = int32(i)
+	}
+	slices.SortFunc(order, func(i, j int32) int { return cmp.Or(compare(&all[i], &all[j]), int(i-j)) })
+	result := make([]T, len(all))
+	for i, from := range order {
+		result[i] = all[from]
+	}
+	return result
 }
 
 // enter adds what a target or release names, which may not exist.
@@ -290,7 +305,7 @@ func (b *builder) instanceScopes(n *node) []object.Scope {
 // link puts the nodes in their final order, and ties each to its doomed owners.
 func (b *builder) link() {
 	b.leaveToKubernetes()
-	slices.SortStableFunc(b.nodes, func(x, y *node) int { return x.ref.Compare(y.ref) })
+	b.nodes = sorted(b.nodes, func(x, y **node) int { return (*x).ref.Compare((*y).ref) })
 	b.byKind, b.contents = map[schema.GroupKind][]*node{}, map[string][]*node{}
 	for i, n := range b.nodes {
 		n.index = int32(i)
