@@ -117,5 +117,6 @@ func TestAnOversizeRequestIsRefusedBeforeItsBodyIsSent(t *testing.T) {
 	require.NoError(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	require.NoError(t, err)
-	require.ErrorContains(t, read(t, response).failure(http.StatusRequestEntityTooLarge), "64 MiB")
+	defer func() { require.NoError(t, response.Body.Close()) }()
+	require.ErrorContains(t, read(t, opened{response}).failure(http.StatusRequestEntityTooLarge), "64 MiB")
 }

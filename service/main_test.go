@@ -153,7 +153,7 @@ func (s *server) account(name string, rules ...rbacv1.PolicyRule) *user {
 }
 
 // open makes a REST call as curl would. Headers are pairs of a name and a value.
-func (u *user) open(method, path string, body io.Reader, headers ...string) *http.Response {
+func (u *user) open(method, path string, body io.Reader, headers ...string) opened {
 	u.t.Helper()
 	request, err := http.NewRequestWithContext(u.ctx, method, u.web.URL+path, body)
 	require.NoError(u.t, err)
@@ -169,8 +169,11 @@ func (u *user) open(method, path string, body io.Reader, headers ...string) *htt
 	response, err := u.web.Client().Do(request)
 	require.NoError(u.t, err)
 	u.t.Cleanup(func() { require.NoError(u.t, response.Body.Close()) })
-	return response
+	return opened{response}
 }
+
+// opened is a response whose body is closed when the test ends.
+type opened struct{ *http.Response }
 
 // answer is a REST response, read whole.
 type answer struct {
@@ -185,7 +188,7 @@ func (u *user) rest(method, path, body string, headers ...string) answer {
 	return read(u.t, u.open(method, path, strings.NewReader(body), headers...))
 }
 
-func read(t *testing.T, response *http.Response) answer {
+func read(t *testing.T, response opened) answer {
 	t.Helper()
 	data, err := io.ReadAll(response.Body)
 	require.NoError(t, err)

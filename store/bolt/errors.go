@@ -45,7 +45,7 @@ func blameContents(err error) error {
 	if _, system := errors.AsType[syscall.Errno](err); err == nil || system || errors.Is(err, bberrors.ErrTimeout) {
 		return err
 	}
-	return fmt.Errorf("%w: %v", ErrDamaged, err)
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
 }
 
 func isAnswer(err error) bool {

@@ -121,7 +121,7 @@ func readRecord(tx *bbolt.Tx, position uint64) (*storev1.Record, error) {
 // decode copies what it needs, so the message outlives the transaction.
 func decode(data []byte, message proto.Message) error {
 	if err := proto.Unmarshal(data, message); err != nil {
-		return fmt.Errorf("%w: reading a %s: %v", ErrDamaged, proto.MessageName(message).Name(), err)
+		return fmt.Errorf("%w: reading a %s: %w", ErrDamaged, proto.MessageName(message).Name(), err)
 	}
 	return nil
 }
