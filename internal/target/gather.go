@@ -103,7 +103,7 @@ func (g *gatherer) look(reference *v1.Reference) Entry {
 			e.Namespace = ""
 		}
 		if t.Namespaced && e.Namespace == "" {
-			e.Err = errNoNamespace(e.Ref.String())
+			e.Err = errNoNamespace(e.String())
 			return e
 		}
 		if g.Scan(e.Namespace); !g.Scanned(e.Namespace) {
