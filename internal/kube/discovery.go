@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -42,8 +43,7 @@ type discoveryPage struct {
 
 // Discover returns what the cluster serves now. The client's other calls use the result.
 func (c *Client) Discover(ctx context.Context) (*object.Catalog, error) {
-	err := persist(ctx, discoveryPatience, func() error { return c.rediscover(ctx) })
-	if err != nil {
+	if err := c.rediscover(ctx); err != nil {
 		return nil, unreachable("asking "+c.cluster.config.Host+" what it serves", err)
 	}
 	return c.catalog.Load(), nil
@@ -65,13 +65,11 @@ func (c *Client) rediscover(ctx context.Context) error {
 	// A server that is starting up lists only some of its kinds, and the rest
 	// would look gone. So news counts only if it comes after the server is ready.
 	if err == nil && (known[0] == nil || pages != known) {
-		if err = c.cluster.ready(ctx); err == nil {
+		if err = persist(ctx, discoveryPatience, func() error { return c.cluster.ready(ctx) }); err == nil {
 			pages, err = c.cluster.discoverAll(ctx, pages)
 		}
 	}
-	if c.cluster.doubtful(err) {
-		return fmt.Errorf("%w: %s", errStarting, err.Error())
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 
@@ -88,9 +86,16 @@ func (c *Client) rediscover(ctx context.Context) error {
 func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]*discoveryPage, error) {
 	var group errgroup.Group
 	for i, path := range []string{"/api", "/apis"} {
-		group.Go(func() (err error) {
-			pages[i], err = c.discover(ctx, path, pages[i])
-			return err
+		group.Go(func() error {
+			return persist(ctx, discoveryPatience, func() error {
+				page, err := c.discover(ctx, path, pages[i])
+				if err == nil {
+					pages[i] = page
+				} else if c.doubtful(err) {
+					return fmt.Errorf("%w: %s", errStarting, err.Error())
+				}
+				return err
+			})
 		})
 	}
 	err := group.Wait()
@@ -138,7 +143,8 @@ func (c *Cluster) discover(ctx context.Context, path string, known *discoveryPag
 		return known, nil
 	}
 	if response.StatusCode != http.StatusOK {
-		return nil, apierrors.NewGenericServerResponse(response.StatusCode, http.MethodGet, schema.GroupResource{}, "", string(body), 0, false)
+		retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		return nil, apierrors.NewGenericServerResponse(response.StatusCode, http.MethodGet, schema.GroupResource{}, "", string(body), retryAfter, false)
 	}
 	var groups apidiscovery.APIGroupDiscoveryList
 	if json.Unmarshal(body, &groups) != nil || groups.Kind != "APIGroupDiscoveryList" {
