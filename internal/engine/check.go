@@ -47,7 +47,7 @@ func (r *run) checked(it *item) bool {
 		return true
 	}
 	containers := slices.DeleteFunc(append(it.descendants(), it), func(it *item) bool { return !isContainer(it) })
-	scanned := latest(r.scanned[it.ref.Namespace], r.scanned[""])
+	scanned := r.scannedAt(it.ref.Namespace)
 	age := time.Since(scanned)
 	current := age <= 2*life && !scanned.Before(it.readyAt.Add(-r.moment))
 	if current && len(containers) == 0 {
@@ -74,6 +74,10 @@ func (r *run) checked(it *item) bool {
 	}
 	r.resumeAfter(l, it)
 	return false
+}
+
+func (r *run) scannedAt(namespace string) time.Time {
+	return latest(r.scanned[namespace], r.scanned[""])
 }
 
 // resumeAfter takes an item on once a look has been made. While the cluster

@@ -296,7 +296,7 @@ func (t *helmTask) tidy(ctx context.Context, h *hookRun) error {
 		t.move(it, state, reason)
 		if it.passed = true; state == v1.Resource_DELETED {
 			// A full last look finds its Pods.
-			t.scope(it.ref.Scope()).hooks, t.plannedAt = true, time.Time{}
+			t.scope(it.ref.Scope()).hooks = true
 			t.noteDeletion(it)
 		}
 	})

@@ -26,9 +26,6 @@ type sight struct {
 	moment, scanTime time.Duration
 	// watches counts the open watches of each kind.
 	watches map[schema.GroupKind]int
-	// plannedAt is zero for a job that was resumed.
-	plannedAt    time.Time
-	planVersions map[object.Scope]string
 
 	// unlooked says that something has been deleted since the last look.
 	unlooked  bool
@@ -95,7 +92,7 @@ func (r *run) startLook(from *looker, survey kube.Survey) {
 	}
 	from.next, from.current, l.began = nil, l, time.Now()
 	if l.floors != nil {
-		survey.Floors = func(s object.Scope) string { return cmp.Or(l.floors[s], l.floors[object.Scope{Kind: s.Kind}]) }
+		survey.Floors = func(s object.Scope) string { return l.floors[s] }
 	}
 	r.spawn(func(ctx context.Context) func() {
 		s, found, err := r.read(ctx, l, survey)
@@ -175,7 +172,7 @@ func (r *run) remember(s *object.Snapshot, began time.Time) {
 	}
 	for _, scope := range r.scopes {
 		if version, ok := s.Listed(scope.Scope); ok {
-			scope.version, scope.listedAt = version, began
+			scope.version, scope.listed = version, true
 		}
 	}
 }

@@ -141,7 +141,6 @@ func (r *run) adoptPlan(p planned) {
 		r.touch(it)
 	}
 	r.remember(p.snapshot, p.began)
-	r.plannedAt, r.planVersions = time.Now(), p.snapshot.Sources()
 	// The entries have become steps, and there may be very many.
 	r.request = &storev1.Request{Spec: r.request.GetSpec()}
 	r.job.State, r.job.StartTime, r.job.Message = v1.Job_RUNNING, timestamppb.Now(), "running"

@@ -13,10 +13,10 @@ import (
 const (
 	// quiet is how long no straggler must appear, once a controller is known to be making them.
 	quiet = 750 * time.Millisecond
-	// A job that is over within a moment looks only at its own kinds, in the API
-	// server's cache. That cache was proven current when the job was planned, and
-	// a second consistent list so soon would wait 100 ms for it.
-	brief = 250 * time.Millisecond
+	// Within a moment of a scan, and at most this long, the last look covers only the
+	// job's own kinds, in the API server's cache. The scan has just proven that
+	// cache current, and a second consistent list so soon would wait 100 ms for it.
+	brief = 500 * time.Millisecond
 )
 
 // quietAt is when a look can first show that stragglers have stopped coming.
@@ -51,13 +51,17 @@ func (r *run) sweep() *look {
 			(slices.Contains(object.Workloads, it.ref.Kind) || strings.HasPrefix(it.Resource.GetReason(), "kept with "))
 		return !it.isObject() || it.Resource.GetAction() != v1.Resource_KEEP || it.state() != v1.Resource_KEPT || transient
 	})
-	hasty := time.Since(r.plannedAt) < brief && len(kept) == 0 && !shared && len(r.stragglers) == 0
+	hasty := len(kept) == 0 && !shared && len(r.stragglers) == 0
+	floors := map[object.Scope]string{}
 	for key, scope := range r.scopes {
-		if !scope.hooks && !slices.ContainsFunc(scope.items, (*item).doomed) || r.namespaceGone(key.Namespace) {
-			continue
+		if (scope.hooks || slices.ContainsFunc(scope.items, (*item).doomed)) && !r.namespaceGone(key.Namespace) {
+			floors[key] = scope.version
+			hasty = hasty && !scope.hooks && time.Since(r.scannedAt(key.Namespace)) < min(r.moment, brief)
 		}
+	}
+	for key := range floors {
 		if hasty {
-			l.scopes[key], l.floors = true, r.planVersions
+			l.scopes[key], l.floors = true, floors
 		} else {
 			l.namespaces[key.Namespace] = true
 		}
@@ -67,7 +71,7 @@ func (r *run) sweep() *look {
 	}
 	// What could not be listed can still be found recreated.
 	for _, it := range r.items {
-		if it.isObject() && it.doomed() && it.scope.listedAt.IsZero() && !it.Dependent && !r.namespaceGone(it.ref.Namespace) {
+		if it.isObject() && it.doomed() && !it.scope.listed && !it.Dependent && !r.namespaceGone(it.ref.Namespace) {
 			l.refs = append(l.refs, it.ref)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
@@ -18,8 +17,9 @@ type scope struct {
 	// hooks is set once a hook of this kind has been deleted.
 	hooks bool
 	// version is where a watch can start, or "" if the scope could not be listed.
-	version  string
-	listedAt time.Time
+	version string
+	// listed says that it could be listed at some time.
+	listed bool
 
 	// wanted is set once anything in it needs watching.
 	wanted, watching bool

@@ -56,7 +56,7 @@ func (c *Client) list(ctx context.Context, read object.Read, floor string) (answ
 			r := c.request(http.MethodGet, t, read.Namespace, "").SetHeader("Accept", accept(t, read.Full, true)).Param("limit", strconv.Itoa(limit))
 			if next != "" {
 				r = r.Param("continue", next)
-			} else if floor != "" && t.Builtin {
+			} else if floor != "" {
 				r = r.Param("resourceVersion", floor).Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
 			}
 			page, err := c.send(ctx, readLane, listTimeout, r)
@@ -138,7 +138,10 @@ func (c *Client) load(ctx context.Context, read object.Read, floor string, patie
 	}
 	answer.Err = persist(ctx, patience, func() error {
 		if read.Name == "" {
-			answer = c.list(ctx, read, floor)
+			// An aggregated server may not know what a floor is.
+			if answer = c.list(ctx, read, floor); floor != "" && Classify(answer.Err) == Rejected {
+				answer = c.list(ctx, read, "")
+			}
 			floor = ""
 			return answer.Err
 		}

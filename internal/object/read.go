@@ -49,8 +49,8 @@ func (s *Snapshot) Settle(think func(), load func([]Read) ([]Answer, error)) err
 }
 
 const (
-	// A list costs about as much as this many GETs, plus one for every
-	// objectsPerGet objects that it returns.
+	// A first list costs about as much as this many GETs, and a later one as
+	// much as one for every objectsPerGet objects that it returns.
 	getsPerList   = 3
 	objectsPerGet = 50
 	// Past this many namespaces, one cluster-wide list is cheaper.
@@ -81,7 +81,11 @@ func (s *Snapshot) merge() []Read {
 		func(list Read, gets int) bool {
 			// These are too large, or too private, to read whole without need.
 			bulky := list.Full && slices.Contains([]schema.GroupKind{Secret, ConfigMap, CRD}, list.Kind)
-			return !bulky && gets > getsPerList+len(s.Known(list.Kind, list.Namespace))/objectsPerGet
+			if _, cached := s.Listed(list.Scope); cached {
+				// A second list comes from the API server's cache, and a GET never does.
+				return !bulky && gets > len(s.Known(list.Kind, list.Namespace))/objectsPerGet
+			}
+			return !bulky && gets > getsPerList
 		})
 	widen(func(r Read) (Read, bool) {
 		return Read{Scope: Scope{Kind: r.Kind}, Full: r.Full}, r.Name == "" && r.Namespace != ""
