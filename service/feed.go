@@ -24,7 +24,7 @@ const (
 	// so that they cannot take the processor from it. They fall behind, and catch
 	// up when it pauses or ends.
 	crowd             = 4
-	crowdEventsPerSec = 10_000
+	crowdEventsPerSec = 4_000
 	// flushCost is what a write to a socket costs, in events.
 	flushCost = 10
 	// minTurn is the fewest events that are worth a watcher's turn.

@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -75,6 +76,10 @@ carry on at start-up. Any number of replicas can share one PostgreSQL database.`
 
 func serve(cmd *cobra.Command, options Options) error {
 	klog.SetSlogLogger(options.Log)
+	if os.Getenv("GOGC") == "" {
+		// Planning a large job has a short, high peak, which Go's default would double.
+		debug.SetGCPercent(60)
+	}
 	ctx, stopSignals := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stopSignals()
 	d, err := Start(ctx, options)

@@ -162,6 +162,7 @@ func (l *look) ask(s *object.Snapshot) {
 
 // remember notes what a snapshot listed, and when.
 func (r *run) remember(s *object.Snapshot, began time.Time) {
+	began = latest(began, s.Began)
 	for _, namespace := range s.Scans() {
 		r.scanned[namespace] = latest(began, r.scanned[namespace])
 	}

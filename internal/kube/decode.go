@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -121,6 +122,10 @@ func decodeList(t *object.Type, body []byte, full bool) ([]*object.Object, metav
 	}
 	err = meta.EachListItem(list, func(item runtime.Object) error {
 		o, err := fromTyped(t, item)
+		if n := len(objects); err == nil && n > 0 && maps.Equal(o.Labels, objects[n-1].Labels) {
+			// Neighbours are mostly labelled alike, and a map is most of an object's size.
+			o.Labels = objects[n-1].Labels
+		}
 		objects = append(objects, o)
 		return err
 	})

@@ -14,6 +14,10 @@ const (
 	// as a dead webhook. It then counts only against its own lane.
 	stallAfter = time.Second
 	maxStalled = 4 * MaxInFlight
+	// A flow is new for this many requests, which is enough for a small job. Many
+	// such jobs finish sooner one after another than all at once, since a job
+	// that is spread out has to scan its namespace again and again.
+	newUntil = 100
 	// A flow is large after this many requests. While a small one is at work,
 	// large ones shrink, since a small job's time is all latency.
 	largeAfter    = 500
@@ -36,10 +40,14 @@ type limiter struct {
 	backedOff  time.Time
 	paused     bool
 	smallUntil time.Time
+	flows      int
+	newsTurn   bool
 }
 
 // flow is one job's requests. The limiter's lock guards it.
 type flow struct {
+	// number counts up with each flow's first request.
+	number         int
 	served, active int
 	lanes          map[string]*lane
 }
@@ -60,7 +68,8 @@ func (l *limiter) acquire(ctx context.Context, f *flow, name string) (done func(
 	n := f.lanes[name]
 	if n == nil {
 		if f.lanes == nil {
-			f.lanes = map[string]*lane{}
+			l.flows++
+			f.number, f.lanes = l.flows, map[string]*lane{}
 		}
 		n = &lane{flow: f}
 		f.lanes[name] = n
@@ -145,28 +154,47 @@ func (l *limiter) adapt(throttled bool) {
 	}
 }
 
-// admit starts as many waiting requests as the bound allows, one lane after another.
+// admit starts as many waiting requests as the bound allows.
 func (l *limiter) admit() {
-	for passed := 0; passed < len(l.waiting) && l.active < int(l.limit) && !l.paused; {
-		n := l.waiting[0]
-		l.waiting = l.waiting[1:]
-		if l.mayStart(n) {
-			passed = 0
-			l.active, n.flow.active, n.flow.served = l.active+1, n.flow.active+1, n.flow.served+1
-			if n.flow.served == largeAfter {
-				// It must not make way for its own first requests.
-				l.smallUntil = time.Time{}
-			}
-			l.notice(n.flow)
-			close(n.queue[0])
-			n.queue = n.queue[1:]
-		} else {
-			passed++
+	for l.active < int(l.limit) && !l.paused {
+		i := l.choose()
+		if i < 0 {
+			return
 		}
-		if len(n.queue) > 0 {
+		n := l.waiting[i]
+		l.waiting = slices.Delete(l.waiting, i, i+1)
+		l.active, n.flow.active, n.flow.served = l.active+1, n.flow.active+1, n.flow.served+1
+		if n.flow.served == largeAfter {
+			// It must not make way for its own first requests.
+			l.smallUntil = time.Time{}
+		}
+		l.notice(n.flow)
+		close(n.queue[0])
+		if n.queue = n.queue[1:]; len(n.queue) > 0 {
 			l.waiting = append(l.waiting, n)
 		}
 	}
+}
+
+// choose returns the waiting lane whose turn it is, or -1. New flows get every
+// other turn, oldest first, and the others share the rest one after another.
+func (l *limiter) choose() int {
+	oldest, next := -1, -1
+	for i, n := range l.waiting {
+		switch {
+		case !l.mayStart(n):
+		case n.flow.served >= newUntil:
+			if next < 0 {
+				next = i
+			}
+		case oldest < 0 || n.flow.number < l.waiting[oldest].flow.number:
+			oldest = i
+		}
+	}
+	if l.newsTurn = !l.newsTurn; next < 0 || oldest >= 0 && l.newsTurn {
+		return oldest
+	}
+	return next
 }
 
 func (l *limiter) mayStart(n *lane) bool {

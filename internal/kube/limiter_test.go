@@ -38,14 +38,27 @@ func bubble(t *testing.T, test func(*testing.T, *limiter)) {
 
 func TestJobsTakeTurns(t *testing.T) {
 	bubble(t, func(t *testing.T, l *limiter) {
-		first := join(t.Context(), l, &flow{}, "pods", 300)
-		second := join(t.Context(), l, &flow{}, "pods", 300)
+		first := join(t.Context(), l, &flow{served: newUntil}, "pods", 300)
+		second := join(t.Context(), l, &flow{served: newUntil}, "pods", 300)
 		require.Len(t, first.turns, MaxInFlight)
 		require.Empty(t, second.turns)
 
 		first.finish(20, false)
 		require.Len(t, second.turns, 10)
 		require.Len(t, first.turns, MaxInFlight-10)
+	})
+}
+
+func TestNewJobsGoOneAfterAnotherAndStarveNobody(t *testing.T) {
+	bubble(t, func(t *testing.T, l *limiter) {
+		old := join(t.Context(), l, &flow{served: newUntil}, "pods", 300)
+		first := join(t.Context(), l, &flow{}, "pods", 30)
+		second := join(t.Context(), l, &flow{}, "pods", 30)
+
+		old.finish(40, false)
+		require.Len(t, first.turns, 20)
+		require.Empty(t, second.turns)
+		require.Len(t, old.turns, MaxInFlight-20)
 	})
 }
 

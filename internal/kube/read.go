@@ -63,6 +63,9 @@ func (c *Client) list(ctx context.Context, read object.Read, floor string) (answ
 			if err != nil {
 				return err
 			}
+			if next == "" {
+				answer.Sent = page.sent
+			}
 			objects, header, err := decodeList(t, page.body, read.Full)
 			if err != nil {
 				return err

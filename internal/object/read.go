@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,7 +24,9 @@ type Answer struct {
 	Objects []*Object
 	// Version is a list's resource version.
 	Version string
-	Err     error
+	// Sent is when a list's request left the queue.
+	Sent time.Time
+	Err  error
 }
 
 // Settle runs a pure function of the snapshot until it has no open questions.
@@ -105,6 +108,9 @@ func (s *Snapshot) merge() []Read {
 
 func (s *Snapshot) accept(read Read, answer Answer) {
 	s.answers[read] = Answer{Version: answer.Version, Err: answer.Err}
+	if !answer.Sent.IsZero() && (s.Began.IsZero() || answer.Sent.Before(s.Began)) {
+		s.Began = answer.Sent
+	}
 	if answer.Err != nil {
 		return
 	}

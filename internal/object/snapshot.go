@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -15,6 +16,8 @@ var ErrPending = errors.New("not read yet")
 // Snapshot holds what has been read of a cluster, and notes what has not.
 type Snapshot struct {
 	*Catalog
+	// Began is when its first list was sent. None of them is older.
+	Began time.Time
 
 	objects map[schema.GroupKind]map[string]*shelf
 	// answers has an entry for each read that was made, without its objects.
