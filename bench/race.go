@@ -87,7 +87,7 @@ func (l *lab) race(w workload, runs int) error {
 			}
 			for _, peer := range w.peers {
 				if len(times[peer.name]) > 0 {
-					note += fmt.Sprintf("; %.1f× as fast as %s", ratio(median(times[peer.name]), own), peer.name[:strings.Index(peer.name, " ")])
+					note += fmt.Sprintf("; %.1f× as fast as %s", ratio(median(times[peer.name]), own), strings.Fields(peer.name)[0])
 				}
 			}
 			if c.name == postgres.name && len(times[overGRPC.name]) > 0 {

@@ -72,7 +72,7 @@ func TestF27AMarkerInOnePlaceIsEnough(t *testing.T) {
 
 func TestF22bAKeptDependentIsDetached(t *testing.T) {
 	w := newWorld(t)
-	widget := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db")).Find("Widget", "db")
+	widget := w.apply(testcluster.WidgetCRD(w.group)+bare(w.group+"/v1", "Widget", "db")).Find("Widget", "db")
 	children := w.apply(bare("v1", "Secret", "password", marked, ownedBy(widget)) + configMap("settings", ownedBy(widget)))
 
 	job := w.run(w.spec("", bare(w.group+"/v1", "Widget", "db")), v1.Job_SUCCEEDED)
@@ -210,7 +210,7 @@ func TestEndpointsFollowTheirService(t *testing.T) {
 
 func TestAKeptCustomResourceIsDetachedFirst(t *testing.T) {
 	w := newWorld(t)
-	owner := w.apply(testcluster.WidgetCRD(w.group) + configMap("owner")).Find("ConfigMap", "owner")
+	owner := w.apply(testcluster.WidgetCRD(w.group)+configMap("owner")).Find("ConfigMap", "owner")
 	// The garbage collector has yet to notice this kind, so it would strip no references.
 	widget := w.apply(bare(w.group+"/v1", "Widget", "db", marked, ownedBy(owner)))[0]
 

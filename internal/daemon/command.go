@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"strings"
-	"runtime/debug"
 	"syscall"
 	"time"
 

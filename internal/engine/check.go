@@ -203,7 +203,7 @@ func (r *run) checkMembers(l *look, it *item) {
 		}
 		for _, e := range release.Members {
 			if e.Object != nil && e.Spare == "" && r.byUID[e.Object.UID] == nil && r.byRef[e.Ref] == nil && r.namespaceOf(e.Ref) == nil {
-				r.close(it, v1.Resource_SKIPPED, "it has gained a member since planning, "+e.Ref.String()+": retry the job")
+				r.close(it, v1.Resource_SKIPPED, "it has gained a member since planning, "+e.String()+": retry the job")
 				return
 			}
 		}

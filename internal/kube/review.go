@@ -119,8 +119,8 @@ func (r *Reviewer) create(ctx context.Context, groupVersion, resource string, re
 	case err == nil:
 		return nil
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("%w: teardownd needs the right to create %s: %v", ErrUnavailable, resource, err)
+		return fmt.Errorf("%w: teardownd needs the right to create %s: %s", ErrUnavailable, resource, err.Error())
 	default:
-		return fmt.Errorf("%w: creating %s: %v", ErrUnavailable, resource, err)
+		return fmt.Errorf("%w: creating %s: %s", ErrUnavailable, resource, err.Error())
 	}
 }

@@ -98,8 +98,8 @@ func JobJSON(w io.Writer, job *v1.Job, resources Resources) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(w)
-	fmt.Fprintf(out, "%s,\n  \"resources\": [", bytes.TrimSuffix(head, []byte("\n}")))
+	out := bufio.NewWriter(w) // It keeps its first error for Flush.
+	_, _ = fmt.Fprintf(out, "%s,\n  \"resources\": [", bytes.TrimSuffix(head, []byte("\n}")))
 	separator, closing := "", "]"
 	for r, err := range resources {
 		if err != nil {
@@ -109,16 +109,16 @@ func JobJSON(w io.Writer, job *v1.Job, resources Resources) error {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%s\n    %s", separator, item)
+		_, _ = fmt.Fprintf(out, "%s\n    %s", separator, item)
 		separator, closing = ",", "\n  ]"
 	}
-	fmt.Fprintf(out, "%s\n}\n", closing)
+	_, _ = fmt.Fprintf(out, "%s\n}\n", closing)
 	return out.Flush()
 }
 
 // JobYAML is JobJSON for YAML.
 func JobYAML(w io.Writer, job *v1.Job, resources Resources) error {
-	out := bufio.NewWriter(w)
+	out := bufio.NewWriter(w) // It keeps its first error for Flush.
 	if err := YAML(out, job); err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func JobYAML(w io.Writer, job *v1.Job, resources Resources) error {
 			return err
 		}
 		if empty {
-			fmt.Fprintln(out, "resources:")
+			_, _ = fmt.Fprintln(out, "resources:")
 			empty = false
 		}
 		if err := writeYAML(out, "[%s]", r); err != nil {
@@ -136,7 +136,7 @@ func JobYAML(w io.Writer, job *v1.Job, resources Resources) error {
 		}
 	}
 	if empty {
-		fmt.Fprintln(out, "resources: []")
+		_, _ = fmt.Fprintln(out, "resources: []")
 	}
 	return out.Flush()
 }
