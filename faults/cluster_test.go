@@ -56,9 +56,14 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 				t.proxy.SetUpstream(other)
 			}
 
-			e := t.keepsPromises()
-			require.Equal(t, v1.Job_FAILED, e.job.GetState())
-			require.Contains(t, e.job.GetMessage(), "the cluster differs")
+			if c.resumes && c.host.name == inCommand.name {
+				// The command does not resume at all, so the job can still go on in its own cluster.
+				require.ErrorContains(t, <-t.result, "the cluster differs")
+			} else {
+				e := t.keepsPromises()
+				require.Equal(t, v1.Job_FAILED, e.job.GetState())
+				require.Contains(t, e.job.GetMessage(), "the cluster differs")
+			}
 			require.ElementsMatch(t, strangers, must(other.Remaining(t.ctx, strangers))(t))
 			require.False(t, slices.ContainsFunc(must(other.Audit())(t), func(a testcluster.AuditEntry) bool {
 				return byTeardown(a) && tookEffect(a) && a.Object.Namespace == namespace

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/testcluster"
 )
 
 // storeTrouble matches what either host says when it cannot write.
@@ -53,11 +55,14 @@ func TestARestoredBackupDeletesNothingNew(t *testing.T) {
 				t.put(manifestOf(x.Kind, x.Name, "labels: {selected: 'true'}"), thing{})
 			}
 		}
+		restored := time.Now()
 		t.restart(restore)
 		t.report = report{}
 		t.begin()
 
 		e := t.end()
+		// The backup may be older than a hook that the first run made and deleted.
+		e.audit = slices.DeleteFunc(e.audit, func(a testcluster.AuditEntry) bool { return a.Time.Before(restored) })
 		t.requireNone(e, breachesOf("after the restore", e.nothingElseDies))
 		require.Equal(t, v1.Job_FAILED, e.job.GetState())
 		require.Positive(t, e.job.GetCounts().GetRecreated())

@@ -226,7 +226,7 @@ func (c *connectionFlags) clusterOf(home *embedded.Home, id string) (*rest.Confi
 		config, origin, err = c.cluster()
 	}
 	if err == nil && origin.Server != was.Server && !moved && flags.Kubeconfig == "" {
-		err = badInput("job %s belongs to %s, but the kubeconfig points at %s; choose its cluster with --context or --kubeconfig", id, was.Server, origin.Server)
+		err = badInput("the cluster differs: job %s belongs to %s, but the kubeconfig points at %s; choose its cluster with --context or --kubeconfig", id, was.Server, origin.Server)
 	}
 	if err == nil {
 		c.origin = &origin

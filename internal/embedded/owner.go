@@ -30,7 +30,7 @@ func CheckOwner(ctx context.Context, config *rest.Config, job *v1.Job) error {
 		return err
 	}
 	if there := job.GetCluster(); !kube.SameCluster(there, here) {
-		return fmt.Errorf("job %s %w the cluster %s at %s, not %s at %s",
+		return fmt.Errorf("the cluster differs: job %s %w the cluster %s at %s, not %s at %s",
 			job.GetId(), ErrNotOwner, there.GetId(), there.GetServer(), here.GetId(), here.GetServer())
 	}
 	caller, err := client.Caller(ctx)

@@ -209,3 +209,10 @@ func (r *run) checkMembers(l *look, it *item) {
 		}
 	})
 }
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

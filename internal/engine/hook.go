@@ -171,13 +171,6 @@ func (t *helmTask) runHook(ctx context.Context, h *hookRun) error {
 	return t.awaitHook(ctx, clock, h)
 }
 
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
 func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*object.Object, error) {
 	mark := fmt.Sprint(t.run.record.GetUid(), "-", h.step.GetResource().GetIndex())
 	existing, err := t.client.Read(ctx, h.ref)
