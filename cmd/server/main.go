@@ -7,8 +7,4 @@ import (
 	"teardown.dev/teardown/internal/daemon"
 )
 
-func main() {
-	if err := daemon.Command().Execute(); err != nil {
-		os.Exit(1)
-	}
-}
+func main() { os.Exit(daemon.Main()) }

@@ -18,6 +18,19 @@ import (
 	"teardown.dev/teardown/service"
 )
 
+// Main sets up the process, runs Command, and returns the exit status.
+func Main() int {
+	klog.SetSlogLogger(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
+	if os.Getenv("GOGC") == "" {
+		// Planning a large job has a short, high peak, which Go's default would double.
+		debug.SetGCPercent(60)
+	}
+	if Command().Execute() != nil {
+		return 1
+	}
+	return 0
+}
+
 // Command returns teardownd. It serves until a signal, or the end of its context.
 func Command() *cobra.Command {
 	var options Options
@@ -75,11 +88,6 @@ carry on at start-up. Any number of replicas can share one PostgreSQL database.`
 }
 
 func serve(cmd *cobra.Command, options Options) error {
-	klog.SetSlogLogger(options.Log)
-	if os.Getenv("GOGC") == "" {
-		// Planning a large job has a short, high peak, which Go's default would double.
-		debug.SetGCPercent(60)
-	}
 	ctx, stopSignals := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stopSignals()
 	d, err := Start(ctx, options)
