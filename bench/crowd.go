@@ -23,6 +23,9 @@ func (l *lab) manyJobs() error {
 		contender
 		atOnce int
 	}{{kubectl, 16}, {overREST, l.jobs}} {
+		if !l.enters(c.contender) {
+			continue
+		}
 		whole := &stage{lab: l, cleanUp: func() {}}
 		var stages []*stage
 		var namespaces []string
@@ -43,8 +46,11 @@ func (l *lab) manyJobs() error {
 		if err != nil {
 			return err
 		}
-		times = append(times, d)
-		line(fmt.Sprintf("%s, %d at a time", c.name, c.atOnce), d, "%.1f× as fast as kubectl", ratio(times[0], d))
+		var note string
+		if times = append(times, d); len(times) > 1 {
+			note = fmt.Sprintf("%.1f× as fast as kubectl", ratio(times[0], d))
+		}
+		line(fmt.Sprintf("%s, %d at a time", c.name, c.atOnce), d, "%s", note)
 	}
 	return nil
 }

@@ -17,7 +17,10 @@ const (
 	// A flow is new for this many requests, which is enough for a small job. Many
 	// such jobs finish sooner one after another than all at once, since a job
 	// that is spread out has to scan its namespace again and again.
-	newUntil = 100
+	newUntil = 150
+	// So a new flow begins its first scan only while fewer requests than this are
+	// in flight for the new flows that have begun theirs.
+	newInFlight = 32
 	// A flow is large after this many requests. While a small one is at work,
 	// large ones shrink, since a small job's time is all latency.
 	largeAfter    = 500
@@ -42,6 +45,8 @@ type limiter struct {
 	smallUntil time.Time
 	flows      int
 	newsTurn   bool
+	// activeNew counts the active requests of new flows that have begun to scan.
+	activeNew int
 }
 
 // flow is one job's requests. The limiter's lock guards it.
@@ -49,6 +54,7 @@ type flow struct {
 	// number counts up with each flow's first request.
 	number         int
 	served, active int
+	scanning       bool
 	lanes          map[string]*lane
 }
 
@@ -57,6 +63,7 @@ type lane struct {
 	flow    *flow
 	queue   []chan struct{}
 	stalled int
+	scans   bool
 }
 
 func newLimiter() *limiter { return &limiter{limit: MaxInFlight} }
@@ -71,7 +78,7 @@ func (l *limiter) acquire(ctx context.Context, f *flow, name string) (done func(
 			l.flows++
 			f.number, f.lanes = l.flows, map[string]*lane{}
 		}
-		n = &lane{flow: f}
+		n = &lane{flow: f, scans: name == scanLane}
 		f.lanes[name] = n
 	}
 	if len(n.queue) == 0 {
@@ -111,7 +118,7 @@ func (l *limiter) hold(n *lane) func(throttled bool) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if stalled = !finished && l.stalled < maxStalled; stalled {
-			l.active, n.flow.active = l.active-1, n.flow.active-1
+			l.count(n.flow, -1, 0)
 			l.stalled, n.stalled = l.stalled+1, n.stalled+1
 			l.admit()
 		}
@@ -123,12 +130,26 @@ func (l *limiter) hold(n *lane) func(throttled bool) {
 		if finished = true; stalled {
 			l.stalled, n.stalled = l.stalled-1, n.stalled-1
 		} else {
-			l.active, n.flow.active = l.active-1, n.flow.active-1
+			l.count(n.flow, -1, 0)
 		}
 		l.notice(n.flow)
 		l.adapt(throttled)
 		l.admit()
 	}
+}
+
+// count adds to a flow's active and served requests.
+func (l *limiter) count(f *flow, active, served int) {
+	l.activeNew -= f.activeNew()
+	l.active, f.active, f.served = l.active+active, f.active+active, f.served+served
+	l.activeNew += f.activeNew()
+}
+
+func (f *flow) activeNew() int {
+	if f.scanning && f.served < newUntil {
+		return f.active
+	}
+	return 0
 }
 
 func (l *limiter) notice(f *flow) {
@@ -163,7 +184,12 @@ func (l *limiter) admit() {
 		}
 		n := l.waiting[i]
 		l.waiting = slices.Delete(l.waiting, i, i+1)
-		l.active, n.flow.active, n.flow.served = l.active+1, n.flow.active+1, n.flow.served+1
+		if n.scans && !n.flow.scanning {
+			l.activeNew -= n.flow.activeNew()
+			n.flow.scanning = true
+			l.activeNew += n.flow.activeNew()
+		}
+		l.count(n.flow, 1, 1)
 		if n.flow.served == largeAfter {
 			// It must not make way for its own first requests.
 			l.smallUntil = time.Time{}
@@ -199,5 +225,6 @@ func (l *limiter) choose() int {
 
 func (l *limiter) mayStart(n *lane) bool {
 	yields := n.flow.served >= largeAfter && n.flow.active >= largeInFlight && time.Now().Before(l.smallUntil)
-	return !yields && l.active+n.stalled < int(l.limit)
+	early := n.scans && !n.flow.scanning && l.activeNew >= newInFlight
+	return !yields && !early && l.active+n.stalled < int(l.limit)
 }

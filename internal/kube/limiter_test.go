@@ -100,3 +100,14 @@ func TestALargeJobMakesWayForASmallOne(t *testing.T) {
 		require.Len(t, large.turns, MaxInFlight)
 	})
 }
+
+func TestAJobBeginsOnlyWhenTheOneBeforeHasRoom(t *testing.T) {
+	bubble(t, func(t *testing.T, l *limiter) {
+		first := join(t.Context(), l, &flow{}, scanLane, newInFlight)
+		second := join(t.Context(), l, &flow{}, scanLane, newInFlight)
+		require.Empty(t, second.turns)
+
+		first.finish(1, false)
+		require.Len(t, second.turns, newInFlight)
+	})
+}

@@ -59,7 +59,11 @@ func (c *Client) list(ctx context.Context, read object.Read, floor string) (answ
 			} else if floor != "" {
 				r = r.Param("resourceVersion", floor).Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
 			}
-			page, err := c.send(ctx, readLane, listTimeout, r)
+			lane := readLane
+			if next == "" && floor == "" {
+				lane = scanLane
+			}
+			page, err := c.send(ctx, lane, listTimeout, r)
 			if err != nil {
 				return err
 			}

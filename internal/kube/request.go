@@ -21,6 +21,7 @@ const (
 	restartWindow = 15 * time.Second
 
 	readLane  = "read"
+	scanLane  = "scan"
 	watchLane = "watch"
 )
 
