@@ -139,11 +139,11 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	return entry
 }
 
-// ownerAsked reports whether an owner above a step is on its way out. It may be
+// ownerAsked reports whether an owner above a step may be on its way out. It may be
 // gone by the time of a retry, and would then bring nothing in.
 func ownerAsked(step *storev1.Step, steps []*storev1.Step) bool {
 	for step.GetResource().Parent != nil && slices.Contains(step.GetOwners(), step.GetResource().GetParent()) && step.GetBadges() == nil {
-		if step = steps[step.GetResource().GetParent()]; step.GetAccepted() {
+		if step = steps[step.GetResource().GetParent()]; step.GetAccepted() || step.GetResource().GetStartTime() != nil {
 			return true
 		}
 	}
