@@ -81,7 +81,11 @@ func (e *evidence) undone() (breaches []string) {
 	if e.job.GetState() != want {
 		breach("the job is %s, and not %s", e.job.GetState(), want)
 	}
-	if e.hook.Name != "" && !slices.ContainsFunc(e.audit, func(a testcluster.AuditEntry) bool { return about(a, e.hook) && a.Code == http.StatusCreated }) {
+	// A create whose client was killed can take effect and be logged as failed. Its deletion then shows that it did.
+	existed := func(a testcluster.AuditEntry) bool {
+		return about(a, e.hook) && (a.Code == http.StatusCreated || a.Verb == "delete" && tookEffect(a))
+	}
+	if e.hook.Name != "" && !slices.ContainsFunc(e.audit, existed) {
 		breach("%s never ran", e.hook)
 	}
 	return breaches
