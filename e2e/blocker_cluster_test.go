@@ -40,8 +40,13 @@ func deadAPIServiceIsNamed(w *world) {
 	namespace := job.expect("Namespace", w.namespace, v1.Resource_TIMED_OUT)
 	require.Contains(w, namespace.GetReason(), "APIService "+apiService.Name+" is unavailable → Service")
 	w.blocker(w.why(w.ownNamespace()), v1.Blocker_API_SERVICE, v1.Blocker_SERVICE_DOWN)
-	w.takeRunStep(w.blocker(namespace, v1.Blocker_API_SERVICE), apiService)
-	require.NoError(w, w.cluster.AwaitGone(w.ctx, w.ownNamespace()))
+	w.requireAlive(w.ownNamespace())
+	command := "teardown run " + commandArgs(apiService) + " && teardown retry " + job.GetId()
+	w.takeStep(w.blocker(namespace, v1.Blocker_API_SERVICE), command, func() {
+		w.run(w.specFor(apiService, ""), v1.Job_SUCCEEDED)
+		w.retried(&v1.RetryJobRequest{Id: job.GetId(), ResourceTimeout: "2m"}, v1.Job_SUCCEEDED)
+	})
+	w.requireGone(w.ownNamespace())
 }
 
 func conversionWebhookIsNamed(w *world) {

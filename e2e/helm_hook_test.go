@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -149,4 +152,28 @@ func TestHooksRunBeforeTheirNamespaceGoes(t *testing.T) {
 	w.requireChanges("patch jobs/drain", "delete configmaps/settings", "patch jobs/farewell", "delete namespaces/"+w.namespace)
 	w.requireGone(testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.namespace})
 	require.Empty(t, job.GetLeftovers())
+}
+
+func TestAnErrorQuotesNoValueOfAHook(t *testing.T) {
+	t.Parallel()
+	const password = "918273645"
+	hook := hookAnnotations("pre-delete", 0, "")
+	for name, manifest := range map[string]string{
+		"a number for a string": bare("v1", "Secret", "backup", hook) + "stringData: {password: " + password + "}\n",
+		"an invalid label":      bare("v1", "ConfigMap", "backup", hook, "labels: {password: 'a b"+password+"'}"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newHelmWorld(t)
+			w.installChart("web", configMap("settings")+manifest)
+
+			job := w.run(w.spec(webRelease+"resourceTimeout: 2s"), v1.Job_FAILED)
+
+			require.Contains(t, job.GetMessage(), "could not be created")
+			require.Regexp(t, "password|labels", job.GetMessage(), "the field is still named")
+			w.stopServer()
+			stored := string(must(os.ReadFile(filepath.Join(w.dir, "teardown.db")))(t))
+			require.False(t, strings.Contains(stored, password), job.GetMessage())
+			require.True(t, strings.Contains(stored, "could not be created"))
+		})
+	}
 }

@@ -280,7 +280,8 @@ func TestAReleaseGoesWithItsCallersRights(t *testing.T) {
 	w.installChart("web", configMap("settings")+hookJob("drain", "pre-delete", 0, "hook-succeeded"))
 	own := testcluster.Rule("", "configmaps", "get,list,watch,delete")
 	blind := must(w.cluster.Account(w.ctx, w.namespace, "blind", own))(t)
-	modest := must(w.cluster.Account(w.ctx, w.namespace, "modest", own, testcluster.Rule("", "secrets", "get,list,watch,delete"), testcluster.Rule("batch", "jobs", "get")))(t)
+	modest := must(w.cluster.Account(w.ctx, w.namespace, "modest", own,
+		testcluster.Rule("", "secrets", "get,list,watch,update,delete"), testcluster.Rule("batch", "jobs", "get")))(t)
 
 	require.Contains(t, w.as(blind.Token).run(w.spec(webRelease+"ignoreNotFound: true"), v1.Job_FAILED).GetMessage(), "forbidden")
 
@@ -291,4 +292,19 @@ func TestAReleaseGoesWithItsCallersRights(t *testing.T) {
 
 	w.as(modest.Token).retried(&v1.RetryJobRequest{Id: job.GetId(), NoHooks: true}, v1.Job_SUCCEEDED)
 	w.requireGone(w.configMapNamed("settings"), w.helmRecord("web", 1))
+}
+
+func TestAKeptListKeepsItsItems(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", configMap("settings")+`---
+apiVersion: v1
+kind: List
+metadata: {annotations: {helm.sh/resource-policy: keep}}
+items: [{apiVersion: v1, kind: Secret, metadata: {name: key}}]
+`)
+
+	w.run(w.spec(webRelease), v1.Job_SUCCEEDED).expect("Secret", "key", v1.Resource_KEPT)
+
+	w.requireAlive(w.inNamespace("v1", "Secret", "key"))
+	w.requireGone(w.configMapNamed("settings"))
 }

@@ -42,6 +42,8 @@ func TestEveryToolsMarkerKeeps(t *testing.T) {
 		`annotations: {argocd.argoproj.io/sync-options: "Replace=true, Delete=false"}`,
 		`annotations: {argocd.argoproj.io/sync-options: Delete=confirm}`,
 		`annotations: {resources.gardener.cloud/keep-object: "1"}`,
+		`annotations: {fluxcd.controlplane.io/prune: disabled}`,
+		`annotations: {kluctl.io/skip-delete: "true"}`,
 	} {
 		manifest += configMap(fmt.Sprint("kept-", i), line)
 	}

@@ -31,7 +31,7 @@ func (w *world) enforceOrder(chains ...testcluster.Refs) {
 		request, leads := testcluster.ParseRequest(r), false
 		for _, chain := range chains {
 			i := slices.IndexFunc(chain, func(ref testcluster.Ref) bool { return request.Matches(deletionOf(ref)) })
-			if i < 0 || r.URL.Query().Has("dryRun") {
+			if i < 0 {
 				continue
 			}
 			leads = leads || i < len(chain)-1

@@ -119,7 +119,8 @@ func (f *fuse) burn(w http.ResponseWriter, r *http.Request, next http.Handler) {
 
 // isChange tells a write from a read. Reviews are reads that use POST.
 func isChange(r *http.Request) bool {
-	return r.Method != http.MethodGet && !strings.HasSuffix(testcluster.ParseRequest(r).Resource, "reviews")
+	request := testcluster.ParseRequest(r)
+	return r.Method != http.MethodGet && request.Verb != testcluster.DryRun && !strings.HasSuffix(request.Resource, "reviews")
 }
 
 // buffer reads a request's body, so that it can be forwarded after a wait.

@@ -100,7 +100,9 @@ func (e *evidence) resource(ref testcluster.Ref) *v1.Resource {
 
 func byTeardown(a testcluster.AuditEntry) bool { return strings.HasPrefix(a.UserAgent, "teardown/") }
 
-func tookEffect(a testcluster.AuditEntry) bool { return a.Code < http.StatusMultipleChoices }
+func tookEffect(a testcluster.AuditEntry) bool {
+	return a.Code < http.StatusMultipleChoices && !a.DryRun
+}
 
 func about(a testcluster.AuditEntry, ref testcluster.Ref) bool {
 	return a.Object.Name == ref.Name && a.Object.Resource == strings.ToLower(ref.Kind)+"s" && (ref.Namespace == "" || a.Object.Namespace == ref.Namespace)

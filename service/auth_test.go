@@ -195,3 +195,18 @@ func TestSharedSecret(t *testing.T) {
 	_, err := service.SharedSecret("").Authenticate(t.Context(), "")
 	require.Error(t, err)
 }
+
+func TestACallerWithNoNameDoesNotRunAsTheServer(t *testing.T) {
+	s := start(t, setup{auth: service.SharedSecret("secret")})
+	refs, err := cluster.Apply(t.Context(), s.namespace, testcluster.ConfigMaps(1))
+	require.NoError(t, err)
+	spec := `{"namespace": "` + s.namespace + `", "targets": [{"object": {"kind": "cm", "name": "config-0"}}]}`
+
+	for _, path := range []string{"/v1/jobs", "/v1/jobs:plan"} {
+		require.Equal(t, http.StatusForbidden, s.bearer("", "secret").rest("POST", path, spec).code, path)
+	}
+
+	remaining, err := cluster.Remaining(t.Context(), refs)
+	require.NoError(t, err)
+	require.Len(t, remaining, 1)
+}

@@ -130,7 +130,7 @@ func (e *explainer) instances(b *v1.Blocker, crd *object.Object) {
 	}
 	b.Type, b.Summary = v1.Blocker_CONTENTS, b.GetSummary()+": its instances must go first"
 	all, err := e.List(t.GroupKind, "")
-	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); failed(err) {
+	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); object.Failed(err) {
 		b.Causes = append(b.Causes, e.failure(object.Ref{Kind: t.GroupKind}, err))
 	}
 }
@@ -225,7 +225,7 @@ func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
 	if pods := e.mounts[o.Namespace][o.Name]; len(pods) > 0 {
 		b.Type, b.Summary = v1.Blocker_CLAIM_IN_USE, b.GetSummary()+": Pods still mount it"
 		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, notAsked(v1.Blocker_CLAIM_IN_USE, "mounts it", "Delete the Pod, or what owns it, if whoever runs it agrees"))
-	} else if _, err := e.List(object.Pod, o.Namespace); failed(err) {
+	} else if _, err := e.List(object.Pod, o.Namespace); object.Failed(err) {
 		b.Causes = []*v1.Blocker{{
 			Type: v1.Blocker_CLAIM_IN_USE, Summary: "a Pod still mounts it", Guess: true, Evidence: []string{Clip(err.Error())},
 			NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list Pods", "teardown why "+o.Ref().Args())},

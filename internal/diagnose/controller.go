@@ -172,7 +172,7 @@ func (e *explainer) byName(t *object.Type, key controllerKey, grants []object.Gr
 		if i := slices.IndexFunc(deployments, func(o *object.Object) bool { return resembles(o.Ref(), t, key) }); i >= 0 {
 			found = deployments[i]
 		}
-		if !failed(err) {
+		if !object.Failed(err) {
 			break
 		}
 	}

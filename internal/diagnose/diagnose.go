@@ -8,7 +8,6 @@ package diagnose
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -150,6 +149,8 @@ func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
 		blockers = append(blockers, e.terminating(o)...)
 	case subject.Awaited:
 		blockers = append(blockers, e.awaited(o))
+	case e.Job == "" && o.Is(object.Namespace):
+		blockers = append(blockers, e.unreadable(e.UnreadableIn(o.Ref()))...)
 	}
 	if len(blockers) == 0 && subject.Final && (found.Object.Terminating() || e.Job != "") {
 		blockers = append(blockers, e.unknown(found.Object))
@@ -254,7 +255,11 @@ func (e *explainer) absent(ref object.Ref) bool {
 	return o == nil && err == nil
 }
 
-func failed(err error) bool { return err != nil && !errors.Is(err, object.ErrPending) }
+// decoded reads an object's body into a struct, and reports whether it could.
+func (e *explainer) decoded(ref object.Ref, into any) bool {
+	found, err := e.Decode(ref, into)
+	return found && err == nil
+}
 
 // Clip bounds text that the cluster supplied.
 func Clip(text string) string {

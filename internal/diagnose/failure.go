@@ -30,6 +30,7 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 	text := err.Error()
 	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{Clip(text)}}
 	var stale object.StaleError
+	var unserved object.UnservedError
 	denied, called := deniedBy.FindStringSubmatch(text), failedCall.FindStringSubmatch(text)
 	policy, right := deniedPolicy.FindStringSubmatch(text), cannot.FindStringSubmatch(text)
 	switch {
@@ -43,10 +44,12 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 		e.policy(b, ref, policy[1], policy[2])
 	case right != nil:
 		forbidden(b, right[1], right[2], right[3], right[4], right[5])
-	case strings.Contains(text, "conversion webhook for "):
+	case object.ConversionFails(err):
 		e.conversion(b, ref)
 	case errors.As(err, &stale):
 		return e.apiService(stale.Version + "." + stale.Group)
+	case errors.As(err, &unserved):
+		e.unserved(b, unserved)
 	case apierrors.IsTooManyRequests(err):
 		b.Type, b.Summary, b.Evidence = v1.Blocker_THROTTLED, "the API server is throttling requests", []string{"429 Too Many Requests"}
 		wait := step("Wait: nothing holds the object itself", "")
@@ -225,11 +228,11 @@ func (e *explainer) conversion(b *v1.Blocker, ref object.Ref) {
 	}
 	crd := object.Ref{Kind: object.CRD, Name: t.Plural()}
 	b.Object = &v1.Reference{ApiVersion: object.CRD.Group + "/v1", Kind: object.CRD.Kind, Name: crd.Name}
-	if definition, ok := e.Definition(crd.Name); ok {
+	if definition, err := e.Definition(crd.Name); err == nil && !definition.Kind.Empty() {
 		e.backend(b, definition.Converter, definition.ConverterURL)
 	}
 	b.NextSteps = append(b.NextSteps, step("If every object of this kind is to go, turn conversion off. Fields that differ between versions may be lost",
-		"kubectl patch "+crd.Args()+` --type=merge -p '{"spec":{"conversion":{"strategy":"None","webhook":null}}}'`))
+		object.ConversionOff(crd)))
 }
 
 func (e *explainer) apiService(name string) *v1.Blocker {

@@ -139,7 +139,7 @@ func (e *explainer) confirmation(o *object.Object, finalizer string) []*v1.Block
 			}
 		}
 	}
-	if !o.Is(target.Application) || !strings.HasPrefix(finalizer, "resources-finalizer") || !e.Decoded(o.Ref(), &body) {
+	if !o.Is(target.Application) || !strings.HasPrefix(finalizer, "resources-finalizer") || !e.decoded(o.Ref(), &body) {
 		return nil
 	}
 	if approved, err := time.Parse(time.RFC3339, o.Annotations[approval]); err == nil && !approved.Before(o.Deletion) {

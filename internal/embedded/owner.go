@@ -21,10 +21,7 @@ func CheckOwner(ctx context.Context, config *rest.Config, job *v1.Job) error {
 		return err
 	}
 	defer cluster.Close()
-	client, err := cluster.As(nil)
-	if err != nil {
-		return err
-	}
+	client := cluster.Self()
 	here, err := client.Identify(ctx)
 	if err != nil {
 		return err

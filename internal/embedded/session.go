@@ -86,7 +86,7 @@ func (s *Session) start(jobs store.Store, config *rest.Config) error {
 		}
 		s.onClose(func() error { cluster.Close(); return nil })
 	}
-	s.engine = engine.New(engine.Config{Store: jobs, Cluster: cluster, Log: s.log})
+	s.engine = engine.New(engine.Config{Store: jobs, Cluster: cluster, AsKubeconfigUser: true, Log: s.log})
 	s.onClose(func() error { s.engine.Close(); return nil })
 
 	s.secret = rand.Text()

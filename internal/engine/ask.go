@@ -41,15 +41,15 @@ func (r *run) ask(l *lane, it *item) {
 		return
 	}
 	deletion := kube.Deletion{
-		Ref: it.ref, UID: it.Resource.GetUid(), Version: it.Version, Orphan: it.Resource.GetOrphan(), Grace: it.GraceSeconds,
+		Ref: it.ref.DeletedAs(it.ViaProject), UID: it.Resource.GetUid(), Version: it.Version, Orphan: it.Resource.GetOrphan(), Grace: it.GraceSeconds,
 		Timeout: max(time.Until(it.deadline()), leastPatience),
 	}
-	t, first, shortens := it.ticket(), !it.sent, it.terminating
+	t, ref, first, shortens := it.ticket(), it.ref, !it.sent, it.terminating
 	l.inFlight++
 	it.inFlight, r.asked[it] = true, true
 	r.diagnoseSoon()
 	r.spawn(func(ctx context.Context) func() {
-		a := r.attempt(ctx, deletion, shortens)
+		a := r.attempt(ctx, ref, deletion, shortens)
 		return func() {
 			l.inFlight--
 			it.inFlight, it.sent = false, it.sent || !a.Sent.IsZero()
@@ -75,9 +75,9 @@ type answer struct {
 	live *object.Object
 }
 
-func (r *run) attempt(ctx context.Context, d kube.Deletion, shortens bool) (a answer) {
+func (r *run) attempt(ctx context.Context, ref object.Ref, d kube.Deletion, shortens bool) (a answer) {
 	if shortens {
-		if a.live, a.err = r.client.Get(ctx, d.Ref, false); a.err != nil || a.live == nil || a.live.UID != d.UID {
+		if a.live, a.err = r.client.Get(ctx, ref, false); a.err != nil || a.live == nil || a.live.UID != d.UID {
 			a.read = a.err == nil
 			return a
 		}
@@ -91,7 +91,7 @@ func (r *run) attempt(ctx context.Context, d kube.Deletion, shortens bool) (a an
 	}
 	// Only a read tells a changed object from a replaced one, or a true 404 from a false one.
 	if meaning := kube.Classify(a.err); meaning == kube.Conflict || meaning == kube.Missing {
-		live, err := r.client.Get(ctx, d.Ref, false)
+		live, err := r.client.Get(ctx, ref, false)
 		if a.live, a.read = live, err == nil; err != nil {
 			a.err = unreadError{err}
 		}
@@ -136,7 +136,8 @@ func (r *run) failed(it *item, err error) {
 	switch meaning := kube.Classify(err); {
 	case kube.Retryable(err), meaning == kube.Conflict:
 		r.retry(it, err, false)
-	case meaning == kube.Forbidden && r.leave(it):
+	case kube.Denies(err) && r.canLeave(it):
+		r.leave(it, err)
 	default:
 		it.err, it.failures = err, int32(r.deletions)
 		r.judge(it)
@@ -168,29 +169,6 @@ func (r *run) set(it *item, d time.Duration, do func(*item)) {
 			do(it)
 		}
 	})
-}
-
-// leave hands Kubernetes an object that the caller may not delete, if it will delete it anyway.
-func (r *run) leave(it *item) bool {
-	// A CSV follows its Subscription, but does not go with it.
-	cascades := len(it.Owners) >= max(1, len(it.OwnerUids)) && it.ref.Kind != target.CSV &&
-		!slices.ContainsFunc(it.Owners, func(owner int32) bool { return r.items[owner].Resource.GetOrphan() })
-	switch {
-	case it.waits > 0:
-		return false
-	case cascades:
-		it.Resource.Action = v1.Resource_AWAIT
-		r.accept(it)
-	case r.namespaceOf(it.ref) != nil:
-		r.rest(it)
-		it.Resource.Action, it.LeftToNamespace, it.Resource.StartTime, it.Resource.Deadline = v1.Resource_AWAIT, true, nil, nil
-		r.left[it.ref.Namespace] = append(r.left[it.ref.Namespace], it)
-		r.move(it, v1.Resource_PENDING, "you may not delete it, so it is left to its Namespace")
-		r.advance(it)
-	default:
-		return false
-	}
-	return true
 }
 
 // accept starts waiting for an object that is on its way out.
@@ -261,7 +239,7 @@ func (r *run) replaced(it *item) {
 	if r.namespaceOf(it.ref) != nil {
 		r.gone(it, true)
 	} else if it.doomed() && it.state() != v1.Resource_RECREATED {
-		r.recreations++
+		r.returned++
 		r.close(it, v1.Resource_RECREATED, plan.Recreated)
 	}
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -28,7 +27,7 @@ const (
 
 // checked reports whether an item may go on. If not, it goes on after a look.
 func (r *run) checked(it *item) bool {
-	if it.Last && !r.sweptFor(it) {
+	if it.Last && !r.sweptFor(it) || !r.allowed(it) {
 		return false
 	}
 	if !it.isObject() || it.Accepted {
@@ -36,9 +35,7 @@ func (r *run) checked(it *item) bool {
 	}
 	// Below the top of a cascade it is too late for a list to help.
 	top := !slices.ContainsFunc(it.Owners, func(index int32) bool { return !r.items[index].Resource.GetOrphan() && r.items[index].going() })
-	isContainer := func(it *item) bool {
-		return it.present() && !it.terminating && (it.ref.Kind == object.Namespace || it.ref.Kind == object.CRD)
-	}
+	isContainer := func(it *item) bool { return it.present() && !it.terminating && it.isContainer() }
 	if !top && !isContainer(it) {
 		return true
 	}
@@ -58,7 +55,7 @@ func (r *run) checked(it *item) bool {
 	}
 	// A scan that is under way may do.
 	if l := r.checks.current; l != nil && len(containers) == 0 && (l.namespaces[it.ref.Namespace] || l.namespaces[""]) && !l.began.Before(it.readyAt.Add(-r.moment)) {
-		r.resumeAfter(l, it)
+		r.resumeAfter(l, it, nil)
 		return false
 	}
 	l := r.next(&r.checks)
@@ -69,10 +66,11 @@ func (r *run) checked(it *item) bool {
 		}
 		l.namespaces[it.ref.Namespace] = true
 	}
+	var checks []*containerCheck
 	for _, container := range containers {
-		r.checkContainer(l, container)
+		checks = append(checks, r.checkContainer(l, container))
 	}
-	r.resumeAfter(l, it)
+	r.resumeAfter(l, it, checks)
 	return false
 }
 
@@ -82,12 +80,18 @@ func (r *run) scannedAt(namespace string) time.Time {
 
 // resumeAfter takes an item on once a look has been made. While the cluster
 // cannot be read, it keeps trying for as long as the object's timeout.
-func (r *run) resumeAfter(l *look, it *item) {
+func (r *run) resumeAfter(l *look, it *item, checks []*containerCheck) {
 	t := it.ticket()
 	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		blind := slices.IndexFunc(checks, func(c *containerCheck) bool { return len(c.unreadable) > 0 })
 		switch {
 		case !t.valid():
+		case err == nil && blind >= 0:
+			r.awaitReadable(it, checks[blind])
 		case err == nil:
+			if len(checks) > 0 {
+				r.block(it, nil)
+			}
 			it.lookedAt = time.Now()
 			r.proceed(it)
 		case it.isObject() && time.Since(it.readyAt) > it.Timeout.AsDuration():
@@ -96,61 +100,6 @@ func (r *run) resumeAfter(l *look, it *item) {
 			r.set(it, time.Second, r.proceed)
 		}
 	})
-}
-
-// checkContainer runs a Namespace's or CRD's refusals again, on a fresh list.
-func (r *run) checkContainer(l *look, it *item) {
-	ref, onPurpose := it.ref, it.OnPurpose
-	check := func(s *object.Snapshot, kept func(*object.Object) (plan.Keep, bool), belongs func(*object.Object) bool) []*v1.Refusal {
-		findings := &finding.List{}
-		if t, _ := s.Type(ref.Kind); t != nil {
-			container := &object.Object{Type: t, Name: ref.Name}
-			// A CRD that has gone meanwhile has no instances to list.
-			if live, err := s.Get(ref); live != nil || err != nil {
-				plan.Containers{Snapshot: s, Spec: r.request.GetSpec(), Findings: findings, Kept: kept, Belongs: belongs}.Check(container, onPurpose)
-			}
-		}
-		return findings.Refusals()
-	}
-	if ref.Kind == object.Namespace {
-		l.namespaces[ref.Name] = true
-	}
-	// This pass only makes the reads. The one that counts needs the loop's state.
-	l.think = append(l.think, func(s *object.Snapshot) {
-		check(s, func(*object.Object) (plan.Keep, bool) { return plan.Keep{}, false }, func(*object.Object) bool { return true })
-	})
-	l.then = append(l.then, func(s *object.Snapshot, err error) {
-		if err != nil || !it.open() || it.going() {
-			return
-		}
-		if refusals := check(s, func(o *object.Object) (plan.Keep, bool) { return plan.Keep{Keeper: o}, r.kept(s, o) }, r.belongs); len(refusals) > 0 {
-			var names []string
-			for _, o := range refusals[0].GetObjects()[:min(3, len(refusals[0].GetObjects()))] {
-				names = append(names, object.RefOf(o).String())
-			}
-			r.skip(it, refusals[0].GetReason().String()+" since planning: "+refusals[0].GetMessage()+": "+strings.Join(names, ", "))
-		}
-	})
-}
-
-// kept reports whether an object must not die with its container.
-func (r *run) kept(s *object.Snapshot, o *object.Object) bool {
-	if it := r.byUID[o.UID]; it != nil && it.isObject() {
-		sparedSince := it.state() == v1.Resource_SKIPPED || it.state() == v1.Resource_KEPT && it.Resource.GetEndTime() != nil
-		return it.Resource.GetAction() == v1.Resource_KEEP || sparedSince
-	}
-	// What is put back comes with the markers that its namesake was deleted in spite of.
-	var ignored []string
-	if namesake := r.byRef[o.Ref()]; namesake != nil {
-		ignored = namesake.IgnoredMarkers
-	}
-	return !o.Terminating() && (plan.Keeps(r.rules, o, ignored) != "" || r.keptAbove(s, o) != "")
-}
-
-func (r *run) belongs(o *object.Object) bool {
-	recreated := r.byRef[o.Ref()] != nil && r.namespaceOf(o.Ref()) != nil
-	return r.byUID[o.UID] != nil || recreated || strings.HasPrefix(o.Annotations[target.HookRunKey], r.record.GetUid()) ||
-		slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() })
 }
 
 // sweptFor reports whether a step that must be last may go on: a look since its
@@ -193,12 +142,18 @@ func (r *run) checkMembers(l *look, it *item) {
 	var release *target.Release
 	ref := it.ref
 	l.think = append(l.think, func(s *object.Snapshot) {
-		if live, _ := s.Body(ref); live != nil {
+		live, err := s.Body(ref)
+		release = &target.Release{Err: err}
+		if live != nil {
 			release = target.Managed(s, live, r.request, &finding.List{})
 		}
 	})
 	l.then = append(l.then, func(_ *object.Snapshot, err error) {
-		if err != nil || release == nil || !it.open() {
+		if err != nil || !it.open() {
+			return
+		}
+		if release.Err != nil {
+			r.close(it, v1.Resource_UNVERIFIED, "what it manages could not be read again: "+plan.Anonymous(ref, release.Err))
 			return
 		}
 		for _, e := range release.Members {

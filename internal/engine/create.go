@@ -40,6 +40,9 @@ func (e *Engine) clientFor(caller *storev1.Caller) (*kube.Client, error) {
 	if cluster == nil {
 		return nil, fmt.Errorf("%w: none is configured", kube.ErrUnavailable)
 	}
+	if e.AsKubeconfigUser && caller.GetUser() == "" {
+		return cluster.Self(), nil
+	}
 	return cluster.As(caller)
 }
 

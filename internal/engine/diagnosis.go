@@ -85,6 +85,10 @@ func (r *run) explain(l *look, it *item, final bool, then func(diagnose.Finding)
 		})
 	}
 	subject := diagnose.Subject{Ref: it.ref, Err: it.err, Final: final, Awaited: it.Resource.GetAction() == v1.Resource_AWAIT, Hook: it.stage() == hookRunning}
+	if it.err == nil && !it.terminating && it.denial != nil && kube.Classify(it.denial) != kube.Forbidden {
+		// The admission that denied the caller may be denying Kubernetes too.
+		subject.Err = it.denial
+	}
 	if w, known := r.diagnosis.waits[it]; known && w.stage == unanswered && it.stage() == unanswered {
 		subject.Unanswered = w.since
 	}

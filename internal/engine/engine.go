@@ -35,7 +35,10 @@ type Config struct {
 	// Cluster is for callers whose cluster has no name, and Clusters for the rest.
 	Cluster  *kube.Cluster
 	Clusters map[string]*kube.Cluster
-	Log      *slog.Logger
+	// AsKubeconfigUser runs the jobs of a caller with no name as the connection's own
+	// user. It is for the command line. In a server, such a caller is an error.
+	AsKubeconfigUser bool
+	Log              *slog.Logger
 	// OnEvent, if set, is told of each event once it is stored.
 	OnEvent func(jobID string, e *v1.Event)
 	// OnHold, if set, is told when this engine takes a job up. What it returns is

@@ -56,10 +56,12 @@ func (r *run) conclude() {
 }
 
 // askAgain gives another turn to what admission denied, if anything has gone
-// since: many a webhook denies only while something else uses the object.
+// since: many a webhook denies only while something else uses the object. What
+// others were deleted on behalf of gets none, since that may have disarmed its guard.
 func (r *run) askAgain() (some bool) {
 	for it := range r.troubled {
-		if it.state() == v1.Resource_FAILED && it.present() && it.err != nil && kube.Classify(it.err) == kube.Denied && int(it.failures) < r.deletions {
+		denied := it.state() == v1.Resource_FAILED && it.present() && it.err != nil && kube.Classify(it.err) == kube.Denied
+		if denied && !it.DryRunDelete && int(it.failures) < r.deletions {
 			it.err, it.failures, it.Resource.Deadline, some = nil, 0, nil, true
 			r.move(it, v1.Resource_PENDING, "")
 			if r.advance(it); it.begin != nil && !it.begin.passed {
@@ -146,6 +148,10 @@ func (r *run) closeTheRest() {
 			// It is still true that it was asked, and has not been seen to go.
 		case asked && it.isObject():
 			r.move(it, v1.Resource_UNVERIFIED, "it was asked, but not seen to go before the job ended")
+		case len(it.Resource.GetBlockers()) > 0 && it.isObject():
+			r.move(it, v1.Resource_SKIPPED, "it was never asked: "+it.Resource.GetReason())
+		case holders[it] != nil && it.denial != nil:
+			r.move(it, v1.Resource_SKIPPED, heldBack(holders[it])+"; "+it.Resource.GetReason())
 		case holders[it] != nil:
 			r.move(it, v1.Resource_SKIPPED, heldBack(holders[it]))
 		case it.Resource.GetAction() == v1.Resource_HOOK && it.Resource.GetUid() != "":

@@ -30,9 +30,9 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 		}
 	}
 	var choose func(*object.Snapshot) ([]diagnose.Subject, error)
-	tried := t != nil && rehearses(t)
+	var tried bool
 	if call.GetName() != "" {
-		choose, err = named(ctx, client, t, call)
+		choose, err = named(t, call, &tried)
 	} else if choose = terminating(t, call.GetNamespace()); t == nil || t.Namespaced {
 		err = target.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
 	}
@@ -69,30 +69,34 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	return response, nil
 }
 
-// named chooses one object. If nobody has asked it to go, a dry run shows what would refuse.
-func named(ctx context.Context, client *kube.Client, t *object.Type, call *v1.ExplainResourcesRequest) (func(*object.Snapshot) ([]diagnose.Subject, error), error) {
+// named chooses one object. If nobody has asked it to go, a dry run shows what would refuse,
+// where one is safe. tried is set to whether one was made.
+func named(t *object.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(*object.Snapshot) ([]diagnose.Subject, error), error) {
 	ref, err := target.Locate(t, call.GetNamespace(), call.GetName())
 	if err != nil {
 		return nil, &target.Error{Field: "name", Err: err}
 	}
-	subject := diagnose.Subject{Ref: ref, Final: true}
-	if live, _ := client.Get(ctx, ref, false); live != nil && !live.Terminating() && rehearses(t) {
-		_, subject.Err = client.Delete(ctx, kube.Deletion{Ref: ref, UID: live.UID, DryRun: true, Timeout: 4 * time.Second})
-	}
-	return func(*object.Snapshot) ([]diagnose.Subject, error) { return []diagnose.Subject{subject}, nil }, nil
+	return func(s *object.Snapshot) ([]diagnose.Subject, error) {
+		subject := diagnose.Subject{Ref: ref.Stored(), Final: true}
+		// The diagnosis reports an object that cannot be read.
+		live, _ := s.Get(subject.Ref)
+		if live != nil && !live.Terminating() {
+			safe, err := s.HonoursDryRun(t, target.IsCustomResource(t.GroupKind))
+			*tried = *tried || safe && err == nil
+		}
+		if *tried {
+			subject.Err = s.DryRunDelete(ref)
+		}
+		return []diagnose.Subject{subject}, nil
+	}, nil
 }
-
-// rehearses reports whether a dry run is sure to delete nothing. An aggregated
-// server may ignore the option where its storage is written by hand, and such
-// storage seldom deletes collections.
-func rehearses(t *object.Type) bool { return t.Builtin || t.Can("deletecollection") && t.Can("watch") }
 
 // terminating chooses everything that is on its way out, of one type if one is given.
 func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]diagnose.Subject, error) {
 	return func(s *object.Snapshot) (subjects []diagnose.Subject, err error) {
 		var all []*object.Object
 		if t != nil {
-			all, err = s.List(t.GroupKind, namespace)
+			all, err = s.List(object.Ref{Kind: t.GroupKind}.Stored().Kind, namespace)
 		} else if all = s.Contents(namespace); namespace != "" {
 			if own, _ := s.Get(object.Ref{Kind: object.Namespace, Name: namespace}); own != nil {
 				all = append([]*object.Object{own}, all...)
@@ -120,7 +124,7 @@ func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding, tried
 	case live.Terminating():
 		resource.State, resource.Uid, resource.Reason = v1.Resource_DELETING, live.UID, diagnose.Reason(found.Blockers)
 	case len(found.Blockers) > 0:
-		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and a DELETE would fail: "+diagnose.Reason(found.Blockers)
+		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and deleting it would fail: "+diagnose.Reason(found.Blockers)
 	default:
 		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted"
 		if tried {

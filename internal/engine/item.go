@@ -49,9 +49,15 @@ type item struct {
 	// failures counts its failed requests or, once it has FAILED, the job's deletions until then.
 	failures int32
 	// err is why its last request failed.
-	err   error
-	timer *time.Timer
-	dirty bool
+	err error
+	// denial is the answer that made the job leave it to Kubernetes.
+	denial error
+	// postponements hold back its followers while it is left to Kubernetes.
+	postponements []*postponement
+	// dryRun is set once something has been done on its behalf.
+	dryRun *dryRun
+	timer  *time.Timer
+	dirty  bool
 }
 
 func (it *item) state() v1.Resource_State { return it.Resource.GetState() }
@@ -155,8 +161,12 @@ func (r *run) tie(it *item) {
 	if it.Task == storev1.Step_BEGIN {
 		r.items[it.Subject].begin = it
 	}
-	if it.LeftToNamespace {
-		r.left[it.ref.Namespace] = append(r.left[it.ref.Namespace], it)
+	if other := r.leftTo(it); other != nil {
+		r.left[other] = append(r.left[other], it)
+	}
+	if it.ref.Kind == object.CronJob && it.doomed() {
+		// A Job that it starts at the last moment may be collected before any list finds it, and leave Pods.
+		r.scope(object.Scope{Kind: object.Job, Namespace: it.ref.Namespace}).wanted = true
 	}
 	if it.Straggler {
 		r.stragglers = append(r.stragglers, it)
@@ -222,18 +232,24 @@ func (r *run) ancestors(it *item) []*item {
 
 // walk returns all that next leads to from an item, without that item.
 func walk(from *item, next func(*item) []*item) []*item {
-	if len(next(from)) == 0 {
+	first := next(from)
+	if len(first) == 0 {
 		return nil
 	}
-	seen, all := map[*item]bool{from: true}, []*item{from}
-	for i := 0; i < len(all); i++ {
-		for _, it := range next(all[i]) {
+	seen := map[*item]bool{from: true}
+	var all []*item
+	visit := func(items []*item) {
+		for _, it := range items {
 			if !seen[it] {
 				seen[it], all = true, append(all, it)
 			}
 		}
 	}
-	return all[1:]
+	visit(first)
+	for i := 0; i < len(all); i++ {
+		visit(next(all[i]))
+	}
+	return all
 }
 
 // namespaceOf returns the doomed Namespace that a name is in, or nil.

@@ -129,7 +129,7 @@ func (r *run) keep(it *item, action v1.Resource_Action, reason string) {
 	spared = slices.DeleteFunc(spared, func(it *item) bool { return it.going() || !it.isObject() })
 	// All are marked before any closes, since closing one starts what follows it.
 	for _, s := range spared {
-		s.Resource.Action, s.LeftToNamespace = action, false
+		s.Resource.Action, s.LeftToNamespace, s.LeftTo = action, false, nil
 	}
 	for _, s := range spared {
 		if action == v1.Resource_KEEP {
@@ -137,9 +137,7 @@ func (r *run) keep(it *item, action v1.Resource_Action, reason string) {
 		} else {
 			r.doubtContainers(s)
 		}
-		if s.ref.Kind == object.Namespace {
-			r.takeBack(s.ref.Name)
-		}
+		r.takeBack(s)
 	}
 	for _, s := range slices.Backward(spared) {
 		if s == it {
@@ -147,21 +145,6 @@ func (r *run) keep(it *item, action v1.Resource_Action, reason string) {
 		} else {
 			r.close(s, v1.Resource_KEPT, "kept with "+it.ref.String()+": "+reason)
 		}
-	}
-}
-
-// takeBack deletes after all what was left to a Namespace that now stays.
-func (r *run) takeBack(namespace string) {
-	for _, it := range r.left[namespace] {
-		if !it.LeftToNamespace || !it.open() {
-			continue
-		}
-		it.Resource.Action, it.LeftToNamespace = v1.Resource_DELETE, false
-		if r.touch(it); object.PutBack(it.ref) {
-			it.Resource.Action = v1.Resource_NONE
-			r.close(it, v1.Resource_KEPT, "it would be put back while its Namespace lives")
-		}
-		r.advance(it)
 	}
 }
 
@@ -189,11 +172,7 @@ func (r *run) orphanAbove(it *item) {
 
 // doubtContainers has an object's Namespace and CRD checked again before they go.
 func (r *run) doubtContainers(it *item) {
-	containers := []*item{r.namespaceOf(it.ref)}
-	if t, _ := r.client.Catalog().Type(it.ref.Kind); t != nil {
-		containers = append(containers, r.byRef[object.Ref{Kind: object.CRD, Name: t.Plural()}])
-	}
-	for _, container := range containers {
+	for _, container := range []*item{r.namespaceOf(it.ref), r.crdOf(it)} {
 		if container.doomed() {
 			for _, above := range append(r.ancestors(container), container) {
 				above.lookedAt = time.Time{}

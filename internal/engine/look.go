@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -128,6 +129,9 @@ func (r *run) read(ctx context.Context, l *look, survey kube.Survey) (s *object.
 	if len(l.namespaces) > 0 {
 		// A kind that is new may hold a dependent.
 		_, err = r.client.Discover(ctx)
+	} else if !r.client.Catalog().Complete() {
+		// A kind that was missing may be back. If this fails, it stays unknown.
+		_, _ = r.client.Discover(ctx)
 	}
 	if err == nil {
 		s, err = r.client.Look(ctx, survey, l.ask)
@@ -185,19 +189,22 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 	for known := -1; known != len(r.items); {
 		known = len(r.items)
 		for _, o := range objects {
+			r.checkNotGone(o, l)
 			r.see(o)
 		}
 		objects = slices.DeleteFunc(objects, func(o *object.Object) bool { return len(o.Owners) == 0 || r.byUID[o.UID] != nil })
 	}
 	r.remember(s, l.began)
+	r.noteUnreadable(s)
 	for _, scope := range r.scopes {
 		version, listed := s.Listed(scope.Scope)
-		t, stale := s.Type(scope.Kind)
-		if unserved := t == nil && stale == nil; !listed && !unserved {
+		t, err := s.Type(scope.Kind)
+		kindIsGone := t == nil && err == nil
+		if !listed && !kindIsGone {
 			continue
 		}
 		for _, it := range scope.items {
-			r.compare(s, l, it, version)
+			r.compare(s, it, version)
 		}
 		r.watch(scope)
 	}
@@ -208,19 +215,36 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 	}
 }
 
+// checkNotGone fails an object that the job took to be gone, and that a later consistent read has found.
+func (r *run) checkNotGone(o *object.Object, l *look) {
+	it := r.byUID[o.UID]
+	if !it.doomed() || it.state() != v1.Resource_DELETED || l.floors != nil || !l.began.After(it.Resource.GetEndTime().AsTime()) {
+		return
+	}
+	it.inferred = false
+	r.returned++
+	r.close(it, v1.Resource_FAILED, "the API server said that it was gone, but it is still there: retry the job")
+}
+
+// noteUnreadable adds the kinds that have broken since planning to those that the job could not inspect.
+func (r *run) noteUnreadable(s *object.Snapshot) {
+	for _, namespace := range s.Scans() {
+		for _, kind := range s.Unreadable(namespace) {
+			named := slices.ContainsFunc(r.job.GetUninspected(), func(text string) bool { return strings.HasPrefix(text, kind.Name+" ") })
+			if !named {
+				r.job.Uninspected = append(r.job.Uninspected, kind.String())
+			}
+		}
+	}
+}
+
 // compare holds an item against the list of its scope.
-func (r *run) compare(s *object.Snapshot, l *look, it *item, version string) {
+func (r *run) compare(s *object.Snapshot, it *item, version string) {
 	switch live := s.Peek(it.ref); {
 	// A list that is older than the object says nothing about it.
 	case live == nil && it.present() && !older(version, it.Version):
 		r.gone(it, true)
 	case live == nil || live.UID != it.Resource.GetUid():
-	case it.inferred && it.state() == v1.Resource_DELETED && l.floors == nil && l.began.After(it.Resource.GetEndTime().AsTime()):
-		// Its kind was only out of discovery for a moment.
-		it.inferred, it.Accepted = false, false
-		r.move(it, v1.Resource_PENDING, "")
-		r.see(live)
-		r.advance(it)
 	case len(live.Owners) > len(it.Owners) && !it.going():
 		if reason := r.keptAbove(s, live); reason != "" {
 			r.keep(it, v1.Resource_KEEP, reason)

@@ -95,9 +95,16 @@ func (r *run) recheck(it *item, o *object.Object) {
 		r.keep(it, v1.Resource_KEEP, reason)
 	} else if reason := r.disowned(it, o); reason != "" && r.namespaceOf(it.ref) == nil {
 		r.keep(it, v1.Resource_NONE, reason)
+	} else if r.boundSinceReview(it, o) {
+		r.skip(it, "it was bound to a volume after the plan was confirmed, and its data might be destroyed: plan again")
 	} else {
 		it.Version = o.Version
 	}
+}
+
+func (r *run) boundSinceReview(claim *item, o *object.Object) bool {
+	reviewed := r.request.GetSpec().GetPlanDigest() != ""
+	return reviewed && claim.Unbound && claim.open() && o.Annotations[object.BoundKey] != ""
 }
 
 // disowned says why an object no longer belongs to what brought it into the job.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -24,18 +25,34 @@ type planned struct {
 	began    time.Time
 }
 
-func makePlan(ctx context.Context, p *preamble) (planned, error) {
+// discoveryLag is how long a plan waits for discovery to list the kind of a new CRD.
+const discoveryLag = 10 * time.Second
+
+func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	rules, err := target.CompileRules(p.request.GetSpec())
 	if err != nil {
 		return planned{}, err
 	}
-	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server}
-	result := planned{began: time.Now()}
-	result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { result.Plan = plan.Build(s, input) })
-	if err == nil && result.Err != nil {
-		err = unreadable(result.Err)
+	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server, Preview: preview}
+	limit := time.Now().Add(discoveryLag)
+	for attempts := 0; ; attempts++ {
+		result := planned{began: time.Now()}
+		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { result.Plan = plan.Build(s, input) })
+		if err != nil {
+			return result, err
+		}
+		if !result.snapshot.DiscoveryLags() || time.Now().After(limit) {
+			if result.Err != nil {
+				err = unreadable(result.Err)
+			}
+			return result, err
+		}
+		kube.Sleep(ctx, kube.Delay(nil, attempts))
+		_, err = p.client.Discover(ctx)
+		if err != nil {
+			return result, err
+		}
 	}
-	return result, err
 }
 
 // Plan says what a job would do.
@@ -44,7 +61,7 @@ func (e *Engine) Plan(ctx context.Context, caller *storev1.Caller, spec *v1.Spec
 	if err != nil {
 		return nil, err
 	}
-	result, err := makePlan(ctx, p)
+	result, err := makePlan(ctx, p, true)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +78,8 @@ func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
 	const askedOneByOne = 20
 	byScope := map[object.Scope][]*object.Object{}
 	for i, step := range p.Steps {
-		if o := p.Objects[i]; o != nil && step.GetResource().GetAction() == v1.Resource_DELETE {
+		// The plan has already said what a dry run showed.
+		if o := p.Objects[i]; o != nil && step.GetResource().GetAction() == v1.Resource_DELETE && !step.GetDryRunDelete() {
 			byScope[o.Ref().Scope()] = append(byScope[o.Ref().Scope()], o)
 		}
 	}
@@ -84,7 +102,7 @@ func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
 	close(denied)
 	for objects := range denied {
 		if len(objects) > 0 {
-			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that have a doomed owner or Namespace, and the others will fail", objects...)
+			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that have a doomed owner, Namespace or CRD, and the others will fail", objects...)
 		}
 	}
 }
@@ -140,10 +158,11 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 	r.use(p.client)
 	if r.job.GetState() == v1.Job_RUNNING {
 		r.job.Message, r.outage = "running", nil
+		r.expectKinds(ctx)
 		return nil, nil
 	}
 
-	result, err := makePlan(ctx, p)
+	result, err := makePlan(ctx, p, false)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +182,20 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 		return &ending{v1.Job_REFUSED, message}, nil
 	}
 	r.adoptPlan(result)
+	r.expectKinds(ctx)
 	return nil, nil
+}
+
+// expectKinds keeps the job's objects from counting as gone just because their kind stops being served.
+func (r *run) expectKinds(ctx context.Context) {
+	kinds := map[schema.GroupKind]string{}
+	for scope := range r.scopes {
+		kinds[scope.Kind] = r.graph.GetCrds()[scope.Kind.String()]
+	}
+	if slices.ContainsFunc(r.items, (*item).GetViaProject) {
+		kinds[object.Project] = ""
+	}
+	r.client.Expect(ctx, kinds)
 }
 
 func (r *run) use(client *kube.Client) {

@@ -94,13 +94,18 @@ func (r *run) prepared(it, subject *item, err error) {
 		r.set(it, time.Second, r.proceed)
 	default:
 		r.close(it, v1.Resource_FAILED, "")
-		r.close(subject, v1.Resource_FAILED, "could not "+it.Resource.GetWhy()+": "+err.Error())
-		r.explain(r.next(&r.verdicts), &item{Step: subject.Step, ref: subject.ref, err: err}, true, r.hold(func(found diagnose.Finding) {
-			subject.Resource.Blockers = found.Blockers
-			r.touch(subject)
-			r.noteTrouble(subject)
-		}))
+		r.failEarly(subject, "could not "+it.Resource.GetWhy()+": "+err.Error(), err)
 	}
+}
+
+// failEarly fails an object before its turn, and explains the error.
+func (r *run) failEarly(it *item, reason string, err error) {
+	r.close(it, v1.Resource_FAILED, reason)
+	r.explain(r.next(&r.verdicts), &item{Step: it.Step, ref: it.ref, err: err}, true, r.hold(func(found diagnose.Finding) {
+		it.Resource.Blockers = found.Blockers
+		r.touch(it)
+		r.noteTrouble(it)
+	}))
 }
 
 // hold keeps the job from ending until a function has run.

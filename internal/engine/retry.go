@@ -11,6 +11,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 	"teardown.dev/teardown/store"
 )
@@ -124,12 +125,16 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 		return nil
 	}
 	entry := &storev1.Entry{Object: reference(r), Origin: storev1.Entry_REMEMBERED, Why: r.GetWhy(), Hints: step.GetHints()}
+	entry.Dependent = step.GetDependent() || step.GetRetriedDependent()
+	if step.GetViaProject() {
+		entry.Object.ApiVersion, entry.Object.Kind = object.Project.Group+"/v1", object.Project.Kind
+	}
 	// Whatever is still there to bring it in does so again, with all its checks.
 	broughtAgain := r.Parent != nil && unfinished(steps[r.GetParent()]) && step.GetDependent() && !ownerAsked(step, steps)
 	byRelease := r.Parent == nil && (step.GetBadges() != nil || step.GetDependent())
 	switch {
 	case kept, broughtAgain, byRelease, r.GetAction() == v1.Resource_KEEP, step.GetDependent() && r.GetUid() == "":
-	case r.GetAction() == v1.Resource_AWAIT && !step.GetLeftToNamespace():
+	case r.GetAction() == v1.Resource_AWAIT && !step.GetLeftToNamespace() && step.LeftTo == nil:
 		entry.Origin = storev1.Entry_AWAITED
 	case step.GetOnPurpose():
 		entry.Origin = storev1.Entry_NAMED

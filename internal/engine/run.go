@@ -45,6 +45,7 @@ type run struct {
 
 	journal
 	schedule
+	leftObjects
 	sight
 	trouble
 	// outage is why the cluster last could not be read.
@@ -107,9 +108,12 @@ func (e *Engine) load(ctx context.Context, id string, lease store.Lease, accepte
 		engine: e, log: e.Log.With("job", id), record: record, job: proto.CloneOf(record.GetJob()), inbox: make(chan func(), 1024),
 		byUID: map[string]*item{}, byRef: map[object.Ref]*item{}, scopes: map[object.Scope]*scope{},
 		journal:  journal{lease: lease, sequence: record.GetSequence()},
-		schedule: schedule{lanes: map[schema.GroupKind]*lane{}, left: map[string][]*item{}},
-		sight:    sight{scanned: map[string]time.Time{}, watches: map[schema.GroupKind]int{}},
-		trouble:  trouble{troubled: map[*item]bool{}, asked: map[*item]bool{}},
+		schedule: schedule{lanes: map[schema.GroupKind]*lane{}},
+		leftObjects: leftObjects{
+			left: map[*item][]*item{}, preceding: map[*item]map[*item]bool{}, postponed: map[postponementKey]*postponement{},
+		},
+		sight:   sight{scanned: map[string]time.Time{}, watches: map[schema.GroupKind]int{}},
+		trouble: trouble{troubled: map[*item]bool{}, asked: map[*item]bool{}},
 	}
 	if accepted != nil {
 		r.request = accepted.request

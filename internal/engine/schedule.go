@@ -9,7 +9,6 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 )
 
 const (
@@ -30,8 +29,6 @@ type schedule struct {
 	// laneOrder is the order in which lanes are served.
 	laneOrder  []*lane
 	stragglers []*item
-	// left holds, by namespace, what is left to a Namespace.
-	left map[string][]*item
 	// owed is the first item that might still need a request.
 	owed int
 	// deletions counts the objects seen to go.
@@ -67,6 +64,9 @@ func (r *run) startAll() {
 			r.guard(it)
 		}
 	}
+	for _, s := range r.scopes {
+		r.watch(s)
+	}
 	// Owners first: theirs are the longest chains.
 	for _, owners := range []bool{true, false} {
 		for _, it := range r.items {
@@ -92,7 +92,15 @@ func (r *run) advance(it *item) {
 	if it.waits > 0 || r.halted || r.catchingUp {
 		return
 	}
-	if !it.passed && (succeeded(it.state()) || it.LeftToNamespace && it.open()) {
+	switch {
+	case succeeded(it.state()) && it.passed:
+		r.releaseFollowers(it)
+		// If it was itself left to another, it passed before it was gone.
+		r.advanceLeft(it)
+	case succeeded(it.state()):
+		r.pass(it)
+	case it.isLeft() && it.open() && !it.passed:
+		r.postponeFollowers(it)
 		r.pass(it)
 	}
 	if it.active || !it.open() || r.expired || it.Task == storev1.Step_TASK_UNSPECIFIED && !it.isObject() {
@@ -101,7 +109,7 @@ func (r *run) advance(it *item) {
 	if it.Straggler && slices.ContainsFunc(it.Owners, func(owner int32) bool { return !r.items[owner].passed }) {
 		return
 	}
-	if namespace := r.namespaceOf(it.ref); it.LeftToNamespace && namespace != nil && namespace.present() {
+	if r.leftTo(it).present() {
 		return
 	}
 	r.activate(it)
@@ -132,19 +140,15 @@ func (r *run) pass(it *item) {
 			r.advance(dependent)
 		}
 	}
-	if it.ref.Kind == object.Namespace && it.isObject() {
-		for _, left := range r.left[it.ref.Name] {
-			r.advance(left)
-		}
-	}
+	r.advanceLeft(it)
 }
 
 // proceed takes an active item its next step toward a DELETE.
 func (r *run) proceed(it *item) {
 	switch {
 	case r.expired:
-	case it.LeftToNamespace:
-		r.judge(it)
+	case it.isLeft():
+		r.awaitLeft(it)
 	case !r.checked(it):
 	case it.Task != storev1.Step_TASK_UNSPECIFIED:
 		r.prepare(it)

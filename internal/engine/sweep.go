@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
@@ -56,7 +58,7 @@ func (r *run) sweep() *look {
 	for key, scope := range r.scopes {
 		if (scope.hooks || slices.ContainsFunc(scope.items, (*item).doomed)) && !r.namespaceGone(key.Namespace) {
 			floors[key] = scope.version
-			hasty = hasty && !scope.hooks && time.Since(r.scannedAt(key.Namespace)) < min(r.moment, brief)
+			hasty = hasty && !scope.hooks && !r.aggregated(key.Kind) && time.Since(r.scannedAt(key.Namespace)) < min(r.moment, brief)
 		}
 	}
 	for key := range floors {
@@ -89,6 +91,12 @@ func (r *run) sweep() *look {
 	return l
 }
 
+// aggregated reports whether a kind has a server of its own, whose word that an object is gone is checked with a full list.
+func (r *run) aggregated(kind schema.GroupKind) bool {
+	t, err := r.client.Catalog().Type(kind)
+	return err != nil || t != nil && !t.Builtin && r.graph.GetCrds()[kind.String()] == ""
+}
+
 func (r *run) namespaceGone(name string) bool {
 	namespace := r.namespaceOf(object.Ref{Namespace: name})
 	return namespace != nil && !namespace.present()
@@ -102,7 +110,7 @@ func (r *run) failureBefore(it *item) *item {
 			return straggler
 		}
 	}
-	if r.recreations == 0 {
+	if r.returned == 0 {
 		return nil
 	}
 	return r.holders()[it]
@@ -137,6 +145,9 @@ func (r *run) holders() map[*item]*item {
 			if dependent.Straggler {
 				hold(dependent)
 			}
+		}
+		for _, left := range r.left[it] {
+			hold(left)
 		}
 	}
 	return holders

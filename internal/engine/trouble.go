@@ -21,7 +21,8 @@ type trouble struct {
 	// troubled are the objects that the job's problems are made from.
 	troubled      map[*item]bool
 	problemsStale bool
-	recreations   int
+	// returned counts the objects that were replaced, or found again after they seemed gone.
+	returned int
 	// problems holds what has been worked out of the troubled since they last changed.
 	problems map[*item]problem
 

@@ -59,6 +59,9 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 		r.close(it, v1.Resource_UNVERIFIED, plan.Unreadable(it.ref, found.Err))
 	case outlived:
 		r.close(it, v1.Resource_FAILED, "its Namespace is gone but it is not: somebody removed the Namespace's finalizer")
+	case it.denial != nil && !it.isLeft() && !live.Terminating() && !r.expired && r.containerOf(it) != nil:
+		// The garbage collector has not got past admission, but the container's own cleanup may.
+		r.leaveTo(it, r.containerOf(it))
 	case r.force(it, live):
 	default:
 		waited := "at the job's deadline"

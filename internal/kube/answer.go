@@ -85,10 +85,14 @@ func notFound(err error, name string) bool {
 }
 
 // Broken reports whether a whole kind cannot be read until somebody repairs
-// its conversion webhook or APIService.
+// its conversion webhook, its APIService or its CRD.
 func Broken(err error) bool {
-	return err != nil && (errors.As(err, &object.StaleError{}) || strings.Contains(err.Error(), "conversion webhook for "))
+	unserved := errors.As(err, &object.StaleError{}) || errors.As(err, &object.UnservedError{})
+	return unserved || object.ConversionFails(err)
 }
+
+// Denies reports whether RBAC or admission turned a request down.
+func Denies(err error) bool { return Classify(err) == Denied || apierrors.IsForbidden(err) }
 
 // warming reports the 429 of a kind whose cache is still filling. It is no sign
 // of overload, and passes in moments.

@@ -88,6 +88,10 @@ type Client struct {
 	catalog atomic.Pointer[object.Catalog]
 	// faulty holds the custom kinds that have failed for as long as a read is retried.
 	faulty sync.Map
+	// expected holds the kinds that a job has objects of. See Expect.
+	expected map[schema.GroupKind]string
+	// goneCRDs holds the names of their CRDs that have been seen to be gone.
+	goneCRDs sync.Map
 	// entitled, if set, is asked just before each request leaves.
 	entitled func() bool
 }
@@ -95,13 +99,18 @@ type Client struct {
 // While makes the client send requests only as long as a condition holds.
 func (c *Client) While(entitled func() bool) { c.entitled = entitled }
 
-// As returns a client that impersonates a caller. A caller with no user is the
-// cluster's own identity.
+// ErrNoCaller is the error for a caller with no name.
+var ErrNoCaller = errors.New("the caller has no user name, and nothing runs as the server itself")
+
+// Self returns a client with the connection's own identity.
+func (c *Cluster) Self() *Client { return &Client{cluster: c, rest: c.rest, flow: &flow{}} }
+
+// As returns a client that impersonates a caller.
 func (c *Cluster) As(caller *storev1.Caller) (*Client, error) {
-	client := &Client{cluster: c, caller: caller, rest: c.rest, flow: &flow{}}
 	if caller.GetUser() == "" {
-		return client, nil
+		return nil, fmt.Errorf("%w: %w", ErrForbidden, ErrNoCaller)
 	}
+	client := &Client{cluster: c, caller: caller, flow: &flow{}}
 	who := transport.ImpersonationConfig{UserName: caller.GetUser(), UID: caller.GetUid(), Groups: caller.GetGroups(), Extra: map[string][]string{}}
 	for key, values := range caller.GetExtra() {
 		who.Extra[key] = values.GetValues()

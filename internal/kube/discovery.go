@@ -74,12 +74,13 @@ func (c *Client) rediscover(ctx context.Context) error {
 	}
 
 	cache.mu.Lock()
-	defer cache.mu.Unlock()
 	if pages != known || cache.catalog == nil {
 		cache.pages = pages
 		cache.catalog = object.NewCatalog(slices.Concat(pages[0].types, pages[1].types), pages[1].stale)
 	}
-	c.catalog.Store(cache.catalog)
+	catalog := cache.catalog
+	cache.mu.Unlock()
+	c.catalog.Store(c.withUnserved(ctx, catalog))
 	return nil
 }
 
@@ -187,7 +188,8 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 
 // served calls try with a kind's type. Where the path turns out not to be
 // served, it asks discovery again: the kind may have another version now, its
-// APIService may be down, or it may be gone, in which case served returns nil.
+// APIService may be down, or it may be gone. served returns nil for a kind that is
+// gone. For one that the client expects, that takes proof: see Expect.
 func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*object.Type) error) error {
 	t, err := c.Catalog().Type(kind)
 	if t == nil && err != nil && c.rediscover(ctx) == nil {

@@ -102,6 +102,16 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 		// More than are sent at once, since those that wait to retry hold no turn.
 		group.SetLimit(4 * MaxInFlight)
 		for i, read := range reads {
+			if read.DryRun {
+				group.Go(func() error {
+					ctx, cancel := context.WithTimeout(ctx, cmp.Or(survey.Patience, writeTimeout))
+					defer cancel()
+					ref := object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
+					answers[i].Err = c.DryRun(ctx, ref, read.Patch)
+					return nil
+				})
+				continue
+			}
 			// A second consistent list of a kind can wait 100 ms for the cache, and
 			// the first has already shown how far the cache has come.
 			floor, listed := s.Listed(read.Scope)

@@ -27,11 +27,11 @@ var ErrGone = errors.New("it no longer exists")
 // Deletion is one DELETE.
 type Deletion struct {
 	object.Ref
-	// UID and Version are preconditions.
+	// UID and Version are preconditions, if they are set.
 	UID, Version string
 	Orphan       bool
 	Grace        *int64
-	DryRun       bool
+	dryRun       bool
 	// Timeout shortens the wait for an answer.
 	Timeout time.Duration
 }
@@ -57,13 +57,13 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		PropagationPolicy: &policy, GracePeriodSeconds: d.Grace,
 		Preconditions: &metav1.Preconditions{},
 	}
-	if !strings.HasPrefix(d.UID, noUID) {
+	if d.UID != "" && !strings.HasPrefix(d.UID, noUID) {
 		options.Preconditions.UID = (*types.UID)(&d.UID)
 	}
 	if d.Version != "" {
 		options.Preconditions.ResourceVersion = &d.Version
 	}
-	if d.DryRun {
+	if d.dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	body, err := json.Marshal(options)
@@ -71,11 +71,15 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		return Outcome{}, err
 	}
 
-	// It stays so if the kind is no longer served.
+	// It stays so if the kind is gone.
 	outcome := Outcome{Missing: true}
 	err = c.served(ctx, d.Kind, func(t *object.Type) error {
 		r := c.request(http.MethodDelete, t, d.Namespace, d.Name).
 			SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
+		if d.dryRun {
+			// Some servers read the options from the query alone.
+			r = r.Param("dryRun", metav1.DryRunAll)
+		}
 		answer, err := c.send(ctx, t.Plural(), min(cmp.Or(d.Timeout, writeTimeout), writeTimeout), r)
 		if outcome.Sent = answer.sent; notFound(err, d.Name) {
 			return nil
@@ -86,7 +90,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		metadata, status, err := decodeMetadata(answer.body)
 		if status != nil {
 			// An aggregated server may say Success of an object that is still there.
-			outcome.Removed = status.Status == metav1.StatusSuccess && status.Details != nil && string(status.Details.UID) == d.UID && !d.DryRun
+			outcome.Removed = status.Status == metav1.StatusSuccess && status.Details != nil && string(status.Details.UID) == d.UID && !d.dryRun
 		} else if err == nil && string(metadata.UID) == d.UID {
 			outcome.Object = fromMetadata(t, metadata)
 		}
@@ -144,7 +148,7 @@ func (c *Client) write(ctx context.Context, t *object.Type, r *rest.Request, con
 	r = r.Param("fieldManager", fieldManager).SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", contentType).Body(body)
 	answer, err := c.send(ctx, t.Plural(), writeTimeout, r)
 	if err != nil {
-		return nil, err
+		return nil, redact(err, body)
 	}
 	return decodeObject(t, answer.body, false)
 }

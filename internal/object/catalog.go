@@ -43,6 +43,8 @@ type Catalog struct {
 	byKind    map[schema.GroupKind]*Type
 	byPlural  map[string]*Type
 	deletable []*Type
+	// unserved holds the kinds that are missing from Types, though they may still have objects.
+	unserved map[schema.GroupKind]error
 }
 
 // NewCatalog indexes types. Of two with the same kind, the first wins.
@@ -54,7 +56,8 @@ func NewCatalog(types []*Type, stale []schema.GroupVersion) *Catalog {
 		}
 		c.Types = append(c.Types, t)
 		c.byKind[t.GroupKind], c.byPlural[t.Plural()] = t, t
-		if t.Can("list") && t.Can("delete") && t.GroupKind != Event && t.GroupKind != eventV1 {
+		skipped := t.GroupKind == Event || t.GroupKind == eventV1 || t.GroupKind == Project
+		if t.Can("list") && t.Can("delete") && !skipped {
 			c.deletable = append(c.deletable, t)
 		}
 	}
@@ -81,8 +84,18 @@ func (c *Catalog) Type(kind schema.GroupKind) (*Type, error) {
 			return nil, StaleError{gv}
 		}
 	}
-	return nil, nil
+	return nil, c.unserved[kind]
 }
+
+// WithUnserved returns a copy in which asking for some kinds gives these errors.
+func (c *Catalog) WithUnserved(kinds map[schema.GroupKind]error) *Catalog {
+	copied := *c
+	copied.unserved = kinds
+	return &copied
+}
+
+// Complete reports whether it lacks no kind that may come back.
+func (c *Catalog) Complete() bool { return len(c.Stale)+len(c.unserved) == 0 }
 
 // Defined returns the type that a CRD of this name defines, if it is served.
 func (c *Catalog) Defined(crd string) *Type { return c.byPlural[crd] }
@@ -130,5 +143,5 @@ func (c *Catalog) Category(name string) []*Type {
 }
 
 // Deletable returns the types that can be listed and deleted, except Events,
-// which own nothing and expire by themselves.
+// which own nothing and expire by themselves, and Projects, which are Namespaces.
 func (c *Catalog) Deletable() []*Type { return c.deletable }

@@ -57,7 +57,12 @@ var (
 	Ingress               = schema.GroupKind{Group: "networking.k8s.io", Kind: "Ingress"}
 	PriorityClass         = schema.GroupKind{Group: "scheduling.k8s.io", Kind: "PriorityClass"}
 	RuntimeClass          = schema.GroupKind{Group: "node.k8s.io", Kind: "RuntimeClass"}
+	IngressClass          = schema.GroupKind{Group: "networking.k8s.io", Kind: "IngressClass"}
 	ResourceClaim         = schema.GroupKind{Group: "resource.k8s.io", Kind: "ResourceClaim"}
+	ResourceSlice         = schema.GroupKind{Group: "resource.k8s.io", Kind: "ResourceSlice"}
+
+	// Project is OpenShift's second name for a Namespace, with the same UID.
+	Project = schema.GroupKind{Group: "project.openshift.io", Kind: "Project"}
 
 	// eventV1 is Event again, with the same UIDs.
 	eventV1 = schema.GroupKind{Group: "events.k8s.io", Kind: "Event"}
@@ -81,7 +86,7 @@ var controlPlaneFinalizers = []string{
 	"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "kubernetes.io/vac-protection",
 	"kubernetes.io/pv-controller", "batch.kubernetes.io/job-tracking",
 	"customresourcecleanup.apiextensions.k8s.io", "resource.kubernetes.io/delete-protection",
-	"networking.k8s.io/service-cidr-finalizer",
+	"dra.k8s.io/delete-protection", "networking.k8s.io/service-cidr-finalizer",
 }
 
 // ThirdParty reports whether a finalizer needs a controller that could itself be deleted.
@@ -90,6 +95,12 @@ func ThirdParty(finalizer string) bool { return !slices.Contains(controlPlaneFin
 // PutBack reports whether Kubernetes recreates an object while its Namespace lives.
 func PutBack(r Ref) bool {
 	return r.Kind == ServiceAccount && r.Name == "default" || r.Kind == ConfigMap && r.Name == "kube-root-ca.crt"
+}
+
+// LeadsToAPIServer reports whether an object is the API server's own Service, or one of its endpoints.
+func LeadsToAPIServer(r Ref) bool {
+	network := r.Kind == Service || r.Kind == Endpoints || r.Kind == EndpointSlice
+	return network && r.Namespace == "default" && r.Name == "kubernetes"
 }
 
 // ServiceOf names the Service whose deletion also deletes an Endpoints object

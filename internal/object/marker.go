@@ -1,6 +1,7 @@
 package object
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -16,6 +17,8 @@ const (
 	DependsOnKey   = "config.kubernetes.io/depends-on"
 	KappGroupKey   = "kapp.k14s.io/change-group"
 	KappRuleKey    = "kapp.k14s.io/change-rule"
+	// BoundKey appears on a claim once it has a volume.
+	BoundKey = "pv.kubernetes.io/bind-completed"
 )
 
 // Marker is a label or annotation that asks for an object to be kept.
@@ -40,10 +43,39 @@ var markers = []struct {
 	{"kustomize.toolkit.fluxcd.io/reconcile", true, equals("disabled")},
 	{"kustomize.toolkit.fluxcd.io/ssa", true, equals("ignore")},
 	{ArgoOptionsKey, false, func(v string) bool { d := ArgoDelete(v); return d == "false" || d == "confirm" }},
-	{"resources.gardener.cloud/keep-object", false, func(v string) bool { keep, _ := strconv.ParseBool(v); return keep }},
+	{"resources.gardener.cloud/keep-object", false, isTrue},
+	{"namespace.gardener.cloud/keep-after-project-deletion", false, isTrue},
+	{"fluxcd.controlplane.io/prune", true, equals("disabled")},
+	{"action.timoni.sh/prune", true, equals("disabled")},
+	{"kluctl.io/skip-delete", false, isTrue},
+	{"werf.io/resource-policy", false, listsAny("keep", "skip-delete")},
+	{"objectset.rio.cattle.io/prune", true, equals("false")},
+	{"directives.qbec.io/delete-policy", false, equals("never")},
+	{"kots.io/keep", false, isTrue},
+	{"dev.okteto.com/policy", false, equals("keep")},
+	{"apps.open-cluster-management.io/do-not-delete", false, isTrue},
+	// Its presence counts, and its value is usually empty.
+	{"addon.open-cluster-management.io/deletion-orphan", false, func(string) bool { return true }},
 }
 
 func equals(want string) func(string) bool { return func(v string) bool { return v == want } }
+
+func isTrue(value string) bool {
+	parsed, err := strconv.ParseBool(value)
+	return err == nil && parsed
+}
+
+// listsAny matches a comma-separated list that holds one of some words.
+func listsAny(words ...string) func(string) bool {
+	return func(list string) bool {
+		for item := range strings.SplitSeq(list, ",") {
+			if slices.Contains(words, strings.TrimSpace(item)) {
+				return true
+			}
+		}
+		return false
+	}
+}
 
 // ArgoDelete returns the value of the first Delete= in a list of sync options.
 func ArgoDelete(options string) string {

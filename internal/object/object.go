@@ -45,6 +45,22 @@ func (r Ref) Args() string {
 // Scope returns the collection that the object is in.
 func (r Ref) Scope() Scope { return Scope{r.Kind, r.Namespace} }
 
+// Stored returns the object behind a name, which for a Project is its Namespace.
+func (r Ref) Stored() Ref {
+	if r.Kind == Project {
+		r.Kind = Namespace
+	}
+	return r
+}
+
+// DeletedAs returns where an object's DELETE is sent. A project's admin may delete the Project, but not its Namespace.
+func (r Ref) DeletedAs(project bool) Ref {
+	if project {
+		r.Kind = Project
+	}
+	return r
+}
+
 // Compare orders references by namespace, kind and name.
 func (r Ref) Compare(o Ref) int {
 	if r.Namespace == o.Namespace && r.Kind == o.Kind {

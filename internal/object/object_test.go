@@ -67,6 +67,21 @@ func TestMarkers(t *testing.T) {
 		{ArgoOptionsKey, "Prune=false, Delete=false", true, false},
 		{ArgoOptionsKey, "Delete=true,Delete=false", false, false},
 		{"resources.gardener.cloud/keep-object", "T", true, false},
+		{"namespace.gardener.cloud/keep-after-project-deletion", "true", true, false},
+		{"fluxcd.controlplane.io/prune", "Disabled", true, true},
+		{"fluxcd.controlplane.io/reconcile", "disabled", false, false},
+		{"action.timoni.sh/prune", "disabled", true, true},
+		{"kluctl.io/skip-delete", "True", true, false},
+		{"kluctl.io/skip-delete", "false", false, false},
+		{"werf.io/resource-policy", "skip-update, skip-delete", true, false},
+		{"werf.io/resource-policy", "skip-update", false, false},
+		{"objectset.rio.cattle.io/prune", "false", true, true},
+		{"objectset.rio.cattle.io/prune", "true", false, false},
+		{"directives.qbec.io/delete-policy", "never", true, false},
+		{"kots.io/keep", "true", true, false},
+		{"dev.okteto.com/policy", "keep", true, false},
+		{"apps.open-cluster-management.io/do-not-delete", "true", true, false},
+		{"addon.open-cluster-management.io/deletion-orphan", "", true, false},
 	} {
 		tags := map[string]string{c.key: c.value}
 		require.Equal(t, c.asAnnotation, len(Markers(nil, tags)) == 1, "annotation %v", tags)

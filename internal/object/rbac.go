@@ -103,12 +103,13 @@ func Matches[T ~string](list []T, value T) bool {
 }
 
 // Bindings returns the RoleBindings in a namespace or, with "", the ClusterRoleBindings.
+// With an error, they are only those that were read by name.
 func (s *Snapshot) Bindings(namespace string) ([]Binding, error) {
 	kind := RoleBinding
 	if namespace == "" {
 		kind = ClusterRoleBinding
 	}
-	objects, err := s.Bodies(kind, namespace)
+	objects, err := s.Visible(kind, namespace)
 	bindings := make([]Binding, 0, len(objects))
 	for _, o := range objects {
 		if b, ok := AsBinding(o); ok {
@@ -132,10 +133,10 @@ func (s *Snapshot) Grants(namespace string) ([]Grant, error) {
 // OwnGrants returns the grants of one namespace alone or, with "", of the cluster.
 func (s *Snapshot) OwnGrants(namespace string) ([]Grant, error) {
 	bindings, err := s.Bindings(namespace)
-	_, clusterRolesErr := s.Bodies(ClusterRole, "")
+	_, clusterRolesErr := s.Visible(ClusterRole, "")
 	var rolesErr error
 	if namespace != "" {
-		_, rolesErr = s.Bodies(Role, namespace)
+		_, rolesErr = s.Visible(Role, namespace)
 	}
 	grants := make([]Grant, len(bindings))
 	for i, b := range bindings {

@@ -2,7 +2,6 @@ package object
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -17,6 +16,9 @@ type Read struct {
 	Scope
 	Name string
 	Full bool
+	// DryRun asks instead whether the object's DELETE would be accepted or, with Patch, that merge patch.
+	DryRun bool
+	Patch  string
 }
 
 // Answer is what a Read gave. A missing object is no error, just no objects.
@@ -80,7 +82,7 @@ func (s *Snapshot) merge() []Read {
 			}
 		}
 	}
-	widen(func(r Read) (Read, bool) { return Read{Scope: r.Scope, Full: r.Full}, r.Name != "" },
+	widen(func(r Read) (Read, bool) { return Read{Scope: r.Scope, Full: r.Full}, r.Name != "" && !r.DryRun },
 		func(list Read, gets int) bool {
 			// These are too large, or too private, to read whole without need.
 			bulky := list.Full && slices.Contains([]schema.GroupKind{Secret, ConfigMap, CRD}, list.Kind)
@@ -107,6 +109,10 @@ func (s *Snapshot) merge() []Read {
 }
 
 func (s *Snapshot) accept(read Read, answer Answer) {
+	if read.DryRun {
+		s.dryRuns[read] = answer.Err
+		return
+	}
 	s.answers[read] = Answer{Version: answer.Version, Err: answer.Err}
 	if !answer.Sent.IsZero() && (s.Began.IsZero() || answer.Sent.Before(s.Began)) {
 		s.Began = answer.Sent
@@ -179,7 +185,7 @@ func (s *Snapshot) Unlisted(namespace string) map[*Type]error {
 		if !t.Namespaced && namespace != "" {
 			continue
 		}
-		if err := s.need(Read{Scope: Scope{t.GroupKind, namespace}}); err != nil && !errors.Is(err, ErrPending) {
+		if err := s.need(Read{Scope: Scope{t.GroupKind, namespace}}); Failed(err) {
 			failed[t] = err
 		}
 	}
@@ -194,7 +200,7 @@ func (s *Snapshot) Uninspected() []string {
 		for t, err := range s.Unlisted(namespace) {
 			switch {
 			case !apierrors.IsForbidden(err):
-				names[t] = t.Plural() + " (" + err.Error() + ")"
+				names[t] = Unreadable{Name: t.Plural(), Err: err}.String()
 			case namespace == "" && t.Namespaced:
 				names[t] = ""
 			default:
@@ -202,13 +208,17 @@ func (s *Snapshot) Uninspected() []string {
 			}
 		}
 	}
+	if s.crdsHidden {
+		crds, _ := s.Type(CRD) // It is served, since its list was forbidden.
+		names[crds] = crds.Plural()
+	}
 	all := slices.DeleteFunc(slices.Collect(maps.Values(names)), func(name string) bool { return name == "" })
 	// A caller with rights in one namespace would otherwise see every kind named here.
 	if elsewhere := len(names) - len(all); elsewhere > 0 {
 		all = append(all, Count(elsewhere, "kind")+" in other namespaces")
 	}
 	for _, gv := range s.Stale {
-		all = append(all, gv.String()+" ("+StaleError{gv}.Error()+")")
+		all = append(all, Unreadable{Name: gv.String(), Err: StaleError{gv}}.String())
 	}
 	slices.Sort(all)
 	return all

@@ -26,11 +26,11 @@ type Webhook struct {
 	namespaces, objects labels.Selector
 }
 
-// Webhooks returns every admission webhook that can be read.
+// Webhooks returns every admission webhook that the caller may read.
 func (s *Snapshot) Webhooks() []Webhook {
 	var all []Webhook
 	for _, kind := range []schema.GroupKind{MutatingWebhooks, ValidatingWebhooks} {
-		configurations, _ := s.Bodies(kind, "")
+		configurations, _ := s.Visible(kind, "")
 		for _, o := range configurations {
 			webhooks, _ := Once(s, o, readWebhooks)
 			all = append(all, webhooks...)
@@ -142,10 +142,10 @@ type Aggregate struct {
 	Conditions []Condition
 }
 
-// Aggregates returns the APIServices that the API server does not serve itself.
+// Aggregates returns the APIServices that the API server does not serve itself, as far as the caller may read them.
 func (s *Snapshot) Aggregates() []Aggregate {
 	var all []Aggregate
-	objects, _ := s.Bodies(APIService, "")
+	objects, _ := s.Visible(APIService, "")
 	for _, o := range objects {
 		if o.Labels["kube-aggregator.kubernetes.io/automanaged"] != "" {
 			continue
@@ -173,23 +173,27 @@ type Definition struct {
 	ConverterURL string
 	// Established is false for a CRD that was never served, and so has no instances.
 	Established bool
+	// Serves says that it has a version to serve.
+	Serves bool
 }
 
-// Definition reads a CRD, and reports whether it could.
-func (s *Snapshot) Definition(name string) (Definition, bool) {
-	crd, _ := s.Body(Ref{Kind: CRD, Name: name})
+// Definition reads a CRD. It is zero for one that does not exist.
+func (s *Snapshot) Definition(name string) (Definition, error) {
+	crd, err := s.Body(Ref{Kind: CRD, Name: name})
 	if crd == nil {
-		return Definition{}, false
+		return Definition{}, err
 	}
-	definition, err := Once(s, crd, readDefinition)
-	return definition, err == nil
+	return Once(s, crd, readDefinition)
 }
+
+type crdVersion struct{ Served bool }
 
 func readDefinition(crd *Object) (Definition, error) {
 	var body struct {
 		Spec struct {
 			Group      string
 			Names      struct{ Kind string }
+			Versions   []crdVersion
 			Conversion struct {
 				Webhook struct {
 					ClientConfig struct {
@@ -207,6 +211,7 @@ func readDefinition(crd *Object) (Definition, error) {
 		Kind:      schema.GroupKind{Group: body.Spec.Group, Kind: body.Spec.Names.Kind},
 		Converter: client.Service.ref(), ConverterURL: client.URL,
 		Established: slices.ContainsFunc(body.Status.Conditions, func(c Condition) bool { return c.Type == "Established" && c.Status == "True" }),
+		Serves:      slices.Contains(body.Spec.Versions, crdVersion{Served: true}),
 	}, err
 }
 

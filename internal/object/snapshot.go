@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -22,8 +23,12 @@ type Snapshot struct {
 	objects map[schema.GroupKind]map[string]*shelf
 	// answers has an entry for each read that was made, without its objects.
 	answers map[Read]Answer
+	dryRuns map[Read]error
 	wants   map[Read]bool
 	scanned map[string]bool
+	// crdsHidden says that a kind was taken not to exist, though CRDs could not be listed.
+	crdsHidden    bool
+	discoveryLags bool
 
 	byUID    map[string]*Object
 	children map[string][]*Object
@@ -42,6 +47,7 @@ func NewSnapshot(catalog *Catalog) *Snapshot {
 		Catalog: catalog,
 		objects: map[schema.GroupKind]map[string]*shelf{},
 		answers: map[Read]Answer{},
+		dryRuns: map[Read]error{},
 		wants:   map[Read]bool{},
 		scanned: map[string]bool{},
 		parsed:  map[parseKey]any{},
@@ -60,6 +66,22 @@ func (s *Snapshot) List(kind schema.GroupKind, namespace string) ([]*Object, err
 // Bodies is List with whole objects.
 func (s *Snapshot) Bodies(kind schema.GroupKind, namespace string) ([]*Object, error) {
 	return s.list(Read{Scope: Scope{kind, namespace}, Full: true})
+}
+
+// Visible is Bodies, except that where the list fails it also returns the objects that were read by name.
+func (s *Snapshot) Visible(kind schema.GroupKind, namespace string) ([]*Object, error) {
+	all, err := s.Bodies(kind, namespace)
+	if !Failed(err) {
+		return all, err
+	}
+	for _, named := range s.Known(kind, namespace) {
+		// The list's error already tells the caller that some may be missing.
+		o, _ := s.Body(named.Ref())
+		if o != nil {
+			all = append(all, o)
+		}
+	}
+	return all, err
 }
 
 func (s *Snapshot) list(read Read) ([]*Object, error) {
@@ -155,24 +177,36 @@ func (s *Snapshot) get(ref Ref, full bool) (*Object, error) {
 	if t == nil || !validName(ref.Name) || t.Namespaced != validName(ref.Namespace) {
 		return nil, err
 	}
-	if _, ok := s.Listed(ref.Scope()); ok && o == nil {
+	_, listed := s.Listed(ref.Scope())
+	if listed && o == nil {
 		return nil, nil
 	}
 	read := Read{Scope: ref.Scope(), Name: ref.Name, Full: full}
-	if answer, ok := s.answers[read]; ok && (answer.Err != nil || o == nil) {
+	answer, answered := s.answers[read]
+	if listed && apierrors.IsForbidden(answer.Err) {
+		// The right to list gives bodies too, without the right to get.
+		return nil, s.need(Read{Scope: ref.Scope(), Full: true})
+	}
+	if answered && (answer.Err != nil || o == nil) {
 		return nil, answer.Err
 	}
 	s.wants[read] = true
 	return nil, ErrPending
 }
 
-// Decoded reads an object's body into a struct, and reports whether it could.
-func (s *Snapshot) Decoded(ref Ref, into any) bool {
-	o, _ := s.Body(ref)
-	return o != nil && o.Decode(into) == nil
+// Decode reads an object's body into a struct, and reports whether the object exists.
+func (s *Snapshot) Decode(ref Ref, into any) (found bool, err error) {
+	o, err := s.Body(ref)
+	if o == nil {
+		return false, err
+	}
+	err = o.Decode(into)
+	return err == nil, err
 }
 
-// BodyOf returns a built-in object's body, or nil if it is absent or unreadable.
+// BodyOf returns a built-in object's body, or nil if it is absent or unreadable. That
+// is one and the same for an object that has been seen: whoever could read its metadata
+// can read its body. For any other, use Body where the difference matters.
 func BodyOf[T any](s *Snapshot, ref Ref) *T {
 	o, _ := s.Body(ref)
 	if o == nil {

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 )
 
 // Workload is what matters about a Pod, or about something that makes Pods. It
@@ -30,6 +31,8 @@ type Workload struct {
 	ClaimTemplates []string
 	// Replicas is how many Pods there should be, and Ready how many are.
 	Replicas, Ready int32
+	// Busy says that its controller may be about to make Pods, whatever Replicas says.
+	Busy bool
 	// Succeeded and Failed are the outcome of a Pod or Job.
 	Succeeded, Failed bool
 	// Trouble is why it is not running or has failed, in the cluster's words.
@@ -43,6 +46,7 @@ func Compact(typed runtime.Object) any {
 		return compactPod(o)
 	case *appsv1.Deployment:
 		w := template(o.Namespace, &o.Spec.Template, o.Spec.Replicas, o.Status.ReadyReplicas)
+		w.Busy = !o.Spec.Paused && (o.Status.ObservedGeneration < o.Generation || o.Status.UpdatedReplicas < w.Replicas)
 		for _, c := range o.Status.Conditions {
 			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
 				w.Trouble = c.Message
@@ -52,7 +56,9 @@ func Compact(typed runtime.Object) any {
 	case *appsv1.ReplicaSet:
 		return template(o.Namespace, &o.Spec.Template, o.Spec.Replicas, o.Status.ReadyReplicas)
 	case *appsv1.DaemonSet:
-		return template(o.Namespace, &o.Spec.Template, nil, o.Status.NumberReady)
+		w := template(o.Namespace, &o.Spec.Template, nil, o.Status.NumberReady)
+		w.Busy = o.Status.ObservedGeneration < o.Generation || o.Status.UpdatedNumberScheduled < o.Status.DesiredNumberScheduled
+		return w
 	case *appsv1.StatefulSet:
 		w := template(o.Namespace, &o.Spec.Template, o.Spec.Replicas, o.Status.ReadyReplicas)
 		w.need(Service, o.Namespace, o.Spec.ServiceName)
@@ -63,7 +69,10 @@ func Compact(typed runtime.Object) any {
 	case *corev1.ReplicationController:
 		return template(o.Namespace, cmp.Or(o.Spec.Template, &corev1.PodTemplateSpec{}), o.Spec.Replicas, o.Status.ReadyReplicas)
 	case *batchv1.CronJob:
-		return template(o.Namespace, &o.Spec.JobTemplate.Spec.Template, nil, 0)
+		w := template(o.Namespace, &o.Spec.JobTemplate.Spec.Template, nil, 0)
+		// Its controller may be late, so the schedule does not say when it will fire.
+		w.Busy = !ptr.Deref(o.Spec.Suspend, false)
+		return w
 	case *batchv1.Job:
 		w := template(o.Namespace, &o.Spec.Template, nil, o.Status.Active)
 		for _, c := range o.Status.Conditions {
@@ -73,6 +82,11 @@ func Compact(typed runtime.Object) any {
 				w.Failed, w.Trouble = true, c.Reason+": "+c.Message
 			}
 		}
+		wanted := ptr.Deref(o.Spec.Parallelism, 1)
+		if o.Spec.Completions != nil {
+			wanted = min(wanted, *o.Spec.Completions-o.Status.Succeeded)
+		}
+		w.Busy = o.Status.Active < wanted && !w.Succeeded && !w.Failed && !ptr.Deref(o.Spec.Suspend, false)
 		return w
 	}
 	return typed

@@ -104,6 +104,7 @@ func (b *builder) doomedBindings() []object.Binding {
 	}
 	var found []object.Binding
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+		// Where they cannot be listed, unknownRights has the roles go last.
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {
 			if b.byUID[binding.UID].doomed() || b.at(binding.Role).doomed() {
@@ -169,6 +170,7 @@ func (b *builder) survivingUsers(account object.Ref) []*object.Workload {
 func (b *builder) grantsTo(who subject, namespace string) []object.Grant {
 	return b.grantsBySubject.get(namespace, func() map[subject][]object.Grant {
 		bySubject := map[subject][]object.Grant{}
+		// Where they cannot be read, orderControllers guesses instead.
 		grants, _ := b.OwnGrants(namespace)
 		for _, grant := range grants {
 			for _, named := range subjectsOf(grant.Binding) {
@@ -177,4 +179,16 @@ func (b *builder) grantsTo(who subject, namespace string) []object.Grant {
 		}
 		return bySubject
 	})[who]
+}
+
+// hidesBindings reports whether the RoleBindings in a namespace or, with "", the ClusterRoleBindings cannot be listed.
+func (b *builder) hidesBindings(namespace string) bool {
+	kind := object.RoleBinding
+	if namespace == "" {
+		kind = object.ClusterRoleBinding
+	}
+	return b.hiddenBindings.get(namespace, func() bool {
+		_, err := b.List(kind, namespace)
+		return object.Failed(err)
+	})
 }

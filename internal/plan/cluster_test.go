@@ -2,6 +2,7 @@ package plan
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,6 +55,8 @@ type model struct {
 	caller  object.Identity
 	// forbidden kinds cannot be read.
 	forbidden []schema.GroupKind
+	// denied objects fail a dry run.
+	denied []object.Ref
 }
 
 func newModel() *model { return &model{request: &storev1.Request{Spec: &v1.Spec{}}} }
@@ -206,6 +209,12 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 	load := func(reads []object.Read) ([]object.Answer, error) {
 		answers := make([]object.Answer, len(reads))
 		for i, read := range reads {
+			if read.DryRun {
+				if slices.Contains(m.denied, object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}) {
+					answers[i].Err = &object.Denial{Err: errors.New("it is protected")}
+				}
+				continue
+			}
 			if slices.Contains(m.forbidden, read.Kind) {
 				answers[i].Err = apierrors.NewForbidden(schema.GroupResource{Resource: read.Kind.Kind}, read.Name, nil)
 				continue

@@ -112,6 +112,7 @@ func (b *builder) follow() {
 	for _, e := range set.Entries {
 		n := b.enter(e, nil)
 		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
+		n.requested = n.requested || !e.Dependent
 		if e.Await && n.doomed() {
 			n.action = v1.Resource_AWAIT
 		}
@@ -156,7 +157,9 @@ func sorted[T any](all []T, compare func(x, y *T) int) []T {
 // enter adds what a target or release names, which may not exist.
 func (b *builder) enter(e target.Entry, parent *node) *node {
 	if e.Object != nil {
-		return b.reach(e.Object, e.Why, parent)
+		n := b.reach(e.Object, e.Why, parent)
+		n.viaProject = n.viaProject || e.ViaProject
+		return n
 	}
 	n := b.missing[e.Ref]
 	if n != nil {
@@ -164,7 +167,10 @@ func (b *builder) enter(e target.Entry, parent *node) *node {
 	}
 	n = &node{ref: e.Ref, apiVersion: e.APIVersion, why: e.Why, action: v1.Resource_NONE, state: v1.Resource_ABSENT, parent: parent}
 	n.effect = b.Rules.For(e.Ref, nil)
-	switch t, _ := b.Type(e.Kind); {
+	n.viaProject = e.ViaProject
+	// Its error, if any, is the entry's.
+	t, _ := b.Type(e.Kind)
+	switch {
 	case e.Replaced:
 		n.state, n.reason = v1.Resource_RECREATED, Recreated
 	case e.Err != nil && n.effect.Keep != nil:
@@ -284,6 +290,7 @@ func (b *builder) open(n *node) {
 		return
 	}
 	for _, scope := range b.instanceScopes(n) {
+		// Containers.Check refuses the job if this fails.
 		instances, _ := b.List(scope.Kind, scope.Namespace)
 		for _, o := range instances {
 			b.reach(o, "an instance of "+n.ref.String(), n)
@@ -379,4 +386,12 @@ func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }
 
 func (b *builder) namespaceOf(n *node) *node {
 	return b.at(object.Ref{Kind: object.Namespace, Name: n.ref.Namespace})
+}
+
+// crdOf returns the node of the CRD that defines a node's kind, if it is in the job.
+func (b *builder) crdOf(n *node) *node {
+	if n.obj == nil || n.obj.Type.Builtin {
+		return nil
+	}
+	return b.at(object.Ref{Kind: object.CRD, Name: n.obj.Type.Plural()})
 }

@@ -17,18 +17,19 @@ func (b *builder) graph() *storev1.Graph {
 			e = b.redirect(e)
 		}
 		for _, e := range withBeginnings(b.lift(e)) {
-			if len(e.first) > 0 && len(e.then) > 0 {
-				links = append(links, link{e.rule, indexes(e.first), indexes(e.then)})
-			}
+			// Everything else waits for the dry run that these block.
+			e.then = where(e.then, func(n *node) bool { return !n.blocksDryRun })
+			links = appendLink(links, e.rule, indexes(e.first), indexes(e.then))
 		}
 	}
 	b.refuseCycles(links)
-	links, dropped := untangle(len(b.nodes), links)
+	links, dropped := b.untangleOwners(links)
 	for _, l := range dropped {
 		if b.newsworthy(l) {
 			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.rule.text, b.objectsAt(slices.Concat(l.first, l.then))...)
 		}
 	}
+	links = b.askCRDsFirst(links)
 	links = append(links, b.markEarly(links)...)
 
 	graph := &storev1.Graph{Remnants: b.storedRemnants(), Unsettled: b.unsettled()}
@@ -36,6 +37,58 @@ func (b *builder) graph() *storev1.Graph {
 		graph.Order = append(graph.Order, &v1.Order{Rule: l.rule.text, First: l.first, Then: l.then})
 	}
 	return graph
+}
+
+// untangleOwners is untangle, except that a dependent goes ahead of its owner only if that
+// owner is certain to go. Otherwise the job would delete what Kubernetes leaves alone.
+func (b *builder) untangleOwners(links []link) (kept, dropped []link) {
+	for {
+		kept, dropped = untangle(len(b.nodes), links)
+		var ahead []*node
+		uncertain := map[int32]bool{}
+		for _, l := range dropped {
+			if l.rule != ownerFirst && l.rule != uncertainOwner {
+				continue
+			}
+			for _, n := range b.nodesAt(l.then) {
+				ahead = append(ahead, n)
+				if l.rule == ownerFirst && !b.ownersAreCertain(n) {
+					uncertain[n.index] = true
+				}
+			}
+		}
+		if len(uncertain) == 0 {
+			for _, n := range distinct(ahead) {
+				b.requireOwners(n)
+			}
+			return kept, dropped
+		}
+		links = strengthenOwners(links, uncertain)
+	}
+}
+
+// strengthenOwners moves some dependents from the rule ownerFirst to uncertainOwner.
+func strengthenOwners(links []link, dependents map[int32]bool) []link {
+	var changed []link
+	for _, l := range links {
+		if l.rule != ownerFirst {
+			changed = append(changed, l)
+			continue
+		}
+		strong := slices.DeleteFunc(slices.Clone(l.then), func(index int32) bool { return !dependents[index] })
+		weak := slices.DeleteFunc(slices.Clone(l.then), func(index int32) bool { return dependents[index] })
+		changed = appendLink(changed, uncertainOwner, l.first, strong)
+		changed = appendLink(changed, ownerFirst, l.first, weak)
+	}
+	return changed
+}
+
+// appendLink adds a link, unless one of its sides is empty.
+func appendLink(links []link, r *rule, first, then []int32) []link {
+	if len(first) == 0 || len(then) == 0 {
+		return links
+	}
+	return append(links, link{r, first, then})
 }
 
 // newsworthy reports whether a dropped link is worth a warning.
@@ -135,6 +188,9 @@ func withBeginnings(edges []edge) []edge {
 // for a while after its workload is deleted.
 func (b *builder) unsettled() bool {
 	return slices.ContainsFunc(b.workloads(), func(n *node) bool {
+		if b.workload(n).Busy {
+			return true
+		}
 		if _, listed := b.Listed(object.Scope{Kind: object.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(object.Pod, object.Job, object.CronJob, object.DaemonSet) {
 			return false
 		}
@@ -171,43 +227,4 @@ func (b *builder) refuseCycles(links []link) {
 		message := "the explicit order contradicts itself, in " + strings.Join(slices.Compact(sources), " and ")
 		b.findings.Refuse(v1.Refusal_CYCLE, message, "remove one of the orderings", b.objectsAt(involved)...)
 	}
-}
-
-// markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
-// of emptying it would do no harm, so that the namespace controller's fixed
-// five seconds pass while teardown deletes the contents.
-func (b *builder) markEarly(links []link) []link {
-	namespaces := b.of(object.Namespace)
-	if len(namespaces) == 0 {
-		return nil
-	}
-	home := func(index int32) string {
-		if n := b.nodes[index]; n.ref.Kind == object.Namespace {
-			return n.ref.Name
-		}
-		return b.nodes[index].ref.Namespace
-	}
-	sensitive := map[string]bool{}
-	for _, l := range links {
-		from := home(l.first[0])
-		native := l.rule.native && !slices.ContainsFunc(l.first, func(index int32) bool { return home(index) != from })
-		for _, index := range l.then {
-			if !native || home(index) != from {
-				sensitive[home(index)] = true
-			}
-		}
-	}
-	for _, n := range b.nodes {
-		if n.ref.Kind != object.Namespace && (n.finalized() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil) {
-			sensitive[n.ref.Namespace] = true
-		}
-	}
-	var early []link
-	for _, namespace := range namespaces {
-		if !sensitive[namespace.ref.Name] && !namespace.orphan && !namespace.obj.Terminating() && len(b.Unlisted(namespace.ref.Name)) == 0 {
-			mark := b.prepare(storev1.Step_BEGIN, namespace, "mark "+namespace.ref.String()+" for deletion")
-			early = append(early, link{markedEarly, []int32{mark.index}, []int32{namespace.index}})
-		}
-	}
-	return early
 }

@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"regexp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -34,14 +36,18 @@ func (b *builder) host(host *node, o *object.Object, why string) *node {
 
 // reclaim is host for an object that a controller must delete itself, or its data would leak.
 func (b *builder) reclaim(host *node, o *object.Object) {
-	if n := b.host(host, o, "reclaimed with"); n.doomed() && n.parent == host {
+	n := b.host(host, o, "reclaimed with")
+	// Even if it is named too: before Kubernetes 1.31, a volume that is terminating is never reclaimed.
+	if n.doomed() && (n.parent == host || !o.Is(object.Pod)) {
 		n.action = v1.Resource_AWAIT
 	}
 }
 
 func (b *builder) hostEndpoints(service *node) {
 	derived := b.Children(service.obj)
-	if endpoints, _ := b.Get(object.Ref{Kind: object.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name}); endpoints != nil {
+	// This fails only for a kind that the caller may not list, which the job reports as uninspected.
+	endpoints, _ := b.Get(object.Ref{Kind: object.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name})
+	if endpoints != nil {
 		derived = slices.Concat(derived, []*object.Object{endpoints}, b.Children(endpoints))
 	}
 	for _, o := range derived {
@@ -58,6 +64,7 @@ func (b *builder) hostTokens(account *node) {
 	tokens, indexed := b.tokens[account.ref.Namespace]
 	if !indexed {
 		tokens = map[string][]*object.Object{}
+		// Secrets that the caller may not list are reported as uninspected.
 		secrets, _ := b.List(object.Secret, account.ref.Namespace)
 		for _, o := range secrets {
 			if name := o.Annotations[corev1.ServiceAccountNameKey]; name != "" {
@@ -91,19 +98,40 @@ func (b *builder) volumeOf(claim *node) (ref object.Ref, volume *corev1.Persiste
 }
 
 func (b *builder) hostVolume(claim *node) {
-	switch ref, volume := b.volumeOf(claim); {
+	ref, volume := b.volumeOf(claim)
+	switch {
 	case ref.Name == "":
+		claim.unbound = claim.obj.Annotations[object.BoundKey] == ""
 	case volume == nil:
-		b.findings.Warn(v1.Warning_DATA_LOSS, "the claim's volume cannot be read, so its data may be destroyed", claim.obj)
+		b.warnDataLoss(claim, ref, "the claim's volume cannot be read, so its data may be destroyed")
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
 		b.remain(b.Peek(ref), "a retained volume, whose claim is gone", claim)
+	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle:
+		b.warnDataLoss(claim, ref, "the data in the claim's volume will be destroyed")
+	case !hasDeleter(volume):
+		b.remain(b.Peek(ref), "a volume that Kubernetes cannot delete: it turns Failed, and keeps its data", claim)
 	default:
-		b.findings.Warn(v1.Warning_DATA_LOSS, "the claim's volume and its data will be destroyed", claim.obj)
-		if volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
-			b.reclaim(claim, b.Peek(ref))
-		}
+		b.warnDataLoss(claim, ref, "the claim's volume and its data will be destroyed")
+		b.reclaim(claim, b.Peek(ref))
 	}
 }
+
+// hasDeleter reports whether anybody deletes a volume whose policy is Delete. Nobody does a hand-made local or NFS one.
+func hasDeleter(volume *corev1.PersistentVolume) bool {
+	provisioner := volume.Annotations[provisionerKey]
+	external := provisioner != "" && !strings.HasPrefix(provisioner, "kubernetes.io/")
+	source := volume.Spec.PersistentVolumeSource
+	switch {
+	case external, volume.Annotations["pv.kubernetes.io/migrated-to"] != "":
+		return true
+	case source.HostPath != nil:
+		return deletableHostPath.MatchString(source.HostPath.Path)
+	}
+	return source.Local == nil && source.NFS == nil && source.ISCSI == nil && source.FC == nil && source.FlexVolume == nil
+}
+
+// deletableHostPath is the controller manager's own test, which is not anchored.
+var deletableHostPath = regexp.MustCompile(`/tmp/.+`)
 
 func (b *builder) hostSnapshotContent(snapshot *node) {
 	var body struct {
@@ -112,12 +140,14 @@ func (b *builder) hostSnapshotContent(snapshot *node) {
 	var content struct {
 		Spec struct{ DeletionPolicy string }
 	}
-	if !b.Decoded(snapshot.ref, &body) {
-		return
-	}
+	_, snapshotErr := b.Decode(snapshot.ref, &body)
 	ref := object.Ref{Kind: object.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
-	if b.Decoded(ref, &content) && content.Spec.DeletionPolicy == "Delete" {
-		b.findings.Warn(v1.Warning_DATA_LOSS, "the snapshot's data will be destroyed", snapshot.obj)
+	_, contentErr := b.Decode(ref, &content)
+	switch {
+	case object.Failed(snapshotErr), object.Failed(contentErr):
+		b.warnDataLoss(snapshot, ref, "the snapshot's content cannot be read, so its data may be destroyed")
+	case content.Spec.DeletionPolicy == "Delete":
+		b.warnDataLoss(snapshot, ref, "the snapshot's data will be destroyed")
 		b.reclaim(snapshot, b.Peek(ref))
 	}
 }
@@ -129,7 +159,10 @@ func (b *builder) hostPods(host *node) {
 	}
 	if b.podsByNode == nil {
 		b.podsByNode = map[string][]*object.Object{}
-		pods, _ := b.Bodies(object.Pod, "")
+		pods, err := b.Bodies(object.Pod, "")
+		if object.Failed(err) {
+			b.findings.RefuseUnless(b.spec, v1.Refusal_UNINSPECTED, "the Pods on a Node cannot be listed: "+err.Error(), "--keep node", host.obj)
+		}
 		for _, o := range pods {
 			if w, _ := o.Body.(*object.Workload); w != nil {
 				b.podsByNode[w.Node] = append(b.podsByNode[w.Node], o)

@@ -97,6 +97,8 @@ func (b *builder) copiedMarkers(o *object.Object) []object.Marker {
 func (b *builder) parents(o *object.Object) []*object.Object {
 	var parents []*object.Object
 	for _, reference := range o.Owners {
+		// The markers of an owner that cannot be read are unknown. The job names its kind as
+		// uninspected, and leaveDependentsOfUnreadable covers the contents of a Namespace.
 		if owner, _ := b.Owner(o, reference); owner != nil {
 			parents = append(parents, owner)
 		}

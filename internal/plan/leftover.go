@@ -21,6 +21,7 @@ func (b *builder) remain(o *object.Object, reason string, after *node) {
 	b.remnants = append(b.remnants, remnant{o, reason, after})
 }
 
+// findLeftovers reports what it can see. A read that fails here decides nothing: it only costs a line of the report.
 func (b *builder) findLeftovers() {
 	for _, r := range b.releases {
 		after := slices.Concat(r.members, r.records, []*node{r.manager})[0]

@@ -12,13 +12,16 @@ import (
 type strength int
 
 const (
-	byName strength = iota
+	byCRDItself strength = iota
+	byCRDFirst
+	byName
 	byGuess
 	byCoverage
 	byOwner
 	byNeed
 	byRights
 	byController
+	byUncertainOwner
 	byExplicitCascade
 	byExplicitContainer
 	byExplicit
@@ -39,24 +42,29 @@ type rule struct {
 }
 
 var (
-	namedInSpec       = &rule{text: "an object before what its spec names", strength: byName}
-	guessedController = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
-	servedFirst       = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
-	deadWebhookFirst  = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
-	ownerFirst        = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
-	podNeeds          = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
-	rightsLast        = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
-	knownController   = &rule{text: "a finalized object before its controller", strength: byController}
-	backendLast       = &rule{text: "a webhook or API before its backend", strength: byController}
-	volumeAfterClaim  = &rule{text: "a claim before its volume", strength: byController}
-	driverLast        = &rule{text: "storage before its driver", strength: byController}
-	dependsOn         = &rule{text: "dependsOn, in reverse", strength: byController}
-	hookFirst         = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
-	membersFirst      = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
-	stopFirst         = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
-	contentsFirst     = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
-	withNamespace     = &rule{text: "left to its Namespace", strength: byContainer, native: true}
-	markedEarly       = &rule{text: "a Namespace is marked early, and awaited later", strength: byContainer, native: true}
+	namedInSpec        = &rule{text: "an object before what its spec names", strength: byName}
+	guessedController  = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
+	servedFirst        = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
+	deadWebhookFirst   = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
+	ownerFirst         = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
+	podNeeds           = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
+	rightsLast         = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
+	knownController    = &rule{text: "a finalized object before its controller", strength: byController}
+	backendLast        = &rule{text: "a webhook or API before its backend", strength: byController}
+	volumeAfterClaim   = &rule{text: "a claim before its volume", strength: byController}
+	driverLast         = &rule{text: "storage before its driver", strength: byController}
+	dependsOn          = &rule{text: "dependsOn, in reverse", strength: byController}
+	guessedDriver      = &rule{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
+	devicesLast        = &rule{text: "a device's Pods and claims before its driver", strength: byController}
+	uncertainOwner     = &rule{text: "an owner that may not go before its dependents", strength: byUncertainOwner, native: true}
+	ownerBeforeMembers = &rule{text: "an owner that may not go before its manager's members", strength: byStop, quiet: true}
+	crdFirst           = &rule{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
+	hookFirst          = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
+	membersFirst       = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
+	stopFirst          = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
+	contentsFirst      = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
+	withNamespace      = &rule{text: "left to its Namespace", strength: byContainer, native: true}
+	markedEarly        = &rule{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
 )
 
 // edge says that everything in first goes before everything in then.
@@ -83,6 +91,7 @@ func (b *builder) order() {
 	b.orderControllers()
 	b.orderNamesInSpecs()
 	b.orderStorage()
+	b.orderDevices()
 	b.orderWebhooks()
 	b.orderAggregates()
 	b.orderConversions()
@@ -141,6 +150,9 @@ func (b *builder) orderRights() {
 	for _, binding := range b.callerBindings(admin) {
 		scoped[binding.Namespace] = append(scoped[binding.Namespace], b.atAll([]object.Ref{binding.Ref(), binding.Role})...)
 	}
+	for _, n := range b.unknownRights(admin) {
+		scoped[n.ref.Namespace] = append(scoped[n.ref.Namespace], n)
+	}
 	rights := map[*node]bool{}
 	for _, nodes := range append(slices.Collect(maps.Values(scoped)), account) {
 		for _, n := range nodes {
@@ -173,6 +185,7 @@ func (b *builder) callerBindings(admin bool) []object.Binding {
 	}
 	var found []object.Binding
 	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
+		// unknownRights covers the ones that cannot be listed.
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {
 			if binding.Covers(b.Caller) && (b.byUID[binding.UID].doomed() || b.at(binding.Role).doomed()) {
@@ -181,6 +194,16 @@ func (b *builder) callerBindings(admin bool) []object.Binding {
 		}
 	}
 	return found
+}
+
+// unknownRights returns the doomed roles whose bindings cannot be listed. Any of them may be the caller's.
+func (b *builder) unknownRights(admin bool) []*node {
+	if admin {
+		return nil
+	}
+	return where(b.of(object.Role, object.ClusterRole), func(role *node) bool {
+		return b.hidesBindings(role.ref.Namespace)
+	})
 }
 
 // atAll returns the doomed nodes among some references.

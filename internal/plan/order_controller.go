@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"errors"
 	"slices"
 	"strings"
 
@@ -35,13 +34,15 @@ func (b *builder) orderControllers() {
 	var unknown []*node
 	var known pairs
 	for scope, nodes := range byScope.all {
-		t, _ := b.Type(scope.Kind)
-		if t == nil {
+		t, err := b.Type(scope.Kind)
+		if t == nil || err != nil {
+			// Without its type, nothing says whose rights cover it.
+			unknown = append(unknown, nodes...)
 			continue
 		}
 		grants, err := b.OwnGrants(scope.Namespace)
 		b.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Allows(t, "update", "patch") }))
-		if err != nil && !errors.Is(err, object.ErrPending) {
+		if object.Failed(err) {
 			unknown = append(unknown, nodes...)
 		}
 	}

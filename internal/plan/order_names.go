@@ -1,10 +1,12 @@
 package plan
 
 import (
-	"encoding/json"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
 
 	"teardown.dev/teardown/internal/object"
 )
@@ -18,62 +20,159 @@ func (b *builder) orderNamesInSpecs() {
 	if len(queue) == 0 {
 		return
 	}
-	type key struct{ namespace, name string }
-	// A key with the namespace "*" stands for every namespace.
-	named := map[key][]*node{}
-	for _, n := range b.doomed {
-		// Nobody names what a controller made in order to refer to it.
-		if !n.obj.Is(object.Pod, object.ReplicaSet, object.EndpointSlice, object.Endpoints, object.Namespace) {
-			for _, k := range []key{{n.ref.Namespace, n.ref.Name}, {"*", n.ref.Name}} {
-				named[k] = append(named[k], n)
-			}
-		}
-	}
-	var users groups[key]
-	seen := map[*node]bool{}
-	for _, n := range queue {
-		seen[n] = true
-	}
+	index := b.indexNames()
+	var users groups[name]
+	seen := set(queue)
 	for ; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		words := slices.Concat(b.specWords(n), credentialWords(n.obj))
-		namespaces := []string{"", n.ref.Namespace}
-		for _, word := range words {
-			if len(b.contents[word]) > 0 {
-				namespaces = append(namespaces, word)
+		for _, k := range b.namesReached(n.obj, index) {
+			// Many a spec repeats its object's own name, or its owner's, which goes first.
+			if !slices.ContainsFunc(index.doomed[k], func(other *node) bool { return other != n && !n.follows(other) }) {
+				continue
 			}
-		}
-		if n.ref.Namespace == "" {
-			namespaces = []string{"*"}
-		}
-		for _, word := range words {
-			for _, namespace := range namespaces {
-				k := key{namespace, word}
-				// Many a spec repeats its object's own name, or its owner's, which goes first.
-				if !slices.ContainsFunc(named[k], func(other *node) bool { return other != n && !n.follows(other) }) {
-					continue
-				}
-				if users.add(k, n); len(users.nodes[k]) > 1 {
-					continue
-				}
-				// A Widget names a ProviderConfig, which names the Secret.
-				for _, next := range named[k] {
-					if !next.obj.Type.Builtin && !seen[next] {
-						seen[next], queue = true, append(queue, next)
-					}
+			users.add(k, n)
+			if len(users.nodes[k]) > 1 {
+				continue
+			}
+			// A Widget names a ProviderConfig, which names the Secret.
+			for _, next := range index.doomed[k] {
+				if refersOnward(next.obj) && !seen[next] {
+					seen[next], queue = true, append(queue, next)
 				}
 			}
 		}
 	}
 	for k, nodes := range users.all {
-		needed := slices.Clone(named[k])
-		for _, n := range named[k] {
+		needed := slices.Clone(index.doomed[k])
+		for _, n := range index.doomed[k] {
 			if n.obj.Is(object.Service) {
 				needed = append(needed, b.backend(n.ref).nodes...)
 			}
 		}
 		b.before(namedInSpec, nodes, needed)
 	}
+}
+
+// name is how a spec may refer to an object. The namespace "*" stands for every namespace.
+type name struct{ namespace, name string }
+
+// nameIndex finds objects by the names that a spec may give.
+type nameIndex struct {
+	// doomed holds the doomed nodes of each name. An account's name also stands for its doomed rights.
+	doomed map[name][]*node
+	// staying holds the objects outside the job that may refer onward to ones in it.
+	staying map[name][]*object.Object
+}
+
+func namesOf(ref object.Ref) []name { return []name{{ref.Namespace, ref.Name}, {"*", ref.Name}} }
+
+func (b *builder) indexNames() nameIndex {
+	index := nameIndex{doomed: map[name][]*node{}, staying: map[name][]*object.Object{}}
+	add := func(ref object.Ref, nodes ...*node) {
+		for _, k := range namesOf(ref) {
+			index.doomed[k] = append(index.doomed[k], nodes...)
+		}
+	}
+	for _, n := range b.doomed {
+		// Nobody names what a controller made in order to refer to it.
+		if !n.obj.Is(object.Pod, object.ReplicaSet, object.EndpointSlice, object.Endpoints, object.Namespace) {
+			add(n.ref, n)
+		}
+	}
+	rights := b.index().rights
+	for who, nodes := range rights.all {
+		if who.group == "" {
+			add(who.account, nodes...)
+		}
+	}
+	for _, account := range b.of(object.ServiceAccount) {
+		for _, who := range identities(account.ref)[1:] {
+			add(account.ref, rights.nodes[who]...)
+		}
+	}
+	for _, o := range b.All() {
+		if refersOnward(o) && !b.byUID[o.UID].doomed() {
+			for _, k := range namesOf(o.Ref()) {
+				index.staying[k] = append(index.staying[k], o)
+			}
+		}
+	}
+	return index
+}
+
+// refersOnward reports whether whoever needs an object also needs what it names.
+func refersOnward(o *object.Object) bool {
+	return !o.Type.Builtin || o.Is(object.ServiceAccount, object.ResourceClaim) || isClass(o.Type)
+}
+
+func isClass(t *object.Type) bool { return !t.Namespaced && strings.HasSuffix(t.Kind, "Class") }
+
+// namesReached returns the names in an object's spec, and in the specs of the objects outside the job that it names.
+func (b *builder) namesReached(from *object.Object, index nameIndex) []name {
+	var names []name
+	found := map[name]bool{}
+	seen := map[*object.Object]bool{from: true}
+	for queue := []*object.Object{from}; len(queue) > 0; queue = queue[1:] {
+		for _, k := range b.namesIn(queue[0]) {
+			if found[k] {
+				continue
+			}
+			found[k], names = true, append(names, k)
+			for _, next := range index.staying[k] {
+				if !seen[next] {
+					seen[next], queue = true, append(queue, next)
+				}
+			}
+		}
+	}
+	slices.SortFunc(names, func(x, y name) int { return cmp.Or(cmp.Compare(x.name, y.name), cmp.Compare(x.namespace, y.namespace)) })
+	return names
+}
+
+// namesIn returns each word in an object's spec, in each namespace that it could mean.
+func (b *builder) namesIn(o *object.Object) []name {
+	spec := b.specOf(o)
+	words := slices.Concat(spec.words, credentialWords(o), b.classesOf(o, spec))
+	namespaces := []string{"", o.Namespace}
+	for _, word := range words {
+		if len(b.contents[word]) > 0 {
+			namespaces = append(namespaces, word)
+		}
+	}
+	if o.Namespace == "" {
+		namespaces = []string{"*"}
+	}
+	var names []name
+	for _, word := range words {
+		for _, namespace := range namespaces {
+			names = append(names, name{namespace, word})
+		}
+	}
+	return names
+}
+
+// classesOf reads the kinds of class that a spec refers to, since no scan of a namespace finds
+// them. It returns the names of the classes that an Ingress has without naming them in its spec.
+func (b *builder) classesOf(o *object.Object, spec specText) []string {
+	// A class that the caller may not list is not followed.
+	for _, field := range spec.classFields {
+		for _, t := range b.Deletable() {
+			if isClass(t) && strings.EqualFold(field, t.Kind+"Name") {
+				_, _ = b.List(t.GroupKind, "")
+			}
+		}
+	}
+	if !o.Is(object.Ingress) || len(spec.classFields) > 0 {
+		return nil
+	}
+	names := []string{o.Annotations["kubernetes.io/ingress.class"]}
+	classes, _ := b.List(object.IngressClass, "")
+	for _, class := range classes {
+		if class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true" {
+			names = append(names, class.Name)
+		}
+	}
+	return names
 }
 
 // follows reports whether a node goes after another, as its dependent or member.
@@ -93,43 +192,52 @@ func credentialWords(o *object.Object) []string {
 	return words
 }
 
-// specWords returns the distinct texts in an object's spec, and the parts of
-// those that read namespace/name or service.namespace.
-func (b *builder) specWords(n *node) []string {
-	if n.obj.Is(object.Secret, object.ConfigMap, object.CRD) || n.obj.Is(object.Workloads...) {
-		return nil
-	}
-	live, _ := b.Body(n.ref)
-	if live == nil {
-		return nil
-	}
-	words, _ := object.Once(b.Snapshot, live, func(o *object.Object) ([]string, error) {
-		var fields map[string]json.RawMessage
-		if err := o.Decode(&fields); err != nil {
-			return nil, err
-		}
-		found := map[string]bool{}
-		for name, raw := range fields {
-			var value any
-			if !slices.Contains([]string{"apiVersion", "kind", "metadata", "status"}, name) && json.Unmarshal(raw, &value) == nil {
-				collect(value, found)
-			}
-		}
-		return slices.Sorted(maps.Keys(found)), nil
-	})
-	return words
+// specText is what may be a reference in an object's spec.
+type specText struct {
+	// words are its distinct texts, and the parts of those that read namespace/name or service.namespace.
+	words []string
+	// classFields are the names of its fields such as ingressClassName.
+	classFields []string
 }
 
-func collect(value any, found map[string]bool) {
+func (b *builder) specOf(o *object.Object) specText {
+	if o.Is(object.Secret, object.ConfigMap, object.CRD) || o.Is(object.Workloads...) {
+		return specText{}
+	}
+	// An object that has been seen has a body, unless it has gone since.
+	live, _ := b.Body(o.Ref())
+	if live == nil {
+		return specText{}
+	}
+	// One that is not a JSON object names nothing.
+	text, _ := object.Once(b.Snapshot, live, readSpecText)
+	return text
+}
+
+func readSpecText(o *object.Object) (specText, error) {
+	var fields map[string]any
+	err := o.Decode(&fields)
+	for _, field := range []string{"apiVersion", "kind", "metadata", "status"} {
+		delete(fields, field)
+	}
+	words, classFields := map[string]bool{}, map[string]bool{}
+	collect(fields, words, classFields)
+	return specText{slices.Sorted(maps.Keys(words)), slices.Sorted(maps.Keys(classFields))}, err
+}
+
+func collect(value any, found, classFields map[string]bool) {
 	const longestName = 253
 	switch v := value.(type) {
 	case map[string]any:
-		for _, field := range v {
-			collect(field, found)
+		for key, field := range v {
+			if strings.HasSuffix(key, "ClassName") {
+				classFields[key] = true
+			}
+			collect(field, found, classFields)
 		}
 	case []any:
 		for _, item := range v {
-			collect(item, found)
+			collect(item, found, classFields)
 		}
 	case string:
 		if v == "" || len(v) > longestName {

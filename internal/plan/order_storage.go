@@ -8,6 +8,8 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
+const provisionerKey = "pv.kubernetes.io/provisioned-by"
+
 // orderStorage keeps a storage driver working until its claims and volumes are gone.
 func (b *builder) orderStorage() {
 	var byDriver groups[string]
@@ -31,7 +33,7 @@ func (b *builder) orderStorage() {
 	if len(byDriver.keys) == 0 || volumes == nil {
 		return
 	}
-	grants, _ := b.OwnGrants("")
+	grants, grantsErr := b.OwnGrants("")
 	// A provisioner's role names volumes. An administrator's only covers them.
 	grants = slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
 	// A driver's part on the nodes has no rights, but its socket's path has the driver's name.
@@ -51,6 +53,17 @@ func (b *builder) orderStorage() {
 	var provisioners pairs
 	b.controllers(&provisioners, &side{stored}, grants)
 	b.beforeEach(driverLast, &provisioners)
+	if object.Failed(grantsErr) || byDriver.nodes[""] != nil {
+		// Its rights or its name are unknown, but the parts of every CSI driver talk over a socket.
+		b.before(guessedDriver, stored, withDependents(b.workloadsNaming("--csi-address", "csi.sock")))
+	}
+}
+
+// workloadsNaming returns the doomed workloads that have one of some words in their arguments, variables or paths.
+func (b *builder) workloadsNaming(words ...string) []*node {
+	return where(b.workloads(), func(n *node) bool {
+		return slices.ContainsFunc(b.workload(n).Words, func(word string) bool { return slices.Contains(words, word) })
+	})
 }
 
 func driverOf(volume *corev1.PersistentVolume) string {
@@ -60,7 +73,7 @@ func driverOf(volume *corev1.PersistentVolume) string {
 	case volume.Spec.CSI != nil:
 		return volume.Spec.CSI.Driver
 	}
-	return volume.Annotations["pv.kubernetes.io/provisioned-by"]
+	return volume.Annotations[provisionerKey]
 }
 
 // volumeNeeds returns what a driver reads in order to unmount and delete a volume.

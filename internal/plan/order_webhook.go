@@ -33,9 +33,15 @@ func (b *builder) backend(service object.Ref) *side {
 			}
 			return found
 		}).nodes[service.Name]...)
-		if body := object.BodyOf[corev1.Service](b.Snapshot, service); body != nil && len(body.Spec.Selector) > 0 {
-			selector := body.Spec.Selector
-			nodes = append(nodes, b.selected(service.Namespace, selector, func(set map[string]string) bool { return object.Selects(selector, set) })...)
+		var selector map[string]string
+		_, err := b.Body(service)
+		if body := object.BodyOf[corev1.Service](b.Snapshot, service); body != nil {
+			selector = body.Spec.Selector
+		}
+		// A Service that cannot be read may select any Pod.
+		selects := func(set map[string]string) bool { return object.Failed(err) || object.Selects(selector, set) }
+		if len(selector) > 0 || object.Failed(err) {
+			nodes = append(nodes, b.selected(service.Namespace, selector, selects)...)
 		}
 		return &side{nodes}
 	})
@@ -79,7 +85,7 @@ func (b *builder) orderWebhooks() {
 	var blocking pairs
 	for _, configuration := range configurations {
 		registration := &side{b.atAll([]object.Ref{configuration.Ref()})}
-		blocks := false
+		blocks := len(registration.nodes) > 0 && registration.nodes[0].blocksDryRun
 		for _, webhook := range webhooks[configuration] {
 			if len(registration.nodes) == 0 {
 				break
@@ -202,8 +208,8 @@ func (b *builder) orderConversions() {
 		if len(readers) == 0 {
 			continue
 		}
-		if definition, ok := b.Definition(t.Plural()); ok {
-			b.before(backendLast, readers, b.backend(definition.Converter).nodes)
-		}
+		// A caller who may not read CRDs does not learn of a converter, as with other registrations.
+		definition, _ := b.Definition(t.Plural())
+		b.before(backendLast, readers, b.backend(definition.Converter).nodes)
 	}
 }

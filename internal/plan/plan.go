@@ -5,7 +5,9 @@
 //
 //  1. doom.go follows targets to their members, dependents and contents, and
 //     keep.go takes out what must survive.
-//  2. refuse.go, warn.go and leftover.go judge the result.
+//  2. refuse.go, warn.go and leftover.go judge the result. dry_run.go asks the API
+//     server about each object on whose behalf others are deleted, and
+//     hand_over.go leaves to Kubernetes what the job must not delete itself.
 //  3. The order_*.go files hold one small function for each ordering rule. A
 //     rule says that one set goes before another, never pair by pair, which
 //     keeps the graph near-linear.
@@ -15,9 +17,6 @@ package plan
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -35,6 +34,8 @@ type Input struct {
 	Rules   *target.Rules
 	// Caller is who the job runs as, and Server who teardownd is, if it is involved.
 	Caller, Server object.Identity
+	// Preview says that the plan is only shown. Whoever reviews it may have no right to delete.
+	Preview bool
 }
 
 // Plan is a job's steps and their order.
@@ -63,11 +64,18 @@ func Build(s *object.Snapshot, in Input) *Plan {
 	b.refuse()
 	b.warn()
 	b.findLeftovers()
+	b.requireDryRuns()
+	b.handOver()
 	b.order()
+	crds := b.crdNames()
 	if s.Pending() {
 		return nil
 	}
 	graph := b.graph()
+	graph.Crds = crds
+	if s.Pending() {
+		return nil
+	}
 
 	p := &Plan{Graph: graph, Findings: b.findings, Uninspected: s.Uninspected(), Digest: b.digest()}
 	for _, n := range b.nodes {
@@ -105,8 +113,12 @@ type node struct {
 	// dependents are the nodes that have it among their owners or hosts.
 	dependents []*node
 
-	targeted  bool
+	targeted bool
+	// requested is targeted, except in a retry, which also targets what only came along the first time.
+	requested bool
 	onPurpose bool
+	// viaProject is set on a Namespace that was written as an OpenShift Project.
+	viaProject bool
 	// stranger marks what is in the job only through a Namespace that was not named on purpose.
 	stranger bool
 	orphan   bool
@@ -124,6 +136,21 @@ type node struct {
 	release *release
 	// records are the releases that it is a record of.
 	records []*release
+
+	// dryRunDelete and dryRunPatch are what must be accepted before anything is done on its behalf.
+	dryRunDelete bool
+	dryRunPatch  string
+	// onBehalfOf holds the owners and records whose dry runs it needs, beside those of what brought it in.
+	onBehalfOf []*node
+	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
+	blocksDryRun bool
+	// leftTo is the Namespace or CRD that it goes with. Unlike one that is left, it keeps its place in the order.
+	leftTo *node
+
+	// destroys names the volume or snapshot whose data goes with it.
+	destroys string
+	// unbound is set on a claim that has no volume yet.
+	unbound bool
 
 	task    storev1.Step_Task
 	subject *node
@@ -163,6 +190,7 @@ func (b *builder) step(n *node) *storev1.Step {
 		resource := b.resource(n.subject)
 		resource.Index, resource.State, resource.Reason, resource.Why, resource.Parent = n.index, v1.Resource_PENDING, "", n.why, nil
 		step := &storev1.Step{Resource: resource, Task: n.task, Subject: n.subject.index, Last: n.last}
+		step.OnBehalfOf = indexes(b.dryRunsAt(n.subject))
 		for _, hook := range n.hooks {
 			step.Hooks = append(step.Hooks, hook.index)
 		}
@@ -172,6 +200,15 @@ func (b *builder) step(n *node) *storev1.Step {
 		Resource: b.resource(n), Hints: n.hints, Badges: n.badges, Record: n.record,
 		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
+		OnBehalfOf: indexes(b.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
+		ViaProject: n.viaProject, Unbound: n.unbound, RetriedDependent: n.targeted && !n.requested,
+	}
+	switch {
+	case n.leftTo == nil || n.left:
+	case n.leftTo.obj.Is(object.Namespace):
+		step.LeftToNamespace = true
+	default:
+		step.LeftTo = new(n.leftTo.index)
 	}
 	for _, marker := range n.ignored {
 		step.IgnoredMarkers = append(step.IgnoredMarkers, marker.String())
@@ -221,22 +258,20 @@ func (b *builder) resource(n *node) *v1.Resource {
 	return r
 }
 
-// digest covers what a person confirms: the named objects, what is kept, and
-// whatever a container holds that has worth of its own. It leaves out what
-// controllers make and remake, or no plan of a live application would hold.
-func (b *builder) digest() string {
-	hash := sha256.New()
+// crdNames gives the CRD of each custom kind in the job. A kind that is known to have none is aggregated.
+func (b *builder) crdNames() map[string]string {
+	names := map[string]string{}
 	for _, n := range b.nodes {
-		if n.obj == nil || n.subject != nil {
+		if n.obj == nil || n.obj.Type.Builtin {
 			continue
 		}
-		own := len(n.obj.Owners) == 0 && (n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(object.Namespace))
-		selected := n.targeted && len(n.owners) == 0
-		if n.doomed() && (selected || own || n.obj.Is(object.Claim)) || n.kept() && n.keeper == n.obj {
-			_, _ = fmt.Fprintln(hash, n.obj.UID, n.doomed()) // A hash takes every write.
+		name := n.obj.Type.Plural()
+		crd, err := b.Get(object.Ref{Kind: object.CRD, Name: name})
+		if crd != nil || err != nil {
+			names[n.ref.Kind.String()] = name
 		}
 	}
-	return hex.EncodeToString(hash.Sum(nil)[:12])
+	return names
 }
 
 // Preview returns a plan as the API shows it.

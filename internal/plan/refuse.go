@@ -27,6 +27,9 @@ func (b *builder) refuse() {
 			check.Check(n.obj, n.onPurpose)
 		case n.obj.Is(object.Node):
 			b.findings.RefuseUnless(b.spec, v1.Refusal_PROTECTED, "deleting a Node removes every Pod on it", "--keep node", n.obj)
+		case object.LeadsToAPIServer(n.ref) && len(n.hosts) == 0:
+			message := n.ref.String() + " is how Pods reach the API server"
+			b.findings.RefuseUnless(b.spec, v1.Refusal_PROTECTED, message, "--keep "+n.ref.Arg(), n.obj)
 		case n.release != nil:
 			check.instances(n.obj, n.release.Operands, false)
 		}
@@ -113,12 +116,27 @@ func (c Containers) Check(container *object.Object, onPurpose bool) {
 		c.namespace(container, onPurpose)
 		return
 	}
-	if t := c.Defined(container.Name); t != nil {
+	t, err := c.ServedBy(container.Name)
+	if t != nil {
 		c.instances(container, []object.Scope{{Kind: t.GroupKind}}, true)
-	} else if definition, ok := c.Definition(container.Name); !ok || definition.Established {
-		c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, "the instances of "+container.String()+" cannot be listed: no version of it is served",
-			"serve one of its versions, or --keep "+container.Ref().Arg(), container)
 	}
+	c.refuseUnlisted(container, err)
+}
+
+// refuseUnlisted refuses a CRD or an operator if an error hides its instances.
+func (c Containers) refuseUnlisted(container *object.Object, err error) {
+	if !object.Failed(err) {
+		return
+	}
+	remedy := "put that right"
+	switch {
+	case errors.As(err, &object.UnservedError{}):
+		remedy = "serve one of its versions"
+	case object.ConversionFails(err) && container.Is(object.CRD):
+		remedy = "turn its conversion off (" + object.ConversionOff(container.Ref()) + ")"
+	}
+	message := "the instances of " + container.String() + " cannot be listed: " + err.Error()
+	c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, remedy+", or --keep "+container.Ref().Arg(), container)
 }
 
 func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
@@ -166,10 +184,7 @@ func some(names []string) string {
 func (c Containers) instances(container *object.Object, scopes []object.Scope, destroys bool) {
 	for _, scope := range scopes {
 		instances, err := c.List(scope.Kind, scope.Namespace)
-		if err != nil && !errors.Is(err, object.ErrPending) {
-			c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, "the instances of "+container.String()+" cannot be listed: "+err.Error(),
-				"put that right, or --keep "+container.Ref().Arg(), container)
-		}
+		c.refuseUnlisted(container, err)
 		if destroys {
 			c.refuseKept(container, instances)
 		}
@@ -234,32 +249,51 @@ func (b *builder) refuseKeptAlone() {
 }
 
 func (b *builder) refuseInUse() {
-	claims := map[string][]*node{}
-	for _, claim := range b.of(object.Claim) {
-		claims[claim.ref.Namespace] = append(claims[claim.ref.Namespace], claim)
+	for namespace, claims := range b.byNamespace(object.Claim).all {
+		b.refuseMounted(namespace, where(claims, (*node).doomed))
 	}
-	for namespace := range claims {
-		pods, _ := b.List(object.Pod, namespace)
-		for _, pod := range pods {
-			if b.byUID[pod.UID].doomed() || pod.Terminating() {
-				continue
-			}
-			for _, ref := range b.needsOf(pod) {
-				if ref.Kind == object.Claim && b.at(ref).doomed() {
-					b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "Pods outside the job mount "+ref.String(), "--keep "+ref.Arg(), pod)
-				}
-			}
-		}
+	for _, volume := range b.of(object.Volume) {
+		b.refuseBound(volume)
 	}
-	for _, n := range b.of(object.Volume) {
-		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
-		if volume == nil || volume.Spec.ClaimRef == nil {
+}
+
+// refuseMounted refuses the doomed claims of a namespace that Pods outside the job use, or may use.
+func (b *builder) refuseMounted(namespace string, claims []*node) {
+	// In a doomed Namespace no Pod is outside the job, except a kept one, which is refused by itself.
+	if len(claims) == 0 || b.namespaceOf(claims[0]).doomed() {
+		return
+	}
+	pods, err := b.List(object.Pod, namespace)
+	if object.Failed(err) {
+		message := "Pods outside the job may mount these claims, and cannot be listed: " + err.Error()
+		b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, message, "--keep persistentvolumeclaim", objects(claims)...)
+	}
+	for _, pod := range pods {
+		if b.byUID[pod.UID].doomed() || pod.Terminating() {
 			continue
 		}
-		to := volume.Spec.ClaimRef
-		if claim, _ := b.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}); claim != nil && claim.UID == string(to.UID) && !b.byUID[claim.UID].doomed() {
-			b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "a claim outside the job is bound to "+n.ref.String(), "--keep "+n.ref.Arg(), claim)
+		for _, ref := range b.needsOf(pod) {
+			if ref.Kind == object.Claim && b.at(ref).doomed() {
+				b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "Pods outside the job mount "+ref.String(), "--keep "+ref.Arg(), pod)
+			}
 		}
+	}
+}
+
+// refuseBound refuses a doomed volume that a claim outside the job holds, or may hold.
+func (b *builder) refuseBound(n *node) {
+	volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
+	if volume == nil || volume.Spec.ClaimRef == nil {
+		return
+	}
+	to := volume.Spec.ClaimRef
+	claim, err := b.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name})
+	switch {
+	case object.Failed(err) && volume.Status.Phase == corev1.VolumeBound:
+		message := n.ref.String() + " is bound to a claim that cannot be read: " + err.Error()
+		b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, message, "--keep "+n.ref.Arg(), n.obj)
+	case claim != nil && claim.UID == string(to.UID) && !b.byUID[claim.UID].doomed():
+		b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "a claim outside the job is bound to "+n.ref.String(), "--keep "+n.ref.Arg(), claim)
 	}
 }
 
@@ -268,6 +302,13 @@ func (b *builder) refuseSelf() {
 	account, ok := object.UserAccount(b.Server.User)
 	if !ok {
 		return
+	}
+	for _, role := range b.of(object.Role, object.ClusterRole) {
+		nearby := role.ref.Namespace == "" || role.ref.Namespace == account.Namespace
+		if nearby && b.hidesBindings(role.ref.Namespace) {
+			const message = "you may not list their bindings, so these roles may be teardownd's own"
+			b.findings.RefuseUnless(b.spec, v1.Refusal_UNINSPECTED, message, "run teardown without --server", role.obj)
+		}
 	}
 	own := b.kit(account)
 	if namespace := b.at(object.Ref{Kind: object.Namespace, Name: account.Namespace}); namespace.doomed() {

@@ -81,7 +81,10 @@ func (b *builder) addRelease(from *target.Release, manager *node) *release {
 		if n.orphansAll = n.orphansAll || from.Orphan; e.Await {
 			n.action = v1.Resource_AWAIT
 		}
-		if n.targeted = n.targeted || manager == nil; n.why == e.Why {
+		if manager == nil {
+			n.targeted, n.requested = true, true
+		}
+		if n.why == e.Why {
 			n.badges = e.Badges
 		}
 		if from.Control == target.First {
@@ -227,9 +230,7 @@ func (b *builder) holders(nodes []*node) map[*node]bool {
 			continue
 		}
 		holders[b.namespaceOf(n)] = true
-		if n.obj != nil {
-			holders[b.at(object.Ref{Kind: object.CRD, Name: n.obj.Type.Plural()})] = true
-		}
+		holders[b.crdOf(n)] = true
 	}
 	return holders
 }

@@ -75,6 +75,7 @@ var shapes = []struct {
 		}
 	}},
 	{"releases", func(m *model) func(string) {
+		m.crd(target.Kustomization)
 		return func(name string) {
 			var entries []string
 			for i := range 9 {

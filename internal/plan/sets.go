@@ -24,6 +24,9 @@ type lookups struct {
 	slicesByService    memo[string, *groups[string]]
 	readyServices      memo[string, map[string]bool]
 	coverages          memo[coverage, *side]
+	hiddenBindings     memo[string, bool]
+	dryRuns            map[*node][]*node
+	certainties        map[*node]bool
 }
 
 // memo remembers what was computed for each key. The zero value is ready.

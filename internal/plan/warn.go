@@ -10,6 +10,7 @@ import (
 	"teardown.dev/teardown/internal/target"
 )
 
+// warn says what it can see. A read that fails here decides nothing: it only costs a warning.
 func (b *builder) warn() {
 	b.warnUnmatched()
 	b.warnWillReturn()

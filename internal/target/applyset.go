@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"teardown.dev/teardown/internal/object"
@@ -32,13 +33,16 @@ func (g *gatherer) applySet(r *Release) {
 	}
 	var types []*object.Type
 	for _, name := range split("contains-group-kinds") {
-		t, err := g.Type(schema.ParseGroupKind(name))
-		if types = append(types, t); err != nil {
-			g.fail(err)
-		}
+		t, err := g.Served(schema.ParseGroupKind(name))
+		g.fail(err)
+		types = append(types, t)
 	}
 	for _, name := range split("contains-group-resources") {
-		types = append(types, g.Defined(name))
+		t, err := g.ServedBy(name)
+		if !apierrors.IsForbidden(err) {
+			g.fail(err)
+		}
+		types = append(types, t)
 	}
 	for _, t := range slices.DeleteFunc(types, func(t *object.Type) bool { return t == nil }) {
 		for _, namespace := range append(split("additional-namespaces"), parent.Namespace) {
@@ -57,7 +61,7 @@ func (g *gatherer) applySet(r *Release) {
 				case derived || slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.Controller }):
 					g.pass(r, o, badges)
 				default:
-					g.enrol(r, Entry{Ref: o.Ref(), Object: o}, badges)
+					g.enrol(r, g.entryFor(o), badges)
 				}
 			}
 			if !t.Namespaced {

@@ -135,7 +135,9 @@ func (g *gatherer) fluxHelmRelease(r *Release) {
 	// Until Flux has acted, a release of that name is somebody else's.
 	acted := body.Status.StorageNamespace != "" || len(body.Status.History) > 0 || body.Status.LastReleaseRevision > 0
 	if acted {
-		g.quietly().helm(&found, namespace, name, noHooks)
+		quiet := g.quietly()
+		quiet.helm(&found, namespace, name, noHooks)
+		g.fail(quiet.Err)
 	}
 	switch {
 	case !acted:
@@ -150,7 +152,7 @@ func (g *gatherer) fluxHelmRelease(r *Release) {
 
 	// A suspended HelmRelease leaves its HelmChart, which has no owner.
 	if namespace, name, ok := strings.Cut(body.Status.HelmChart, "/"); ok && name == r.Manager.Namespace+"-"+r.Manager.Name {
-		if e := g.look(&v1.Reference{ApiVersion: "source.toolkit.fluxcd.io/v1", Kind: "HelmChart", Namespace: namespace, Name: name}); e.Object != nil {
+		if e := g.look(&v1.Reference{ApiVersion: "source.toolkit.fluxcd.io/v1", Kind: "HelmChart", Namespace: namespace, Name: name}); e.Object != nil || object.Broken(e.Err) {
 			g.enrol(r, e, nil)
 		}
 	}

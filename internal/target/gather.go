@@ -1,7 +1,6 @@
 package target
 
 import (
-	"errors"
 	"slices"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -26,6 +25,10 @@ type Entry struct {
 	Named bool
 	// OnPurpose is false for what only came along with an application.
 	OnPurpose bool
+	// Dependent entries are in a retry only because they came into the first job with something else.
+	Dependent bool
+	// ViaProject is set on a Namespace that was written as an OpenShift Project.
+	ViaProject bool
 
 	// Badges are the labels and annotations that prove a member's membership.
 	Badges map[string]string
@@ -55,7 +58,7 @@ type gatherer struct {
 }
 
 func (g *gatherer) fail(err error) {
-	if g.Err == nil && !errors.Is(err, object.ErrPending) {
+	if g.Err == nil && object.Failed(err) {
 		g.Err = err
 	}
 }
@@ -67,13 +70,14 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
 	for _, stored := range request.GetEntries() {
 		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
-			g.Hints[object.RefOf(stored.GetObject())] = stored.GetHints()
+			g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
 			g.Familiar[stored.GetObject().GetUid()] = true
 			continue
 		}
 		e := g.look(stored.GetObject())
 		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
 		e.Await = stored.GetOrigin() == storev1.Entry_AWAITED
+		e.Dependent = stored.GetDependent()
 		g.Entries = append(g.Entries, e)
 	}
 	for _, t := range request.GetSpec().GetTargets() {
@@ -97,25 +101,45 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 // since its dependents will be looked for next.
 func (g *gatherer) look(reference *v1.Reference) Entry {
 	e := Entry{Ref: object.RefOf(reference), APIVersion: reference.GetApiVersion()}
-	if t, _ := g.Type(e.Kind); t != nil {
-		if !t.Namespaced {
-			// Its kind may not have been served when the request was resolved.
-			e.Namespace = ""
+	if e.Kind == object.Project {
+		// As a Namespace, it gets every check that one does.
+		e = Entry{Ref: e.Stored(), APIVersion: "v1", ViaProject: true}
+	}
+	t, err := g.Served(e.Kind)
+	if t == nil {
+		if err == nil && reference.GetUid() != "" && g.CRDsHidden() {
+			// This very object was seen before, and only its CRD's absence shows that it is gone.
+			err = object.UnservedError{Kind: e.Kind}
 		}
-		if t.Namespaced && e.Namespace == "" {
-			e.Err = errNoNamespace(e.String())
-			return e
-		}
-		if g.Scan(e.Namespace); !g.Scanned(e.Namespace) {
-			e.Err = object.ErrPending
-			return e
-		}
+		e.Err = err
+		return e
+	}
+	if !t.Namespaced {
+		// Its kind may not have been served when the request was resolved.
+		e.Namespace = ""
+	}
+	if t.Namespaced && e.Namespace == "" {
+		e.Err = errNoNamespace(e.String())
+		return e
+	}
+	g.Scan(e.Namespace)
+	if !g.Scanned(e.Namespace) {
+		e.Err = object.ErrPending
+		return e
 	}
 	e.Object, e.Err = g.Get(e.Ref)
 	if uid := reference.GetUid(); e.Object != nil && uid != "" && uid != e.Object.UID {
 		e.Object, e.Replaced = nil, true
 	}
 	return e
+}
+
+// entryFor returns the entry of an object that was listed.
+func (g *gatherer) entryFor(o *object.Object) Entry {
+	if o.Is(object.Project) {
+		return g.look(o.Reference())
+	}
+	return Entry{Ref: o.Ref(), Object: o}
 }
 
 // stillTheSame keeps a retry from removing a release that was installed again since.

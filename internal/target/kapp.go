@@ -86,10 +86,12 @@ func (g *gatherer) kapp(app *v1.ReleaseTarget) *Release {
 		g.Scan(namespace)
 		// Members that nobody can see would lose the only record that leads to them.
 		for _, kind := range record.UsedGKs {
-			if t, err := g.Type(kind); err != nil || t != nil && t.Can("list") {
-				if _, err := g.List(kind, namespace); err != nil {
-					g.fail(fmt.Errorf("listing the %s objects of %s: %w", kind, r.Name, err))
-				}
+			t, err := g.Served(kind)
+			if t != nil && t.Can("list") {
+				_, err = g.List(kind, namespace)
+			}
+			if err != nil {
+				g.fail(fmt.Errorf("listing the %s objects of %s: %w", kind, r.Name, err))
 			}
 		}
 	}
@@ -113,8 +115,11 @@ func (g *gatherer) kapp(app *v1.ReleaseTarget) *Release {
 func (g *gatherer) kappMember(r *Release, o *object.Object, badges map[string]string) {
 	identity := fmt.Sprintf("v1;%s/%s/%s/%s;", o.Namespace, o.Type.Group, o.Type.Kind, o.Name)
 	_, adopted := o.Annotations["kapp.k14s.io/owned-for-deletion"]
-	if adopted || strings.HasPrefix(o.Annotations["kapp.k14s.io/identity"], identity) {
-		e := Entry{Ref: o.Ref(), Object: o}
+	written := o.Annotations["kapp.k14s.io/identity"]
+	asProject := fmt.Sprintf("v1;/%s/%s/%s;", object.Project.Group, object.Project.Kind, o.Name)
+	viaProject := o.Is(object.Namespace) && strings.HasPrefix(written, asProject)
+	if adopted || viaProject || strings.HasPrefix(written, identity) {
+		e := Entry{Ref: o.Ref(), Object: o, ViaProject: viaProject}
 		if o.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, o.Name) {
 			e.Spare = "kapp leaves the system's Namespaces"
 		}

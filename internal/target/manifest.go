@@ -228,6 +228,7 @@ func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
 	}
 	for i := 1; items.More(); i++ {
 		inherited := document{place: fmt.Sprint(d.place, ", item ", i)}
+		inherited.Metadata.Annotations = d.listMarkers()
 		if itemKind != "" {
 			inherited.APIVersion, inherited.Kind = d.APIVersion, itemKind
 		}
@@ -240,6 +241,23 @@ func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
 		}
 	}
 	return nil
+}
+
+// listMarkers returns the annotations by which a list keeps all its items. Helm reads
+// its policy from the top of each document, and spares one that has any value at all.
+func (d document) listMarkers() tags {
+	inherited := tags{}
+	for _, marker := range object.Markers(d.Metadata.Labels, d.Metadata.Annotations) {
+		inherited[marker.Key] = marker.Value
+	}
+	policy, set := d.Metadata.Annotations[object.HelmPolicyKey]
+	if set {
+		inherited[object.HelmPolicyKey] = policy
+	}
+	if len(inherited) == 0 {
+		return nil
+	}
+	return inherited
 }
 
 func (r *resolver) manifest(documents []document, why string) error {

@@ -53,18 +53,23 @@ func (g *gatherer) csv(r *Release) {
 		return
 	}
 	var kinds []schema.GroupKind
-	for _, crd := range body.Spec.CustomResourceDefinitions.Owned {
-		if t := g.Defined(crd.Name); t != nil {
+	note := func(t *object.Type, err error) {
+		if t != nil && t.Can("list") && t.Can("delete") {
 			kinds = append(kinds, t.GroupKind)
 		}
+		if object.Broken(err) {
+			message := "the instances of " + r.Name + " cannot be listed: " + err.Error()
+			g.Findings.RefuseUnless(g.request.GetSpec(), v1.Refusal_UNINSPECTED, message, "put that right", r.Manager)
+		}
+	}
+	for _, crd := range body.Spec.CustomResourceDefinitions.Owned {
+		note(g.ServedBy(crd.Name))
 		if live, _ := g.Get(object.Ref{Kind: object.CRD, Name: crd.Name}); live != nil {
 			r.Leaves = append(r.Leaves, Leaving{Object: live, Reason: "defined by " + r.Name + "; a CRD stays unless it is named"})
 		}
 	}
 	for _, api := range body.Spec.APIServiceDefinitions.Owned {
-		if t, _ := g.Type(schema.GroupKind{Group: api.Group, Kind: api.Kind}); t != nil && t.Can("list") && t.Can("delete") {
-			kinds = append(kinds, t.GroupKind)
-		}
+		note(g.Type(schema.GroupKind{Group: api.Group, Kind: api.Kind}))
 	}
 	targets, grouped := r.Manager.Annotations["olm.targetNamespaces"]
 	if !grouped {
@@ -84,7 +89,10 @@ func (g *gatherer) csv(r *Release) {
 	r.Spares = func(Entry) bool { return false }
 	badges := map[string]string{"olm.owner": r.Manager.Name, "olm.owner.namespace": r.Manager.Namespace, "olm.owner.kind": CSV.Kind}
 	for _, kind := range []schema.GroupKind{object.ClusterRole, object.ClusterRoleBinding, object.ValidatingWebhooks, object.MutatingWebhooks, object.APIService} {
-		all, _ := g.List(kind, "")
+		all, err := g.List(kind, "")
+		if object.Failed(err) {
+			g.Findings.Warn(v1.Warning_UNINSPECTED, "OLM also deletes its objects of the kind "+kind.Kind+", which cannot be listed", r.Manager)
+		}
 		for _, o := range all {
 			if Wears(o, badges) {
 				g.enrol(r, Entry{Ref: o.Ref(), Object: o}, badges)

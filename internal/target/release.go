@@ -82,6 +82,11 @@ var (
 	CSV           = schema.GroupKind{Group: "operators.coreos.com", Kind: "ClusterServiceVersion"}
 )
 
+// IsCustomResource reports whether a kind is one of those, which their tools install as CRDs.
+func IsCustomResource(kind schema.GroupKind) bool {
+	return slices.Contains([]schema.GroupKind{Kustomization, HelmRelease, Application, Subscription, CSV}, kind)
+}
+
 // managers has a row for each tool.
 var managers = []struct {
 	is   func(*object.Object) bool
@@ -130,16 +135,20 @@ func IsRecord(o *object.Object) bool {
 	return o.Is(object.Secret, object.ConfigMap) && (IsHelmRecord(o) || kapp)
 }
 
+// RecordUpdate returns a merge patch that stands, in a dry run, for the update with
+// which a record's tool begins to uninstall.
+func RecordUpdate(record *object.Object) string {
+	if IsHelmRecord(record) {
+		return `{"metadata":{"labels":{"status":"uninstalling"}}}`
+	}
+	return "{}"
+}
+
 // decode reads a manager's body, and reports whether it could.
 func (g *gatherer) decode(o *object.Object, into any) bool {
-	live, err := g.Body(o.Ref())
-	if live != nil {
-		err = live.Decode(into)
-	}
-	if err != nil {
-		g.fail(err)
-	}
-	return live != nil && err == nil
+	found, err := g.Decode(o.Ref(), into)
+	g.fail(err)
+	return found
 }
 
 // enrol adds an object that a release lists, if its live badges agree.

@@ -107,7 +107,7 @@ func compile(field string, rule *v1.Rule) (*Rule, error) {
 		if err != nil {
 			return nil, &Error{Field: field + ".match.labels", Err: err}
 		}
-		matches = append(matches, Match{object.GroupKind(m.GetApiVersion(), m.GetKind()), m.GetNamespace(), m.GetName(), selector})
+		matches = append(matches, Match{object.RefOf(m).Stored().Kind, m.GetNamespace(), m.GetName(), selector})
 	}
 	r.Match, r.Before, r.After = matches[0], matches[1:1+len(rule.GetBefore())], matches[1+len(rule.GetBefore()):]
 

@@ -82,10 +82,12 @@ func (g *gatherer) selector(selector *v1.Selector) {
 	why, matched := "matches "+cmp.Or(selector.GetLabels(), "all"), false
 	for _, name := range selector.GetKinds() {
 		kind := schema.ParseGroupKind(name)
-		if t, _ := g.Type(kind); t != nil && t.Namespaced && selector.GetNamespace() != "" {
+		t, err := g.Served(kind)
+		if t != nil && t.Namespaced && selector.GetNamespace() != "" {
 			g.Scan(selector.GetNamespace())
 		}
-		objects, err := g.List(kind, selector.GetNamespace())
+		objects, listErr := g.List(kind, selector.GetNamespace())
+		err = cmp.Or(err, listErr)
 		if err != nil {
 			g.fail(fmt.Errorf("listing %s: %w", name, err))
 		}
@@ -100,8 +102,11 @@ func (g *gatherer) selector(selector *v1.Selector) {
 					continue
 				}
 			}
+			e := g.entryFor(o)
+			e.Why = why
 			// Whoever selects Namespaces means them.
-			g.Entries = append(g.Entries, Entry{Ref: o.Ref(), Object: o, Why: why, OnPurpose: true})
+			e.OnPurpose = true
+			g.Entries = append(g.Entries, e)
 		}
 	}
 	if !matched {

@@ -5,11 +5,15 @@ import (
 	"strings"
 )
 
+// DryRun is the Verb of any request that is only a dry run.
+const DryRun = "dry-run"
+
 // Request is an HTTP request in Kubernetes' terms. As a pattern, its empty
 // fields match anything.
 type Request struct {
 	// Verb is as in RBAC: get, list, watch, create, update, patch, delete or
-	// deletecollection. Discovery is a get with no Resource.
+	// deletecollection. Discovery is a get with no Resource. A request with
+	// dryRun in its query changes nothing, and has the verb DryRun instead.
 	Verb                         string
 	Group, Resource, Subresource string
 	Namespace, Name              string
@@ -44,6 +48,8 @@ func ParseRequest(r *http.Request) Request {
 
 	watch := r.URL.Query().Get("watch")
 	switch {
+	case r.URL.Query().Has("dryRun"):
+		request.Verb = DryRun
 	case r.Method == http.MethodPost:
 		request.Verb = "create"
 	case r.Method == http.MethodPut:

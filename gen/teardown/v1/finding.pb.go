@@ -32,11 +32,11 @@ const (
 	Refusal_OUTSIDE_INSTANCES Refusal_Reason = 2
 	// A Namespace that was not named on purpose holds somebody else's things.
 	Refusal_SHARED_NAMESPACE Refusal_Reason = 3
-	// The caller may not list some kind in such a Namespace.
+	// Something that a check needs cannot be read, such as a kind in such a Namespace.
 	Refusal_UNINSPECTED Refusal_Reason = 4
-	// A Pod outside the job mounts a doomed claim, or a claim outside it holds a doomed volume.
+	// A Pod outside the job mounts a doomed claim, a claim outside it holds a doomed volume, or that cannot be read.
 	Refusal_IN_USE Refusal_Reason = 5
-	// A Node, a system Namespace, or teardownd itself.
+	// A Node, a system Namespace, the API server's own Service, or teardownd itself.
 	Refusal_PROTECTED Refusal_Reason = 6
 	// More objects than `maxObjects`.
 	Refusal_TOO_MANY Refusal_Reason = 7
@@ -50,6 +50,8 @@ const (
 	Refusal_OPERATION_IN_PROGRESS Refusal_Reason = 11
 	// A manager is suspended, so it is unclear whether its members should go.
 	Refusal_SUSPENDED Refusal_Reason = 12
+	// The API server would deny the DELETE of a Namespace, CRD, manager or release record, or the record's update.
+	Refusal_DENIED Refusal_Reason = 13
 )
 
 // Enum value maps for Refusal_Reason.
@@ -68,6 +70,7 @@ var (
 		10: "INVALID_TARGET",
 		11: "OPERATION_IN_PROGRESS",
 		12: "SUSPENDED",
+		13: "DENIED",
 	}
 	Refusal_Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":    0,
@@ -83,6 +86,7 @@ var (
 		"INVALID_TARGET":        10,
 		"OPERATION_IN_PROGRESS": 11,
 		"SUSPENDED":             12,
+		"DENIED":                13,
 	}
 )
 
@@ -140,7 +144,7 @@ const (
 	Warning_NOT_A_MEMBER Warning_Type = 10
 	// Delete hooks will not run.
 	Warning_HOOKS_SKIPPED Warning_Type = 11
-	// A manager's own controller does the deleting.
+	// A manager's own controller, or Kubernetes, does the deleting.
 	Warning_LEFT_TO_CONTROLLER Warning_Type = 12
 )
 
@@ -815,7 +819,7 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x10\n" +
-	"\x03uid\x18\x05 \x01(\tR\x03uid\"\xb6\x03\n" +
+	"\x03uid\x18\x05 \x01(\tR\x03uid\"\xc2\x03\n" +
 	"\aRefusal\x123\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1b.teardown.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
@@ -823,7 +827,7 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\x05count\x18\x04 \x01(\x05R\x05count\x12\x1e\n" +
 	"\n" +
 	"resolution\x18\x05 \x01(\tR\n" +
-	"resolution\"\xf3\x01\n" +
+	"resolution\"\xff\x01\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKEPT_INSIDE\x10\x01\x12\x15\n" +
@@ -839,7 +843,9 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\x0eINVALID_TARGET\x10\n" +
 	"\x12\x19\n" +
 	"\x15OPERATION_IN_PROGRESS\x10\v\x12\r\n" +
-	"\tSUSPENDED\x10\f\"\x98\x03\n" +
+	"\tSUSPENDED\x10\f\x12\n" +
+	"\n" +
+	"\x06DENIED\x10\r\"\x98\x03\n" +
 	"\aWarning\x12-\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x19.teardown.v1.Warning.TypeR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +

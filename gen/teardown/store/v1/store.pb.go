@@ -414,7 +414,9 @@ type Entry struct {
 	Origin Entry_Origin           `protobuf:"varint,2,opt,name=origin,proto3,enum=teardown.store.v1.Entry_Origin" json:"origin,omitempty"`
 	Why    string                 `protobuf:"bytes,3,opt,name=why,proto3" json:"why,omitempty"`
 	// The keep markers and ordering annotations in its manifest.
-	Hints         map[string]string `protobuf:"bytes,4,rep,name=hints,proto3" json:"hints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Hints map[string]string `protobuf:"bytes,4,rep,name=hints,proto3" json:"hints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// In a retry: nobody named it. It came into the first job with its owner or container.
+	Dependent     bool `protobuf:"varint,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,13 +479,22 @@ func (x *Entry) GetHints() map[string]string {
 	return nil
 }
 
+func (x *Entry) GetDependent() bool {
+	if x != nil {
+		return x.Dependent
+	}
+	return false
+}
+
 // The part of a plan that does not change while it runs.
 type Graph struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Order    []*v1.Order            `protobuf:"bytes,1,rep,name=order,proto3" json:"order,omitempty"`
 	Remnants []*Remnant             `protobuf:"bytes,2,rep,name=remnants,proto3" json:"remnants,omitempty"`
 	// Some workload was still making Pods when it was planned.
-	Unsettled     bool `protobuf:"varint,3,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	Unsettled bool `protobuf:"varint,3,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// The name of the CRD of each custom kind in the job, by Kind.group.
+	Crds          map[string]string `protobuf:"bytes,4,rep,name=crds,proto3" json:"crds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -537,6 +548,13 @@ func (x *Graph) GetUnsettled() bool {
 		return x.Unsettled
 	}
 	return false
+}
+
+func (x *Graph) GetCrds() map[string]string {
+	if x != nil {
+		return x.Crds
+	}
+	return nil
 }
 
 // An object that becomes a leftover once a step's object is gone.
@@ -637,9 +655,23 @@ type Step struct {
 	// The labels and annotations that show it to be a member of its release.
 	Badges map[string]string `protobuf:"bytes,22,rep,name=badges,proto3" json:"badges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// It was made during the job, so it is in no order, and waits only for its owners.
-	Straggler     bool `protobuf:"varint,23,opt,name=straggler,proto3" json:"straggler,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Straggler bool `protobuf:"varint,23,opt,name=straggler,proto3" json:"straggler,omitempty"`
+	// The steps on whose behalf this one is taken. Their dry runs must be accepted first.
+	OnBehalfOf []int32 `protobuf:"varint,24,rep,packed,name=on_behalf_of,json=onBehalfOf,proto3" json:"on_behalf_of,omitempty"`
+	// Its DELETE is tried in a dry run before anything is done on its behalf.
+	DryRunDelete bool `protobuf:"varint,25,opt,name=dry_run_delete,json=dryRunDelete,proto3" json:"dry_run_delete,omitempty"`
+	// So is this merge patch, which stands for the update of a release's record.
+	DryRunPatch string `protobuf:"bytes,26,opt,name=dry_run_patch,json=dryRunPatch,proto3" json:"dry_run_patch,omitempty"`
+	// The CRD or owner that it goes with, because the job does not delete it itself.
+	LeftTo *int32 `protobuf:"varint,27,opt,name=left_to,json=leftTo,proto3,oneof" json:"left_to,omitempty"`
+	// A Namespace that was named as an OpenShift Project, and is deleted through that API.
+	ViaProject bool `protobuf:"varint,28,opt,name=via_project,json=viaProject,proto3" json:"via_project,omitempty"`
+	// A claim that had no volume when it was planned.
+	Unbound bool `protobuf:"varint,29,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	// As `dependent` in Entry.
+	RetriedDependent bool `protobuf:"varint,30,opt,name=retried_dependent,json=retriedDependent,proto3" json:"retried_dependent,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -833,6 +865,55 @@ func (x *Step) GetStraggler() bool {
 	return false
 }
 
+func (x *Step) GetOnBehalfOf() []int32 {
+	if x != nil {
+		return x.OnBehalfOf
+	}
+	return nil
+}
+
+func (x *Step) GetDryRunDelete() bool {
+	if x != nil {
+		return x.DryRunDelete
+	}
+	return false
+}
+
+func (x *Step) GetDryRunPatch() string {
+	if x != nil {
+		return x.DryRunPatch
+	}
+	return ""
+}
+
+func (x *Step) GetLeftTo() int32 {
+	if x != nil && x.LeftTo != nil {
+		return *x.LeftTo
+	}
+	return 0
+}
+
+func (x *Step) GetViaProject() bool {
+	if x != nil {
+		return x.ViaProject
+	}
+	return false
+}
+
+func (x *Step) GetUnbound() bool {
+	if x != nil {
+		return x.Unbound
+	}
+	return false
+}
+
+func (x *Step) GetRetriedDependent() bool {
+	if x != nil {
+		return x.RetriedDependent
+	}
+	return false
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -909,12 +990,13 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xcf\x02\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xed\x02\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
 	"\x03why\x18\x03 \x01(\tR\x03why\x129\n" +
-	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x1a8\n" +
+	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12\x1c\n" +
+	"\tdependent\x18\x05 \x01(\bR\tdependent\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -925,14 +1007,19 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05NAMED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"REMEMBERED\x10\x03\x12\v\n" +
-	"\aAWAITED\x10\x04\"\x87\x01\n" +
+	"\aAWAITED\x10\x04\"\xf8\x01\n" +
 	"\x05Graph\x12(\n" +
 	"\x05order\x18\x01 \x03(\v2\x12.teardown.v1.OrderR\x05order\x126\n" +
 	"\bremnants\x18\x02 \x03(\v2\x1a.teardown.store.v1.RemnantR\bremnants\x12\x1c\n" +
-	"\tunsettled\x18\x03 \x01(\bR\tunsettled\"P\n" +
+	"\tunsettled\x18\x03 \x01(\bR\tunsettled\x126\n" +
+	"\x04crds\x18\x04 \x03(\v2\".teardown.store.v1.Graph.CrdsEntryR\x04crds\x1a7\n" +
+	"\tCrdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xb9\b\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\xb7\n" +
+	"\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -960,7 +1047,16 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"orphansAll\x12\x14\n" +
 	"\x05bound\x18\x15 \x01(\bR\x05bound\x12;\n" +
 	"\x06badges\x18\x16 \x03(\v2#.teardown.store.v1.Step.BadgesEntryR\x06badges\x12\x1c\n" +
-	"\tstraggler\x18\x17 \x01(\bR\tstraggler\x1a8\n" +
+	"\tstraggler\x18\x17 \x01(\bR\tstraggler\x12 \n" +
+	"\fon_behalf_of\x18\x18 \x03(\x05R\n" +
+	"onBehalfOf\x12$\n" +
+	"\x0edry_run_delete\x18\x19 \x01(\bR\fdryRunDelete\x12\"\n" +
+	"\rdry_run_patch\x18\x1a \x01(\tR\vdryRunPatch\x12\x1c\n" +
+	"\aleft_to\x18\x1b \x01(\x05H\x01R\x06leftTo\x88\x01\x01\x12\x1f\n" +
+	"\vvia_project\x18\x1c \x01(\bR\n" +
+	"viaProject\x12\x18\n" +
+	"\aunbound\x18\x1d \x01(\bR\aunbound\x12+\n" +
+	"\x11retried_dependent\x18\x1e \x01(\bR\x10retriedDependent\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -975,7 +1071,9 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\fOPEN_RELEASE\x10\x03\x12\x11\n" +
 	"\rCLOSE_RELEASE\x10\x04\x12\v\n" +
 	"\aRELABEL\x10\x05B\x10\n" +
-	"\x0e_grace_secondsB5Z3teardown.dev/teardown/gen/teardown/store/v1;storev1b\x06proto3"
+	"\x0e_grace_secondsB\n" +
+	"\n" +
+	"\b_left_toB5Z3teardown.dev/teardown/gen/teardown/store/v1;storev1b\x06proto3"
 
 var (
 	file_teardown_store_v1_store_proto_rawDescOnce sync.Once
@@ -990,7 +1088,7 @@ func file_teardown_store_v1_store_proto_rawDescGZIP() []byte {
 }
 
 var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_teardown_store_v1_store_proto_goTypes = []any{
 	(Entry_Origin)(0),           // 0: teardown.store.v1.Entry.Origin
 	(Step_Task)(0),              // 1: teardown.store.v1.Step.Task
@@ -1004,41 +1102,43 @@ var file_teardown_store_v1_store_proto_goTypes = []any{
 	(*Caller_Values)(nil),       // 9: teardown.store.v1.Caller.Values
 	nil,                         // 10: teardown.store.v1.Caller.ExtraEntry
 	nil,                         // 11: teardown.store.v1.Entry.HintsEntry
-	nil,                         // 12: teardown.store.v1.Step.HintsEntry
-	nil,                         // 13: teardown.store.v1.Step.BadgesEntry
-	(*v1.Job)(nil),              // 14: teardown.v1.Job
-	(*v1.Spec)(nil),             // 15: teardown.v1.Spec
-	(*v1.Cluster)(nil),          // 16: teardown.v1.Cluster
-	(*v1.Reference)(nil),        // 17: teardown.v1.Reference
-	(*v1.Order)(nil),            // 18: teardown.v1.Order
-	(*v1.Leftover)(nil),         // 19: teardown.v1.Leftover
-	(*v1.Resource)(nil),         // 20: teardown.v1.Resource
-	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
+	nil,                         // 12: teardown.store.v1.Graph.CrdsEntry
+	nil,                         // 13: teardown.store.v1.Step.HintsEntry
+	nil,                         // 14: teardown.store.v1.Step.BadgesEntry
+	(*v1.Job)(nil),              // 15: teardown.v1.Job
+	(*v1.Spec)(nil),             // 16: teardown.v1.Spec
+	(*v1.Cluster)(nil),          // 17: teardown.v1.Cluster
+	(*v1.Reference)(nil),        // 18: teardown.v1.Reference
+	(*v1.Order)(nil),            // 19: teardown.v1.Order
+	(*v1.Leftover)(nil),         // 20: teardown.v1.Leftover
+	(*v1.Resource)(nil),         // 21: teardown.v1.Resource
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
 }
 var file_teardown_store_v1_store_proto_depIdxs = []int32{
-	14, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
+	15, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
 	3,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
 	10, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
-	15, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
+	16, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
 	5,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
-	16, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
-	17, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
+	17, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
+	18, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
 	0,  // 7: teardown.store.v1.Entry.origin:type_name -> teardown.store.v1.Entry.Origin
 	11, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
-	18, // 9: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
+	19, // 9: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
 	7,  // 10: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
-	19, // 11: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
-	20, // 12: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
-	1,  // 13: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
-	21, // 14: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
-	12, // 15: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
-	13, // 16: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
-	9,  // 17: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	12, // 11: teardown.store.v1.Graph.crds:type_name -> teardown.store.v1.Graph.CrdsEntry
+	20, // 12: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
+	21, // 13: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
+	1,  // 14: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
+	22, // 15: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
+	13, // 16: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
+	14, // 17: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
+	9,  // 18: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_teardown_store_v1_store_proto_init() }
@@ -1053,7 +1153,7 @@ func file_teardown_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_teardown_store_v1_store_proto_rawDesc), len(file_teardown_store_v1_store_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,247 @@
+package engine
+
+import (
+	"slices"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/diagnose"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/target"
+)
+
+// An object that the job does not delete itself may be left to its Namespace, its CRD or its
+// owner. It is still there when that one is asked, so it gives way in the order: but only to
+// that one, and to what must precede that one. All else still waits until it is gone.
+
+// leftObjects is what a job knows about the objects that it has left to others.
+type leftObjects struct {
+	// left holds them under what they are left to.
+	left map[*item][]*item
+	// preceding holds, for each of those, itself and the items that must pass before it.
+	preceding map[*item]map[*item]bool
+	// ordersInto gives the orders that an item waits for.
+	ordersInto map[int32][]int32
+	postponed  map[postponementKey]*postponement
+}
+
+type postponementKey struct {
+	order  int32
+	leftTo *item
+}
+
+// postponement holds back the later side of one order, until those of its first side that were left are gone.
+type postponement struct {
+	remaining int
+	items     []*item
+}
+
+func (it *item) isLeft() bool { return it.LeftToNamespace || it.LeftTo != nil }
+
+// leftTo returns what an item is left to, or nil.
+func (r *run) leftTo(it *item) *item {
+	switch {
+	case it.LeftToNamespace:
+		return r.namespaceOf(it.ref)
+	case it.LeftTo != nil:
+		return r.items[it.GetLeftTo()]
+	}
+	return nil
+}
+
+func (it *item) isContainer() bool {
+	return it.ref.Kind == object.Namespace || it.ref.Kind == object.CRD
+}
+
+// crdOf returns the doomed CRD of an item's kind, or nil.
+func (r *run) crdOf(it *item) *item {
+	name := r.graph.GetCrds()[it.ref.Kind.String()]
+	// A job that an earlier version planned has no such names.
+	if t, _ := r.client.Catalog().Type(it.ref.Kind); t != nil {
+		name = t.Plural()
+	}
+	crd := r.byRef[object.Ref{Kind: object.CRD, Name: name}]
+	if !crd.doomed() {
+		return nil
+	}
+	return crd
+}
+
+// containerOf returns the container that would take an item along, or nil.
+// The CRD comes first, because no admission sees its cleanup.
+func (r *run) containerOf(it *item) *item {
+	for _, container := range []*item{r.crdOf(it), r.namespaceOf(it.ref)} {
+		if container.present() && container.open() {
+			return container
+		}
+	}
+	return nil
+}
+
+// collected reports whether Kubernetes deletes an item once its doomed owners are gone.
+func (r *run) collected(it *item) bool {
+	orphans := func(owner int32) bool { return r.items[owner].Resource.GetOrphan() }
+	// A CSV follows its Subscription, but does not go with it.
+	return len(it.Owners) >= max(1, len(it.OwnerUids)) && it.ref.Kind != target.CSV && !slices.ContainsFunc(it.Owners, orphans)
+}
+
+// canLeave reports whether Kubernetes will delete an object anyway.
+func (r *run) canLeave(it *item) bool {
+	// One that was asked early would have nothing left to ask in its own turn.
+	return it.waits == 0 && (r.collected(it) || r.containerOf(it) != nil)
+}
+
+// leave hands Kubernetes an object that RBAC or admission denies the caller.
+func (r *run) leave(it *item, denial error) {
+	it.denial, it.sent = denial, false
+	container := r.containerOf(it)
+	// The garbage collector has every right, but admission may deny it as it does the caller.
+	byOwner := r.collected(it) && (container == nil || kube.Classify(denial) == kube.Forbidden)
+	waitingOwner := slices.IndexFunc(it.Owners, func(owner int32) bool { return !r.items[owner].going() })
+	switch {
+	case byOwner && waitingOwner >= 0:
+		r.leaveTo(it, r.items[it.Owners[waitingOwner]])
+	case byOwner, container.ref.Kind == object.CRD && container.going():
+		it.Resource.Action = v1.Resource_AWAIT
+		r.accept(it)
+	default:
+		r.leaveTo(it, container)
+	}
+}
+
+// leaveTo has a denied object wait for another's deletion.
+func (r *run) leaveTo(it, other *item) {
+	r.rest(it)
+	it.Resource.Action, it.Resource.StartTime, it.Resource.Deadline = v1.Resource_AWAIT, nil, nil
+	if other == r.namespaceOf(it.ref) {
+		it.LeftToNamespace = true
+	} else {
+		it.LeftTo = new(other.Resource.GetIndex())
+	}
+	r.left[other] = append(r.left[other], it)
+	r.move(it, v1.Resource_PENDING, "it is left to "+other.ref.String()+": "+diagnose.Clip(plan.Anonymous(it.ref, it.denial)))
+	r.advance(it)
+}
+
+// advanceLeft takes up what was left to an item, if that is gone.
+func (r *run) advanceLeft(it *item) {
+	if it.present() {
+		return
+	}
+	left := r.left[it]
+	delete(r.left, it)
+	for _, other := range left {
+		r.advance(other)
+	}
+}
+
+// awaitLeft takes up an item once what it was left to is gone.
+func (r *run) awaitLeft(it *item) {
+	other := r.leftTo(it)
+	if other == nil || other == r.namespaceOf(it.ref) || other == r.crdOf(it) {
+		// A container goes only when it is empty.
+		r.judge(it)
+		return
+	}
+	it.LeftTo = nil
+	r.touch(it)
+	r.proceed(it)
+}
+
+// takeBack deletes after all what was left to an object that now stays.
+func (r *run) takeBack(kept *item) {
+	for _, it := range r.left[kept] {
+		if !it.isLeft() || !it.open() {
+			continue
+		}
+		it.Resource.Action, it.LeftToNamespace, it.LeftTo = v1.Resource_DELETE, false, nil
+		r.touch(it)
+		if object.PutBack(it.ref) {
+			it.Resource.Action = v1.Resource_NONE
+			r.close(it, v1.Resource_KEPT, "it would be put back while its Namespace lives")
+		}
+		r.advance(it)
+	}
+}
+
+// postponeFollowers runs as an item that is left gives way. It holds back the followers that need not go yet.
+func (r *run) postponeFollowers(it *item) {
+	other := r.leftTo(it)
+	if !other.present() {
+		return
+	}
+	for _, order := range it.holds {
+		key := postponementKey{order, other}
+		p := r.postponed[key]
+		if p == nil || p.remaining == 0 {
+			p = r.postpone(order, r.itemsPreceding(other))
+			r.postponed[key] = p
+		}
+		p.remaining++
+		it.postponements = append(it.postponements, p)
+	}
+}
+
+func (r *run) postpone(order int32, except map[*item]bool) *postponement {
+	p := &postponement{}
+	for _, index := range r.graph.GetOrder()[order].GetThen() {
+		follower := r.items[index]
+		if !except[follower] {
+			follower.waits++
+			p.items = append(p.items, follower)
+		}
+	}
+	return p
+}
+
+// releaseFollowers runs once an item that gave way has succeeded.
+func (r *run) releaseFollowers(it *item) {
+	postponements := it.postponements
+	it.postponements = nil
+	for _, p := range postponements {
+		p.remaining--
+		if p.remaining > 0 {
+			continue
+		}
+		for _, follower := range p.items {
+			follower.waits--
+			r.advance(follower)
+		}
+	}
+}
+
+// itemsPreceding returns an item, and all that must pass before its turn.
+func (r *run) itemsPreceding(it *item) map[*item]bool {
+	if found := r.preceding[it]; found != nil {
+		return found
+	}
+	orders := r.graph.GetOrder()
+	if r.ordersInto == nil {
+		r.ordersInto = map[int32][]int32{}
+		for i, order := range orders {
+			for _, then := range order.GetThen() {
+				r.ordersInto[then] = append(r.ordersInto[then], int32(i))
+			}
+		}
+	}
+	followed := map[int32]bool{}
+	earlier := walk(it, func(it *item) (firsts []*item) {
+		for _, i := range r.ordersInto[it.Resource.GetIndex()] {
+			if followed[i] {
+				continue
+			}
+			followed[i] = true
+			for _, first := range orders[i].GetFirst() {
+				firsts = append(firsts, r.items[first])
+			}
+		}
+		return firsts
+	})
+	found := map[*item]bool{it: true}
+	for _, first := range earlier {
+		found[first] = true
+	}
+	r.preceding[it] = found
+	return found
+}

@@ -1,0 +1,81 @@
+package kube
+
+import (
+	"context"
+	"net/http"
+	"regexp"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// dryRunPatience is how long a dry run is repeated while it gets no answer.
+const dryRunPatience = 3 * time.Second
+
+// The API server names a webhook that it could not call only in its message.
+var failedWebhook = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+
+// DryRun asks whether an object's DELETE would be accepted or, given one, a merge
+// patch. It returns nil, an *object.Denial, or another error if that is unknown.
+// Use it only on kinds for which Snapshot.HonoursDryRun holds.
+func (c *Client) DryRun(ctx context.Context, ref object.Ref, patch string) error {
+	var denial *object.Denial
+	err := persist(ctx, dryRunPatience, func() (err error) {
+		if patch == "" {
+			_, err = c.Delete(ctx, Deletion{Ref: ref, dryRun: true})
+		} else {
+			err = c.served(ctx, ref.Kind, func(t *object.Type) error { return c.dryRunUpdate(ctx, t, ref, patch) })
+		}
+		denial = denialOf(err)
+		if denial != nil {
+			return nil
+		}
+		return err
+	})
+	if denial != nil {
+		return denial
+	}
+	return err
+}
+
+func (c *Client) dryRunUpdate(ctx context.Context, t *object.Type, ref object.Ref, patch string) error {
+	dryRun := func(verb, contentType string, body []byte) error {
+		r := c.request(verb, t, ref.Namespace, ref.Name).Param("dryRun", metav1.DryRunAll)
+		_, err := c.write(ctx, t, r, contentType, body)
+		return err
+	}
+	patchErr := dryRun(http.MethodPatch, string(types.MergePatchType), []byte(patch))
+	if notFound(patchErr, ref.Name) {
+		return nil
+	}
+	if Classify(patchErr) != Forbidden {
+		return patchErr
+	}
+	// Helm and kapp use the verb update, so a caller who has only that gets past RBAC with them.
+	get := c.request(http.MethodGet, t, ref.Namespace, ref.Name).SetHeader("Accept", runtime.ContentTypeJSON)
+	live, err := c.send(ctx, readLane, getTimeout, get)
+	if err != nil {
+		return patchErr
+	}
+	return dryRun(http.MethodPut, runtime.ContentTypeJSON, live.body)
+}
+
+// denialOf returns nil unless an error shows that the same request, made in earnest, would fail too.
+func denialOf(err error) *object.Denial {
+	if err == nil {
+		return nil
+	}
+	webhook := failedWebhook.FindStringSubmatch(err.Error())
+	switch {
+	case webhook != nil:
+		return &object.Denial{Err: err, FailedWebhook: webhook[1]}
+	case Classify(err) != Denied && (Retryable(err) || apierrors.IsConflict(err)):
+		return nil
+	}
+	return &object.Denial{Err: err, ByRBAC: Classify(err) == Forbidden}
+}

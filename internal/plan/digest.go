@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// digest covers what a person confirms: the objects, the data that is destroyed,
+// the hooks that run, and the finalizers that may be forced.
+func (b *builder) digest() string {
+	lines := slices.Concat(b.objectLines(), b.dataLossLines(), b.hookLines(), b.forceLines())
+	sum := sha256.Sum256([]byte(strings.Join(lines, "")))
+	return hex.EncodeToString(sum[:12])
+}
+
+// objectLines cover the named objects, what is kept, and whatever a container holds that has
+// worth of its own. They leave out what controllers make and remake, or no plan of a live
+// application would hold.
+func (b *builder) objectLines() []string {
+	var lines []string
+	for _, n := range b.nodes {
+		if n.obj == nil {
+			continue
+		}
+		hasWorth := n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(object.Namespace)
+		standsAlone := len(n.obj.Owners) == 0 && hasWorth
+		selected := n.targeted && len(n.owners) == 0
+		if n.doomed() && (selected || standsAlone || n.obj.Is(object.Claim)) || n.kept() && n.keeper == n.obj {
+			lines = append(lines, fmt.Sprintln(n.obj.UID, n.doomed()))
+		}
+	}
+	return lines
+}
+
+func (b *builder) dataLossLines() []string {
+	var lines []string
+	for _, n := range b.doomed {
+		if n.destroys != "" {
+			lines = append(lines, fmt.Sprintln(n.obj.UID, "destroys", n.destroys))
+		}
+	}
+	return lines
+}
+
+// hookLines let the version of a record stand for the bodies of its hooks, which hold Helm values.
+func (b *builder) hookLines() []string {
+	var lines []string
+	for _, r := range b.releases {
+		for _, hook := range slices.Concat(r.pre, r.post) {
+			lines = append(lines, fmt.Sprintln(r.Helm.Record.UID, r.Helm.Record.Version, "runs", hook.ref, hook.why))
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+// forceLines cover the rules that force finalizers, and the finalizers that they would meet.
+func (b *builder) forceLines() []string {
+	var lines []string
+	for _, rule := range b.Rules.All {
+		for _, finalizer := range rule.RemoveFinalizers {
+			lines = append(lines, fmt.Sprintln("rule for", rule.Match, "forces", finalizer))
+		}
+	}
+	for _, n := range b.doomed {
+		// Dependents come and go, so their kind stands for them.
+		subject := n.ref.Kind.String()
+		if len(n.obj.Owners) == 0 {
+			subject = n.obj.UID
+		}
+		for _, finalizer := range n.effect.RemoveFinalizers {
+			if n.obj.Has(finalizer) {
+				lines = append(lines, fmt.Sprintln(subject, "loses", finalizer))
+			}
+		}
+	}
+	slices.Sort(lines)
+	return slices.Compact(lines)
+}
+
+// warnDataLoss notes that deleting a node destroys the data behind another object.
+func (b *builder) warnDataLoss(n *node, data object.Ref, message string) {
+	n.destroys = data.String()
+	b.findings.Warn(v1.Warning_DATA_LOSS, message, n.obj)
+}

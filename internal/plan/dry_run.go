@@ -1,0 +1,251 @@
+package plan
+
+import (
+	"errors"
+	"slices"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// kubectl sends a Namespace's DELETE first, so a denial leaves its contents alone. teardown
+// sends it last. It therefore asks in a dry run, before it deletes anything on the behalf of
+// a Namespace, CRD, manager or release. The engine asks again as the job goes on.
+
+// errNoDryRun says that a dry run of a kind might really delete.
+var errNoDryRun = errors.New("it is not known to be a custom resource, and other servers may really delete on a dry run")
+
+func (b *builder) requireDryRuns() {
+	for _, n := range b.doomed {
+		switch {
+		case n.obj.Terminating():
+		case n.container():
+			b.requireContainer(n)
+		case n.release != nil && b.actsFor(n):
+			b.requireManager(n)
+		}
+	}
+	for _, r := range b.releases {
+		if r.manager == nil || b.actsFor(r.manager) {
+			b.requireRecord(r)
+		}
+	}
+}
+
+// actsFor reports whether a manager was asked for, or something is deleted ahead of it for its sake alone.
+func (b *builder) actsFor(manager *node) bool {
+	r := manager.release
+	switch {
+	case manager.requested, len(r.Operands) > 0:
+		return true
+	case r.Control == target.First:
+		return false
+	}
+	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre), func(n *node) bool {
+		return n.action == v1.Resource_HOOK || n.doomed() && !n.requested && !b.namespaceOf(n).doomed()
+	})
+}
+
+func (b *builder) requireContainer(n *node) {
+	if n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name) {
+		return // It is refused anyway.
+	}
+	// A manager cannot be left to Kubernetes, because its members may lie anywhere.
+	canLeave := !slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
+		return content.release != nil && b.actsFor(content)
+	})
+	if canLeave && n.action == v1.Resource_AWAIT {
+		b.leaveContents(n, "somebody else deletes it")
+		return
+	}
+	err := b.dryRunDelete(n)
+	denial, denied := errors.AsType[*object.Denial](err)
+	switch {
+	case canLeave && denied && denial.FailedWebhook == "" && n.collected():
+		n.action = v1.Resource_AWAIT
+		b.leaveContents(n, "you may not delete it, though its owner may take it along")
+	case canLeave && !b.ownersAreCertain(n):
+		b.leaveContents(n, "it goes only if its owner does")
+	default:
+		b.requireDelete(n)
+	}
+}
+
+func (b *builder) requireManager(n *node) {
+	b.requireDelete(n)
+	if !b.ownersAreCertain(n) {
+		b.edges = append(b.edges, edge{rule: ownerBeforeMembers, first: n.owners, then: n.release.everything(), exact: true})
+	}
+}
+
+// requireRecord covers a Helm release or a kapp app, whose tools update the record first and delete it last.
+func (b *builder) requireRecord(r *release) {
+	var record *node
+	switch {
+	case r.Helm != nil:
+		record = b.byUID[r.Helm.Record.UID]
+	case r.Relabel:
+		record = r.records[0]
+	default:
+		return
+	}
+	for _, member := range r.members {
+		member.onBehalfOf = append(member.onBehalfOf, record)
+	}
+	record.dryRunPatch = target.RecordUpdate(record.obj)
+	b.checkAnswer(record, "update", b.DryRunPatch(record.ref, record.dryRunPatch))
+	if record.action == v1.Resource_DELETE && !record.obj.Terminating() {
+		b.requireDelete(record)
+	}
+}
+
+// requireDelete makes a node's dry run a condition for all that is done on its behalf.
+// If it is in the job only through its owners, theirs are too.
+func (b *builder) requireDelete(n *node) {
+	if n.dryRunDelete || n.obj.Terminating() {
+		return
+	}
+	err := b.dryRunDelete(n)
+	n.dryRunDelete = !errors.Is(err, errNoDryRun)
+	b.checkAnswer(n, "DELETE", err)
+	if b.ownersAreCertain(n) {
+		b.requireOwners(n)
+	}
+}
+
+func (b *builder) requireOwners(n *node) {
+	for _, owner := range b.decidingOwners(n) {
+		n.onBehalfOf = append(n.onBehalfOf, owner)
+		b.requireDelete(owner)
+	}
+}
+
+// decidingOwners returns a node's owners and hosts, if it has no other reason to be in the job.
+func (b *builder) decidingOwners(n *node) []*node {
+	if n.obj == nil || n.requested || n.badges != nil || b.namespaceOf(n).doomed() {
+		return nil
+	}
+	return slices.Concat(n.owners, n.hosts)
+}
+
+// ownersAreCertain reports whether the owners that a node is in the job for would go at once.
+// Until they are gone Kubernetes leaves it alone, and the controller of a finalizer may yet detach it.
+func (b *builder) ownersAreCertain(n *node) bool {
+	certain, known := b.certainties[n]
+	if known {
+		return certain
+	}
+	owners := b.decidingOwners(n)
+	if len(owners) == 0 {
+		return true
+	}
+	if b.certainties == nil {
+		b.certainties = map[*node]bool{}
+	}
+	// Stored first, in case of an owner cycle.
+	b.certainties[n] = true
+	b.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
+		// A Namespace or CRD stays for as long as anything in it does.
+		mayStay := len(owner.obj.Finalizers) > 0 || owner.container()
+		return mayStay || object.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
+	})
+	return b.certainties[n]
+}
+
+// collected reports whether the garbage collector, or a controller, deletes a node once those above it are gone.
+func (n *node) collected() bool {
+	orphaned := slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.orphan })
+	hasOtherOwners := n.targeted && len(n.owners) < len(n.obj.Owners)
+	return len(n.hosts) > 0 || len(n.owners) > 0 && !orphaned && !hasOtherOwners
+}
+
+func (b *builder) dryRunDelete(n *node) error {
+	if n.obj.Terminating() {
+		return nil
+	}
+	safe, err := b.HonoursDryRun(n.obj.Type, target.IsCustomResource(n.ref.Kind))
+	switch {
+	case errors.Is(err, object.ErrPending):
+		return err
+	case !safe:
+		return errNoDryRun
+	}
+	return b.DryRunDelete(n.ref.DeletedAs(n.viaProject))
+}
+
+// checkAnswer refuses the job if the dry run of a request was denied.
+func (b *builder) checkAnswer(n *node, request string, err error) {
+	if !object.Failed(err) {
+		return
+	}
+	otherwise := "--keep " + n.ref.Arg()
+	resolution := "put that right, or " + otherwise
+	if n.record {
+		resolution = "put that right"
+	}
+	denial, denied := errors.AsType[*object.Denial](err)
+	message := "the " + request + " of " + n.ref.String() + " would fail: " + Anonymous(n.ref, err)
+	switch {
+	case errors.Is(err, errNoDryRun):
+		message = "the DELETE of " + n.ref.String() + " cannot be tried first: " + err.Error()
+		b.findings.RefuseUnless(b.spec, v1.Refusal_UNINSPECTED, message, otherwise, n.obj)
+	case !denied:
+		message = "a dry run got no answer, so the job would wait for one: " + Anonymous(n.ref, err)
+		b.findings.Warn(v1.Warning_UNINSPECTED, message, n.obj)
+	case b.removesWebhook(denial.FailedWebhook):
+	case denial.ByRBAC && b.Preview:
+		b.findings.Warn(v1.Warning_FORBIDDEN, "your job would be refused, because "+message, n.obj)
+	default:
+		b.findings.Refuse(v1.Refusal_DENIED, message, resolution, n.obj)
+	}
+}
+
+// removesWebhook reports whether a webhook that failed is dead, and goes with the job. Its
+// configuration then goes before all else, and the dry run is made again.
+func (b *builder) removesWebhook(name string) bool {
+	if name == "" {
+		return false
+	}
+	var found bool
+	for _, webhook := range b.Webhooks() {
+		n := b.byUID[webhook.Configuration.UID]
+		if webhook.Name == name && n.doomed() && len(b.decidingOwners(n)) == 0 && b.dead(webhook) {
+			n.blocksDryRun, found = true, true
+		}
+	}
+	return found
+}
+
+// dryRunsAt returns a node itself if it has a dry run, and otherwise the nearest above it that do.
+func (b *builder) dryRunsAt(n *node) []*node {
+	if n.dryRunDelete || n.dryRunPatch != "" {
+		return []*node{n}
+	}
+	return b.dryRunsAbove(n)
+}
+
+// dryRunsAbove returns the nearest nodes with a dry run on whose behalf a node is deleted.
+func (b *builder) dryRunsAbove(n *node) []*node {
+	found, known := b.dryRuns[n]
+	if known || n.blocksDryRun {
+		return found
+	}
+	if b.dryRuns == nil {
+		b.dryRuns = map[*node][]*node{}
+	}
+	// Stored first, since a manager may lie in a Namespace that it manages.
+	b.dryRuns[n] = nil
+	for _, above := range append([]*node{n.parent, b.namespaceOf(n), b.crdOf(n)}, n.onBehalfOf...) {
+		if above == nil {
+			continue
+		}
+		for _, tried := range b.dryRunsAt(above) {
+			if tried != n && !slices.Contains(found, tried) {
+				found = append(found, tried)
+			}
+		}
+	}
+	b.dryRuns[n] = found
+	return found
+}

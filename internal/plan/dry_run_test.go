@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// nativeCascade returns the UIDs that Kubernetes deletes when each target is sent a DELETE.
+// Finalizers never clear, and the guards let Kubernetes' own controllers through.
+func nativeCascade(m *model) map[string]bool {
+	asked := map[string]bool{}
+	gone := func(o *object.Object) bool {
+		stuckInside := o.Is(object.Namespace, object.CRD) && slices.ContainsFunc(m.objects, func(content *object.Object) bool {
+			return takes(o, content) && len(content.Finalizers) > 0
+		})
+		return asked[o.UID] && len(o.Finalizers) == 0 && !stuckInside
+	}
+	for range m.objects {
+		for _, o := range m.objects {
+			named := slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return object.RefOf(e.GetObject()) == o.Ref() })
+			collected := len(o.Owners) > 0 && !slices.ContainsFunc(m.objects, func(owner *object.Object) bool {
+				return !gone(owner) && slices.ContainsFunc(o.Owners, func(reference object.Owner) bool { return reference.UID == owner.UID })
+			})
+			taken := slices.ContainsFunc(m.objects, func(host *object.Object) bool {
+				return takes(host, o) && (gone(host) || asked[host.UID] && host.Is(object.Namespace, object.CRD))
+			})
+			asked[o.UID] = named && !slices.Contains(m.denied, o.Ref()) || collected || taken
+		}
+	}
+	return asked
+}
+
+// sentDeletes follows a plan as far as it can go, and returns the objects that it gets to delete itself.
+func sentDeletes(m *model, p *Plan) []*object.Object {
+	passed := map[int32]bool{}
+	var sent []*object.Object
+	for range p.Steps {
+		for i, step := range p.Steps {
+			waits := slices.ContainsFunc(p.Graph.GetOrder(), func(order *v1.Order) bool {
+				return slices.Contains(order.GetThen(), int32(i)) && slices.ContainsFunc(order.GetFirst(), func(first int32) bool { return !passed[first] })
+			})
+			if waits || passed[int32(i)] {
+				continue
+			}
+			early := step.GetTask() == storev1.Step_BEGIN
+			o := p.Objects[i]
+			if early {
+				o = p.Objects[step.GetSubject()]
+			}
+			deletes := step.GetResource().GetAction() == v1.Resource_DELETE
+			if deletes && slices.Contains(m.denied, o.Ref()) {
+				continue
+			}
+			if deletes && !slices.Contains(sent, o) {
+				sent = append(sent, o)
+			}
+			isLeft := step.GetLeftToNamespace() || step.LeftTo != nil
+			passed[int32(i)] = early || isLeft || !goes(step) || len(o.Finalizers) == 0
+		}
+	}
+	return sent
+}
+
+func TestNothingIsDeletedThatKubernetesWouldLeave(t *testing.T) {
+	var tried, ran int
+	rapid.Check(t, func(t *rapid.T) {
+		m, d := randomModel(t), dice{t}
+		// What a rule or marker asks for is the caller's own doing.
+		m.request.Spec.Rules = nil
+		for _, o := range m.objects {
+			delete(o.Annotations, object.KeepKey)
+			delete(o.Annotations, object.ArgoWaveKey)
+			if d.oneIn(8) {
+				m.denied = append(m.denied, o.Ref())
+			}
+		}
+		p := m.plan(t)
+		tried++
+		if len(p.Findings.Refusals()) > 0 {
+			return
+		}
+		ran++
+
+		native := nativeCascade(m)
+		for _, o := range sentDeletes(m, p) {
+			require.True(t, native[o.UID], "%s, with %v denied, in\n%s", o, m.denied, lazily(func() string { return describe(m, p) }))
+		}
+	})
+	require.Greater(t, ran, tried/4, "refusals leave too little to test")
+}
+
+func TestEachCRDOfAControllerIsAskedBeforeItsInstances(t *testing.T) {
+	m := newModel()
+	m.request.Spec.IncludeInstances = true
+	operator := m.operator("ns", "operator", widgetKind)
+	m.bind("", "gadgets", m.role("gadgets", gadgetKind), account("ns", "operator"))
+	crds := []*object.Object{m.crd(widgetKind), m.crd(gadgetKind)}
+	m.target(m.objects...)
+	parent := finalize(m.add(widgetKind, "ns", "parent", nil))
+	instances := []*object.Object{parent, finalize(m.add(widgetKind, "ns", "child", nil, parent)), finalize(m.add(gadgetKind, "", "g", nil))}
+
+	p := m.plan(t)
+
+	require.Empty(t, p.Findings.Warnings())
+	for _, instance := range instances {
+		crd := crds[slices.IndexFunc(crds, func(crd *object.Object) bool { return takes(crd, instance) })]
+		request := slices.IndexFunc(p.Steps, func(s *storev1.Step) bool {
+			return s.GetTask() == storev1.Step_BEGIN && s.GetSubject() == stepOf(p, crd)
+		})
+		require.True(t, followers(p, int32(request))[stepOf(p, instance)], "%s does not wait for its CRD to be asked", instance)
+		require.True(t, precedes(p, instance, operator), "%s loses its controller", instance)
+	}
+}

@@ -1,0 +1,88 @@
+package plan
+
+import (
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// handOver leaves to a Namespace those of its contents that must not go before it is asked.
+func (b *builder) handOver() {
+	for _, namespace := range b.of(object.Namespace) {
+		b.leaveDependentsOfUnreadable(namespace)
+		b.leaveWebhookBackends(namespace)
+	}
+}
+
+// contentsOf returns the doomed nodes that die with a Namespace or CRD.
+func (b *builder) contentsOf(container *node) []*node {
+	if container.obj.Is(object.Namespace) {
+		return where(b.contents[container.ref.Name], (*node).doomed)
+	}
+	t := b.Defined(container.ref.Name)
+	if t == nil {
+		return nil
+	}
+	return b.of(t.GroupKind)
+}
+
+// leaveContents has Kubernetes empty a container, as it would under kubectl.
+func (b *builder) leaveContents(container *node, because string) {
+	contents := where(b.contentsOf(container), func(n *node) bool { return !n.requested && n.badges == nil })
+	if leaveTo(container, contents) {
+		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, "Kubernetes deletes its contents, in its own order, because "+because, container.obj)
+	}
+}
+
+// leaveTo has some nodes go with their container, and reports whether there were any.
+func leaveTo(container *node, nodes []*node) bool {
+	nodes = where(nodes, func(n *node) bool { return n.action == v1.Resource_DELETE && n.release == nil })
+	for _, n := range nodes {
+		n.action, n.leftTo = v1.Resource_AWAIT, container
+	}
+	return len(nodes) > 0
+}
+
+// leaveDependentsOfUnreadable spares what an unreadable object owns, since that one may be marked to be kept.
+// The Namespace is asked only once it can be read.
+func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
+	for _, unreadable := range b.UnreadableIn(namespace.ref) {
+		message := "it is not asked to go while " + unreadable.String() + " cannot be read"
+		b.findings.Warn(v1.Warning_UNINSPECTED, message, namespace.obj)
+		owned := where(b.contentsOf(namespace), func(n *node) bool {
+			return !n.requested && slices.ContainsFunc(n.obj.Owners, func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) })
+		})
+		leaveTo(namespace, inside(namespace, withDependents(owned)))
+	}
+}
+
+// leaveWebhookBackends keeps a webhook running that stays, and must admit the DELETE of its own Namespace.
+func (b *builder) leaveWebhookBackends(namespace *node) {
+	if len(b.byNamespace(object.Service).nodes[namespace.ref.Name]) == 0 {
+		return
+	}
+	for _, webhook := range b.Webhooks() {
+		needed := webhook.Service.Namespace == namespace.ref.Name && !webhook.FailsOpen &&
+			webhook.Covers(namespace.obj.Type, admissionv1.Delete) && webhook.Selects(b.Snapshot, namespace.obj)
+		if !needed || b.byUID[webhook.Configuration.UID].doomed() {
+			continue
+		}
+		backend := slices.Clone(b.backend(webhook.Service).nodes)
+		for _, n := range backend {
+			w := b.workload(n)
+			if w != nil {
+				backend = slices.Concat(backend, b.atAll(w.Needs), b.rightsOf(w.Account))
+			}
+		}
+		// Their owners would take them along.
+		backend = closure(backend, func(n *node) []*node { return slices.Concat(n.owners, n.hosts) })
+		leaveTo(namespace, inside(namespace, withDependents(backend)))
+	}
+}
+
+func inside(namespace *node, nodes []*node) []*node {
+	return where(nodes, func(n *node) bool { return n.ref.Namespace == namespace.ref.Name })
+}

@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
+// of emptying it would do no harm, so that the namespace controller's fixed
+// five seconds pass while teardown deletes the contents.
+func (b *builder) markEarly(links []link) []link {
+	namespaces := b.of(object.Namespace)
+	if len(namespaces) == 0 {
+		return nil
+	}
+	home := func(index int32) string {
+		if n := b.nodes[index]; n.ref.Kind == object.Namespace {
+			return n.ref.Name
+		}
+		return b.nodes[index].ref.Namespace
+	}
+	sensitive := map[string]bool{}
+	for _, l := range links {
+		from := home(l.first[0])
+		native := l.rule.native && !slices.ContainsFunc(l.first, func(index int32) bool { return home(index) != from })
+		for _, index := range l.then {
+			if !native || home(index) != from {
+				sensitive[home(index)] = true
+			}
+		}
+	}
+	for _, n := range b.nodes {
+		if n.ref.Kind != object.Namespace && b.needsOrder(n) {
+			sensitive[n.ref.Namespace] = true
+		}
+	}
+	var early []link
+	for _, namespace := range namespaces {
+		name := namespace.ref.Name
+		inspected := len(b.Unlisted(name))+len(b.UnreadableIn(namespace.ref)) == 0
+		asks := namespace.action == v1.Resource_DELETE && !namespace.obj.Terminating()
+		if sensitive[name] || namespace.orphan || !asks || !inspected {
+			continue
+		}
+		mark := b.prepare(storev1.Step_BEGIN, namespace, "mark "+namespace.ref.String()+" for deletion")
+		// The contents wait for the answer, so that admission sees them as it would under kubectl.
+		contents := where(b.contentsOf(namespace), func(n *node) bool { return !n.left })
+		early = appendLink(early, markedEarly, []int32{mark.index}, indexes(append(contents, namespace)))
+	}
+	return early
+}
+
+// needsOrder reports whether a node would come to harm if the namespace controller reached it first.
+func (b *builder) needsOrder(n *node) bool {
+	// Before Kubernetes 1.33 that controller deletes what a Pod uses while the Pod is shutting down.
+	// And if a Pod outlives its first pass, it sleeps for half that Pod's grace period.
+	var running bool
+	if n.doomed() && n.obj.Is(object.Pod) {
+		w := b.workload(n)
+		running = w != nil && w.Node != "" && !w.Succeeded && !w.Failed
+	}
+	return running || n.finalized() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil
+}
+
+// askCRDsFirst has a CRD asked to go before the instances that nobody named, as under
+// kubectl. Some controllers take a terminating CRD to mean "uninstall, do not destroy".
+//
+// The request takes all instances at once, so it waits for whatever any of them waits for. An
+// instance that another waits for then lies on a cycle with it, and goes ahead of the CRD.
+func (b *builder) askCRDsFirst(links []link) []link {
+	// requestFor gives the request of each such CRD, and of each of its instances that is to follow it.
+	requestFor := map[int32]int32{}
+	var added []link
+	for _, crd := range b.of(object.CRD) {
+		instances := where(b.contentsOf(crd), (*node).canFollowCRD)
+		if len(instances) == 0 || crd.action != v1.Resource_DELETE || crd.obj.Terminating() {
+			continue
+		}
+		request := b.prepare(storev1.Step_BEGIN, crd, "ask "+crd.ref.String()+" to go, before its instances")
+		for _, n := range append(instances, crd) {
+			requestFor[n.index] = request.index
+		}
+		added = appendLink(added, markedEarly, []int32{request.index}, []int32{crd.index})
+		added = appendLink(added, crdFirst, []int32{request.index}, indexes(instances))
+	}
+	if len(added) > 0 {
+		for _, l := range links {
+			added = append(added, b.linksToRequests(l, requestFor)...)
+		}
+		links, _ = untangle(len(b.nodes), slices.Concat(links, added))
+	}
+	b.bindInstances(links)
+	return links
+}
+
+// canFollowCRD reports whether an instance may be deleted by its CRD's cleanup, which uses no policy.
+func (n *node) canFollowCRD() bool {
+	named := n.requested || n.badges != nil
+	return n.action == v1.Resource_DELETE && !n.obj.Terminating() && !named && !n.orphan && n.release == nil
+}
+
+// linksToRequests carries a link over to the requests that would delete its later side.
+func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
+	ofInstances, ofCRDs := map[int32]bool{}, map[int32]bool{}
+	for _, index := range l.then {
+		request, found := requestFor[index]
+		switch {
+		case !found:
+		case b.nodes[index].obj.Is(object.CRD):
+			ofCRDs[request] = true
+		case l.rule != ownerFirst && l.rule != uncertainOwner || requestFor[l.first[0]] != request:
+			// An owner of the same kind need not go first: nothing can be created once the CRD is terminating.
+			ofInstances[request] = true
+		}
+	}
+	links := appendLink(nil, l.rule, l.first, slices.Sorted(maps.Keys(ofInstances)))
+	if len(ofCRDs) == 0 {
+		return links
+	}
+	first, r := l.first, l.rule
+	switch {
+	case r == contentsFirst:
+		first = slices.DeleteFunc(slices.Clone(first), func(index int32) bool { return ofCRDs[requestFor[index]] })
+	case r.strength <= byController:
+		// A controller's several CRDs would each wait for the instances of the others.
+		r = &rule{text: r.text, strength: byCRDItself}
+	}
+	return appendLink(links, r, first, slices.Sorted(maps.Keys(ofCRDs)))
+}
+
+// bindInstances ties to its CRD each instance that follows it, and reports those that do not.
+func (b *builder) bindInstances(links []link) {
+	for _, l := range links {
+		if l.rule != crdFirst {
+			continue
+		}
+		crd := b.nodes[l.first[0]].subject
+		for _, n := range b.nodesAt(l.then) {
+			n.hosts = append(n.hosts, crd)
+			// Its controller should hear of the CRD first, as it does when Kubernetes deletes the instance.
+			if n.finalized() && n.parent == crd {
+				n.action = v1.Resource_AWAIT
+			}
+		}
+	}
+	for _, crd := range b.of(object.CRD) {
+		for _, n := range b.contentsOf(crd) {
+			ahead := n.action == v1.Resource_DELETE && !slices.Contains(n.hosts, crd)
+			if ahead && n.parent == crd && !n.obj.Terminating() && !crd.obj.Terminating() {
+				const message = "they go before their CRD is asked, so their controller will not take this for an uninstall"
+				b.findings.Warn(v1.Warning_ORDER_DROPPED, message, n.obj)
+			}
+		}
+	}
+}
