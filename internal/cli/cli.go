@@ -1,9 +1,9 @@
 // Package cli is the teardown command.
 //
-// It is always a gRPC client of the service: of teardownd with --server, and
-// otherwise of one that package embedded runs. Flags become a Spec, events go to
-// package render, and a job's state becomes the exit status. Results go to
-// standard output, and progress and questions to standard error.
+// It is always a gRPC client of the service: of teardownd with --server or
+// TEARDOWN_SERVER, and otherwise of one that package embedded runs. Flags become a
+// Spec, events go to package render, and a job's state becomes the exit status.
+// Results go to standard output, and progress and questions to standard error.
 package cli
 
 import (
@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -109,6 +110,9 @@ Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,
 			a.started = true
 			// client-go's own log would tear the live view.
 			klog.SetSlogLogger(a.logger(slog.LevelError + 1))
+			if !needsConnection(command) {
+				return nil
+			}
 			return a.connection.check(command.Flags())
 		},
 	}
@@ -132,6 +136,12 @@ Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,
 	a.addCompletion(root)
 	a.addHelp(root)
 	return root
+}
+
+// needsConnection is false for the commands that must work whatever the environment
+// holds. A request for completions is checked later, once its flags have been parsed.
+func needsConnection(command *cobra.Command) bool {
+	return !slices.Contains([]string{"version", "help", "completion", cobra.ShellCompRequestCmd}, command.Name())
 }
 
 // logger logs to standard error from a level up, or everything with --debug.

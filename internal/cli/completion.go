@@ -95,6 +95,9 @@ func offer(ctx context.Context, prefix string, find func(context.Context) ([]str
 
 func (a *app) completeJobs(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	words, directive := offer(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
+		if err := a.connection.check(command.Flags()); err != nil {
+			return nil, err
+		}
 		listing, err := a.jobs(ctx, v1.Job_STATE_UNSPECIFIED, 100)
 		var words []string
 		for _, job := range listing.Jobs {
@@ -113,9 +116,12 @@ func (a *app) completeContexts(command *cobra.Command, _ []string, prefix string
 }
 
 // completeObjects completes TYPE, TYPE/NAME, and a NAME after a TYPE. The service
-// cannot list a cluster, so this alone reads it directly, and not with --server.
+// cannot list a cluster, so this alone reads it directly, and not with a server.
 func (a *app) completeObjects(command *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return offer(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
+		if err := a.connection.check(command.Flags()); err != nil {
+			return nil, err
+		}
 		if a.connection.remote() {
 			return nil, nil
 		}

@@ -28,6 +28,8 @@ type connectionFlags struct {
 	serverTLS                    bool
 	token, tokenFile             string
 	sendKubeconfigToken          bool
+	// serverFromVariable says that TEARDOWN_SERVER named the server, and no flag did.
+	serverFromVariable bool
 
 	// origin is that of the embedded job which the command is about, if it names one.
 	origin *embedded.Origin
@@ -55,7 +57,8 @@ func (c *connectionFlags) register(flags *pflag.FlagSet) {
 		flag.Usage, flag.Hidden = cmp.Or(usage, flag.Usage), !everyday
 	})
 	inSection(flags, "Using teardownd", func(flags *pflag.FlagSet) {
-		flags.StringVarP(&c.server, "server", "s", "", "run jobs in the teardownd at this gRPC `HOST:PORT`, and not in this command")
+		flags.StringVarP(&c.server, "server", "s", "",
+			"run jobs in the teardownd at this gRPC `HOST:PORT`, and not in this command (default: $TEARDOWN_SERVER)")
 		flags.StringVar(&c.token, "token", "", "a `TOKEN` of the cluster (default with --server: $TEARDOWN_TOKEN)")
 		flags.StringVar(&c.tokenFile, "token-file", "", "read the token from this `FILE`")
 		flags.BoolVar(&c.sendKubeconfigToken, "send-kubeconfig-token", false, "send teardownd the kubeconfig user's token")
@@ -84,6 +87,7 @@ var (
 	credentialFlags    = []string{"token", "token-file", "client-certificate"}
 )
 
+// check reads TEARDOWN_SERVER, and rejects flags that contradict each other or it.
 func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 	// An unset shell variable must not fall back to some other cluster, user or job.
 	for _, name := range slices.Concat(clusterFlags, credentialFlags,
@@ -95,29 +99,51 @@ func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 	if c.token != "" && c.tokenFile != "" || c.sendKubeconfigToken && c.token+c.tokenFile != "" {
 		return badInput("give only one of --token, --token-file and --send-kubeconfig-token")
 	}
+	if err := c.useServerVariable(); err != nil {
+		return err
+	}
 	if !c.remote() {
 		if c.token+c.tokenFile != "" && *c.kube.CertFile != "" {
 			return badInput("give a token or --client-certificate, not both")
 		}
 		if flag := c.given("server-ca", "server-name", "server-tls", "send-kubeconfig-token"); flag != "" {
-			return badInput("%s needs --server", flag)
+			return badInput("%s needs --server or TEARDOWN_SERVER", flag)
 		}
 		return nil
 	}
 	if strings.Contains(c.server, "://") {
-		return badInput("--server is teardownd's gRPC HOST:PORT, not a URL; to choose a cluster, use --cluster, --context or --kubeconfig")
+		return badInput("%s is teardownd's gRPC HOST:PORT, not a URL; "+
+			"to choose a cluster, use --cluster, --context or --kubeconfig", c.serverSource())
 	}
-	if flag := c.given(impersonationFlags...); flag != "" {
-		return badInput("%s does not work with --server: teardownd runs a job as the token's own user", flag)
-	}
-	if flag := c.given("context", "user"); flag != "" && !c.sendKubeconfigToken {
-		return badInput("%s does not work with --server: teardownd deletes from its own cluster, or the one of its own that --cluster names", flag)
-	}
-	if flag := c.given("insecure-skip-tls-verify", "certificate-authority", "tls-server-name"); flag != "" {
-		return badInput("%s is for the API server; for teardownd, use --server-ca and --server-name", flag)
+	if err := c.rejectLocalFlags(); err != nil {
+		return err
 	}
 	// --cluster is teardownd's name, so it must pick nothing in the kubeconfig.
 	c.kube.ClusterName = new("")
+	return nil
+}
+
+// rejectLocalFlags fails if a flag picks a cluster or user that teardownd would not use.
+func (c *connectionFlags) rejectLocalFlags() error {
+	flag := c.given(impersonationFlags...)
+	if flag == "" {
+		flag = c.given("client-certificate", "client-key")
+	}
+	if flag != "" {
+		return c.serverConflict(flag, "teardownd runs a job as the token's own user")
+	}
+	flag = c.given("kubeconfig", "context", "user")
+	if flag != "" && !c.sendKubeconfigToken {
+		return c.serverConflict(flag, "teardownd deletes from its own cluster, or one of its own that --cluster names")
+	}
+	flag = c.given("insecure-skip-tls-verify", "certificate-authority", "tls-server-name", "proxy-url")
+	if flag != "" {
+		return c.serverConflict(flag, "it is for the API server; teardownd's flags are --server-ca and --server-name")
+	}
+	if c.clusterIsAmbiguous() {
+		return c.serverConflict("--cluster "+c.serverCluster(),
+			"the kubeconfig has a cluster of that name too; to mean teardownd's, add"+flagText("server", c.server))
+	}
 	return nil
 }
 

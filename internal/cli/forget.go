@@ -28,7 +28,10 @@ Finished jobs are forgotten anyway after 30 days.`,
 		ValidArgsFunction: a.completeJobs,
 		RunE: func(command *cobra.Command, ids []string) error {
 			if abandon && a.connection.remote() {
-				return badInput("--abandon is for jobs on this machine; with --server, cancel the job first")
+				return a.connection.serverConflict("--abandon", "cancel a job in teardownd before you forget it")
+			}
+			if err := a.rejectLocalJobs(ids...); err != nil {
+				return err
 			}
 			for _, id := range ids {
 				if err := a.forget(command.Context(), id, abandon); err != nil {

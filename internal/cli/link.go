@@ -40,7 +40,7 @@ const (
 	watchPatience = 10 * time.Minute
 )
 
-// connect links to teardownd if --server names one, and else to the session that open gives.
+// connect links to teardownd if there is one, and else to the session that open gives.
 func (a *app) connect(open func(*embedded.Home) (*embedded.Session, error)) (*link, error) {
 	l := &link{app: a}
 	var err error
@@ -67,6 +67,9 @@ func (a *app) connectToCluster() (*link, error) {
 
 // connectToJob links to a service that can read a job.
 func (a *app) connectToJob(ctx context.Context, id string) (*link, error) {
+	if err := a.rejectLocalJobs(id); err != nil {
+		return nil, err
+	}
 	return a.connect(func(home *embedded.Home) (*embedded.Session, error) {
 		// A job whose origin is lost can still be read.
 		if origin, err := home.Origin(id); err == nil {

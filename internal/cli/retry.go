@@ -42,6 +42,9 @@ func (a *app) retry(ctx context.Context, id string, policy *policyFlags, flags *
 	if err := flags.result.checkReports(); err != nil {
 		return err
 	}
+	if err := a.rejectLocalJobs(id); err != nil {
+		return err
+	}
 	l, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {
 		config, origin, err := a.connection.clusterOf(home, id)
 		if err != nil {

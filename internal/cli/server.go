@@ -27,7 +27,7 @@ import (
 func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 	host, _, err := net.SplitHostPort(c.server)
 	if err != nil {
-		return nil, badInput("--server %q is not HOST:PORT", c.server)
+		return nil, badInput("%s %q is not HOST:PORT", c.serverSource(), c.server)
 	}
 	if name := c.serverCluster(); !isWord(name) {
 		return nil, badInput("cluster %q is not one word of ASCII, as teardownd's names are", name)
@@ -61,7 +61,7 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 	}
 	conn, err := grpc.NewClient("passthrough:///"+c.server, options...)
 	if err != nil {
-		return nil, badInput("--server %q: %v", c.server, err)
+		return nil, badInput("%s %q: %v", c.serverSource(), c.server, err)
 	}
 	return conn, nil
 }
@@ -112,8 +112,9 @@ func (c *connectionFlags) tokenSource() (func() (string, error), error) {
 	case os.Getenv("TEARDOWN_TOKEN") != "":
 		return func() (string, error) { return checkToken("TEARDOWN_TOKEN", os.Getenv("TEARDOWN_TOKEN")) }, nil
 	default:
-		return nil, badInput("--server needs a token of the cluster: set TEARDOWN_TOKEN, or use --token-file, --token or --send-kubeconfig-token\n" +
-			"To make one: kubectl create token SERVICE_ACCOUNT")
+		return nil, badInput("%s needs a token of the cluster: "+
+			"set TEARDOWN_TOKEN, or use --token-file, --token or --send-kubeconfig-token\n"+
+			"To make one: kubectl create token SERVICE_ACCOUNT", c.serverSource())
 	}
 }
 
