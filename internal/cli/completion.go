@@ -125,6 +125,13 @@ func (a *app) completeObjects(command *cobra.Command, args []string, prefix stri
 		if a.connection.remote() {
 			return nil, nil
 		}
+		// The rest of the line is not known yet, so assume that the release is its only target.
+		if command.Flags().Changed("helm-release") {
+			spec := &v1.Spec{Targets: []*v1.Target{helmTarget("")}}
+			if err := a.connection.useHelmVariables(spec); err != nil {
+				return nil, err
+			}
+		}
 		if _, _, err := a.connection.cluster(); err != nil {
 			return nil, err
 		}

@@ -30,6 +30,8 @@ type connectionFlags struct {
 	sendKubeconfigToken          bool
 	// serverFromVariable says that TEARDOWN_SERVER named the server, and no flag did.
 	serverFromVariable bool
+	// helmNamespace is HELM_NAMESPACE, if it applies to this command.
+	helmNamespace string
 
 	// origin is that of the embedded job which the command is about, if it names one.
 	origin *embedded.Origin
@@ -149,8 +151,11 @@ func (c *connectionFlags) rejectLocalFlags() error {
 
 // namespace returns the namespace of whatever names none, and whether -n gave it.
 func (c *connectionFlags) namespace() (namespace string, explicit bool, err error) {
-	if *c.kube.Namespace != "" || c.remote() {
-		return *c.kube.Namespace, *c.kube.Namespace != "", nil
+	if *c.kube.Namespace != "" {
+		return *c.kube.Namespace, true, nil
+	}
+	if c.helmNamespace != "" || c.remote() {
+		return c.helmNamespace, false, nil
 	}
 	if namespace, _, err = c.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return "", false, kubeconfigError(err)

@@ -65,7 +65,11 @@ func (a *app) plan(ctx context.Context, spec *v1.Spec) (*v1.Plan, error) {
 	}
 	defer l.close()
 	defer a.showProgress(render.NewProgress(a.stderr, a.style(a.errScreen, false), &v1.Job{State: v1.Job_PLANNING, CreateTime: timestamppb.Now()}, false))()
-	return call(ctx, l, api.PlanJob, &v1.PlanJobRequest{Spec: spec})
+	plan, err := call(ctx, l, api.PlanJob, &v1.PlanJobRequest{Spec: spec})
+	if err != nil {
+		return nil, err
+	}
+	return plan, checkHelmStore(spec, plan)
 }
 
 func (a *app) showPlan(ctx context.Context, spec *v1.Spec, result *resultFlags) error {

@@ -75,6 +75,8 @@ func (a *app) run(ctx context.Context, flags *runFlags, args []string) error {
 		if spec.PlanDigest, err = a.confirm(ctx, spec, flags); err != nil {
 			return err
 		}
+	} else if err := a.previewHelmStore(ctx, spec); err != nil {
+		return err
 	}
 
 	l, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {

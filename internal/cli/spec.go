@@ -113,6 +113,9 @@ func (a *app) spec(ctx context.Context, flags *specFlags, args []string) (*v1.Sp
 	if err != nil {
 		return nil, err
 	}
+	if err := a.connection.useHelmVariables(spec); err != nil {
+		return nil, err
+	}
 	// The calls that follow the job have no spec to name its cluster.
 	if a.connection.remote() && a.connection.serverCluster() == "" {
 		if err := a.connection.set.Set("cluster", spec.GetCluster()); err != nil {

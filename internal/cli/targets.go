@@ -26,7 +26,8 @@ func (f *targetFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.selectors, "selector", "l", nil, "the objects of TYPE that match this label `SELECTOR`")
 	flags.BoolVar(&f.all, "all", false, "every object of TYPE")
 	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "with -l or --all, look in every namespace")
-	flags.StringArrayVar(&f.helmReleases, "helm-release", nil, "the Helm release of this `NAME`")
+	flags.StringArrayVar(&f.helmReleases, "helm-release", nil,
+		"the Helm release of this `NAME`; $HELM_KUBECONTEXT, $HELM_NAMESPACE and the like apply")
 	flags.StringArrayVar(&f.kappApps, "kapp-app", nil, "the kapp app of this `NAME`")
 }
 
@@ -60,7 +61,7 @@ func (f *targetFlags) targets(args []string, in *inputs) ([]*v1.Target, error) {
 	}
 	targets = append(targets, named...)
 	for _, name := range f.helmReleases {
-		targets = append(targets, &v1.Target{Target: &v1.Target_HelmRelease{HelmRelease: &v1.ReleaseTarget{Name: name}}})
+		targets = append(targets, helmTarget(name))
 	}
 	for _, name := range f.kappApps {
 		targets = append(targets, &v1.Target{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: name}}})
@@ -151,6 +152,10 @@ func (f *targetFlags) selector(kinds []string, words int) (*v1.Target, error) {
 
 func objectTarget(kind, name string) *v1.Target {
 	return &v1.Target{Source: kind + "/" + name, Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: kind, Name: name}}}
+}
+
+func helmTarget(name string) *v1.Target {
+	return &v1.Target{Target: &v1.Target_HelmRelease{HelmRelease: &v1.ReleaseTarget{Name: name}}}
 }
 
 // splitObject reads TYPE or TYPE/NAME.
