@@ -209,6 +209,30 @@ func TestNotWaitingMeansAccepted(t *testing.T) {
 	assert.NotNil(t, object.GetDeletionTimestamp())
 }
 
+func TestFailIfKept(t *testing.T) {
+	u := newUser(t)
+	doomed := u.apply(testcluster.ConfigMaps(2))
+	kept := u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, labels: {teardown.dev/keep: 'true'}}}")
+	u.command("run cm/config-0 --yes --fail-if-kept").exits(exitOK)
+	u.command("run cm/kept --yes").exits(exitOK)
+
+	const reports = " --report junit=j.xml --report markdown=r.md"
+	run := u.command("run cm/kept cm/config-1 --yes --fail-if-kept --job-id j -o json" + reports).exits(exitFailed)
+	assert.Equal(t, "SUCCEEDED", run.document().State)
+	assert.Contains(t, run.stderr.String(), "--fail-if-kept")
+	for name, want := range map[string]string{"j.xml": `failures="1"`, "r.md": "The command failed"} {
+		report, err := os.ReadFile(filepath.Join(u.home, name))
+		require.NoError(t, err)
+		assert.Contains(t, string(report), want)
+	}
+	for _, line := range []string{"watch j", "watch j --events", "resume j", "run cm/kept --yes --wait=false"} {
+		u.command(line).exits(exitOK)
+		u.command(line + " --fail-if-kept").exits(exitFailed)
+	}
+	assert.Empty(t, u.remaining(doomed...))
+	u.requireUntouched(kept...)
+}
+
 func TestOldFinishedJobsExpire(t *testing.T) {
 	u := newUser(t)
 	u.command("run cm/none --yes --job-id old").exits(exitOK)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/cli/render"
 	"teardown.dev/teardown/internal/embedded"
 	"teardown.dev/teardown/store"
 )
@@ -41,13 +42,16 @@ func hasStatus(err error) bool {
 }
 
 // jobError gives the exit status of a job that has been shown.
-func jobError(job *v1.Job) error {
+func jobError(job *v1.Job, failIfKept bool) error {
 	switch job.GetState() {
 	case v1.Job_REFUSED:
 		return refusalError(job.GetRefusals())
 	case v1.Job_FAILED, v1.Job_CANCELLED:
 		return &exitError{status: exitFailed}
 	default:
+		if failIfKept && job.GetCounts().GetKept() > 0 {
+			return &exitError{exitFailed, render.KeptFailure(job)}
+		}
 		return nil
 	}
 }

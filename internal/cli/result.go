@@ -21,6 +21,8 @@ type resultFlags struct {
 	reports reports
 	// quiet leaves out the summary when -o replaces it.
 	quiet bool
+	// failIfKept makes a job that kept anything a failure of the command.
+	failIfKept bool
 }
 
 func (f *resultFlags) registerView(flags *pflag.FlagSet, formats ...string) {
@@ -35,9 +37,18 @@ func (f *resultFlags) register(flags *pflag.FlagSet) {
 	})
 }
 
+// registerFailIfKept is for the commands whose exit status is the job's.
+func (f *resultFlags) registerFailIfKept(flags *pflag.FlagSet) {
+	inSection(flags, sectionOutput, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&f.failIfKept, "fail-if-kept", false,
+			"exit with 1 if the job kept anything, such as a Namespace that is marked to be kept")
+	})
+}
+
 // showResult prints a job and its objects, and writes its reports. The summary is
 // the result unless -o names another, and then it goes to standard error.
 func (a *app) showResult(ctx context.Context, l *link, outcome *render.Outcome, flags *resultFlags) error {
+	outcome.FailIfKept = flags.failIfKept
 	resources := l.resources(ctx, outcome.Job)
 	if err := a.writeResources(outcome, resources, flags); err != nil {
 		return err

@@ -42,6 +42,7 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
 	inSection(command.Flags(), sectionJob, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&wait, "wait", true, "if false, return once every DELETE is accepted")
 	})
+	result.registerFailIfKept(command.Flags())
 	ignoreYes(command.Flags())
 	return command
 }

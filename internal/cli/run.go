@@ -39,7 +39,7 @@ command is killed, resume carries on.`,
   teardown run --helm-release web -n shop --keep pvc
 
   # In a pipeline
-  teardown run namespace/pr-1234 --yes --timeout 15m --report junit=teardown.xml`,
+  teardown run namespace/pr-1234 --yes --fail-if-kept --timeout 15m --report junit=teardown.xml`,
 		ValidArgsFunction: a.completeObjects,
 		RunE:              func(command *cobra.Command, args []string) error { return a.run(command.Context(), &flags, args) },
 	}

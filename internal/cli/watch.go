@@ -33,15 +33,16 @@ without missing an event. Ctrl-C leaves the job running.`,
 		if result.format.name != formatText || len(result.reports) > 0 {
 			return badInput("--events does not go with -o or --report")
 		}
-		return a.printEvents(ctx, l, job)
+		return a.printEvents(ctx, l, job, result.failIfKept)
 	})
 	inSection(command.Flags(), sectionOutput, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&events, "events", false, "print every event from the first, as one line of JSON each")
 	})
+	result.registerFailIfKept(command.Flags())
 	return command
 }
 
-func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job) error {
+func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job, failIfKept bool) error {
 	var writeErr error
 	err := l.events(ctx, job.GetId(), func(event *v1.Event) bool {
 		if event.GetType() == v1.Event_JOB {
@@ -65,5 +66,5 @@ func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job) error {
 			return cmp.Or(a.stdout.failure(), fmt.Errorf("standard output was closed, and job %s is still %s", job.GetId(), job.GetState()))
 		}
 	}
-	return jobError(job)
+	return jobError(job, failIfKept)
 }

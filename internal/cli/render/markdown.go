@@ -15,6 +15,9 @@ func Markdown(o *Outcome, style Style, now time.Time) string {
 	job := o.Job
 	var b strings.Builder
 	fmt.Fprintf(&b, "## teardown: %s\n\n%s (%s).\n\n", job.GetState(), o.verdict(), clock(elapsed(job, now)))
+	if o.failsForKeeping() {
+		fmt.Fprintf(&b, "**The command failed:** %s.\n\n", KeptFailure(job))
+	}
 	for _, row := range [][2]string{
 		{"Job", job.GetId()}, {"Targets", job.GetDescription()},
 		{"Cluster", job.GetCluster().GetServer()}, {"User", job.GetCreator()}, {"Message", job.GetMessage()},
@@ -28,7 +31,8 @@ func Markdown(o *Outcome, style Style, now time.Time) string {
 	details.warnings(job.GetWarnings())
 	details.Summary(o, now)
 	open := " open"
-	if job.GetState() == v1.Job_SUCCEEDED && len(job.GetWarnings())+len(job.GetLeftovers())+len(o.forced.list) == 0 {
+	remarks := len(job.GetWarnings()) + len(job.GetLeftovers()) + len(o.forced.list)
+	if job.GetState() == v1.Job_SUCCEEDED && remarks == 0 && !o.failsForKeeping() {
 		open = ""
 	}
 	fence := backticks(details.String(), 3)

@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,11 +19,24 @@ type Outcome struct {
 	Idle bool
 	// Accepted says that the caller chose not to wait for the job's end.
 	Accepted bool
+	// FailIfKept says that the caller takes a kept object for a failure.
+	FailIfKept bool
 
 	deleted                crowd
 	kept, forced, problems groups
 	objects                int
 	failures, skipped      int
+}
+
+// failsForKeeping reports whether the job succeeded, but kept something that the caller wanted gone.
+func (o *Outcome) failsForKeeping() bool {
+	return o.FailIfKept && o.Job.GetState() == v1.Job_SUCCEEDED && o.Job.GetCounts().GetKept() > 0
+}
+
+// KeptFailure says why --fail-if-kept fails a job.
+func KeptFailure(job *v1.Job) string {
+	return fmt.Sprintf("the job kept %d of its objects, and --fail-if-kept was given; "+
+		"to delete one in spite of its marker, use --ignore-keep", job.GetCounts().GetKept())
 }
 
 // Add takes one of the job's objects into account.
