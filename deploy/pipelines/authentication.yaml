@@ -2,7 +2,9 @@
 # short-lived tokens that GitHub or GitLab gives one project's jobs, so the
 # pipeline stores no secret. Keep the entry that you need, and set your project's
 # ID in it: unlike a name, an ID cannot pass to somebody else.
-apiVersion: apiserver.config.k8s.io/v1
+#
+# Kubernetes 1.30 and 1.34 both take v1beta1, but 1.30 does not start with v1.
+apiVersion: apiserver.config.k8s.io/v1beta1
 kind: AuthenticationConfiguration
 jwt:
   - issuer:
