@@ -36,14 +36,31 @@ type pipeline struct {
 
 func newPipeline(t *testing.T) *pipeline {
 	t.Parallel()
-	p := &pipeline{release: newRelease(t), preview: must(cluster.NewNamespace(t.Context(), "pr"))(t)}
-	must(cluster.Apply(t.Context(), "", example(t, "rbac.yaml")))(t)
-	must(cluster.Apply(t.Context(), p.preview, example(t, "preview-binding.yaml")+testcluster.Services(1)))(t)
-	p.install()
+	r := newRelease(t)
+	r.install()
+	return pipelineOf(r)
+}
+
+// pipelineOf starts a release that is installed, and deploys a preview.
+func pipelineOf(r *release) *pipeline {
+	p := &pipeline{release: r, preview: must(cluster.NewNamespace(r.t.Context(), "pr"))(r.t)}
+	must(cluster.Apply(r.t.Context(), "", example(r.t, "rbac.yaml")))(r.t)
 	p.run()
+	p.deploy()
+	return p
+}
+
+// deploy creates the preview, as a pipeline does each time that its pull request is opened.
+func (p *pipeline) deploy() {
+	t := p.t
+	must(cluster.Apply(t.Context(), "", p.namespaceManifest()))(t)
+	must(cluster.Apply(t.Context(), p.preview, example(t, "preview-binding.yaml")+testcluster.Services(1)))(t)
 	require.NoError(t, cluster.AwaitRunning(t.Context(), p.preview, 3))
 	p.objects = append(must(cluster.Inventory(t.Context(), p.preview))(t), namespaceRef(p.preview))
-	return p
+}
+
+func (p *pipeline) namespaceManifest() string {
+	return "---\n{apiVersion: v1, kind: Namespace, metadata: {name: " + p.preview + "}}\n"
 }
 
 func example(t *testing.T, name string) string {
@@ -161,13 +178,14 @@ func TestTheGitHubExample(t *testing.T) {
 		}
 	})
 	summary := filepath.Join(t.TempDir(), "summary.md")
+	variables := append(p.variables(), "PREVIEW="+p.preview, "GITHUB_STEP_SUMMARY="+summary,
+		"ACTIONS_ID_TOKEN_REQUEST_URL="+tokens+"?api-version=2.0", "ACTIONS_ID_TOKEN_REQUEST_TOKEN=runner")
 
-	start(t, append(p.variables(), "PREVIEW="+p.preview, "GITHUB_STEP_SUMMARY="+summary,
-		"ACTIONS_ID_TOKEN_REQUEST_URL="+tokens+"?api-version=2.0", "ACTIONS_ID_TOKEN_REQUEST_TOKEN=runner"),
-		"bash", "-eo", "pipefail", "-c", script).wait(0)
-
-	p.requireGone()
-	require.Contains(t, string(must(os.ReadFile(summary))(t)), "SUCCEEDED")
+	p.requireSuccessMeansGone(func() *process {
+		p.admitted(token)
+		return start(t, variables, "bash", "-eo", "pipefail", "-c", script)
+	})
+	require.Contains(t, string(must(os.ReadFile(summary))(t)), "The command failed")
 }
 
 func TestTheGitLabExample(t *testing.T) {
@@ -181,12 +199,18 @@ func TestTheGitLabExample(t *testing.T) {
 	require.NoError(t, yaml.Unmarshal([]byte(example(t, "gitlab-ci.yaml")), &jobs))
 	job := jobs["delete-preview"]
 	token := p.admitted(identity.token(t, "gitlab", job.IDTokens["TEARDOWN_TOKEN"].Aud, map[string]any{"project_path": "acme/shop", "project_id": projectID}))
+	variables := append(p.variables(), "PREVIEW="+p.preview, "TEARDOWN_TOKEN="+token)
 
-	runner := start(t, append(p.variables(), "PREVIEW="+p.preview, "TEARDOWN_TOKEN="+token), "bash", "-eo", "pipefail", "-c", strings.Join(job.Script, "\n"))
-	runner.wait(0)
-
-	p.requireGone()
-	require.Contains(t, string(must(os.ReadFile(filepath.Join(runner.cmd.Dir, job.Artifacts.Reports.JUnit)))(t)), `failures="0"`)
+	var reports []string
+	p.requireSuccessMeansGone(func() *process {
+		p.admitted(token)
+		runner := start(t, variables, "bash", "-eo", "pipefail", "-c", strings.Join(job.Script, "\n"))
+		reports = append(reports, filepath.Join(runner.cmd.Dir, job.Artifacts.Reports.JUnit))
+		return runner
+	})
+	for i, want := range []string{`failures="0"`, `failures="0"`, `failures="1"`} {
+		require.Contains(t, string(must(os.ReadFile(reports[i]))(t)), want)
+	}
 }
 
 func TestTheGoExampleResumesItsStream(t *testing.T) {

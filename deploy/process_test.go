@@ -43,10 +43,22 @@ func (p *process) awaitOutput(text string) {
 // wait requires an exit status, and returns the output.
 func (p *process) wait(status int) string {
 	p.t.Helper()
-	err := p.cmd.Wait()
-	_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) // Usually nothing is left.
+	err := p.end()
 	require.Equal(p.t, status, p.cmd.ProcessState.ExitCode(), "%v\n%s", err, p.output())
 	return p.output()
+}
+
+// waitForFailure requires any exit status but 0.
+func (p *process) waitForFailure() {
+	p.t.Helper()
+	err := p.end()
+	require.Positive(p.t, p.cmd.ProcessState.ExitCode(), "%v\n%s", err, p.output())
+}
+
+func (p *process) end() error {
+	err := p.cmd.Wait()
+	_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) // Usually nothing is left.
+	return err
 }
 
 func needs(t *testing.T, programs ...string) {

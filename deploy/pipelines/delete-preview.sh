@@ -6,7 +6,8 @@
 #   export CURL_CA_BUNDLE=ca.crt  # unless the certificate is publicly trusted
 #   ./delete-preview.sh pr-1234
 #
-# The exit status is 0 only if the Namespace is gone, and 3 if the job is refused.
+# The exit status is 0 only if the Namespace is gone and nothing was kept, and 3 if
+# the job is refused.
 set -eu
 namespace=${1:?usage: delete-preview.sh NAMESPACE}
 : "${TEARDOWN_URL:?}" "${TEARDOWN_TOKEN:?}"
@@ -53,3 +54,11 @@ case $(jq -r .state "$answer") in
   REFUSED) exit 3 ;;
   *) exit 1 ;;
 esac
+
+# A job also succeeds by keeping a Namespace that is marked to be kept.
+if [ "$(jq .counts.kept "$answer")" != 0 ]; then
+  call "/v1/jobs/$job/resources?state=KEPT"
+  jq -r '.resources[] | "  KEPT \(.kind)/\(.name): \(.reason)"' "$answer"
+  echo "Job $job kept some of the preview $namespace. To delete that too, remove its marker and run this again." >&2
+  exit 1
+fi

@@ -42,6 +42,6 @@ jobs:
           trap 'kill $!; rm -f token' EXIT
 
           printf '%s\n' "$TEARDOWN_CA" > ca.crt
-          ./teardown run "namespace/$PREVIEW" --yes --timeout 15m \
+          ./teardown run "namespace/$PREVIEW" --yes --fail-if-kept --timeout 15m \
             --server "$TEARDOWN_SERVER" --server-ca ca.crt --token-file token \
             --report "markdown=$GITHUB_STEP_SUMMARY"

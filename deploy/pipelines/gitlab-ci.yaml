@@ -37,7 +37,7 @@ delete-preview:
     - echo "$TEARDOWN_SHA256  teardown.tar.gz" | sha256sum -c
     - tar -xzf teardown.tar.gz teardown
     - printf '%s\n' "$TEARDOWN_CA" > ca.crt
-    - ./teardown run "namespace/$PREVIEW" --yes --timeout 15m
+    - ./teardown run "namespace/$PREVIEW" --yes --fail-if-kept --timeout 15m
       --server "$TEARDOWN_SERVER" --server-ca ca.crt --report junit=teardown.xml
   artifacts:
     when: always

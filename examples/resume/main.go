@@ -1,5 +1,6 @@
 // Command resume deletes a Namespace through teardownd, and prints the job's
 // events. If the stream breaks, it carries on from the last event that it saw.
+// It fails unless the Namespace is gone and nothing was kept.
 //
 //	TEARDOWN_TOKEN=… go run ./examples/resume -server localhost:9090 -ca ca.crt pr-1234
 package main
@@ -66,6 +67,10 @@ func run(server, ca, namespace string) error {
 	}
 	if job.GetState() != v1.Job_SUCCEEDED {
 		return fmt.Errorf("job %s is %s: %s", job.GetId(), job.GetState(), job.GetMessage())
+	}
+	// A job also succeeds by keeping a Namespace that is marked to be kept.
+	if job.GetCounts().GetKept() > 0 {
+		return fmt.Errorf("job %s kept some of the preview %s: %s", job.GetId(), namespace, job.GetMessage())
 	}
 	return nil
 }
