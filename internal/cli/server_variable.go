@@ -18,7 +18,8 @@ func (c *connectionFlags) useServerVariable() error {
 	// A pipeline's missing setting arrives as an empty variable. Its job must not
 	// fall back to whatever kubeconfig the runner has.
 	if server == "" {
-		return badInput("%s is empty: set it to teardownd's HOST:PORT, or unset it to use the kubeconfig", serverVariable)
+		return badInput("%s is empty: set it to teardownd's HOST:PORT, or unset it to use the kubeconfig",
+			serverVariable)
 	}
 	c.server = server
 	c.serverFromVariable = true
