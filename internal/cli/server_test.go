@@ -29,7 +29,7 @@ func (u *user) newService() *service.Service {
 	cluster, err := kube.Connect(u.cluster.Config)
 	require.NoError(u.t, err)
 	log := slog.New(slog.DiscardHandler)
-	e := engine.New(engine.Config{Store: db, Cluster: cluster, Log: log})
+	e := engine.New(engine.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: log})
 	u.t.Cleanup(func() {
 		e.Close()
 		cluster.Close()

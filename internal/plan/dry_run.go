@@ -51,25 +51,41 @@ func (b *builder) requireContainer(n *node) {
 	if n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name) {
 		return // It is refused anyway.
 	}
-	// A manager cannot be left to Kubernetes, because its members may lie anywhere.
-	canLeave := !slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
-		return content.release != nil && b.actsFor(content)
-	})
-	if canLeave && n.action == v1.Resource_AWAIT {
-		b.leaveContents(n, "somebody else deletes it")
+	because := b.whyContentsAreLeft(n)
+	if because == "" {
+		b.requireDelete(n)
 		return
 	}
-	err := b.dryRunDelete(n)
-	denial, denied := errors.AsType[*object.Denial](err)
-	switch {
-	case canLeave && denied && denial.FailedWebhook == "" && n.collected():
+	if b.goesOnlyWithOwner(n) {
 		n.action = v1.Resource_AWAIT
-		b.leaveContents(n, "you may not delete it, though its owner may take it along")
-	case canLeave && !b.ownersAreCertain(n):
-		b.leaveContents(n, "it goes only if its owner does")
-	default:
-		b.requireDelete(n)
 	}
+	b.leaveContents(n, because)
+}
+
+// whyContentsAreLeft says why the job must not empty a container itself, or returns "".
+func (b *builder) whyContentsAreLeft(n *node) string {
+	return b.leftBecause.get(n, func() string {
+		// Kubernetes knows nothing of a manager's members, or of what must be orphaned.
+		needsTheJob := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
+			return content.orphan || content.release != nil && b.actsFor(content)
+		})
+		switch {
+		case needsTheJob, n.obj.Terminating():
+			return ""
+		case n.action == v1.Resource_AWAIT:
+			return "somebody else deletes it"
+		case b.goesOnlyWithOwner(n):
+			return "you may not delete it, though its owner may take it along"
+		case !b.ownersAreCertain(n):
+			return "it goes only if its owner does"
+		}
+		return ""
+	})
+}
+
+func (b *builder) goesOnlyWithOwner(n *node) bool {
+	denial, denied := errors.AsType[*object.Denial](b.dryRunDelete(n))
+	return denied && denial.FailedWebhook == "" && n.collected()
 }
 
 func (b *builder) requireManager(n *node) {
@@ -121,12 +137,19 @@ func (b *builder) requireOwners(n *node) {
 	}
 }
 
-// decidingOwners returns a node's owners and hosts, if it has no other reason to be in the job.
+// decidingOwners returns a node's owners, or the host that brought it in, if it has no other reason to be in the job.
 func (b *builder) decidingOwners(n *node) []*node {
-	if n.obj == nil || n.requested || n.badges != nil || b.namespaceOf(n).doomed() {
-		return nil
+	// A container that has an owner may itself be in the job only through this node.
+	isReason := func(container *node) bool {
+		return container.doomed() && (container.requested || len(container.owners) == 0)
 	}
-	return slices.Concat(n.owners, n.hosts)
+	switch {
+	case n.obj == nil, n.requested, n.badges != nil, isReason(b.namespaceOf(n)), isReason(b.crdOf(n)):
+		return nil
+	case slices.Contains(n.hosts, n.parent):
+		return []*node{n.parent}
+	}
+	return n.owners
 }
 
 // ownersAreCertain reports whether the owners that a node is in the job for would go at once.
@@ -148,6 +171,9 @@ func (b *builder) ownersAreCertain(n *node) bool {
 	b.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
 		// A Namespace or CRD stays for as long as anything in it does.
 		mayStay := len(owner.obj.Finalizers) > 0 || owner.container()
+		if crd := b.crdOf(owner); crd.doomed() && !owner.requested {
+			mayStay = mayStay || b.whyContentsAreLeft(crd) != ""
+		}
 		return mayStay || object.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
 	})
 	return b.certainties[n]

@@ -12,16 +12,19 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
+// isStuck reports whether an object stays once it is asked to go. No finalizer ever clears here.
+func (m *model) isStuck(o *object.Object) bool {
+	holdsStuck := o.Is(object.Namespace, object.CRD) && slices.ContainsFunc(m.objects, func(content *object.Object) bool {
+		return takes(o, content) && len(content.Finalizers) > 0
+	})
+	return holdsStuck || len(o.Finalizers) > 0
+}
+
 // nativeCascade returns the UIDs that Kubernetes deletes when each target is sent a DELETE.
-// Finalizers never clear, and the guards let Kubernetes' own controllers through.
+// The guards let Kubernetes' own controllers through.
 func nativeCascade(m *model) map[string]bool {
 	asked := map[string]bool{}
-	gone := func(o *object.Object) bool {
-		stuckInside := o.Is(object.Namespace, object.CRD) && slices.ContainsFunc(m.objects, func(content *object.Object) bool {
-			return takes(o, content) && len(content.Finalizers) > 0
-		})
-		return asked[o.UID] && len(o.Finalizers) == 0 && !stuckInside
-	}
+	gone := func(o *object.Object) bool { return asked[o.UID] && !m.isStuck(o) }
 	for range m.objects {
 		for _, o := range m.objects {
 			named := slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return object.RefOf(e.GetObject()) == o.Ref() })
@@ -38,7 +41,7 @@ func nativeCascade(m *model) map[string]bool {
 }
 
 // sentDeletes follows a plan as far as it can go, and returns the objects that it gets to delete itself.
-func sentDeletes(m *model, p *Plan) []*object.Object {
+func sentDeletes(m *model, p *Plan, native map[string]bool) []*object.Object {
 	passed := map[int32]bool{}
 	var sent []*object.Object
 	for range p.Steps {
@@ -62,7 +65,7 @@ func sentDeletes(m *model, p *Plan) []*object.Object {
 				sent = append(sent, o)
 			}
 			isLeft := step.GetLeftToNamespace() || step.LeftTo != nil
-			passed[int32(i)] = early || isLeft || !goes(step) || len(o.Finalizers) == 0
+			passed[int32(i)] = early || isLeft || !goes(step) || native[o.UID] && !m.isStuck(o)
 		}
 	}
 	return sent
@@ -89,7 +92,7 @@ func TestNothingIsDeletedThatKubernetesWouldLeave(t *testing.T) {
 		ran++
 
 		native := nativeCascade(m)
-		for _, o := range sentDeletes(m, p) {
+		for _, o := range sentDeletes(m, p, native) {
 			require.True(t, native[o.UID], "%s, with %v denied, in\n%s", o, m.denied, lazily(func() string { return describe(m, p) }))
 		}
 	})

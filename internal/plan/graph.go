@@ -39,50 +39,6 @@ func (b *builder) graph() *storev1.Graph {
 	return graph
 }
 
-// untangleOwners is untangle, except that a dependent goes ahead of its owner only if that
-// owner is certain to go. Otherwise the job would delete what Kubernetes leaves alone.
-func (b *builder) untangleOwners(links []link) (kept, dropped []link) {
-	for {
-		kept, dropped = untangle(len(b.nodes), links)
-		var ahead []*node
-		uncertain := map[int32]bool{}
-		for _, l := range dropped {
-			if l.rule != ownerFirst && l.rule != uncertainOwner {
-				continue
-			}
-			for _, n := range b.nodesAt(l.then) {
-				ahead = append(ahead, n)
-				if l.rule == ownerFirst && !b.ownersAreCertain(n) {
-					uncertain[n.index] = true
-				}
-			}
-		}
-		if len(uncertain) == 0 {
-			for _, n := range distinct(ahead) {
-				b.requireOwners(n)
-			}
-			return kept, dropped
-		}
-		links = strengthenOwners(links, uncertain)
-	}
-}
-
-// strengthenOwners moves some dependents from the rule ownerFirst to uncertainOwner.
-func strengthenOwners(links []link, dependents map[int32]bool) []link {
-	var changed []link
-	for _, l := range links {
-		if l.rule != ownerFirst {
-			changed = append(changed, l)
-			continue
-		}
-		strong := slices.DeleteFunc(slices.Clone(l.then), func(index int32) bool { return !dependents[index] })
-		weak := slices.DeleteFunc(slices.Clone(l.then), func(index int32) bool { return dependents[index] })
-		changed = appendLink(changed, uncertainOwner, l.first, strong)
-		changed = appendLink(changed, ownerFirst, l.first, weak)
-	}
-	return changed
-}
-
 // appendLink adds a link, unless one of its sides is empty.
 func appendLink(links []link, r *rule, first, then []int32) []link {
 	if len(first) == 0 || len(then) == 0 {

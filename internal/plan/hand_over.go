@@ -32,14 +32,23 @@ func (b *builder) contentsOf(container *node) []*node {
 // leaveContents has Kubernetes empty a container, as it would under kubectl.
 func (b *builder) leaveContents(container *node, because string) {
 	contents := where(b.contentsOf(container), func(n *node) bool { return !n.requested && n.badges == nil })
-	if leaveTo(container, contents) {
+	if leaveTo(container, b.withCascade(contents)) {
 		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, "Kubernetes deletes its contents, in its own order, because "+because, container.obj)
 	}
 }
 
-// leaveTo has some nodes go with their container, and reports whether there were any.
+// withCascade returns some nodes, and those that are in the job only because Kubernetes would collect them next.
+func (b *builder) withCascade(nodes []*node) []*node {
+	return closure(nodes, func(n *node) []*node {
+		return where(n.dependents, func(dependent *node) bool {
+			return len(b.decidingOwners(dependent)) > 0 && dependent.collected() && !dependent.orphan
+		})
+	})
+}
+
+// leaveTo has some nodes go with their container or owner, and reports whether there were any.
 func leaveTo(container *node, nodes []*node) bool {
-	nodes = where(nodes, func(n *node) bool { return n.action == v1.Resource_DELETE && n.release == nil })
+	nodes = where(nodes, func(n *node) bool { return n.action == v1.Resource_DELETE && n.release == nil && n != container })
 	for _, n := range nodes {
 		n.action, n.leftTo = v1.Resource_AWAIT, container
 	}

@@ -144,7 +144,7 @@ type node struct {
 	onBehalfOf []*node
 	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
 	blocksDryRun bool
-	// leftTo is the Namespace or CRD that it goes with. Unlike one that is left, it keeps its place in the order.
+	// leftTo is the Namespace, CRD or owner that it goes with. Unlike one that is left, it keeps its place in the order.
 	leftTo *node
 
 	// destroys names the volume or snapshot whose data goes with it.
@@ -205,7 +205,7 @@ func (b *builder) step(n *node) *storev1.Step {
 	}
 	switch {
 	case n.leftTo == nil || n.left:
-	case n.leftTo.obj.Is(object.Namespace):
+	case n.leftTo == b.namespaceOf(n):
 		step.LeftToNamespace = true
 	default:
 		step.LeftTo = new(n.leftTo.index)

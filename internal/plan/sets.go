@@ -26,6 +26,7 @@ type lookups struct {
 	coverages          memo[coverage, *side]
 	hiddenBindings     memo[string, bool]
 	dryRuns            map[*node][]*node
+	leftBecause        memo[*node, string]
 	certainties        map[*node]bool
 }
 
