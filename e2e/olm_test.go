@@ -54,8 +54,10 @@ func TestAnOperatorGoesWithItsNamespaceAndCRD(t *testing.T) {
 
 	w.run(w.spec("includeInstances: true\ntargets: [{object: {kind: ns, name: "+w.namespace+"}}, {object: {kind: crd, name: "+i.crd.Name+"}}]"), v1.Job_SUCCEEDED)
 
+	// The CRD's own cleanup deletes the operands.
 	w.requireGone(i.crd, i.CSV, i.role)
-	w.requireChanges("delete widgets/near", "delete subscriptions/widgets", "delete clusterserviceversions/"+i.CSV.Name, "delete namespaces/"+w.namespace)
+	require.Zero(t, w.proxy.Count(testcluster.Request{Verb: "delete", Resource: "widgets"}))
+	w.requireChanges("delete subscriptions/widgets", "delete clusterserviceversions/"+i.CSV.Name, "delete namespaces/"+w.namespace)
 }
 
 func TestABusyOLMIsNamedAndAwaited(t *testing.T) {

@@ -152,6 +152,8 @@ func (p *Proxy) track(conn net.Conn, state http.ConnState) {
 }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
+	// RBAC can answer before the body is sent. The client then never ends it, and forwarding would hang.
+	readBody(r)
 	request := ParseRequest(r)
 	p.mu.Lock()
 	p.requests = append(p.requests, request)
