@@ -43,7 +43,7 @@ func TestACRDIsAskedBeforeTheInstancesThatComeOnlyWithIt(t *testing.T) {
 		got, _ := uninstalling.Load(name)
 		require.Equal(t, want, got, name)
 	}
-	w.warningOf(job.GetWarnings(), v1.Warning_ORDER_DROPPED, "Widget/early")
+	w.warningOf(job.GetWarnings(), v1.Warning_BEYOND_NATIVE, "Widget/early")
 }
 
 func TestACRDIsNotAskedBeforeWhatPrecedesItsInstances(t *testing.T) {

@@ -152,7 +152,7 @@ func (b *builder) bindInstances(links []link) {
 			ahead := n.action == v1.Resource_DELETE && !slices.Contains(n.hosts, crd)
 			if ahead && n.parent == crd && !n.obj.Terminating() && !crd.obj.Terminating() {
 				const message = "they go before their CRD is asked, so their controller will not take this for an uninstall"
-				b.findings.Warn(v1.Warning_ORDER_DROPPED, message, n.obj)
+				b.findings.Warn(v1.Warning_BEYOND_NATIVE, message, n.obj)
 			}
 		}
 	}

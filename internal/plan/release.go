@@ -78,6 +78,9 @@ func (b *builder) addRelease(from *target.Release, manager *node) *release {
 		if r.members = append(r.members, n); !n.doomed() {
 			continue
 		}
+		if e.NativeLeaves != "" && n.why == e.Why {
+			b.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+e.NativeLeaves+" would leave them", n.obj)
+		}
 		if n.orphansAll = n.orphansAll || from.Orphan; e.Await {
 			n.action = v1.Resource_AWAIT
 		}

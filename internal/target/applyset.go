@@ -69,5 +69,6 @@ func (g *gatherer) applySet(r *Release) {
 			}
 		}
 	}
+	g.markUnlessPruning(r, "kubectl delete on their ApplySet's parent")
 	g.applyPolicy(r, "", false)
 }

@@ -36,6 +36,8 @@ type Entry struct {
 	Spare string
 	// Await leaves its deletion to a controller.
 	Await bool
+	// NativeLeaves says who would leave this member, if the native route would.
+	NativeLeaves string
 }
 
 // Set is everything that a request's targets stand for.

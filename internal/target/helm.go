@@ -100,8 +100,12 @@ func (g *gatherer) helm(r *Release, namespace, name string, noHooks bool) {
 		} else if stored.Info.Status == common.StatusDeployed {
 			r.Helm.Outdated = append(r.Helm.Outdated, record)
 		}
+		newer := len(r.Members)
 		if err := g.helmMembers(r, stored, listed); err != nil {
 			g.corrupt(record, err)
+		}
+		if i > 0 {
+			markBeyondNative(r.Members[newer:], "Helm, which reads only the revision that failed,")
 		}
 	}
 }

@@ -37,6 +37,7 @@ func (g *gatherer) subscription(r *Release) {
 			g.enrol(r, e, nil)
 		}
 	}
+	g.markUnlessPruning(r, "kubectl delete on their Subscription")
 	g.applyPolicy(r, "", false)
 }
 

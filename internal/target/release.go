@@ -151,6 +151,20 @@ func (g *gatherer) decode(o *object.Object, into any) bool {
 	return found
 }
 
+// markBeyondNative notes who would leave some members that the job deletes.
+func markBeyondNative(members []Entry, who string) {
+	for i := range members {
+		members[i].NativeLeaves = who
+	}
+}
+
+// markUnlessPruning is markBeyondNative for all of a manager's members, unless the spec asks for them.
+func (g *gatherer) markUnlessPruning(r *Release, who string) {
+	if !g.request.GetSpec().GetPrune() {
+		markBeyondNative(r.Members, who)
+	}
+}
+
 // enrol adds an object that a release lists, if its live badges agree.
 func (g *gatherer) enrol(r *Release, e Entry, badges map[string]string) {
 	e.Why, e.Badges = "in "+r.Name, badges

@@ -146,6 +146,8 @@ const (
 	Warning_HOOKS_SKIPPED Warning_Type = 11
 	// A manager's own controller, or Kubernetes, does the deleting.
 	Warning_LEFT_TO_CONTROLLER Warning_Type = 12
+	// The job deletes what kubectl or the tool itself would leave, or gives a controller another signal.
+	Warning_BEYOND_NATIVE Warning_Type = 13
 )
 
 // Enum value maps for Warning_Type.
@@ -164,6 +166,7 @@ var (
 		10: "NOT_A_MEMBER",
 		11: "HOOKS_SKIPPED",
 		12: "LEFT_TO_CONTROLLER",
+		13: "BEYOND_NATIVE",
 	}
 	Warning_Type_value = map[string]int32{
 		"TYPE_UNSPECIFIED":   0,
@@ -179,6 +182,7 @@ var (
 		"NOT_A_MEMBER":       10,
 		"HOOKS_SKIPPED":      11,
 		"LEFT_TO_CONTROLLER": 12,
+		"BEYOND_NATIVE":      13,
 	}
 )
 
@@ -845,12 +849,12 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\x15OPERATION_IN_PROGRESS\x10\v\x12\r\n" +
 	"\tSUSPENDED\x10\f\x12\n" +
 	"\n" +
-	"\x06DENIED\x10\r\"\x98\x03\n" +
+	"\x06DENIED\x10\r\"\xab\x03\n" +
 	"\aWarning\x12-\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x19.teardown.v1.Warning.TypeR\x04type\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\aobjects\x18\x03 \x03(\v2\x16.teardown.v1.ReferenceR\aobjects\x12\x14\n" +
-	"\x05count\x18\x04 \x01(\x05R\x05count\"\xfb\x01\n" +
+	"\x05count\x18\x04 \x01(\x05R\x05count\"\x8e\x02\n" +
 	"\x04Type\x12\x14\n" +
 	"\x10TYPE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tDATA_LOSS\x10\x01\x12\x0f\n" +
@@ -865,7 +869,8 @@ const file_teardown_v1_finding_proto_rawDesc = "" +
 	"\fNOT_A_MEMBER\x10\n" +
 	"\x12\x11\n" +
 	"\rHOOKS_SKIPPED\x10\v\x12\x16\n" +
-	"\x12LEFT_TO_CONTROLLER\x10\f\"R\n" +
+	"\x12LEFT_TO_CONTROLLER\x10\f\x12\x11\n" +
+	"\rBEYOND_NATIVE\x10\r\"R\n" +
 	"\bLeftover\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xb6\x06\n" +
