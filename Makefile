@@ -7,7 +7,7 @@ GENERATED := gen proto docs/reference
 # The race detector needs a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test lint generate check-generated control-plane
+.PHONY: build test test-oldest lint generate check-generated control-plane
 
 build:
 	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
@@ -21,6 +21,20 @@ test: control-plane
 	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
 	go test $(RACE) -p 1 -timeout 40m ./...
 	@$(MAKE) --no-print-directory postgres-notice
+
+# The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
+OLDEST_VERSION := 1.30
+OLDEST := $(CURDIR)/bin/kubernetes-$(OLDEST_VERSION)
+
+test-oldest: $(OLDEST)/bin/kube-apiserver
+	ln -sf "$$(go run ./internal/testcluster/cmd/controlplane build)/etcd" $(OLDEST)/bin/etcd
+	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
+	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./e2e
+	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 ./deploy -run 'TestThe(Authentication|GitHub|GitLab)Example'
+
+$(OLDEST)/bin/kube-apiserver:
+	@command -v micromamba >/dev/null || { echo "Kubernetes $(OLDEST_VERSION) comes from conda-forge, which needs micromamba."; exit 1; }
+	micromamba create -qy -p $(OLDEST) -c conda-forge kubernetes-server=$(OLDEST_VERSION)
 
 lint: $(TOOLS)/golangci-lint bin/imports
 	go vet ./...
