@@ -88,6 +88,7 @@ func TestAProjectIsItsNamespace(t *testing.T) {
 
 func TestAProjectsAdminDeletesTheProjectAndNotTheNamespace(t *testing.T) {
 	w := newWorld(t)
+	w.needsNamespaceWatch()
 	w.proxy.Use(projects.middleware(t))
 	app := w.apply(configMap("app"))[0]
 	account := must(w.cluster.Account(w.ctx, w.namespace, "admin",

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -31,10 +33,8 @@ var guardedScenes = map[string]func(w *world) guardedScene{
 		return guardedScene{refs[0], refs[1:], w.specFor(refs[0], "includeInstances: true")}
 	},
 	"a Kustomization": func(w *world) guardedScene {
-		manager := w.apply(testcluster.ManagerCRDs()+testcluster.Kustomization("apps")).Find("Kustomization", "apps")
-		flux := must(w.cluster.StartFlux(w.ctx, manager, configMap("member")))(w)
-		w.Cleanup(flux.Stop)
-		return guardedScene{manager, testcluster.Refs{w.live(w.configMapNamed("member"))}, w.specFor(manager, "")}
+		refs := w.kustomizationOf(configMap("member"))
+		return guardedScene{refs[0], refs[1:], w.specFor(refs[0], "")}
 	},
 	"a Helm record": func(w *world) guardedScene {
 		w.installChart("web", configMap("member"))
@@ -88,7 +88,7 @@ func TestNothingIsDeletedForAReleaseWhoseRecordMayNotChange(t *testing.T) {
 	record := w.live(w.helmRecord("web", 1))
 	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("*", "*", "get,list,watch,create,delete")))(t)
 
-	w.as(account.Token).requireDenied(w.spec(webRelease), "cannot update resource", record)
+	w.as(account.Token).requireDenied(w.spec(webRelease), "cannot patch resource", record)
 	w.guard(record, "UPDATE", nobody)
 	w.requireDenied(w.spec(webRelease), guardMessage, record)
 
@@ -192,48 +192,34 @@ func TestAWebhookInsideTheNamespaceThatItGuardsOutlastsTheRequest(t *testing.T) 
 	w.requireGone(append(backend, w.namespaceRef())...)
 }
 
-func TestANamespaceIsNotEmptiedForAnOwnerThatDoesNotGo(t *testing.T) {
-	t.Parallel()
-	scene := func(t *testing.T, metadata ...string) (w *world, owner, data testcluster.Ref) {
-		w = newWorld(t)
-		owner = w.clusterOwner(metadata...)
-		w.patch(w.namespaceRef(), "metadata: {"+ownedBy(owner)+"}")
-		return w, owner, w.apply(configMap("data"))[0]
+func TestSlowDryRunsDoNotOutlastEachOther(t *testing.T) {
+	w := newWorld(t)
+	top := w.clusterOwner()
+	owner := top
+	for i := range 4 {
+		owner = w.apply(bare(top.APIVersion, top.Kind, fmt.Sprint(w.namespace, "-", i), ownedBy(owner)))[0]
 	}
-	t.Run("admission protects it", func(t *testing.T) {
-		w, owner, data := scene(t)
-		w.guard(owner, "DELETE", nobody)
+	w.patch(w.namespaceRef(), "metadata: {"+ownedBy(owner)+"}")
+	data := w.apply(configMap("data"))[0]
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: testcluster.DryRun}, func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		time.Sleep(300 * time.Millisecond)
+		next.ServeHTTP(rw, r)
+	}))
 
-		w.run(w.specFor(owner, ""), v1.Job_FAILED).expect(owner.Kind, owner.Name, v1.Resource_FAILED)
+	w.run(w.specFor(top, ""), v1.Job_SUCCEEDED)
 
-		w.requireAlive(owner, data, w.namespaceRef())
-	})
-	t.Run("a finalizer holds it", func(t *testing.T) {
-		w, owner, data := scene(t, held)
-
-		job := w.run(w.specFor(owner, "resourceTimeout: 2s"), v1.Job_FAILED)
-		w.requireAlive(data, w.namespaceRef())
-		again := w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
-		w.requireAlive(data, w.namespaceRef())
-
-		id := w.retryJob(again.GetId(), func(r *v1.RetryJobRequest) { r.ResourceTimeout = "2m" })
-		w.release(owner)
-		w.finish(id, v1.Job_SUCCEEDED)
-		w.requireGone(owner, data, w.namespaceRef())
-	})
+	w.requireGone(data, w.namespaceRef())
 }
 
-func TestADependentDoesNotGoAheadOfAnOwnerThatIsProtected(t *testing.T) {
-	w := newWorld(t)
-	// A Pod goes before the Secret that it mounts, which would put it ahead of its owner.
-	owner := w.apply(bare("v1", "Secret", "owner"))[0]
-	pod := w.apply(podUsing("web", "secret: {secretName: owner}"))[0]
-	w.patch(pod, "metadata: {"+ownedBy(owner)+"}")
-	w.guard(owner, "DELETE", nobody)
+func TestTheRightToUpdateARecordIsEnough(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", configMap("settings"))
+	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("*", "*", "get,list,watch,update,delete")))(t)
 
-	w.run(w.specFor(owner, ""), v1.Job_FAILED).expect("Pod", "web", v1.Resource_SKIPPED)
+	w.as(account.Token).run(w.spec(webRelease+"keepHistory: true"), v1.Job_SUCCEEDED)
 
-	w.requireAlive(owner, pod)
+	w.requireGone(w.configMapNamed("settings"))
+	require.Equal(t, map[string]string{"web": "uninstalled"}, w.helmList())
 }
 
 func TestTheAPIServersOwnServiceIsProtected(t *testing.T) {

@@ -177,3 +177,18 @@ func TestAnErrorQuotesNoValueOfAHook(t *testing.T) {
 		})
 	}
 }
+
+func TestAHookThatReplacesAnEarlierOneGoesWithItsNamespace(t *testing.T) {
+	w := newHelmWorld(t)
+	hook := configMap("script", hookAnnotations("pre-delete", 0, ""))
+	w.installChart("web", configMap("settings")+hook)
+	w.apply(hook)
+	spec := w.spec(w.namespaceTarget() + "resourceTimeout: 1m")
+	spec.Targets = append(spec.Targets, w.spec(webRelease).GetTargets()...)
+
+	job := w.run(spec, v1.Job_SUCCEEDED)
+
+	w.requireGone(w.namespaceRef())
+	require.Zero(t, job.GetCounts().GetKept())
+	require.LessOrEqual(t, w.proxy.Count(deletionOf(w.configMapNamed("script"))), 2)
+}

@@ -85,3 +85,59 @@ func TestAnInstanceThatIsLeftToItsCRDKeepsItsOperator(t *testing.T) {
 
 	w.requireGone(append(refs, widget)...)
 }
+
+func TestTheRightToDeleteTheNamespaceIsEnough(t *testing.T) {
+	w := newWorld(t)
+	w.apply(testcluster.Deployment("web", 1))
+	w.runPods(1)
+	contents := w.inventory(3)
+	account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci",
+		testcluster.Rule("*", "*", "get,list,watch"), testcluster.Rule("", "namespaces", "delete")))(t)
+
+	w.as(account.Token).run(w.spec(w.namespaceTarget()), v1.Job_SUCCEEDED)
+
+	w.requireGone(append(contents, w.namespaceRef())...)
+}
+
+func TestTwoNamespacesDoNotWaitForEachOthersContents(t *testing.T) {
+	w := newWorld(t)
+	other := w.newNamespace()
+	refs := w.apply(configMap("a") + configMap("b", "namespace: "+other) + configMap("c", "namespace: "+other) + configMap("d"))
+	account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci",
+		testcluster.Rule("*", "*", "get,list,watch"), testcluster.Rule("", "namespaces", "delete")))(t)
+	const order = "rules: [{match: {name: a}, before: [{name: b}]}, {match: {name: c}, before: [{name: d}]}]"
+
+	w.as(account.Token).run(w.spec(order, w.namespaceManifest(), bare("v1", "Namespace", other)), v1.Job_SUCCEEDED)
+
+	w.requireGone(refs...)
+}
+
+func TestAnOwnerIsNotLeftToACleanupThatWouldTakeItsKeptDependent(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db"))
+	data := w.apply(configMap("data", ownedBy(refs[1]), keptByMarker))[0]
+	w.guard(refs[1], "DELETE", nobody)
+
+	w.run(w.specFor(refs[0], "includeInstances: true"), v1.Job_FAILED).expect("Widget", "db", v1.Resource_FAILED)
+
+	w.requireAlive(append(refs, data)...)
+}
+
+func TestTheOrderBehindALeftObjectOutlastsARestart(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(bare("v1", "Secret", "owner", held) + configMap("after") + podUsing("web", "secret: {secretName: owner}"))
+	owner, after, pod := refs[0], refs[1], refs[2]
+	w.patch(pod, "metadata: {"+held+", "+ownedBy(owner)+"}")
+	w.guard(pod, "DELETE", onlyGarbageCollector)
+	const order = "rules: [{match: {name: web}, timeout: 3s, before: [{name: owner}, {name: after}]}]"
+	id := w.submit(w.spec(order, bare("v1", "Secret", "owner"), configMap("after")))
+	w.awaitTerminating(owner)
+
+	w.stopServer()
+	w.release(owner)
+	w.awaitTerminating(pod)
+	w.startServer()
+
+	w.finish(id, v1.Job_FAILED).expect("Pod", "web", v1.Resource_TIMED_OUT)
+	w.requireAlive(after)
+}

@@ -89,6 +89,7 @@ func TestTheCallersOwnRightsGoLast(t *testing.T) {
 
 func TestTheCallersRightsInsideANamespaceAreLeftToIt(t *testing.T) {
 	w := newWorld(t)
+	w.needsNamespaceWatch()
 	caller := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("*", "*", "get,list,watch,delete")))(t)
 	work := w.apply(configMap("work"))[0]
 	w.enforceOrder(testcluster.Refs{work, w.namespaceRef()})

@@ -124,3 +124,10 @@ func (w *world) warningOf(warnings []*v1.Warning, kind v1.Warning_Type, objects 
 func marksEarly(plan *v1.Plan) bool {
 	return slices.ContainsFunc(plan.GetPreparations(), func(p *v1.Preparation) bool { return strings.HasPrefix(p.GetDescription(), "mark Namespace") })
 }
+
+// needsNamespaceWatch skips a test whose caller can see its Namespace go only by watching that one Namespace.
+func (w *world) needsNamespaceWatch() {
+	if must(w.cluster.Typed.Discovery().ServerVersion())(w).Minor == "30" {
+		w.Skip("Kubernetes 1.30.3 sends no events on a watch of one Namespace")
+	}
+}

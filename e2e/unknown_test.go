@@ -152,6 +152,22 @@ func TestAKindThatStopsBeingServedIsNotGone(t *testing.T) {
 	}
 }
 
+func TestALateDependentWhoseKindStopsBeingServedIsNotGone(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(testcluster.WidgetCRD(w.group) + configMap("owner", held))[1]
+	id := w.submit(w.specFor(owner, "rules: [{match: {name: late}, timeout: 10s}]"))
+	w.awaitBlocker(id, v1.Blocker_FINALIZER)
+	widget := w.apply(bare(w.group+"/v1", "Widget", "late", held, ownedBy(owner)))[0]
+	w.release(owner)
+	w.awaitState(id, "Widget", "late", v1.Resource_DELETING)
+
+	w.serveWidgets(false)
+
+	w.finish(id, v1.Job_FAILED).expect("Widget", "late", v1.Resource_UNVERIFIED)
+	w.serveWidgets(true)
+	w.release(widget)
+}
+
 func TestAKindWhoseCRDHasGoneIsGone(t *testing.T) {
 	w := newWorld(t)
 	refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held))
@@ -198,18 +214,16 @@ func TestACRDThatIsNotInDiscoveryYetIsWaitedFor(t *testing.T) {
 
 func TestAnObjectThatIsSeenAfterItWasSaidToBeGoneFailsTheJob(t *testing.T) {
 	w := newWorld(t)
-	refs := w.apply(configMap("survivor") + configMap("slow", held))
+	refs := w.apply(configMap("survivor"))
 	w.proxy.Use(testcluster.When(deletionOf(refs[0]), func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		rw.Header().Set("Content-Type", "application/json")
 		// The client may have left.
 		_, _ = fmt.Fprintf(rw, `{"apiVersion": "v1", "kind": "Status", "status": "Success", "details": {"uid": %q}}`, refs[0].UID)
 	}))
 
-	id := w.submit(w.spec("", configMap("survivor"), configMap("slow")))
-	w.awaitBlocker(id, v1.Blocker_FINALIZER)
-	w.release(refs[1])
+	job := w.run(w.specFor(refs[0], ""), v1.Job_FAILED)
 
-	require.Contains(t, w.finish(id, v1.Job_FAILED).expect("ConfigMap", "survivor", v1.Resource_FAILED).GetReason(), "still there")
+	require.Contains(t, job.expect("ConfigMap", "survivor", v1.Resource_FAILED).GetReason(), "still there")
 	w.requireAlive(refs[0])
 }
 

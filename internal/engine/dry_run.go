@@ -26,7 +26,8 @@ const (
 type dryRun struct {
 	// sent is when the last one that was accepted began, and expires when it must be made again.
 	sent, expires time.Time
-	// waiting go on once the one under way is accepted. There is none under way if nothing waits.
+	// running is set while one is under way or about to be repeated, and waiting go on when it has ended.
+	running bool
 	waiting []ticket
 	// failures counts those in a row that got no answer, since failingSince.
 	failures     int
@@ -41,6 +42,7 @@ func (r *run) allowed(it *item) bool {
 	if len(it.OnBehalfOf) == 0 || awaited || it.Task == storev1.Step_BEGIN {
 		return true
 	}
+	var stale []*item
 	for _, above := range walk(it, r.onBehalfOf) {
 		switch {
 		case above.Accepted, above.terminating:
@@ -48,11 +50,17 @@ func (r *run) allowed(it *item) bool {
 			r.close(it, v1.Resource_SKIPPED, heldBack(above))
 			return false
 		case above.hasDryRun() && !above.dryRun.fresh(it.readyAt):
-			r.awaitDryRun(above, it)
-			return false
+			stale = append(stale, above)
 		}
 	}
-	return true
+	// All are sent at once, or the first answer might expire before the last had come.
+	for _, above := range stale {
+		r.startDryRun(above)
+	}
+	if len(stale) > 0 {
+		stale[0].dryRun.waiting = append(stale[0].dryRun.waiting, it.ticket())
+	}
+	return len(stale) == 0
 }
 
 func (r *run) onBehalfOf(it *item) []*item {
@@ -74,13 +82,13 @@ func (d *dryRun) fresh(turn time.Time) bool {
 	return d != nil && !d.sent.Before(turn.Add(-moment)) && time.Now().Before(d.expires)
 }
 
-func (r *run) awaitDryRun(above, it *item) {
-	if above.dryRun == nil {
-		above.dryRun = &dryRun{}
+func (r *run) startDryRun(it *item) {
+	if it.dryRun == nil {
+		it.dryRun = &dryRun{}
 	}
-	above.dryRun.waiting = append(above.dryRun.waiting, it.ticket())
-	if len(above.dryRun.waiting) == 1 {
-		r.sendDryRun(above)
+	if !it.dryRun.running {
+		it.dryRun.running = true
+		r.sendDryRun(it)
 	}
 }
 
@@ -130,7 +138,7 @@ func (r *run) dryRunAnswered(it *item, sent time.Time, err error) {
 		r.failEarly(it, "a dry run shows that it could not be deleted: "+diagnose.Clip(plan.Anonymous(it.ref, err)), err)
 	}
 	waiting := last.waiting
-	last.waiting = nil
+	last.running, last.waiting = false, nil
 	for _, t := range waiting {
 		if t.valid() {
 			r.proceed(t.item)

@@ -39,6 +39,10 @@ func (r *run) conclude() {
 	case r.end != nil, r.sweeping && !r.expired, r.pausing:
 	case r.expired:
 		r.end = &ending{v1.Job_FAILED, "it ran out of time"}
+	case r.endStandoff():
+		r.dispatch()
+		// The followers may all have passed at once, and no answer would then wake the loop.
+		r.conclude()
 	case r.askAgain():
 		r.dispatch()
 	case r.judgeEarly():
@@ -143,6 +147,8 @@ func (r *run) closeTheRest() {
 	holders := r.holders()
 	for _, it := range r.items {
 		switch asked := it.sent || it.Accepted; {
+		case it.Resource.GetAction() == v1.Resource_HOOK && it.state() == v1.Resource_KEPT && r.namespaceGone(it.ref.Namespace):
+			r.move(it, v1.Resource_DELETED, "the hook ran, and went with its Namespace")
 		case !it.open():
 		case asked && it.isObject() && r.end.state == v1.Job_CANCELLED:
 			// It is still true that it was asked, and has not been seen to go.

@@ -206,7 +206,7 @@ func (r *run) rescue(kept *item) {
 }
 
 func (r *run) startRescues() {
-	going := func(owner *item) bool { return owner.doomed() && (owner.going() || owner.inFlight) }
+	going := func(owner *item) bool { return owner.doomed() && (owner.going() || owner.inFlight || owner.isLeft()) }
 	for len(r.toRescue) > 0 && r.rescuers < kube.MaxInFlight/2 {
 		kept := r.toRescue[0]
 		r.toRescue, kept.rescuing = r.toRescue[1:], false

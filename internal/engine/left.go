@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"maps"
 	"slices"
+	"sync"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
@@ -17,7 +19,7 @@ import (
 
 // leftObjects is what a job knows about the objects that it has left to others.
 type leftObjects struct {
-	// left holds them under what they are left to.
+	// left gives, for each Namespace, CRD or owner, the objects that are left to it.
 	left map[*item][]*item
 	// preceding holds, for each of those, itself and the items that must pass before it.
 	preceding map[*item]map[*item]bool
@@ -86,28 +88,48 @@ func (r *run) collected(it *item) bool {
 	return len(it.Owners) >= max(1, len(it.OwnerUids)) && it.ref.Kind != target.CSV && !slices.ContainsFunc(it.Owners, orphans)
 }
 
-// canLeave reports whether Kubernetes will delete an object anyway.
+// canLeave reports whether Kubernetes will delete an object anyway, and do no more than the job would.
 func (r *run) canLeave(it *item) bool {
 	// One that was asked early would have nothing left to ask in its own turn.
-	return it.waits == 0 && (r.collected(it) || r.containerOf(it) != nil)
+	askedEarly := it.waits > 0
+	// Kubernetes would not orphan its kept dependents.
+	return !askedEarly && !it.Resource.GetOrphan() && (r.collected(it) || r.containerOf(it) != nil)
 }
 
 // leave hands Kubernetes an object that RBAC or admission denies the caller.
 func (r *run) leave(it *item, denial error) {
 	it.denial, it.sent = denial, false
+	other := r.takerOf(it, denial)
+	if other != nil {
+		r.leaveTo(it, other)
+		return
+	}
+	it.Resource.Action = v1.Resource_AWAIT
+	r.accept(it)
+}
+
+// takerOf returns the item that a denied one is to be left to, or nil if Kubernetes is already on its way to it.
+func (r *run) takerOf(it *item, denial error) *item {
 	container := r.containerOf(it)
 	// The garbage collector has every right, but admission may deny it as it does the caller.
-	byOwner := r.collected(it) && (container == nil || kube.Classify(denial) == kube.Forbidden)
-	waitingOwner := slices.IndexFunc(it.Owners, func(owner int32) bool { return !r.items[owner].going() })
-	switch {
-	case byOwner && waitingOwner >= 0:
-		r.leaveTo(it, r.items[it.Owners[waitingOwner]])
-	case byOwner, container.ref.Kind == object.CRD && container.going():
-		it.Resource.Action = v1.Resource_AWAIT
-		r.accept(it)
-	default:
-		r.leaveTo(it, container)
+	byOwner := r.collected(it) && kube.Classify(denial) == kube.Forbidden
+	if container != nil && !byOwner {
+		if container.ref.Kind == object.CRD && container.going() {
+			return nil
+		}
+		return container
 	}
+	for _, index := range it.Owners {
+		owner := r.items[index]
+		switch {
+		case owner.going():
+		case r.leftTo(owner).present():
+			return r.leftTo(owner)
+		default:
+			return owner
+		}
+	}
+	return nil
 }
 
 // leaveTo has a denied object wait for another's deletion.
@@ -168,9 +190,6 @@ func (r *run) takeBack(kept *item) {
 // postponeFollowers runs as an item that is left gives way. It holds back the followers that need not go yet.
 func (r *run) postponeFollowers(it *item) {
 	other := r.leftTo(it)
-	if !other.present() {
-		return
-	}
 	for _, order := range it.holds {
 		key := postponementKey{order, other}
 		p := r.postponed[key]
@@ -209,6 +228,32 @@ func (r *run) releaseFollowers(it *item) {
 			r.advance(follower)
 		}
 	}
+}
+
+// endStandoff runs when nothing is under way. Two containers may each wait for a follower that is
+// postponed until the other is gone. It lets those followers go, and reports whether there were any.
+func (r *run) endStandoff() (released bool) {
+	var waiting []*postponement
+	needed := map[*item]bool{}
+	holders := sync.OnceValue(r.holders)
+	for key, p := range r.postponed {
+		if p.remaining > 0 && key.leftTo.open() && holders()[key.leftTo] == nil {
+			waiting = append(waiting, p)
+			maps.Copy(needed, r.itemsPreceding(key.leftTo))
+		}
+	}
+	for _, p := range waiting {
+		followers := p.items
+		p.items = slices.DeleteFunc(slices.Clone(followers), func(follower *item) bool { return needed[follower] })
+		for _, follower := range followers {
+			if needed[follower] {
+				released = true
+				follower.waits--
+				r.advance(follower)
+			}
+		}
+	}
+	return released
 }
 
 // itemsPreceding returns an item, and all that must pass before its turn.

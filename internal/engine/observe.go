@@ -31,7 +31,12 @@ func (r *run) see(o *object.Object) {
 	switch {
 	case it == nil:
 		r.seeStranger(o)
-	case !it.isObject() || older(o.Version, it.Version):
+	case it.Resource.GetAction() == v1.Resource_HOOK:
+		// The hook has replaced what an earlier run of it left, which may be in the job too.
+		if earlier := r.byRef[o.Ref()]; earlier != nil && earlier.Resource.GetUid() != o.UID {
+			r.gone(earlier, true)
+		}
+	case older(o.Version, it.Version):
 	case it.Resource.GetAction() == v1.Resource_KEEP:
 		r.retie(it, o)
 		// A controller may have adopted it again before its owner went.
@@ -200,6 +205,7 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 		step.OwnerUids = append(step.OwnerUids, owner.UID)
 	}
 	it := r.add(step)
+	r.expect(it.ref.Kind)
 	// A look that began before now says nothing about it.
 	it.terminating, it.generation, it.readyAt = o.Terminating(), generation, time.Now()
 	r.tie(it)

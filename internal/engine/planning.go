@@ -188,15 +188,16 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 
 // expectKinds keeps the job's objects from counting as gone just because their kind stops being served.
 func (r *run) expectKinds(ctx context.Context) {
-	kinds := map[schema.GroupKind]string{}
 	for scope := range r.scopes {
-		kinds[scope.Kind] = r.graph.GetCrds()[scope.Kind.String()]
+		r.expect(scope.Kind)
 	}
 	if slices.ContainsFunc(r.items, (*item).GetViaProject) {
-		kinds[object.Project] = ""
+		r.expect(object.Project)
 	}
-	r.client.Expect(ctx, kinds)
+	r.client.CheckExpected(ctx)
 }
+
+func (r *run) expect(kind schema.GroupKind) { r.client.Expect(kind, r.graph.GetCrds()[kind.String()]) }
 
 func (r *run) use(client *kube.Client) {
 	client.While(r.lease.Held)

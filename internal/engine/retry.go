@@ -126,6 +126,10 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	}
 	entry := &storev1.Entry{Object: reference(r), Origin: storev1.Entry_REMEMBERED, Why: r.GetWhy(), Hints: step.GetHints()}
 	entry.Dependent = step.GetDependent() || step.GetRetriedDependent()
+	orphaned := slices.ContainsFunc(step.GetOwners(), func(owner int32) bool { return steps[owner].GetResource().GetOrphan() })
+	if entry.GetDependent() && step.GetBadges() == nil && !step.GetBound() && !orphaned {
+		entry.OwnerUids = step.GetOwnerUids()
+	}
 	if step.GetViaProject() {
 		entry.Object.ApiVersion, entry.Object.Kind = object.Project.Group+"/v1", object.Project.Kind
 	}

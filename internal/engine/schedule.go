@@ -99,7 +99,7 @@ func (r *run) advance(it *item) {
 		r.advanceLeft(it)
 	case succeeded(it.state()):
 		r.pass(it)
-	case it.isLeft() && it.open() && !it.passed:
+	case it.open() && !it.passed && r.leftTo(it).present():
 		r.postponeFollowers(it)
 		r.pass(it)
 	}
@@ -233,6 +233,5 @@ func (r *run) owes(it *item) bool {
 	case it.Accepted, it.Resource.GetAction() == v1.Resource_AWAIT:
 		return false
 	}
-	// The garbage collector takes a dependent, if it has no owner but doomed ones that cascade.
-	return len(it.Owners) < max(1, len(it.OwnerUids)) || slices.ContainsFunc(it.Owners, func(owner int32) bool { return r.items[owner].Resource.GetOrphan() })
+	return !r.collected(it)
 }

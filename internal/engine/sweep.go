@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
@@ -58,7 +56,7 @@ func (r *run) sweep() *look {
 	for key, scope := range r.scopes {
 		if (scope.hooks || slices.ContainsFunc(scope.items, (*item).doomed)) && !r.namespaceGone(key.Namespace) {
 			floors[key] = scope.version
-			hasty = hasty && !scope.hooks && !r.aggregated(key.Kind) && time.Since(r.scannedAt(key.Namespace)) < min(r.moment, brief)
+			hasty = hasty && !scope.hooks && time.Since(r.scannedAt(key.Namespace)) < min(r.moment, brief)
 		}
 	}
 	for key := range floors {
@@ -82,6 +80,9 @@ func (r *run) sweep() *look {
 			return
 		}
 		r.sweptAt, r.unlooked = l.began, r.deletedAt.After(l.began) || r.errands > 0
+		if l.floors != nil {
+			r.confirmGone(s)
+		}
 		for _, it := range kept {
 			if live, err := s.Get(it.ref); err == nil && (live == nil || live.UID != it.Resource.GetUid() || live.Terminating()) {
 				r.move(it, v1.Resource_FAILED, "it was to be kept, but something has deleted it")
@@ -91,10 +92,24 @@ func (r *run) sweep() *look {
 	return l
 }
 
-// aggregated reports whether a kind has a server of its own, whose word that an object is gone is checked with a full list.
-func (r *run) aggregated(kind schema.GroupKind) bool {
-	t, err := r.client.Catalog().Type(kind)
-	return err != nil || t != nil && !t.Builtin && r.graph.GetCrds()[kind.String()] == ""
+// confirmGone reads directly the deleted objects that a cached list still shows. Mostly the cache is just behind.
+func (r *run) confirmGone(cached *object.Snapshot) {
+	var refs []object.Ref
+	for _, o := range cached.All() {
+		if it := r.byUID[o.UID]; it.doomed() && it.state() == v1.Resource_DELETED {
+			refs = append(refs, it.ref)
+		}
+	}
+	if len(refs) == 0 {
+		return
+	}
+	l := r.next(&r.checks)
+	l.refs = append(l.refs, refs...)
+	r.errands++
+	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		r.errands--
+		r.unlooked = r.unlooked || err != nil
+	})
 }
 
 func (r *run) namespaceGone(name string) bool {

@@ -89,7 +89,7 @@ type Client struct {
 	// faulty holds the custom kinds that have failed for as long as a read is retried.
 	faulty sync.Map
 	// expected holds the kinds that a job has objects of. See Expect.
-	expected map[schema.GroupKind]string
+	expected sync.Map
 	// goneCRDs holds the names of their CRDs that have been seen to be gone.
 	goneCRDs sync.Map
 	// entitled, if set, is asked just before each request leaves.

@@ -2,14 +2,10 @@ package kube
 
 import (
 	"context"
-	"net/http"
 	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	"teardown.dev/teardown/internal/object"
 )
@@ -44,25 +40,11 @@ func (c *Client) DryRun(ctx context.Context, ref object.Ref, patch string) error
 }
 
 func (c *Client) dryRunUpdate(ctx context.Context, t *object.Type, ref object.Ref, patch string) error {
-	dryRun := func(verb, contentType string, body []byte) error {
-		r := c.request(verb, t, ref.Namespace, ref.Name).Param("dryRun", metav1.DryRunAll)
-		_, err := c.write(ctx, t, r, contentType, body)
-		return err
-	}
-	patchErr := dryRun(http.MethodPatch, string(types.MergePatchType), []byte(patch))
-	if notFound(patchErr, ref.Name) {
+	_, err := c.merge(ctx, t, ref, []byte(patch), true)
+	if notFound(err, ref.Name) {
 		return nil
 	}
-	if Classify(patchErr) != Forbidden {
-		return patchErr
-	}
-	// Helm and kapp use the verb update, so a caller who has only that gets past RBAC with them.
-	get := c.request(http.MethodGet, t, ref.Namespace, ref.Name).SetHeader("Accept", runtime.ContentTypeJSON)
-	live, err := c.send(ctx, readLane, getTimeout, get)
-	if err != nil {
-		return patchErr
-	}
-	return dryRun(http.MethodPut, runtime.ContentTypeJSON, live.body)
+	return err
 }
 
 // denialOf returns nil unless an error shows that the same request, made in earnest, would fail too.

@@ -8,18 +8,20 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
-// Expect tells the client which kinds a job has objects of, each with the name of
-// its CRD, or "" if it has none. If one of them drops out of discovery, its objects
-// are unknown and not absent, unless that CRD is seen to be gone. Call it before
-// the client is shared.
-func (c *Client) Expect(ctx context.Context, kinds map[schema.GroupKind]string) {
-	c.expected = kinds
+// Expect tells the client that a job has objects of a kind, and the name of that kind's CRD,
+// or "" if it has none. If the kind drops out of discovery, its objects are then unknown and
+// not absent, unless that CRD is seen to be gone.
+func (c *Client) Expect(kind schema.GroupKind, crd string) { c.expected.LoadOrStore(kind, crd) }
+
+// CheckExpected applies Expect to the catalog that the client already has.
+func (c *Client) CheckExpected(ctx context.Context) {
 	c.catalog.Store(c.withUnserved(ctx, c.Catalog()))
 }
 
 func (c *Client) withUnserved(ctx context.Context, catalog *object.Catalog) *object.Catalog {
 	unserved := map[schema.GroupKind]error{}
-	for kind, crd := range c.expected {
+	for key, value := range c.expected.Range {
+		kind, crd := key.(schema.GroupKind), value.(string)
 		t, err := catalog.Type(kind)
 		if t != nil || err != nil {
 			continue

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -141,7 +142,34 @@ func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Pa
 	if err != nil {
 		return nil, err
 	}
-	return c.write(ctx, live.Type, c.request(http.MethodPatch, live.Type, live.Namespace, live.Name), string(types.MergePatchType), body)
+	return c.merge(ctx, live.Type, live.Ref(), body, false)
+}
+
+// merge applies a merge patch. Helm and kapp need only the verb update, so a caller who
+// may not patch gets the same change made that way.
+func (c *Client) merge(ctx context.Context, t *object.Type, ref object.Ref, patch []byte, dryRun bool) (*object.Object, error) {
+	request := func(verb string) *rest.Request {
+		r := c.request(verb, t, ref.Namespace, ref.Name)
+		if dryRun && verb != http.MethodGet {
+			r = r.Param("dryRun", metav1.DryRunAll)
+		}
+		return r
+	}
+	changed, patchErr := c.write(ctx, t, request(http.MethodPatch), string(types.MergePatchType), patch)
+	if Classify(patchErr) != Forbidden {
+		return changed, patchErr
+	}
+	live, err := c.send(ctx, readLane, getTimeout, request(http.MethodGet).SetHeader("Accept", runtime.ContentTypeJSON))
+	if err == nil {
+		live.body, err = jsonpatch.MergePatch(live.body, patch)
+	}
+	if err == nil {
+		changed, err = c.write(ctx, t, request(http.MethodPut), runtime.ContentTypeJSON, live.body)
+	}
+	if Classify(err) == Forbidden {
+		return nil, patchErr
+	}
+	return changed, err
 }
 
 func (c *Client) write(ctx context.Context, t *object.Type, r *rest.Request, contentType string, body []byte) (*object.Object, error) {

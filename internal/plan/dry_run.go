@@ -42,7 +42,7 @@ func (b *builder) actsFor(manager *node) bool {
 	case r.Control == target.First:
 		return false
 	}
-	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre), func(n *node) bool {
+	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre, r.post, manager.dependents), func(n *node) bool {
 		return n.action == v1.Resource_HOOK || n.doomed() && !n.requested && !b.namespaceOf(n).doomed()
 	})
 }
@@ -65,12 +65,12 @@ func (b *builder) requireContainer(n *node) {
 // whyContentsAreLeft says why the job must not empty a container itself, or returns "".
 func (b *builder) whyContentsAreLeft(n *node) string {
 	return b.leftBecause.get(n, func() string {
-		// Kubernetes knows nothing of a manager's members, or of what must be orphaned.
-		needsTheJob := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
+		// Kubernetes would not prune for a manager, or orphan a kept dependent.
+		onlyTheJobCanEmptyIt := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
 			return content.orphan || content.release != nil && b.actsFor(content)
 		})
 		switch {
-		case needsTheJob, n.obj.Terminating():
+		case onlyTheJobCanEmptyIt, n.obj.Terminating():
 			return ""
 		case n.action == v1.Resource_AWAIT:
 			return "somebody else deletes it"
@@ -90,8 +90,10 @@ func (b *builder) goesOnlyWithOwner(n *node) bool {
 
 func (b *builder) requireManager(n *node) {
 	b.requireDelete(n)
-	if !b.ownersAreCertain(n) {
-		b.edges = append(b.edges, edge{rule: ownerBeforeMembers, first: n.owners, then: n.release.everything(), exact: true})
+	// A manager is stopped ahead of its owners, whether or not they are certain to go.
+	triable := !slices.ContainsFunc(b.decidingOwners(n), func(owner *node) bool { return errors.Is(b.dryRunDelete(owner), errNoDryRun) })
+	if n.release.Control == target.Stopped && triable {
+		b.requireOwners(n)
 	}
 }
 
@@ -132,7 +134,9 @@ func (b *builder) requireDelete(n *node) {
 
 func (b *builder) requireOwners(n *node) {
 	for _, owner := range b.decidingOwners(n) {
-		n.onBehalfOf = append(n.onBehalfOf, owner)
+		if !slices.Contains(n.onBehalfOf, owner) {
+			n.onBehalfOf = append(n.onBehalfOf, owner)
+		}
 		b.requireDelete(owner)
 	}
 }
@@ -153,7 +157,8 @@ func (b *builder) decidingOwners(n *node) []*node {
 }
 
 // ownersAreCertain reports whether the owners that a node is in the job for would go at once.
-// Until they are gone Kubernetes leaves it alone, and the controller of a finalizer may yet detach it.
+// Kubernetes leaves it alone until they are gone. An owner that has a finalizer may never go,
+// or its controller may decide to spare the dependent.
 func (b *builder) ownersAreCertain(n *node) bool {
 	certain, known := b.certainties[n]
 	if known {
@@ -206,10 +211,6 @@ func (b *builder) checkAnswer(n *node, request string, err error) {
 		return
 	}
 	otherwise := "--keep " + n.ref.Arg()
-	resolution := "put that right, or " + otherwise
-	if n.record {
-		resolution = "put that right"
-	}
 	denial, denied := errors.AsType[*object.Denial](err)
 	message := "the " + request + " of " + n.ref.String() + " would fail: " + Anonymous(n.ref, err)
 	switch {
@@ -223,8 +224,23 @@ func (b *builder) checkAnswer(n *node, request string, err error) {
 	case denial.ByRBAC && b.Preview:
 		b.findings.Warn(v1.Warning_FORBIDDEN, "your job would be refused, because "+message, n.obj)
 	default:
+		resolution := remedy(denial)
+		// Keeping a record would not spare it the update.
+		if !n.record {
+			resolution += ", or " + otherwise
+		}
 		b.findings.Refuse(v1.Refusal_DENIED, message, resolution, n.obj)
 	}
+}
+
+func remedy(denial *object.Denial) string {
+	switch {
+	case denial.ByRBAC:
+		return "have an administrator grant you that right"
+	case denial.FailedWebhook != "":
+		return "bring the webhook back or remove its configuration"
+	}
+	return "do what that message asks"
 }
 
 // removesWebhook reports whether a webhook that failed is dead, and goes with the job. Its

@@ -7,6 +7,7 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
 )
 
 // handOver leaves to a Namespace those of its contents that must not go before it is asked.
@@ -31,7 +32,15 @@ func (b *builder) contentsOf(container *node) []*node {
 
 // leaveContents has Kubernetes empty a container, as it would under kubectl.
 func (b *builder) leaveContents(container *node, because string) {
-	contents := where(b.contentsOf(container), func(n *node) bool { return !n.requested && n.badges == nil })
+	// An instance may own its CRD, and then goes first.
+	owners := set(closure([]*node{container}, b.decidingOwners))
+	contents := where(b.contentsOf(container), func(n *node) bool { return !n.requested && n.badges == nil && !owners[n] })
+	for _, n := range contents {
+		// Its members go with the container too, or it would not have been left. So its controller may finalize it.
+		if n.release != nil {
+			n.release.Control, n.release.Pruning, n.release.Helm = target.First, nil, nil
+		}
+	}
 	if leaveTo(container, b.withCascade(contents)) {
 		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, "Kubernetes deletes its contents, in its own order, because "+because, container.obj)
 	}
@@ -48,7 +57,11 @@ func (b *builder) withCascade(nodes []*node) []*node {
 
 // leaveTo has some nodes go with their container or owner, and reports whether there were any.
 func leaveTo(container *node, nodes []*node) bool {
-	nodes = where(nodes, func(n *node) bool { return n.action == v1.Resource_DELETE && n.release == nil && n != container })
+	nodes = where(nodes, func(n *node) bool {
+		// A manager that is to be stopped must be finished by the job too.
+		steered := n.release != nil && n.release.Control != target.First
+		return n.action == v1.Resource_DELETE && !steered && n != container
+	})
 	for _, n := range nodes {
 		n.action, n.leftTo = v1.Resource_AWAIT, container
 	}

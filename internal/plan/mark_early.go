@@ -142,7 +142,7 @@ func (b *builder) bindInstances(links []link) {
 		for _, n := range b.nodesAt(l.then) {
 			n.hosts = append(n.hosts, crd)
 			// Its controller should hear of the CRD first, as it does when Kubernetes deletes the instance.
-			if n.finalized() && n.parent == crd {
+			if n.finalized() {
 				n.action = v1.Resource_AWAIT
 			}
 		}

@@ -42,29 +42,29 @@ type rule struct {
 }
 
 var (
-	namedInSpec        = &rule{text: "an object before what its spec names", strength: byName}
-	guessedController  = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
-	servedFirst        = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
-	deadWebhookFirst   = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
-	ownerFirst         = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
-	podNeeds           = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
-	rightsLast         = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
-	knownController    = &rule{text: "a finalized object before its controller", strength: byController}
-	backendLast        = &rule{text: "a webhook or API before its backend", strength: byController}
-	volumeAfterClaim   = &rule{text: "a claim before its volume", strength: byController}
-	driverLast         = &rule{text: "storage before its driver", strength: byController}
-	dependsOn          = &rule{text: "dependsOn, in reverse", strength: byController}
-	guessedDriver      = &rule{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
-	devicesLast        = &rule{text: "a device's Pods and claims before its driver", strength: byController}
-	uncertainOwner     = &rule{text: "an owner that may not go before its dependents", strength: byUncertainOwner, native: true}
-	ownerBeforeMembers = &rule{text: "an owner that may not go before its manager's members", strength: byStop, quiet: true}
-	crdFirst           = &rule{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
-	hookFirst          = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
-	membersFirst       = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
-	stopFirst          = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
-	contentsFirst      = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
-	withNamespace      = &rule{text: "left to its Namespace", strength: byContainer, native: true}
-	markedEarly        = &rule{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
+	namedInSpec       = &rule{text: "an object before what its spec names", strength: byName}
+	guessedController = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
+	servedFirst       = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
+	deadWebhookFirst  = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
+	ownerFirst        = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
+	podNeeds          = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
+	rightsLast        = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
+	knownController   = &rule{text: "a finalized object before its controller", strength: byController}
+	backendLast       = &rule{text: "a webhook or API before its backend", strength: byController}
+	volumeAfterClaim  = &rule{text: "a claim before its volume", strength: byController}
+	driverLast        = &rule{text: "storage before its driver", strength: byController}
+	dependsOn         = &rule{text: "dependsOn, in reverse", strength: byController}
+	guessedDriver     = &rule{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
+	devicesLast       = &rule{text: "a device's Pods and claims before its driver", strength: byController}
+	uncertainOwner    = &rule{text: "an owner that may stay before its dependents", strength: byUncertainOwner, native: true}
+	ownerBeforeAll    = &rule{text: "an owner that may stay before all that its dependent brings", strength: byStop, quiet: true}
+	crdFirst          = &rule{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
+	hookFirst         = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
+	membersFirst      = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
+	stopFirst         = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
+	contentsFirst     = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
+	withNamespace     = &rule{text: "left to its Namespace", strength: byContainer, native: true}
+	markedEarly       = &rule{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
 )
 
 // edge says that everything in first goes before everything in then.
@@ -86,6 +86,7 @@ func (b *builder) order() {
 	b.orderRights()
 	b.orderReleases()
 	b.orderOwners()
+	b.orderUncertainOwners()
 	b.orderContainers()
 	b.orderPods()
 	b.orderControllers()
@@ -117,10 +118,41 @@ func (b *builder) orderOwners() {
 	}
 }
 
+// orderUncertainOwners covers a Namespace, CRD or manager that is in the job only through an owner that may
+// stay. What it brings in would normally precede it, and so that owner too. Here it waits for the owner instead.
+func (b *builder) orderUncertainOwners() {
+	var preparations groups[*node]
+	for _, n := range b.nodes {
+		if n.subject != nil {
+			preparations.add(n.subject, n)
+		}
+	}
+	for _, n := range b.doomed {
+		if !n.container() && n.release == nil || n.obj.Terminating() || b.ownersAreCertain(n) {
+			continue
+		}
+		brought := closure([]*node{n}, func(n *node) []*node {
+			next := slices.Concat(n.dependents, n.brought, preparations.nodes[n])
+			if n.container() && n.doomed() {
+				next = append(next, b.contentsOf(n)...)
+			}
+			return where(next, func(n *node) bool { return !n.requested })
+		})
+		// What is left to Kubernetes needs no order, and a manager's own stop has one already.
+		brought = where(brought[1:], func(other *node) bool { return other.leftTo == nil && !other.left && other.subject != n })
+		b.edges = append(b.edges, edge{rule: ownerBeforeAll, first: b.decidingOwners(n), then: without(brought, b.decidingOwners(n)), exact: true})
+	}
+}
+
+// contentsBefore puts a container after its contents. An owner that is certain to take it along waits for them too.
+func (b *builder) contentsBefore(contents []*node, container *node) {
+	b.edges = append(b.edges, edge{rule: contentsFirst, first: contents, then: []*node{container}, exact: !b.ownersAreCertain(container)})
+}
+
 func (b *builder) orderContainers() {
 	for _, namespace := range b.of(object.Namespace) {
 		contents, container := b.contents[namespace.ref.Name], []*node{namespace}
-		b.before(contentsFirst, where(contents, func(n *node) bool { return !n.left }), container)
+		b.contentsBefore(where(contents, func(n *node) bool { return !n.left }), namespace)
 		b.edges = append(b.edges, edge{rule: withNamespace, first: container, then: where(contents, func(n *node) bool { return n.left }), exact: true})
 	}
 	for _, n := range b.doomed {
@@ -130,7 +162,7 @@ func (b *builder) orderContainers() {
 				instances = slices.Concat(b.byNamespace(scope.Kind).nodes[""], b.byNamespace(scope.Kind).nodes[scope.Namespace])
 			}
 			if n.obj.Is(object.CRD) {
-				b.before(contentsFirst, instances, []*node{n})
+				b.contentsBefore(instances, n)
 			} else {
 				b.before(knownController, instances, []*node{n})
 			}

@@ -128,8 +128,10 @@ func (c Containers) refuseUnlisted(container *object.Object, err error) {
 	if !object.Failed(err) {
 		return
 	}
-	remedy := "put that right"
+	remedy := "bring back the server of that kind"
 	switch {
+	case apierrors.IsForbidden(err):
+		remedy = "have an administrator grant you that right"
 	case errors.As(err, &object.UnservedError{}):
 		remedy = "serve one of its versions"
 	case object.ConversionFails(err) && container.Is(object.CRD):

@@ -77,6 +77,10 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 			continue
 		}
 		e := g.look(stored.GetObject())
+		if e.Object != nil && changedOwners(e.Object, stored.GetOwnerUids()) {
+			g.Findings.Warn(v1.Warning_NOT_A_MEMBER, "their owners have changed since the first job, so they are no longer its dependents", e.Object)
+			continue
+		}
 		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
 		e.Await = stored.GetOrigin() == storev1.Entry_AWAITED
 		e.Dependent = stored.GetDependent()
@@ -97,6 +101,12 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 		}
 	}
 	return g.Set
+}
+
+// changedOwners reports whether an object that had some owners has lost them all, or gained another.
+func changedOwners(o *object.Object, before []string) bool {
+	gained := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return !slices.Contains(before, owner.UID) })
+	return len(before) > 0 && (gained || len(o.Owners) == 0)
 }
 
 // look finds one named object. It scans the object's surroundings at once,

@@ -60,7 +60,7 @@ func (g *gatherer) csv(r *Release) {
 		}
 		if object.Broken(err) {
 			message := "the instances of " + r.Name + " cannot be listed: " + err.Error()
-			g.Findings.RefuseUnless(g.request.GetSpec(), v1.Refusal_UNINSPECTED, message, "put that right", r.Manager)
+			g.Findings.RefuseUnless(g.request.GetSpec(), v1.Refusal_UNINSPECTED, message, "bring back the server of that kind", r.Manager)
 		}
 	}
 	for _, crd := range body.Spec.CustomResourceDefinitions.Owned {

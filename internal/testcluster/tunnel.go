@@ -9,7 +9,6 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 )
 
 // The tunnel stands in for the cluster's network. The API server asks it for
@@ -75,14 +74,14 @@ func (c *Cluster) dialWebhook(ctx context.Context, address string) (net.Conn, er
 	if err != nil {
 		return nil, err
 	}
-	services, err := c.Typed.CoreV1().Services("").List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.clusterIP", ip).String(),
-	})
+	// Kubernetes 1.30 cannot select Services by their address.
+	services, err := c.Typed.CoreV1().Services("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
 	for _, service := range services.Items {
-		if w, ok := c.routes.Load(service.Namespace + "/" + service.Name); ok {
+		w, routed := c.routes.Load(service.Namespace + "/" + service.Name)
+		if routed && service.Spec.ClusterIP == ip {
 			return w.(*Webhook).dialThrough(ctx, &service)
 		}
 	}

@@ -416,7 +416,9 @@ type Entry struct {
 	// The keep markers and ordering annotations in its manifest.
 	Hints map[string]string `protobuf:"bytes,4,rep,name=hints,proto3" json:"hints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// In a retry: nobody named it. It came into the first job with its owner or container.
-	Dependent     bool `protobuf:"varint,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
+	Dependent bool `protobuf:"varint,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
+	// If there are any, it counts only while one of these is still its owner, and no other.
+	OwnerUids     []string `protobuf:"bytes,6,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -484,6 +486,13 @@ func (x *Entry) GetDependent() bool {
 		return x.Dependent
 	}
 	return false
+}
+
+func (x *Entry) GetOwnerUids() []string {
+	if x != nil {
+		return x.OwnerUids
+	}
+	return nil
 }
 
 // The part of a plan that does not change while it runs.
@@ -990,13 +999,15 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xed\x02\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\x8c\x03\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
 	"\x03why\x18\x03 \x01(\tR\x03why\x129\n" +
 	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12\x1c\n" +
-	"\tdependent\x18\x05 \x01(\bR\tdependent\x1a8\n" +
+	"\tdependent\x18\x05 \x01(\bR\tdependent\x12\x1d\n" +
+	"\n" +
+	"owner_uids\x18\x06 \x03(\tR\townerUids\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
