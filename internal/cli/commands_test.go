@@ -233,6 +233,48 @@ func TestFailIfKept(t *testing.T) {
 	u.requireUntouched(kept...)
 }
 
+func TestFailIfKeptDoesNotCountAHelmHook(t *testing.T) {
+	u := newHelmUser(t)
+	u.write("chart/templates/hook.yaml",
+		"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: hook, annotations: {helm.sh/hook: pre-delete}}")
+	web := u.install("web", u.namespace)
+
+	run := u.command("run --helm-release web --yes --fail-if-kept --job-id j --report junit=j.xml").exits(exitOK)
+	assert.Contains(t, run.text(), "1 kept")
+	report, err := os.ReadFile(filepath.Join(u.home, "j.xml"))
+	require.NoError(t, err)
+	assert.Contains(t, string(report), `failures="0"`)
+	u.command("watch j --events --fail-if-kept").exits(exitOK)
+	assert.Empty(t, u.remaining(web))
+}
+
+func TestFailIfKeptFailsTheReportOfAnUnfinishedJob(t *testing.T) {
+	u := newUser(t)
+	u.held()
+	u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, labels: {teardown.dev/keep: 'true'}}}")
+
+	u.command("run cm/held cm/kept --yes --wait=false --fail-if-kept --report junit=j.xml").exits(exitFailed)
+	report, err := os.ReadFile(filepath.Join(u.home, "j.xml"))
+	require.NoError(t, err)
+	assert.Contains(t, string(report), `failures="1"`)
+}
+
+func TestFailIfKeptNeverPassesARetryWhoseFirstJobKeptATarget(t *testing.T) {
+	u := newUser(t)
+	held := u.held()
+	u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, labels: {teardown.dev/keep: 'true'}}}")
+	const run = "run cm/held cm/kept --yes --fail-if-kept --resource-timeout 1s"
+	u.command(run + " --job-id first").exits(exitFailed)
+	u.free(held)
+
+	u.command("retry first --fail-if-kept").exits(exitBadInput)
+	u.command("retry first --job-id second").exits(exitOK)
+	for _, verb := range []string{"watch", "resume"} {
+		assert.Contains(t, u.command(verb+" second --fail-if-kept").exits(exitBadInput).text(), "repeat the run")
+	}
+	u.command(run).exits(exitFailed)
+}
+
 func TestOldFinishedJobsExpire(t *testing.T) {
 	u := newUser(t)
 	u.command("run cm/none --yes --job-id old").exits(exitOK)

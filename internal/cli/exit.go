@@ -42,16 +42,16 @@ func hasStatus(err error) bool {
 }
 
 // jobError gives the exit status of a job that has been shown.
-func jobError(job *v1.Job, failIfKept bool) error {
-	switch job.GetState() {
+func jobError(outcome *render.Outcome) error {
+	if message := outcome.KeptFailure(); message != "" {
+		return &exitError{exitFailed, message}
+	}
+	switch job := outcome.Job; job.GetState() {
 	case v1.Job_REFUSED:
 		return refusalError(job.GetRefusals())
 	case v1.Job_FAILED, v1.Job_CANCELLED:
 		return &exitError{status: exitFailed}
 	default:
-		if failIfKept && job.GetCounts().GetKept() > 0 {
-			return &exitError{exitFailed, render.KeptFailure(job)}
-		}
 		return nil
 	}
 }

@@ -78,7 +78,7 @@ func (a *app) follow(ctx context.Context, l *link, job *v1.Job, how following) e
 	if a.stdout.closed() {
 		a.note(fmt.Sprintf("Standard output was closed. Job %s is %s.", job.GetId(), job.GetState()))
 	}
-	return cmp.Or(status, jobError(job, how.result.failIfKept))
+	return cmp.Or(status, jobError(outcome))
 }
 
 // leave says what becomes of a job that is no longer followed.

@@ -37,7 +37,8 @@ func (f *resultFlags) register(flags *pflag.FlagSet) {
 	})
 }
 
-// registerFailIfKept is for the commands whose exit status is the job's.
+// registerFailIfKept is for the commands whose exit status is the job's. retry is not
+// among them: its job leaves out what the first job kept, and so would pass.
 func (f *resultFlags) registerFailIfKept(flags *pflag.FlagSet) {
 	inSection(flags, sectionOutput, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&f.failIfKept, "fail-if-kept", false,

@@ -52,6 +52,7 @@ command is killed, resume carries on.`,
 		set.Lookup("interactive").Hidden = true
 	})
 	flags.start.register(command.Flags())
+	flags.start.result.registerFailIfKept(command.Flags())
 	return command
 }
 

@@ -27,7 +27,6 @@ func (f *startFlags) register(flags *pflag.FlagSet) {
 		flags.StringVar(&f.requestID, "request-id", "", "make the command safe to repeat: the same `KEY` and flags give the same job")
 	})
 	f.result.register(flags)
-	f.result.registerFailIfKept(flags)
 }
 
 // createGrace is how long an interrupted create may take to answer. Until it does,

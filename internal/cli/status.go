@@ -28,6 +28,10 @@ func (a *app) jobCommand(command *cobra.Command, result *resultFlags, run func(c
 		if err != nil {
 			return err
 		}
+		if result.failIfKept && job.GetRetryOf() != "" {
+			return badInput("--fail-if-kept does not work for a retry, which leaves out what job %s kept; "+
+				"to check that everything is gone, repeat the run", job.GetRetryOf())
+		}
 		return run(ctx, l, job)
 	}
 	result.register(command.Flags())

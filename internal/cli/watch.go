@@ -66,5 +66,14 @@ func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job, failIfKept 
 			return cmp.Or(a.stdout.failure(), fmt.Errorf("standard output was closed, and job %s is still %s", job.GetId(), job.GetState()))
 		}
 	}
-	return jobError(job, failIfKept)
+	outcome := &render.Outcome{Job: job, FailIfKept: failIfKept}
+	if failIfKept {
+		for r, err := range l.resources(ctx, job) {
+			if err != nil {
+				return err
+			}
+			outcome.Add(r)
+		}
+	}
+	return jobError(outcome)
 }

@@ -55,9 +55,9 @@ func JUnit(w io.Writer, o *Outcome, resources Resources, style Style, now time.T
 	whole := testCase{Class: "teardown", Name: "job", Time: seconds(elapsed(job, now))}
 	failures, skips := o.failures, o.skipped
 	switch {
-	case o.failsForKeeping():
+	case o.KeptFailure() != "":
 		failures++
-		whole.Failure = &testNote{v1.Resource_KEPT.String(), KeptFailure(job), summary.String()}
+		whole.Failure = &testNote{v1.Resource_KEPT.String(), o.KeptFailure(), summary.String()}
 	case job.GetState() == v1.Job_SUCCEEDED:
 		whole.Output = summary.String()
 	case job.GetDone():

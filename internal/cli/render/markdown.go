@@ -15,8 +15,8 @@ func Markdown(o *Outcome, style Style, now time.Time) string {
 	job := o.Job
 	var b strings.Builder
 	fmt.Fprintf(&b, "## teardown: %s\n\n%s (%s).\n\n", job.GetState(), o.verdict(), clock(elapsed(job, now)))
-	if o.failsForKeeping() {
-		fmt.Fprintf(&b, "**The command failed:** %s.\n\n", KeptFailure(job))
+	if o.KeptFailure() != "" {
+		fmt.Fprintf(&b, "**The command failed:** %s.\n\n", o.KeptFailure())
 	}
 	for _, row := range [][2]string{
 		{"Job", job.GetId()}, {"Targets", job.GetDescription()},
@@ -32,7 +32,7 @@ func Markdown(o *Outcome, style Style, now time.Time) string {
 	details.Summary(o, now)
 	open := " open"
 	remarks := len(job.GetWarnings()) + len(job.GetLeftovers()) + len(o.forced.list)
-	if job.GetState() == v1.Job_SUCCEEDED && remarks == 0 && !o.failsForKeeping() {
+	if job.GetState() == v1.Job_SUCCEEDED && remarks == 0 && o.KeptFailure() == "" {
 		open = ""
 	}
 	fence := backticks(details.String(), 3)

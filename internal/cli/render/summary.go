@@ -26,17 +26,17 @@ type Outcome struct {
 	kept, forced, problems groups
 	objects                int
 	failures, skipped      int
+	// A hook that has run and stays is KEPT too, but nobody asked for it to go.
+	keptExceptHooks int
 }
 
-// failsForKeeping reports whether the job succeeded, but kept something that the caller wanted gone.
-func (o *Outcome) failsForKeeping() bool {
-	return o.FailIfKept && o.Job.GetState() == v1.Job_SUCCEEDED && o.Job.GetCounts().GetKept() > 0
-}
-
-// KeptFailure says why --fail-if-kept fails a job.
-func KeptFailure(job *v1.Job) string {
-	return fmt.Sprintf("the job kept %d of its objects, and --fail-if-kept was given; "+
-		"to delete one in spite of its marker, use --ignore-keep", job.GetCounts().GetKept())
+// KeptFailure says why --fail-if-kept fails a job that would pass without it, or returns "".
+func (o *Outcome) KeptFailure() string {
+	failedAnyway := o.Job.GetDone() && o.Job.GetState() != v1.Job_SUCCEEDED
+	if !o.FailIfKept || failedAnyway || o.keptExceptHooks == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the job kept %d of its objects, and --fail-if-kept was given", o.keptExceptHooks)
 }
 
 // Add takes one of the job's objects into account.
@@ -54,6 +54,9 @@ func (o *Outcome) Add(r *v1.Resource) {
 		o.deleted.add(r)
 	case state == v1.Resource_KEPT:
 		o.kept.add(causeOf(r), r)
+		if r.GetAction() != v1.Resource_HOOK {
+			o.keptExceptHooks++
+		}
 	case isProblem(state), state == v1.Resource_DELETING && (len(r.GetBlockers()) > 0 || !o.Accepted):
 		o.problems.add(causeOf(r), r)
 	}
