@@ -125,12 +125,16 @@ func (a *app) completeObjects(command *cobra.Command, args []string, prefix stri
 		if a.connection.remote() {
 			return nil, nil
 		}
-		// The rest of the line is not known yet, so assume that the release is its only target.
+		// The rest of the line is not known yet, so assume that releases are its only targets.
+		spec := &v1.Spec{}
 		if command.Flags().Changed("helm-release") {
-			spec := &v1.Spec{Targets: []*v1.Target{helmTarget("")}}
-			if err := a.connection.useHelmVariables(spec); err != nil {
-				return nil, err
-			}
+			spec.Targets = append(spec.Targets, helmTarget(""))
+		}
+		if command.Flags().Changed("kapp-app") {
+			spec.Targets = append(spec.Targets, kappTarget(""))
+		}
+		if err := a.connection.useToolVariables(spec); err != nil {
+			return nil, err
 		}
 		if _, _, err := a.connection.cluster(); err != nil {
 			return nil, err

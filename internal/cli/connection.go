@@ -30,8 +30,8 @@ type connectionFlags struct {
 	sendKubeconfigToken          bool
 	// serverFromVariable says that TEARDOWN_SERVER named the server, and no flag did.
 	serverFromVariable bool
-	// helmNamespace is HELM_NAMESPACE, if it applies to this command.
-	helmNamespace string
+	// toolNamespace is HELM_NAMESPACE or KAPP_NAMESPACE, if it applies to this command.
+	toolNamespace string
 
 	// origin is that of the embedded job which the command is about, if it names one.
 	origin *embedded.Origin
@@ -154,8 +154,8 @@ func (c *connectionFlags) namespace() (namespace string, explicit bool, err erro
 	if *c.kube.Namespace != "" {
 		return *c.kube.Namespace, true, nil
 	}
-	if c.helmNamespace != "" || c.remote() {
-		return c.helmNamespace, false, nil
+	if c.toolNamespace != "" || c.remote() {
+		return c.toolNamespace, false, nil
 	}
 	if namespace, _, err = c.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return "", false, kubeconfigError(err)

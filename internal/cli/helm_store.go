@@ -30,7 +30,7 @@ func helmRecordKind() (string, error) {
 // checkHelmStore fails if a release in the plan is not in the store that HELM_DRIVER
 // names. A spec cannot choose the store: the service tries Secrets, then ConfigMaps.
 func checkHelmStore(spec *v1.Spec, plan *v1.Plan) error {
-	for _, release := range helmReleases(spec) {
+	for _, release := range helm.releases(spec) {
 		wanted, err := helmRecordKind()
 		if err != nil || wanted == "" {
 			return err
@@ -67,7 +67,7 @@ func plannedRecordKind(plan *v1.Plan, namespace, release string) string {
 // previewHelmStore makes a plan only to check it against HELM_DRIVER. It is for
 // run --yes, which otherwise makes none.
 func (a *app) previewHelmStore(ctx context.Context, spec *v1.Spec) error {
-	if os.Getenv("HELM_DRIVER") == "" || len(helmReleases(spec)) == 0 {
+	if os.Getenv("HELM_DRIVER") == "" || len(helm.releases(spec)) == 0 {
 		return nil
 	}
 	// Leave a missing release to the job: a repeated --request-id must still find its job.

@@ -113,7 +113,7 @@ func (a *app) spec(ctx context.Context, flags *specFlags, args []string) (*v1.Sp
 	if err != nil {
 		return nil, err
 	}
-	if err := a.connection.useHelmVariables(spec); err != nil {
+	if err := a.connection.useToolVariables(spec); err != nil {
 		return nil, err
 	}
 	// The calls that follow the job have no spec to name its cluster.

@@ -28,7 +28,8 @@ func (f *targetFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "with -l or --all, look in every namespace")
 	flags.StringArrayVar(&f.helmReleases, "helm-release", nil,
 		"the Helm release of this `NAME`; $HELM_KUBECONTEXT, $HELM_NAMESPACE and the like apply")
-	flags.StringArrayVar(&f.kappApps, "kapp-app", nil, "the kapp app of this `NAME`")
+	flags.StringArrayVar(&f.kappApps, "kapp-app", nil,
+		"the kapp app of this `NAME`; $KAPP_KUBECONFIG_CONTEXT, $KAPP_NAMESPACE and the like apply")
 }
 
 func (f *targetFlags) targets(args []string, in *inputs) ([]*v1.Target, error) {
@@ -64,7 +65,7 @@ func (f *targetFlags) targets(args []string, in *inputs) ([]*v1.Target, error) {
 		targets = append(targets, helmTarget(name))
 	}
 	for _, name := range f.kappApps {
-		targets = append(targets, &v1.Target{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: name}}})
+		targets = append(targets, kappTarget(name))
 	}
 	return targets, nil
 }
@@ -156,6 +157,10 @@ func objectTarget(kind, name string) *v1.Target {
 
 func helmTarget(name string) *v1.Target {
 	return &v1.Target{Target: &v1.Target_HelmRelease{HelmRelease: &v1.ReleaseTarget{Name: name}}}
+}
+
+func kappTarget(name string) *v1.Target {
+	return &v1.Target{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: name}}}
 }
 
 // splitObject reads TYPE or TYPE/NAME.
