@@ -102,7 +102,8 @@ func TestHelmsContextChoosesTheCluster(t *testing.T) {
 	u.teardown("run --helm-release web --yes", "HELM_KUBECONTEXT=misspelt").exits(exitBadInput)
 
 	// The job and its suggestions stay with that cluster, whatever the variable becomes.
-	reader, err := other.Account(t.Context(), u.namespace, "reader", testcluster.Rule("*", "*", "get,list,watch"))
+	reader, err := other.Account(t.Context(), u.namespace, "reader",
+		testcluster.Rule("*", "*", "get,list,watch"), testcluster.Rule("", "secrets", "update,patch,delete"))
 	require.NoError(t, err)
 	forbidden := u.teardown("run --helm-release web --yes --as "+reader.User, there).exits(exitFailed)
 	assert.Contains(t, forbidden.text(), "kubectl --context=there ")
@@ -145,12 +146,18 @@ func TestHelmsVariablesChooseTheUser(t *testing.T) {
 	require.NoError(t, err)
 	const line = "run --helm-release web --yes"
 
-	text := u.teardown(line+" --job-id token", "HELM_KUBETOKEN="+reader.Token).exits(exitFailed).text()
+	text := u.teardown(line+" --job-id token", "HELM_KUBETOKEN="+reader.Token).exits(exitRefused).text()
 	assert.Contains(t, text, reader.User)
 	assert.NotContains(t, text, reader.Token)
+	require.NotEmpty(t, u.stateFiles())
+	for _, path := range u.stateFiles() {
+		stored, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.False(t, strings.Contains(string(stored), reader.Token), "%s holds the token", path)
+	}
 	assert.Contains(t, u.teardown("retry token").exits(exitBadInput).text(), "--token")
-	u.teardown(line+" --job-id as", "HELM_KUBEASUSER="+reader.User).exits(exitFailed)
-	u.teardown("retry as").exits(exitFailed)
+	u.teardown(line+" --job-id as", "HELM_KUBEASUSER="+reader.User).exits(exitRefused)
+	u.teardown("retry as").exits(exitRefused)
 	u.requireUntouched(web)
 
 	u.teardown("plan --helm-release web --user here", "HELM_KUBETOKEN=wrong").exits(exitOK)
