@@ -93,12 +93,12 @@ func (r twinResult) refusalViolations() (found []string) {
 	return found
 }
 
-// justifies accepts DENIED where kubectl was stopped too. No scene has the cause of any other refusal.
+// justifies accepts DENIED for a Namespace or CRD that kubectl could not delete either. No scene has the
+// cause of any other refusal.
 func (r twinResult) justifies(refusal twinRefusal) bool {
-	containerSurvived := slices.ContainsFunc(refusal.objects, func(o *sceneObject) bool {
-		return o.isContainer() && r.theirs[o] == twinAlive
+	return refusal.reason == "DENIED" && slices.ContainsFunc(refusal.objects, func(o *sceneObject) bool {
+		return o.isContainer() && (slices.Contains(r.denied, o) || r.theirs[o] == twinAlive)
 	})
-	return refusal.reason == "DENIED" && (len(r.denied) > 0 || containerSurvived)
 }
 
 func (r twinResult) summary() string {
@@ -167,6 +167,17 @@ func TestDifferentialComparison(t *testing.T) {
 		"DENIED where theirs deletes the container": {
 			result: twinResult{theirs: stuck, state: v1.Job_REFUSED, refusals: deniedNamespace},
 			want:   []string{"refusal DENIED of [shop] is not justified"},
+		},
+		"DENIED for a container where theirs is denied only something else": {
+			result: twinResult{denied: s.targets, theirs: stuck, state: v1.Job_REFUSED, refusals: deniedNamespace},
+			want:   []string{"refusal DENIED of [shop] is not justified"},
+		},
+		"DENIED for an object that is not a container": {
+			result: twinResult{
+				denied: s.targets, state: v1.Job_REFUSED,
+				refusals: []twinRefusal{{reason: "DENIED", objects: s.targets}},
+			},
+			want: []string{"refusal DENIED of [role] is not justified"},
 		},
 		"another refusal": {
 			result: twinResult{denied: s.targets, state: v1.Job_REFUSED, refusals: []twinRefusal{{reason: "CYCLE"}}},
