@@ -7,6 +7,9 @@ GENERATED := gen proto docs/reference
 # The race detector needs a C compiler.
 RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
+# The property-based tests draw the same cases each time. `make test PROPERTY_SEED=0` draws new ones.
+PROPERTY_SEED ?= 1
+
 .PHONY: build test test-oldest lint generate check-generated control-plane
 
 build:
@@ -19,7 +22,7 @@ control-plane:
 # One package at a time, since most start a control plane of their own.
 test: control-plane
 	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
-	go test $(RACE) -p 1 -timeout 40m ./...
+	RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m ./...
 	@$(MAKE) --no-print-directory postgres-notice
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.

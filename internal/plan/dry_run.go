@@ -85,7 +85,17 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 
 func (b *builder) goesOnlyWithOwner(n *node) bool {
 	denial, denied := errors.AsType[*object.Denial](b.dryRunDelete(n))
-	return denied && denial.FailedWebhook == "" && n.collected()
+	if !denied || denial.FailedWebhook != "" || !n.collected() {
+		return false
+	}
+	// An owner that is in the job only through this node would never go first.
+	reasons := closure(n.owners, func(above *node) []*node {
+		if above.parent == nil {
+			return nil
+		}
+		return append(slices.Clone(b.decidingOwners(above)), above.parent)
+	})
+	return !slices.Contains(reasons, n)
 }
 
 func (b *builder) requireManager(n *node) {

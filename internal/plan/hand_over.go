@@ -72,7 +72,7 @@ func leaveTo(container *node, nodes []*node) bool {
 // The Namespace is asked only once it can be read.
 func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 	for _, unreadable := range b.UnreadableIn(namespace.ref) {
-		message := "it is not asked to go while " + unreadable.String() + " cannot be read"
+		message := "it is not asked to go while " + unreadable.Name + " cannot be read"
 		b.findings.Warn(v1.Warning_UNINSPECTED, message, namespace.obj)
 		owned := where(b.contentsOf(namespace), func(n *node) bool {
 			return !n.requested && slices.ContainsFunc(n.obj.Owners, func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) })

@@ -121,15 +121,18 @@ func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
 	if len(ofCRDs) == 0 {
 		return links
 	}
+	requests := slices.Sorted(maps.Keys(ofCRDs))
+	ownerMayStay := slices.ContainsFunc(requests, func(request int32) bool { return !b.ownersAreCertain(b.nodes[request].subject) })
 	first, r := l.first, l.rule
 	switch {
+	case r == ownerFirst && ownerMayStay:
 	case r == contentsFirst:
 		first = slices.DeleteFunc(slices.Clone(first), func(index int32) bool { return ofCRDs[requestFor[index]] })
 	case r.strength <= byController:
 		// A controller's several CRDs would each wait for the instances of the others.
 		r = &rule{text: r.text, strength: byCRDItself}
 	}
-	return appendLink(links, r, first, slices.Sorted(maps.Keys(ofCRDs)))
+	return appendLink(links, r, first, requests)
 }
 
 // bindInstances ties to its CRD each instance that follows it, and reports those that do not.
