@@ -19,7 +19,7 @@ type Progress struct {
 	counts *v1.Counts
 	// headed is set once the job's header is out, and confirmed if a plan said it all before.
 	headed, confirmed bool
-	// unsettled holds the objects that were asked to go and have not gone.
+	// unsettled holds the objects that were asked to go, or are blocked, and have not gone.
 	unsettled map[int32]*v1.Resource
 	notes     map[v1.Event_Type]int
 	lines     lineState
@@ -83,7 +83,11 @@ func (p *Progress) head() {
 }
 
 func (p *Progress) track(r *v1.Resource) {
-	if state := r.GetState(); state != v1.Resource_DELETING && (!isProblem(state) || state == v1.Resource_SKIPPED) {
+	state := r.GetState()
+	// A Namespace waits unasked while a kind in it cannot be read, or its dry run gets no answer.
+	blocked := state == v1.Resource_PENDING && len(r.GetBlockers()) > 0
+	failed := isProblem(state) && state != v1.Resource_SKIPPED
+	if state != v1.Resource_DELETING && !blocked && !failed {
 		delete(p.unsettled, r.GetIndex())
 		return
 	}

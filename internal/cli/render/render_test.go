@@ -345,6 +345,16 @@ func TestAPipeGetsFewLines(t *testing.T) {
 	assert.Empty(t, progress.unsettled)
 }
 
+func TestAPipeHearsWhyAnObjectIsNotAskedYet(t *testing.T) {
+	var out bytes.Buffer
+	progress := NewProgress(NewConsole(&out), Style{}, running(1), false)
+
+	progress.Observe(&v1.Event{Type: v1.Event_BLOCKED, Resource: stuck(0, v1.Resource_PENDING)})
+	progress.Tick(epoch)
+
+	assert.Contains(t, out.String(), "its controller has no replicas")
+}
+
 func TestTheLiveViewFitsItsWindow(t *testing.T) {
 	for _, window := range [][2]int{{120, 40}, {40, 10}, {12, 4}, {2, 2}} {
 		console := NewConsole(&bytes.Buffer{})
