@@ -120,15 +120,43 @@ func TestNothingIsDeletedForAnOwnerThatAFinalizerHolds(t *testing.T) {
 	}
 }
 
-func TestARetrySparesADependentThatWasDetached(t *testing.T) {
+func TestARetrySparesADependentThatIsDetached(t *testing.T) {
+	t.Parallel()
+	for name, during := range map[string]bool{"before the retry": false, "during the retry": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			owner := w.apply(configMap("owner", held))[0]
+			account := w.apply(bare("v1", "ServiceAccount", "app", ownedBy(owner)))[0]
+			token := bare("v1", "Secret", "token", "annotations: {kubernetes.io/service-account.name: app}") +
+				"type: kubernetes.io/service-account-token\n"
+			below := w.apply(configMap("data", ownedBy(account)) + token)
+			job := w.run(w.specFor(owner, "resourceTimeout: 1s"), v1.Job_FAILED)
+			const detach = "metadata: {ownerReferences: null}"
+
+			if !during {
+				w.patch(account, detach)
+			}
+			id := w.retryJob(job.GetId(), func(r *v1.RetryJobRequest) { r.ResourceTimeout = "2m" })
+			w.awaitBlocker(id, v1.Blocker_FINALIZER)
+			w.patch(account, detach)
+			w.release(owner)
+
+			w.finish(id, v1.Job_SUCCEEDED)
+			w.requireAlive(append(below, account)...)
+		})
+	}
+}
+
+func TestARetryDeletesNothingOfAnOwnerThatCannotBeRead(t *testing.T) {
 	w := newWorld(t)
-	owner := w.apply(configMap("owner", held))[0]
+	owner := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held))[1]
 	data := w.apply(configMap("data", ownedBy(owner)))[0]
 	job := w.run(w.specFor(owner, "resourceTimeout: 1s"), v1.Job_FAILED)
-	w.patch(data, "metadata: {ownerReferences: null}")
-	w.release(owner)
+	w.serveWidgets(false)
 
-	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED).expect("ConfigMap", "data", v1.Resource_UNVERIFIED)
 
 	w.requireAlive(data)
+	w.serveWidgets(true)
+	w.release(owner)
 }

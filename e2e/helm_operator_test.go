@@ -61,3 +61,13 @@ func TestAReleaseThatOnlySharesAnOperandsNameStays(t *testing.T) {
 
 	w.requireAlive(w.configMapNamed("owned"), w.helmRecord("web", 1))
 }
+
+func TestACallerWhoMayNotReadCRDsDeletesAnOperand(t *testing.T) {
+	w := newHelmWorld(t)
+	operand := w.helmOperand("")
+	account := must(w.cluster.Account(w.ctx, w.namespace, "developer", testcluster.Rule("*", "*", "get,list,watch,patch,delete")))(t)
+
+	w.as(account.Token).run(w.managerSpec(operand), v1.Job_SUCCEEDED)
+
+	w.requireGone(operand, w.configMapNamed("owned"))
+}

@@ -57,6 +57,10 @@ func TestADependentThatNobodyMayDeleteIsExplained(t *testing.T) {
 
 	require.Contains(t, job.expect("ConfigMap", "dependent", v1.Resource_TIMED_OUT).GetReason(), guardMessage)
 	w.requireAlive(dependent)
+
+	w.proxy.Reset()
+	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+	require.Positive(t, w.proxy.Count(deletionOf(dependent)), "a retry tries again, in case the guard has gone")
 }
 
 func TestANamespaceThatOnlyItsOwnerTakesAlongIsLeftToKubernetes(t *testing.T) {

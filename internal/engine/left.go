@@ -98,7 +98,7 @@ func (r *run) canLeave(it *item) bool {
 
 // leave hands Kubernetes an object that RBAC or admission denies the caller.
 func (r *run) leave(it *item, denial error) {
-	it.denial, it.sent = denial, false
+	it.denial, it.Denied, it.sent = denial, true, false
 	other := r.takerOf(it, denial)
 	if other != nil {
 		r.leaveTo(it, other)

@@ -117,7 +117,7 @@ func (r *run) disowned(it *item, o *object.Object) string {
 	if !target.Wears(o, it.Badges) {
 		return "it no longer belongs to its release"
 	}
-	if !it.Dependent || it.Bound || it.Badges != nil || len(it.Owners) == 0 {
+	if !it.Dependent && !it.RetriedDependent || it.Bound || it.Badges != nil || len(it.Owners) == 0 {
 		return ""
 	}
 	var owned bool

@@ -34,12 +34,15 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 		return planned{}, err
 	}
 	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server, Preview: preview}
-	limit := time.Now().Add(discoveryLag)
+	var limit time.Time
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
 		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { result.Plan = plan.Build(s, input) })
 		if err != nil {
 			return result, err
+		}
+		if attempts == 0 {
+			limit = time.Now().Add(discoveryLag)
 		}
 		if !result.snapshot.DiscoveryLags() || time.Now().After(limit) {
 			if result.Err != nil {

@@ -127,7 +127,13 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	entry := &storev1.Entry{Object: reference(r), Origin: storev1.Entry_REMEMBERED, Why: r.GetWhy(), Hints: step.GetHints()}
 	entry.Dependent = step.GetDependent() || step.GetRetriedDependent()
 	orphaned := slices.ContainsFunc(step.GetOwners(), func(owner int32) bool { return steps[owner].GetResource().GetOrphan() })
-	if entry.GetDependent() && step.GetBadges() == nil && !step.GetBound() && !orphaned {
+	switch {
+	case !entry.GetDependent() || step.GetBadges() != nil:
+	case step.GetBound():
+		for _, host := range step.GetOwners() {
+			entry.HostUids = append(entry.HostUids, steps[host].GetResource().GetUid())
+		}
+	case !orphaned:
 		entry.OwnerUids = step.GetOwnerUids()
 	}
 	if step.GetViaProject() {
@@ -138,7 +144,7 @@ func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	byRelease := r.Parent == nil && (step.GetBadges() != nil || step.GetDependent())
 	switch {
 	case kept, broughtAgain, byRelease, r.GetAction() == v1.Resource_KEEP, step.GetDependent() && r.GetUid() == "":
-	case r.GetAction() == v1.Resource_AWAIT && !step.GetLeftToNamespace() && step.LeftTo == nil:
+	case r.GetAction() == v1.Resource_AWAIT && !step.GetLeftToNamespace() && step.LeftTo == nil && !step.GetDenied():
 		entry.Origin = storev1.Entry_AWAITED
 	case step.GetOnPurpose():
 		entry.Origin = storev1.Entry_NAMED

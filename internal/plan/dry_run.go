@@ -99,10 +99,16 @@ func (b *builder) goesOnlyWithOwner(n *node) bool {
 }
 
 func (b *builder) requireManager(n *node) {
+	r := n.release
+	askedFirst := (r.Control == target.Begun || r.Control == target.First) && len(r.Operands) == 0
+	if askedFirst && errors.Is(b.dryRunDelete(n), errNoDryRun) {
+		// Its real DELETE comes before its members, and so does the dry run's work.
+		return
+	}
 	b.requireDelete(n)
 	// A manager is stopped ahead of its owners, whether or not they are certain to go.
 	triable := !slices.ContainsFunc(b.decidingOwners(n), func(owner *node) bool { return errors.Is(b.dryRunDelete(owner), errNoDryRun) })
-	if n.release.Control == target.Stopped && triable {
+	if r.Control == target.Stopped && triable {
 		b.requireOwners(n)
 	}
 }

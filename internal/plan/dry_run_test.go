@@ -114,10 +114,27 @@ func TestEachCRDOfAControllerIsAskedBeforeItsInstances(t *testing.T) {
 	require.Empty(t, p.Findings.Warnings())
 	for _, instance := range instances {
 		crd := crds[slices.IndexFunc(crds, func(crd *object.Object) bool { return takes(crd, instance) })]
-		request := slices.IndexFunc(p.Steps, func(s *storev1.Step) bool {
-			return s.GetTask() == storev1.Step_BEGIN && s.GetSubject() == stepOf(p, crd)
-		})
-		require.True(t, followers(p, int32(request))[stepOf(p, instance)], "%s does not wait for its CRD to be asked", instance)
+		require.True(t, followers(p, requestOf(p, crd))[stepOf(p, instance)], "%s does not wait for its CRD to be asked", instance)
 		require.True(t, precedes(p, instance, operator), "%s loses its controller", instance)
 	}
+}
+
+func TestTheCRDOfADependentIsAskedBeforeItsOwnerGoes(t *testing.T) {
+	m := newModel()
+	m.request.Spec.IncludeInstances = true
+	widgets := m.crd(widgetKind)
+	m.target(widgets, m.crd(gadgetKind))
+	owner := finalize(m.add(gadgetKind, "", "cluster", nil))
+	finalize(m.add(widgetKind, "ns", "machine", nil, owner))
+
+	p := m.plan(t)
+
+	require.True(t, followers(p, requestOf(p, widgets))[stepOf(p, owner)])
+}
+
+// requestOf returns the step that asks a CRD to go before its instances, or -1.
+func requestOf(p *Plan, crd *object.Object) int32 {
+	return int32(slices.IndexFunc(p.Steps, func(s *storev1.Step) bool {
+		return s.GetTask() == storev1.Step_BEGIN && s.GetSubject() == stepOf(p, crd)
+	}))
 }

@@ -105,19 +105,25 @@ func (n *node) canFollowCRD() bool {
 
 // linksToRequests carries a link over to the requests that would delete its later side.
 func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
-	ofInstances, ofCRDs := map[int32]bool{}, map[int32]bool{}
+	ofInstances, ofCRDs, ofDependents := map[int32]bool{}, map[int32]bool{}, map[int32]bool{}
+	ownersRequest, ownerFollowsCRD := requestFor[l.first[0]]
+	ownerFollowsCRD = ownerFollowsCRD && (l.rule == ownerFirst || l.rule == uncertainOwner)
 	for _, index := range l.then {
 		request, found := requestFor[index]
 		switch {
 		case !found:
 		case b.nodes[index].obj.Is(object.CRD):
 			ofCRDs[request] = true
-		case l.rule != ownerFirst && l.rule != uncertainOwner || requestFor[l.first[0]] != request:
-			// An owner of the same kind need not go first: nothing can be created once the CRD is terminating.
+		case !ownerFollowsCRD:
 			ofInstances[request] = true
+		case request != ownersRequest:
+			// An owner goes first so as not to replace its dependents, but nothing can be created once their CRD is
+			// terminating. So that CRD is asked before the owner's is, or the garbage collector would get there first.
+			ofDependents[request] = true
 		}
 	}
 	links := appendLink(nil, l.rule, l.first, slices.Sorted(maps.Keys(ofInstances)))
+	links = appendLink(links, dependentsCRDFirst, slices.Sorted(maps.Keys(ofDependents)), []int32{ownersRequest})
 	if len(ofCRDs) == 0 {
 		return links
 	}

@@ -42,29 +42,30 @@ type rule struct {
 }
 
 var (
-	namedInSpec       = &rule{text: "an object before what its spec names", strength: byName}
-	guessedController = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
-	servedFirst       = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
-	deadWebhookFirst  = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
-	ownerFirst        = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
-	podNeeds          = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
-	rightsLast        = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
-	knownController   = &rule{text: "a finalized object before its controller", strength: byController}
-	backendLast       = &rule{text: "a webhook or API before its backend", strength: byController}
-	volumeAfterClaim  = &rule{text: "a claim before its volume", strength: byController}
-	driverLast        = &rule{text: "storage before its driver", strength: byController}
-	dependsOn         = &rule{text: "dependsOn, in reverse", strength: byController}
-	guessedDriver     = &rule{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
-	devicesLast       = &rule{text: "a device's Pods and claims before its driver", strength: byController}
-	uncertainOwner    = &rule{text: "an owner that may stay before its dependents", strength: byUncertainOwner, native: true}
-	ownerBeforeAll    = &rule{text: "an owner that may stay before all that its dependent brings", strength: byStop, quiet: true}
-	crdFirst          = &rule{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
-	hookFirst         = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
-	membersFirst      = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
-	stopFirst         = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
-	contentsFirst     = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
-	withNamespace     = &rule{text: "left to its Namespace", strength: byContainer, native: true}
-	markedEarly       = &rule{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
+	namedInSpec        = &rule{text: "an object before what its spec names", strength: byName}
+	guessedController  = &rule{text: "a finalized object before what may be its controller", strength: byGuess}
+	servedFirst        = &rule{text: "an object before the webhook or API that serves it", strength: byCoverage}
+	deadWebhookFirst   = &rule{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
+	ownerFirst         = &rule{text: "an owner before its dependents", strength: byOwner, native: true}
+	podNeeds           = &rule{text: "a Pod before what it uses", strength: byNeed, native: true}
+	rightsLast         = &rule{text: "everything before the caller's own rights", strength: byRights, quiet: true}
+	knownController    = &rule{text: "a finalized object before its controller", strength: byController}
+	backendLast        = &rule{text: "a webhook or API before its backend", strength: byController}
+	volumeAfterClaim   = &rule{text: "a claim before its volume", strength: byController}
+	driverLast         = &rule{text: "storage before its driver", strength: byController}
+	dependsOn          = &rule{text: "dependsOn, in reverse", strength: byController}
+	guessedDriver      = &rule{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
+	devicesLast        = &rule{text: "a device's Pods and claims before its driver", strength: byController}
+	uncertainOwner     = &rule{text: "an owner that may stay before its dependents", strength: byUncertainOwner, native: true}
+	ownerBeforeAll     = &rule{text: "an owner that may stay before all that its dependent brings", strength: byStop, quiet: true}
+	crdFirst           = &rule{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
+	dependentsCRDFirst = &rule{text: "the CRD of a dependent is asked before that of its owner", strength: byCRDItself}
+	hookFirst          = &rule{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
+	membersFirst       = &rule{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
+	stopFirst          = &rule{text: "a release is stopped before its members go", strength: byStop, quiet: true}
+	contentsFirst      = &rule{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
+	withNamespace      = &rule{text: "left to its Namespace", strength: byContainer, native: true}
+	markedEarly        = &rule{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
 )
 
 // edge says that everything in first goes before everything in then.

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"fmt"
 	"slices"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -72,13 +73,12 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
 	for _, stored := range request.GetEntries() {
 		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
-			g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
-			g.Familiar[stored.GetObject().GetUid()] = true
+			g.remember(stored)
 			continue
 		}
 		e := g.look(stored.GetObject())
-		if e.Object != nil && changedOwners(e.Object, stored.GetOwnerUids()) {
-			g.Findings.Warn(v1.Warning_NOT_A_MEMBER, "their owners have changed since the first job, so they are no longer its dependents", e.Object)
+		if e.Object != nil && !g.standsAlone(&e, stored) {
+			g.remember(stored)
 			continue
 		}
 		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
@@ -103,10 +103,43 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 	return g.Set
 }
 
-// changedOwners reports whether an object that had some owners has lost them all, or gained another.
-func changedOwners(o *object.Object, before []string) bool {
+// remember notes an object of an earlier job that is no target itself.
+func (g *gatherer) remember(stored *storev1.Entry) {
+	g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
+	g.Familiar[stored.GetObject().GetUid()] = true
+}
+
+// standsAlone reports whether a dependent from an earlier job is a target of its own, which it is once
+// its owners are gone. An owner that is still there brings it in again, or spares it, with all the
+// usual checks. If an owner cannot be read, the entry becomes unreadable too.
+func (g *gatherer) standsAlone(e *Entry, stored *storev1.Entry) bool {
+	if slices.ContainsFunc(stored.GetHostUids(), func(uid string) bool { return g.ByUID(uid) != nil }) {
+		return false
+	}
+	before := stored.GetOwnerUids()
+	if len(before) == 0 {
+		return true
+	}
+	o := e.Object
 	gained := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return !slices.Contains(before, owner.UID) })
-	return len(before) > 0 && (gained || len(o.Owners) == 0)
+	if gained || len(o.Owners) == 0 {
+		g.Findings.Warn(v1.Warning_NOT_A_MEMBER, "their owners have changed since the first job, so they are no longer its dependents", o)
+		return false
+	}
+	for _, reference := range o.Owners {
+		var owner *object.Object
+		t, err := g.Served(reference.Kind)
+		if t != nil {
+			owner, err = g.Owner(o, reference)
+		}
+		if owner != nil {
+			return false
+		}
+		if err != nil {
+			e.Object, e.Err = nil, fmt.Errorf("its owner %s %s may still be there: %w", reference.Kind.Kind, reference.Name, err)
+		}
+	}
+	return true
 }
 
 // look finds one named object. It scans the object's surroundings at once,

@@ -418,7 +418,9 @@ type Entry struct {
 	// In a retry: nobody named it. It came into the first job with its owner or container.
 	Dependent bool `protobuf:"varint,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
 	// If there are any, it counts only while one of these is still its owner, and no other.
-	OwnerUids     []string `protobuf:"bytes,6,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
+	OwnerUids []string `protobuf:"bytes,6,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
+	// What it dies with whatever the policy, as Endpoints do with their Service.
+	HostUids      []string `protobuf:"bytes,7,rep,name=host_uids,json=hostUids,proto3" json:"host_uids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +493,13 @@ func (x *Entry) GetDependent() bool {
 func (x *Entry) GetOwnerUids() []string {
 	if x != nil {
 		return x.OwnerUids
+	}
+	return nil
+}
+
+func (x *Entry) GetHostUids() []string {
+	if x != nil {
+		return x.HostUids
 	}
 	return nil
 }
@@ -679,8 +688,10 @@ type Step struct {
 	Unbound bool `protobuf:"varint,29,opt,name=unbound,proto3" json:"unbound,omitempty"`
 	// As `dependent` in Entry.
 	RetriedDependent bool `protobuf:"varint,30,opt,name=retried_dependent,json=retriedDependent,proto3" json:"retried_dependent,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// It is awaited only because its DELETE was denied, so a retry sends that again.
+	Denied        bool `protobuf:"varint,31,opt,name=denied,proto3" json:"denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -923,6 +934,13 @@ func (x *Step) GetRetriedDependent() bool {
 	return false
 }
 
+func (x *Step) GetDenied() bool {
+	if x != nil {
+		return x.Denied
+	}
+	return false
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -999,7 +1017,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\x8c\x03\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xa9\x03\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
@@ -1007,7 +1025,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12\x1c\n" +
 	"\tdependent\x18\x05 \x01(\bR\tdependent\x12\x1d\n" +
 	"\n" +
-	"owner_uids\x18\x06 \x03(\tR\townerUids\x1a8\n" +
+	"owner_uids\x18\x06 \x03(\tR\townerUids\x12\x1b\n" +
+	"\thost_uids\x18\a \x03(\tR\bhostUids\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1029,7 +1048,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xb7\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\xcf\n" +
 	"\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
@@ -1067,7 +1086,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vvia_project\x18\x1c \x01(\bR\n" +
 	"viaProject\x12\x18\n" +
 	"\aunbound\x18\x1d \x01(\bR\aunbound\x12+\n" +
-	"\x11retried_dependent\x18\x1e \x01(\bR\x10retriedDependent\x1a8\n" +
+	"\x11retried_dependent\x18\x1e \x01(\bR\x10retriedDependent\x12\x16\n" +
+	"\x06denied\x18\x1f \x01(\bR\x06denied\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
