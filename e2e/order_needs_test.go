@@ -24,17 +24,19 @@ func (w *world) runReleasing(spec *v1.Spec, finalized testcluster.Ref) {
 
 func TestTheRightsOfANamedAccountOutlastWhatNamesIt(t *testing.T) {
 	w := newWorld(t)
-	deployer := must(w.cluster.Account(w.ctx, w.namespace, "deployer", testcluster.Rule("", "configmaps", "*")))(t)
+	const rbac = "rbac.authorization.k8s.io"
+	deployer := w.apply(bare("v1", "ServiceAccount", "deployer") + bare(rbac+"/v1", "Role", "rights") + bare(rbac+"/v1", "RoleBinding", "grant") +
+		"roleRef: {apiGroup: " + rbac + ", kind: Role, name: rights}\nsubjects: [{kind: ServiceAccount, name: deployer}]\n")
 	app := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "app", held) + "spec: {serviceAccountName: deployer}\n")[1]
 	var chains []testcluster.Refs
-	for _, needed := range deployer.Objects {
+	for _, needed := range deployer {
 		chains = append(chains, testcluster.Refs{app, needed})
 	}
 	w.enforceOrder(chains...)
 
 	w.runReleasing(w.spec(w.namespaceTarget()), app)
 
-	w.requireGone(append(deployer.Objects, app)...)
+	w.requireGone(append(deployer, app)...)
 }
 
 func TestTheParametersOfAClassOutlastWhatUsesIt(t *testing.T) {

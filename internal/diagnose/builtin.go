@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -35,17 +36,10 @@ func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
 	for _, name := range e.unavailable() {
 		blockers = append(blockers, e.apiService(name))
 	}
-	unlisted, hidden := e.Unlisted(o.Name), false
-	for _, t := range e.Deletable() {
-		err := unlisted[t]
-		if hidden = hidden || apierrors.IsForbidden(err); err == nil || apierrors.IsForbidden(err) {
-			continue
-		}
-		b := e.failure(object.Ref{Kind: t.GroupKind, Namespace: o.Name}, err)
-		if !slices.ContainsFunc(blockers, func(other *v1.Blocker) bool { return other.GetSummary() == b.GetSummary() }) {
-			blockers = append(blockers, b)
-		}
-	}
+	hidden := slices.ContainsFunc(slices.Collect(maps.Values(e.Unlisted(o.Name))), apierrors.IsForbidden)
+	// The APIServices are there already, by their own word.
+	broken := slices.DeleteFunc(e.Unreadable(o.Name), func(u object.Unreadable) bool { return u.Kind.Kind == "" })
+	blockers = e.addUnreadable(blockers, broken)
 	blockers = blockers[:min(len(blockers), widest)]
 
 	all := e.Contents(o.Name)

@@ -150,7 +150,7 @@ func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
 	case subject.Awaited:
 		blockers = append(blockers, e.awaited(o))
 	case e.Job == "" && o.Is(object.Namespace):
-		blockers = append(blockers, e.unreadable(e.UnreadableIn(o.Ref()))...)
+		blockers = e.addUnreadable(blockers, e.UnreadableIn(o.Ref()))
 	}
 	if len(blockers) == 0 && subject.Final && (found.Object.Terminating() || e.Job != "") {
 		blockers = append(blockers, e.unknown(found.Object))

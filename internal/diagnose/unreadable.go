@@ -12,11 +12,10 @@ import (
 
 // Unreadable explains why some kinds cannot be read, with one blocker for each distinct cause.
 func Unreadable(s *object.Snapshot, c Context, kinds []object.Unreadable) []*v1.Blocker {
-	return newExplainer(s, c).unreadable(kinds)
+	return newExplainer(s, c).addUnreadable(nil, kinds)
 }
 
-func (e *explainer) unreadable(kinds []object.Unreadable) []*v1.Blocker {
-	var blockers []*v1.Blocker
+func (e *explainer) addUnreadable(blockers []*v1.Blocker, kinds []object.Unreadable) []*v1.Blocker {
 	for _, kind := range kinds {
 		b := e.failure(object.Ref{Kind: kind.Kind}, kind.Err)
 		known := slices.ContainsFunc(blockers, func(other *v1.Blocker) bool { return other.GetSummary() == b.GetSummary() })

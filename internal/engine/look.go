@@ -230,7 +230,9 @@ func (r *run) checkNotGone(o *object.Object, l *look) {
 func (r *run) noteUnreadable(s *object.Snapshot) {
 	for _, namespace := range s.Scans() {
 		for _, kind := range s.Unreadable(namespace) {
-			named := slices.ContainsFunc(r.job.GetUninspected(), func(text string) bool { return strings.HasPrefix(text, kind.Name+" ") })
+			named := slices.ContainsFunc(r.job.GetUninspected(), func(text string) bool {
+				return strings.HasPrefix(text, kind.Name+" ")
+			})
 			if !named {
 				r.job.Uninspected = append(r.job.Uninspected, kind.String())
 			}

@@ -62,52 +62,18 @@ func (b *builder) requireContainer(n *node) {
 	b.leaveContents(n, because)
 }
 
-// whyContentsAreLeft says why the job must not empty a container itself, or returns "".
-func (b *builder) whyContentsAreLeft(n *node) string {
-	return b.leftBecause.get(n, func() string {
-		// Kubernetes would not prune for a manager, or orphan a kept dependent.
-		onlyTheJobCanEmptyIt := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
-			return content.orphan || content.release != nil && b.actsFor(content)
-		})
-		switch {
-		case onlyTheJobCanEmptyIt, n.obj.Terminating():
-			return ""
-		case n.action == v1.Resource_AWAIT:
-			return "somebody else deletes it"
-		case b.goesOnlyWithOwner(n):
-			return "you may not delete it, though its owner may take it along"
-		case !b.ownersAreCertain(n):
-			return "it goes only if its owner does"
-		}
-		return ""
-	})
-}
-
-func (b *builder) goesOnlyWithOwner(n *node) bool {
-	denial, denied := errors.AsType[*object.Denial](b.dryRunDelete(n))
-	if !denied || denial.FailedWebhook != "" || !n.collected() {
-		return false
-	}
-	// An owner that is in the job only through this node would never go first.
-	reasons := closure(n.owners, func(above *node) []*node {
-		if above.parent == nil {
-			return nil
-		}
-		return append(slices.Clone(b.decidingOwners(above)), above.parent)
-	})
-	return !slices.Contains(reasons, n)
-}
-
 func (b *builder) requireManager(n *node) {
 	r := n.release
 	askedFirst := (r.Control == target.Begun || r.Control == target.First) && len(r.Operands) == 0
 	if askedFirst && errors.Is(b.dryRunDelete(n), errNoDryRun) {
-		// Its real DELETE comes before its members, and so does the dry run's work.
+		// Its real DELETE comes before its members, so a denial spares them anyway.
 		return
 	}
 	b.requireDelete(n)
 	// A manager is stopped ahead of its owners, whether or not they are certain to go.
-	triable := !slices.ContainsFunc(b.decidingOwners(n), func(owner *node) bool { return errors.Is(b.dryRunDelete(owner), errNoDryRun) })
+	triable := !slices.ContainsFunc(b.decidingOwners(n), func(owner *node) bool {
+		return errors.Is(b.dryRunDelete(owner), errNoDryRun)
+	})
 	if r.Control == target.Stopped && triable {
 		b.requireOwners(n)
 	}
@@ -155,56 +121,6 @@ func (b *builder) requireOwners(n *node) {
 		}
 		b.requireDelete(owner)
 	}
-}
-
-// decidingOwners returns a node's owners, or the host that brought it in, if it has no other reason to be in the job.
-func (b *builder) decidingOwners(n *node) []*node {
-	// A container that has an owner may itself be in the job only through this node.
-	isReason := func(container *node) bool {
-		return container.doomed() && (container.requested || len(container.owners) == 0)
-	}
-	switch {
-	case n.obj == nil, n.requested, n.badges != nil, isReason(b.namespaceOf(n)), isReason(b.crdOf(n)):
-		return nil
-	case slices.Contains(n.hosts, n.parent):
-		return []*node{n.parent}
-	}
-	return n.owners
-}
-
-// ownersAreCertain reports whether the owners that a node is in the job for would go at once.
-// Kubernetes leaves it alone until they are gone. An owner that has a finalizer may never go,
-// or its controller may decide to spare the dependent.
-func (b *builder) ownersAreCertain(n *node) bool {
-	certain, known := b.certainties[n]
-	if known {
-		return certain
-	}
-	owners := b.decidingOwners(n)
-	if len(owners) == 0 {
-		return true
-	}
-	if b.certainties == nil {
-		b.certainties = map[*node]bool{}
-	}
-	// Stored first, in case of an owner cycle.
-	b.certainties[n] = true
-	b.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
-		// A Namespace or CRD stays for as long as anything in it does.
-		mayStay := len(owner.obj.Finalizers) > 0 || owner.container()
-		if crd := b.crdOf(owner); crd.doomed() && !owner.requested {
-			mayStay = mayStay || b.whyContentsAreLeft(crd) != ""
-		}
-		return mayStay || object.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
-	})
-	return b.certainties[n]
-}
-
-// collected reports whether the garbage collector, or a controller, deletes a node once those above it are gone.
-func (n *node) collected() bool {
-	orphaned := slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.orphan })
-	hasOtherOwners := n.targeted && len(n.owners) < len(n.obj.Owners)
-	return len(n.hosts) > 0 || len(n.owners) > 0 && !orphaned && !hasOtherOwners
 }
 
 func (b *builder) dryRunDelete(n *node) error {

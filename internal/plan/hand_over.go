@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -30,6 +31,43 @@ func (b *builder) contentsOf(container *node) []*node {
 	return b.of(t.GroupKind)
 }
 
+// whyContentsAreLeft says why the job must not empty a container itself, or returns "".
+func (b *builder) whyContentsAreLeft(n *node) string {
+	return b.leftBecause.get(n, func() string {
+		// Kubernetes would not prune for a manager, or orphan a kept dependent.
+		onlyTheJobCanEmptyIt := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
+			return content.orphan || content.release != nil && b.actsFor(content)
+		})
+		switch {
+		case onlyTheJobCanEmptyIt, n.obj.Terminating():
+			return ""
+		case n.action == v1.Resource_AWAIT:
+			return "somebody else deletes it"
+		case b.goesOnlyWithOwner(n):
+			return "you may not delete it, though its owner may take it along"
+		case !b.ownersAreCertain(n):
+			return "it goes only if its owner does"
+		}
+		return ""
+	})
+}
+
+// goesOnlyWithOwner reports whether the caller is denied a DELETE that the garbage collector will send.
+func (b *builder) goesOnlyWithOwner(n *node) bool {
+	denial, denied := errors.AsType[*object.Denial](b.dryRunDelete(n))
+	if !denied || denial.FailedWebhook != "" || !n.collected() {
+		return false
+	}
+	// An owner that is in the job only through this node would never go first.
+	reasons := closure(n.owners, func(above *node) []*node {
+		if above.parent == nil {
+			return nil
+		}
+		return append(slices.Clone(b.decidingOwners(above)), above.parent)
+	})
+	return !slices.Contains(reasons, n)
+}
+
 // leaveContents has Kubernetes empty a container, as it would under kubectl.
 func (b *builder) leaveContents(container *node, because string) {
 	// An instance may own its CRD, and then goes first.
@@ -42,7 +80,8 @@ func (b *builder) leaveContents(container *node, because string) {
 		}
 	}
 	if leaveTo(container, b.withCascade(contents)) {
-		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, "Kubernetes deletes its contents, in its own order, because "+because, container.obj)
+		message := "Kubernetes deletes its contents, in its own order, because " + because
+		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, container.obj)
 	}
 }
 
@@ -75,7 +114,8 @@ func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 		message := "it is not asked to go while " + unreadable.Name + " cannot be read"
 		b.findings.Warn(v1.Warning_UNINSPECTED, message, namespace.obj)
 		owned := where(b.contentsOf(namespace), func(n *node) bool {
-			return !n.requested && slices.ContainsFunc(n.obj.Owners, func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) })
+			isUnreadable := func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) }
+			return !n.requested && slices.ContainsFunc(n.obj.Owners, isUnreadable)
 		})
 		leaveTo(namespace, inside(namespace, withDependents(owned)))
 	}

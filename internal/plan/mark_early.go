@@ -128,7 +128,9 @@ func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
 		return links
 	}
 	requests := slices.Sorted(maps.Keys(ofCRDs))
-	ownerMayStay := slices.ContainsFunc(requests, func(request int32) bool { return !b.ownersAreCertain(b.nodes[request].subject) })
+	ownerMayStay := slices.ContainsFunc(requests, func(request int32) bool {
+		return !b.ownersAreCertain(b.nodes[request].subject)
+	})
 	first, r := l.first, l.rule
 	switch {
 	case r == ownerFirst && ownerMayStay:

@@ -141,13 +141,15 @@ func (b *builder) orderUncertainOwners() {
 		})
 		// What is left to Kubernetes needs no order, and a manager's own stop has one already.
 		brought = where(brought[1:], func(other *node) bool { return other.leftTo == nil && !other.left && other.subject != n })
-		b.edges = append(b.edges, edge{rule: ownerBeforeAll, first: b.decidingOwners(n), then: without(brought, b.decidingOwners(n)), exact: true})
+		owners := b.decidingOwners(n)
+		b.edges = append(b.edges, edge{rule: ownerBeforeAll, first: owners, then: without(brought, owners), exact: true})
 	}
 }
 
 // contentsBefore puts a container after its contents. An owner that is certain to take it along waits for them too.
 func (b *builder) contentsBefore(contents []*node, container *node) {
-	b.edges = append(b.edges, edge{rule: contentsFirst, first: contents, then: []*node{container}, exact: !b.ownersAreCertain(container)})
+	ownerMayStay := !b.ownersAreCertain(container)
+	b.edges = append(b.edges, edge{rule: contentsFirst, first: contents, then: []*node{container}, exact: ownerMayStay})
 }
 
 func (b *builder) orderContainers() {

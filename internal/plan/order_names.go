@@ -125,7 +125,9 @@ func (b *builder) namesReached(from *object.Object, index nameIndex) []name {
 			}
 		}
 	}
-	slices.SortFunc(names, func(x, y name) int { return cmp.Or(cmp.Compare(x.name, y.name), cmp.Compare(x.namespace, y.namespace)) })
+	slices.SortFunc(names, func(x, y name) int {
+		return cmp.Or(cmp.Compare(x.name, y.name), cmp.Compare(x.namespace, y.namespace))
+	})
 	return names
 }
 
