@@ -151,7 +151,7 @@ func TestThePipelineCanDeleteOnlyPreviews(t *testing.T) {
 	production := must(cluster.NewNamespace(t.Context(), "production"))(t)
 	objects := append(must(cluster.Apply(t.Context(), production, testcluster.ConfigMaps(1)))(t), namespaceRef(production))
 
-	require.Contains(t, p.script(p.accountToken(), production).wait(1), "forbidden")
+	require.Contains(t, p.script(p.accountToken(), production).wait(3), "forbidden")
 
 	for _, ref := range objects {
 		require.Nil(t, must(cluster.Get(t.Context(), ref))(t).GetDeletionTimestamp())
