@@ -11,7 +11,6 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 	"teardown.dev/teardown/store"
 )
@@ -96,14 +95,12 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 	spec := request.GetSpec()
 	spec.Targets = slices.DeleteFunc(spec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
 	spec.IgnoreNotFound, spec.PlanDigest = true, ""
-	request.Cluster, request.Entries, request.RecordUids, request.Pinned = job.GetCluster(), ranHooks(request, steps), nil, true
+	request.Entries = remainingEntries(request, steps)
+	request.Cluster, request.RecordUids, request.Pinned = job.GetCluster(), nil, true
 	var left bool
 	for _, step := range steps {
 		if step.GetRecord() {
 			request.RecordUids = append(request.RecordUids, step.GetResource().GetUid())
-		}
-		if entry := leftOver(step, steps); entry != nil {
-			request.Entries = append(request.Entries, entry)
 		}
 		left = left || unfinished(step)
 	}
@@ -115,54 +112,6 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 
 func unfinished(step *storev1.Step) bool {
 	return !succeeded(step.GetResource().GetState()) && step.GetResource().GetState() != v1.Resource_RECREATED
-}
-
-// leftOver returns what a retry must know about a step, or nil.
-func leftOver(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
-	r := step.GetResource()
-	kept := r.GetState() == v1.Resource_KEPT && len(step.GetHints()) > 0
-	if step.GetTask() != storev1.Step_TASK_UNSPECIFIED || r.GetAction() == v1.Resource_HOOK || !kept && !unfinished(step) {
-		return nil
-	}
-	entry := &storev1.Entry{Object: reference(r), Origin: storev1.Entry_REMEMBERED, Why: r.GetWhy(), Hints: step.GetHints()}
-	entry.Dependent = step.GetDependent() || step.GetRetriedDependent()
-	orphaned := slices.ContainsFunc(step.GetOwners(), func(owner int32) bool { return steps[owner].GetResource().GetOrphan() })
-	switch {
-	case !entry.GetDependent() || step.GetBadges() != nil:
-	case step.GetBound():
-		for _, host := range step.GetOwners() {
-			entry.HostUids = append(entry.HostUids, steps[host].GetResource().GetUid())
-		}
-	case !orphaned:
-		entry.OwnerUids = step.GetOwnerUids()
-	}
-	if step.GetViaProject() {
-		entry.Object.ApiVersion, entry.Object.Kind = object.Project.Group+"/v1", object.Project.Kind
-	}
-	// Whatever is still there to bring it in does so again, with all its checks.
-	broughtAgain := r.Parent != nil && unfinished(steps[r.GetParent()]) && step.GetDependent() && !ownerAsked(step, steps)
-	byRelease := r.Parent == nil && (step.GetBadges() != nil || step.GetDependent())
-	switch {
-	case kept, broughtAgain, byRelease, r.GetAction() == v1.Resource_KEEP, step.GetDependent() && r.GetUid() == "":
-	case r.GetAction() == v1.Resource_AWAIT && !step.GetLeftToNamespace() && step.LeftTo == nil && !step.GetDenied():
-		entry.Origin = storev1.Entry_AWAITED
-	case step.GetOnPurpose():
-		entry.Origin = storev1.Entry_NAMED
-	default:
-		entry.Origin = storev1.Entry_MANIFEST
-	}
-	return entry
-}
-
-// ownerAsked reports whether an owner above a step may be on its way out. It may be
-// gone by the time of a retry, and would then bring nothing in.
-func ownerAsked(step *storev1.Step, steps []*storev1.Step) bool {
-	for step.GetResource().Parent != nil && slices.Contains(step.GetOwners(), step.GetResource().GetParent()) && step.GetBadges() == nil {
-		if step = steps[step.GetResource().GetParent()]; step.GetAccepted() || step.GetResource().GetStartTime() != nil {
-			return true
-		}
-	}
-	return false
 }
 
 func (e *Engine) steps(ctx context.Context, id string) ([]*storev1.Step, error) {

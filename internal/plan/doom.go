@@ -31,6 +31,8 @@ type builder struct {
 	// byName holds the objects that targets name one by one.
 	byName   map[*object.Object]bool
 	familiar map[string]bool
+	// goneOwners holds, in a retry, the UIDs of owners that are known to be gone.
+	goneOwners map[string]bool
 	// tokens holds each namespace's token Secrets, by account.
 	tokens map[string]map[string][]*object.Object
 	// podsByNode is filled when the first Node is reached.
@@ -108,11 +110,13 @@ func (b *builder) follow() {
 		b.learn(e.Ref, e.Hints)
 	}
 	b.grew, b.familiar = false, set.Familiar
+	b.goneOwners = set.GoneOwners
 
 	for _, e := range set.Entries {
 		n := b.enter(e, nil)
 		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
 		n.requested = n.requested || !e.Dependent
+		n.orphanedBy = append(n.orphanedBy, e.OrphanedBy...)
 		if e.Await && n.doomed() {
 			n.action = v1.Resource_AWAIT
 		}
@@ -267,6 +271,10 @@ func (b *builder) considerChild(owner *node, child *object.Object) {
 	var unreadable error
 	for _, reference := range child.Owners {
 		other, err := b.Owner(child, reference)
+		if errors.Is(err, object.ErrUnresolvable) && b.goneOwners[reference.UID] {
+			// It went with its CRD, after the first job had planned them both.
+			continue
+		}
 		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || comesBack(other)) {
 			return
 		}
@@ -331,6 +339,7 @@ func (b *builder) link() {
 				n.owners = append(n.owners, owner)
 			}
 		}
+		b.relinkOrphan(n)
 		n.hosts = slices.DeleteFunc(n.hosts, func(host *node) bool { return !host.doomed() })
 		for _, owner := range slices.Concat(n.owners, n.hosts) {
 			owner.dependents = append(owner.dependents, n)

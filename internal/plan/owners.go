@@ -55,3 +55,17 @@ func (n *node) collected() bool {
 	hasOtherOwners := n.targeted && len(n.owners) < len(n.obj.Owners)
 	return len(n.hosts) > 0 || len(n.owners) > 0 && !orphaned && !hasOtherOwners
 }
+
+// relinkOrphan gives a node back the owners that an earlier job took from it, so that it still waits for them.
+func (b *builder) relinkOrphan(n *node) {
+	for _, uid := range n.orphanedBy {
+		owner := b.byUID[uid]
+		if !owner.doomed() {
+			continue
+		}
+		owner.orphan = true
+		if !slices.Contains(n.owners, owner) {
+			n.owners = append(n.owners, owner)
+		}
+	}
+}

@@ -108,6 +108,8 @@ type node struct {
 	brought []*node
 	// owners are the doomed objects in its owner references.
 	owners []*node
+	// orphanedBy holds, in a retry, the UIDs of owners that an earlier job took out of those references.
+	orphanedBy []string
 	// hosts take it with them whatever their policy, as a Service does its Endpoints.
 	hosts []*node
 	// dependents are the nodes that have it among their owners or hosts.

@@ -1,7 +1,6 @@
 package target
 
 import (
-	"fmt"
 	"slices"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -28,6 +27,8 @@ type Entry struct {
 	OnPurpose bool
 	// Dependent entries are in a retry only because they came into the first job with something else.
 	Dependent bool
+	// OrphanedBy holds the UIDs of owners that an earlier job took out of its owner references.
+	OrphanedBy []string
 	// ViaProject is set on a Namespace that was written as an OpenShift Project.
 	ViaProject bool
 
@@ -47,8 +48,10 @@ type Set struct {
 	Releases []*Release
 	// Hints are those of objects that are not targets.
 	Hints map[object.Ref]map[string]string
-	// Familiar holds the UIDs that were in the job that this one retries.
+	// Familiar holds the UIDs that came into an earlier job with their Namespace or CRD alone.
 	Familiar map[string]bool
+	// GoneOwners holds the UIDs of an earlier job's owners that are known to be gone.
+	GoneOwners map[string]bool
 	// Err says that some target could not be read, so nobody knows what it stands for.
 	Err error
 }
@@ -58,6 +61,8 @@ type gatherer struct {
 	Set
 	request  *storev1.Request
 	Findings *finding.List
+	// left holds, by UID, what the job that this one retries has left.
+	left map[string]*v1.Reference
 }
 
 func (g *gatherer) fail(err error) {
@@ -70,6 +75,7 @@ func (g *gatherer) fail(err error) {
 func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List) Set {
 	g := &gatherer{Snapshot: s, request: request, Findings: findings}
 	g.Hints, g.Familiar = map[object.Ref]map[string]string{}, map[string]bool{}
+	g.recallOwners()
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
 	for _, stored := range request.GetEntries() {
 		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
@@ -84,6 +90,7 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
 		e.Await = stored.GetOrigin() == storev1.Entry_AWAITED
 		e.Dependent = stored.GetDependent()
+		e.OrphanedBy = stored.GetOrphanedBy()
 		g.Entries = append(g.Entries, e)
 	}
 	for _, t := range request.GetSpec().GetTargets() {
@@ -101,45 +108,6 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 		}
 	}
 	return g.Set
-}
-
-// remember notes an object of an earlier job that is no target itself.
-func (g *gatherer) remember(stored *storev1.Entry) {
-	g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
-	g.Familiar[stored.GetObject().GetUid()] = true
-}
-
-// standsAlone reports whether a dependent from an earlier job is a target of its own, which it is once
-// its owners are gone. An owner that is still there brings it in again, or spares it, with all the
-// usual checks. If an owner cannot be read, the entry becomes unreadable too.
-func (g *gatherer) standsAlone(e *Entry, stored *storev1.Entry) bool {
-	if slices.ContainsFunc(stored.GetHostUids(), func(uid string) bool { return g.ByUID(uid) != nil }) {
-		return false
-	}
-	before := stored.GetOwnerUids()
-	if len(before) == 0 {
-		return true
-	}
-	o := e.Object
-	gained := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return !slices.Contains(before, owner.UID) })
-	if gained || len(o.Owners) == 0 {
-		g.Findings.Warn(v1.Warning_NOT_A_MEMBER, "their owners have changed since the first job, so they are no longer its dependents", o)
-		return false
-	}
-	for _, reference := range o.Owners {
-		var owner *object.Object
-		t, err := g.Served(reference.Kind)
-		if t != nil {
-			owner, err = g.Owner(o, reference)
-		}
-		if owner != nil {
-			return false
-		}
-		if err != nil {
-			e.Object, e.Err = nil, fmt.Errorf("its owner %s %s may still be there: %w", reference.Kind.Kind, reference.Name, err)
-		}
-	}
-	return true
 }
 
 // look finds one named object. It scans the object's surroundings at once,

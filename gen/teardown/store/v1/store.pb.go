@@ -420,7 +420,9 @@ type Entry struct {
 	// If there are any, it counts only while one of these is still its owner, and no other.
 	OwnerUids []string `protobuf:"bytes,6,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
 	// What it dies with whatever the policy, as Endpoints do with their Service.
-	HostUids      []string `protobuf:"bytes,7,rep,name=host_uids,json=hostUids,proto3" json:"host_uids,omitempty"`
+	HostUids []string `protobuf:"bytes,7,rep,name=host_uids,json=hostUids,proto3" json:"host_uids,omitempty"`
+	// Owners that were asked to go without their dependents, which takes them out of its owner references.
+	OrphanedBy    []string `protobuf:"bytes,8,rep,name=orphaned_by,json=orphanedBy,proto3" json:"orphaned_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +502,13 @@ func (x *Entry) GetOwnerUids() []string {
 func (x *Entry) GetHostUids() []string {
 	if x != nil {
 		return x.HostUids
+	}
+	return nil
+}
+
+func (x *Entry) GetOrphanedBy() []string {
+	if x != nil {
+		return x.OrphanedBy
 	}
 	return nil
 }
@@ -1017,7 +1026,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xa9\x03\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xca\x03\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
@@ -1026,7 +1035,9 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\tdependent\x18\x05 \x01(\bR\tdependent\x12\x1d\n" +
 	"\n" +
 	"owner_uids\x18\x06 \x03(\tR\townerUids\x12\x1b\n" +
-	"\thost_uids\x18\a \x03(\tR\bhostUids\x1a8\n" +
+	"\thost_uids\x18\a \x03(\tR\bhostUids\x12\x1f\n" +
+	"\vorphaned_by\x18\b \x03(\tR\n" +
+	"orphanedBy\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

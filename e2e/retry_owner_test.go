@@ -1,0 +1,181 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/testcluster"
+)
+
+const detach = "metadata: {ownerReferences: null}"
+
+// forcing has a retry take the finalizer off one object, and gives all others time.
+func forcing(ref testcluster.Ref) func(*v1.RetryJobRequest) {
+	return func(r *v1.RetryJobRequest) {
+		r.ResourceTimeout = "1m"
+		r.Rules = []*v1.Rule{{Match: &v1.Match{Name: ref.Name}, Timeout: "1s", RemoveFinalizers: []string{hold}}}
+	}
+}
+
+// asDeleterOf acts as an account that may read and delete some core resources. Calling it again replaces them.
+func (w *world) asDeleterOf(resources string) *world {
+	rule := testcluster.Rule("", resources, "get,list,watch,delete")
+	return w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", rule))(w).Token)
+}
+
+func TestARetrySparesADependentThatIsDetached(t *testing.T) {
+	t.Parallel()
+	for name, during := range map[string]bool{"before the retry": false, "during the retry": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			owner := w.apply(configMap("owner", held))[0]
+			account := w.apply(bare("v1", "ServiceAccount", "app", ownedBy(owner)))[0]
+			token := bare("v1", "Secret", "token", "annotations: {kubernetes.io/service-account.name: app}") +
+				"type: kubernetes.io/service-account-token\n"
+			below := w.apply(configMap("data", ownedBy(account)) + token)
+			job := w.run(w.specFor(owner, "resourceTimeout: 1s"), v1.Job_FAILED)
+
+			if !during {
+				w.patch(account, detach)
+			}
+			id := w.retryJob(job.GetId(), func(r *v1.RetryJobRequest) { r.ResourceTimeout = "2m" })
+			w.awaitBlocker(id, v1.Blocker_FINALIZER)
+			w.patch(account, detach)
+			w.release(owner)
+
+			w.finish(id, v1.Job_SUCCEEDED)
+			w.requireAlive(append(below, account)...)
+		})
+	}
+}
+
+func TestARetryDoesNotTakeADetachedClaimWithItsNamespace(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner", held))[0]
+	claim := w.apply(bare("v1", "PersistentVolumeClaim", "data", ownedBy(owner)) +
+		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}\n")[0]
+	job := w.run(w.spec("resourceTimeout: 1s", w.namespaceManifest()+configMap("owner")), v1.Job_FAILED)
+	w.patch(claim, detach)
+
+	retry := w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_REFUSED)
+
+	require.Equal(t, v1.Refusal_SHARED_NAMESPACE, retry.GetRefusals()[0].GetReason())
+	w.requireAlive(claim)
+}
+
+func TestRetriesDeleteNothingOfAnOwnerThatCannotBeRead(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"administrator", "CRDs hidden", "sibling kept"} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			owner := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held))[1]
+			data := w.apply(configMap("data", ownedBy(owner)))[0]
+			caller := w
+			switch name {
+			case "CRDs hidden":
+				rule := testcluster.Rule("*", "*", "get,list,watch,delete")
+				caller = w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", rule))(t).Token)
+			case "sibling kept":
+				w.apply(configMap("kept", marked, ownedBy(owner)))
+			}
+			job := caller.run(w.specFor(owner, "resourceTimeout: 1s"), v1.Job_FAILED)
+			w.serveWidgets(false)
+
+			for range 2 {
+				job = caller.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+				job.expect("ConfigMap", "data", v1.Resource_UNVERIFIED)
+				w.requireAlive(data)
+			}
+
+			w.serveWidgets(true)
+			w.release(owner)
+			w.retried(&v1.RetryJobRequest{Id: job.GetId(), ResourceTimeout: "1m"}, v1.Job_SUCCEEDED)
+			w.requireGone(owner, data)
+		})
+	}
+}
+
+func TestARetryDeletesNoTokenOfAnAccountThatCannotBeRead(t *testing.T) {
+	w := newWorld(t)
+	token := bare("v1", "Secret", "token", "annotations: {kubernetes.io/service-account.name: app}") +
+		"type: kubernetes.io/service-account-token\n"
+	refs := w.apply(bare("v1", "ServiceAccount", "app", held) + token)
+	job := w.asDeleterOf("serviceaccounts,secrets").run(w.specFor(refs[0], "resourceTimeout: 1s"), v1.Job_FAILED)
+
+	retry := w.asDeleterOf("pods,secrets").retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+
+	retry.expect("Secret", "token", v1.Resource_UNVERIFIED)
+	w.requireAlive(refs[1])
+}
+
+func TestASecondRetrySparesTheNamesakeOfWhatTheFirstCouldNotRead(t *testing.T) {
+	w := newWorld(t)
+	settings := w.apply(configMap("settings", held))[0]
+	job := w.asDeleterOf("configmaps").run(w.specFor(settings, "resourceTimeout: 1s"), v1.Job_FAILED)
+	job = w.asDeleterOf("secrets").retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+	job.expect("ConfigMap", "settings", v1.Resource_UNVERIFIED)
+	w.release(settings)
+	namesake := w.apply(configMap("settings"))
+
+	id := w.retryJob(job.GetId(), nil)
+	must(w.client.WaitJob(w.ctx, &v1.WaitJobRequest{Id: id, Timeout: "3m"}))(t)
+
+	w.status(id).expect("ConfigMap", "settings", v1.Resource_RECREATED)
+	w.requireAlive(namesake...)
+}
+
+func TestRetriesHoldAnOrphanedDependentUntilItsOwnerIsGone(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner", held))[0]
+	kept := w.apply(configMap("kept", marked, ownedBy(owner)))[0]
+	children := w.apply(configMap("child", ownedBy(owner)) + configMap("adopted", ownedBy(owner)))
+	job := w.run(w.specFor(owner, "resourceTimeout: 2s"), v1.Job_FAILED)
+	w.await("the orphaning", func() bool { return len(must(w.cluster.Get(w.ctx, owner))(t).GetFinalizers()) == 1 })
+	other := w.apply(configMap("other"))[0]
+	w.patch(children[1], "metadata: {"+ownedBy(other)+"}")
+
+	for range 2 {
+		job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+		w.requireAlive(children...)
+	}
+	w.finish(w.retryJob(job.GetId(), forcing(owner)), v1.Job_SUCCEEDED)
+
+	w.requireGone(owner, children[0])
+	w.requireAlive(kept, children[1])
+}
+
+func TestARetryDeletesADependentWhoseSecondOwnerWentWithItsCRD(t *testing.T) {
+	w := newWorld(t)
+	installed := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held) + configMap("owner", held))
+	crd, widget, owner := installed[0], installed[1], installed[2]
+	owners := ownedBy(owner, widget)
+	child := w.apply(configMap("child", owners))[0]
+	manifest := bare(w.group+"/v1", "Widget", "db") + configMap("owner")
+	job := w.run(w.spec("resourceTimeout: 1s", manifest), v1.Job_FAILED)
+	w.release(widget)
+	w.beginDeleting(crd)
+	w.await("the kind to go", func() bool {
+		_, err := w.cluster.Typed.Discovery().ServerResourcesForGroupVersion(w.group + "/v1")
+		return err != nil
+	})
+	// As it stays when the CRD goes before the garbage collector has removed the reference.
+	w.patch(child, "metadata: {"+owners+"}")
+
+	w.finish(w.retryJob(job.GetId(), forcing(owner)), v1.Job_SUCCEEDED)
+
+	w.requireGone(owner, child)
+}
+
+func TestARetryReachesAnInstanceThatHoldsItsCRD(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(testcluster.WidgetCRD(w.group) + configMap("owner"))
+	widget := w.apply(bare(w.group+"/v1", "Widget", "db", held, ownedBy(refs[1])))[0]
+	job := w.run(w.spec("resourceTimeout: 2s", testcluster.WidgetCRD(w.group)+configMap("owner")), v1.Job_FAILED)
+
+	retry := w.finish(w.retryJob(job.GetId(), forcing(widget)), v1.Job_SUCCEEDED)
+
+	retry.expect("Widget", widget.Name, v1.Resource_DELETED)
+	w.requireGone(refs...)
+}
