@@ -20,7 +20,6 @@ import (
 // The API server names the culprit only in its message.
 var (
 	deniedBy     = regexp.MustCompile(`admission webhook "([^"]+)" denied the request`)
-	failedCall   = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
 	deniedPolicy = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'(?: with binding '([^']+)')?`)
 	cannot       = regexp.MustCompile(`User "([^"]*)" cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
 )
@@ -31,15 +30,15 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{Clip(text)}}
 	var stale object.StaleError
 	var unserved object.UnservedError
-	denied, called := deniedBy.FindStringSubmatch(text), failedCall.FindStringSubmatch(text)
+	denied, called := deniedBy.FindStringSubmatch(text), object.FailedWebhook(err)
 	policy, right := deniedPolicy.FindStringSubmatch(text), cannot.FindStringSubmatch(text)
 	switch {
 	case denied != nil:
 		b.Type, b.NextSteps = v1.Blocker_WEBHOOK_DENIED, []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
 		e.webhook(b, e.webhookNamed(ref, denied[1]), "denies the request")
-	case called != nil:
+	case called != "":
 		b.Type = v1.Blocker_WEBHOOK_UNREACHABLE
-		e.webhook(b, e.webhookNamed(ref, called[1]), "does not answer")
+		e.webhook(b, e.webhookNamed(ref, called), "does not answer")
 	case policy != nil:
 		e.policy(b, ref, policy[1], policy[2])
 	case right != nil:

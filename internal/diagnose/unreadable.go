@@ -26,8 +26,8 @@ func (e *explainer) addUnreadable(blockers []*v1.Blocker, kinds []object.Unreada
 	return blockers
 }
 
-// ThenRetry returns those blockers for a job that has given up. In each, one
-// command both removes the cause and finishes the job.
+// ThenRetry returns copies of Unreadable's blockers, for a job that has given up. In each,
+// one command both removes the cause and retries the job.
 func ThenRetry(blockers []*v1.Blocker, job string) []*v1.Blocker {
 	var all []*v1.Blocker
 	for _, b := range blockers {

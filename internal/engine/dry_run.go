@@ -26,8 +26,9 @@ const (
 type dryRun struct {
 	// sent is when the last one that was accepted began, and expires when it must be made again.
 	sent, expires time.Time
-	// running is set while one is under way or about to be repeated, and waiting go on when it has ended.
+	// running is set while one is under way or about to be repeated.
 	running bool
+	// waiting holds the items that go on when it has ended.
 	waiting []ticket
 	// failures counts those in a row that got no answer, since failingSince.
 	failures     int

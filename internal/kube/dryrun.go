@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,11 +12,8 @@ import (
 // dryRunPatience is how long a dry run is repeated while it gets no answer.
 const dryRunPatience = 3 * time.Second
 
-// The API server names a webhook that it could not call only in its message.
-var failedWebhook = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
-
-// DryRun asks whether an object's DELETE would be accepted or, given one, a merge
-// patch. It returns nil, an *object.Denial, or another error if that is unknown.
+// DryRun asks whether a merge patch would be accepted or, if the patch is "", the object's
+// DELETE. It returns nil, an *object.Denial, or another error if that is unknown.
 // Use it only on kinds for which Snapshot.HonoursDryRun holds.
 func (c *Client) DryRun(ctx context.Context, ref object.Ref, patch string) error {
 	var denial *object.Denial
@@ -52,10 +48,10 @@ func denialOf(err error) *object.Denial {
 	if err == nil {
 		return nil
 	}
-	webhook := failedWebhook.FindStringSubmatch(err.Error())
+	webhook := object.FailedWebhook(err)
 	switch {
-	case webhook != nil:
-		return &object.Denial{Err: err, FailedWebhook: webhook[1]}
+	case webhook != "":
+		return &object.Denial{Err: err, FailedWebhook: webhook}
 	case Classify(err) != Denied && (Retryable(err) || apierrors.IsConflict(err)):
 		return nil
 	}

@@ -2,6 +2,7 @@ package object
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +20,18 @@ type Denial struct {
 func (d *Denial) Error() string { return d.Err.Error() }
 
 func (d *Denial) Unwrap() error { return d.Err }
+
+// The API server names a webhook that it could not call only in its message.
+var failedCall = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+
+// FailedWebhook returns the name of the admission webhook that an error says could not be called, or "".
+func FailedWebhook(err error) string {
+	match := failedCall.FindStringSubmatch(err.Error())
+	if match == nil {
+		return ""
+	}
+	return match[1]
+}
 
 // DryRunDelete returns nil if the API server would accept an object's DELETE, a
 // *Denial if it would not, and any other error if that is unknown. Check

@@ -194,7 +194,7 @@ func (s *Snapshot) get(ref Ref, full bool) (*Object, error) {
 	return nil, ErrPending
 }
 
-// Decode reads an object's body into a struct, and reports whether the object exists.
+// Decode reads an object's body into a struct, and reports whether it did. A missing object is no error.
 func (s *Snapshot) Decode(ref Ref, into any) (found bool, err error) {
 	o, err := s.Body(ref)
 	if o == nil {

@@ -31,7 +31,7 @@ type builder struct {
 	// byName holds the objects that targets name one by one.
 	byName   map[*object.Object]bool
 	familiar map[string]bool
-	// goneOwners holds, in a retry, the UIDs of owners that are known to be gone.
+	// goneOwners is the GoneOwners of the target.Set.
 	goneOwners map[string]bool
 	// tokens holds each namespace's token Secrets, by account.
 	tokens map[string]map[string][]*object.Object

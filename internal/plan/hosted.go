@@ -116,7 +116,8 @@ func (b *builder) hostVolume(claim *node) {
 	}
 }
 
-// hasDeleter reports whether anybody deletes a volume whose policy is Delete. Nobody does a hand-made local or NFS one.
+// hasDeleter reports whether some controller deletes a volume whose policy is Delete.
+// A hand-made local or NFS volume has none.
 func hasDeleter(volume *corev1.PersistentVolume) bool {
 	provisioner := volume.Annotations[provisionerKey]
 	external := provisioner != "" && !strings.HasPrefix(provisioner, "kubernetes.io/")

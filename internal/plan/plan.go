@@ -146,7 +146,7 @@ type node struct {
 	onBehalfOf []*node
 	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
 	blocksDryRun bool
-	// leftTo is the Namespace, CRD or owner that it goes with. Unlike one that is left, it keeps its place in the order.
+	// leftTo is the Namespace, CRD or owner that it goes with. Unlike left, this keeps its place in the order.
 	leftTo *node
 
 	// destroys names the volume or snapshot whose data goes with it.

@@ -48,9 +48,10 @@ type Set struct {
 	Releases []*Release
 	// Hints are those of objects that are not targets.
 	Hints map[object.Ref]map[string]string
-	// Familiar holds the UIDs that came into an earlier job with their Namespace or CRD alone.
+	// Familiar holds the UIDs of an earlier job's dependents that had no owner references.
+	// They do not count as strangers in a Namespace or CRD.
 	Familiar map[string]bool
-	// GoneOwners holds the UIDs of an earlier job's owners that are known to be gone.
+	// GoneOwners holds the UIDs of the owners, named in an earlier job's entries, that recall did not find.
 	GoneOwners map[string]bool
 	// Err says that some target could not be read, so nobody knows what it stands for.
 	Err error

@@ -82,7 +82,7 @@ var (
 	CSV           = schema.GroupKind{Group: "operators.coreos.com", Kind: "ClusterServiceVersion"}
 )
 
-// IsCustomResource reports whether a kind is one of those, which their tools install as CRDs.
+// IsCustomResource reports whether a kind is a manager of Flux, Argo CD or OLM, which install them as CRDs.
 func IsCustomResource(kind schema.GroupKind) bool {
 	return slices.Contains([]schema.GroupKind{Kustomization, HelmRelease, Application, Subscription, CSV}, kind)
 }

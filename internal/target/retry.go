@@ -27,7 +27,8 @@ func (g *gatherer) recallOwners() {
 	}
 }
 
-// recall looks for an owner or host from the earlier job. One that it deleted needs no read.
+// recall looks for an owner or host from the earlier job. It reads only those that the job left.
+// Any other is found only if it has been read already.
 func (g *gatherer) recall(uid string) Entry {
 	if reference := g.left[uid]; reference != nil {
 		return g.look(reference)
@@ -38,7 +39,7 @@ func (g *gatherer) recall(uid string) Entry {
 // remember notes an object of an earlier job that is no target itself.
 func (g *gatherer) remember(stored *storev1.Entry) {
 	g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
-	// What came with an owner or a release belongs to this job only if that brings it in again.
+	// A target, or an object that had owners, belongs to this job only if something brings it in again.
 	if stored.GetDependent() && len(stored.GetOwnerUids()) == 0 {
 		g.Familiar[stored.GetObject().GetUid()] = true
 	}
