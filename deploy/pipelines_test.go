@@ -153,9 +153,7 @@ func TestThePipelineCanDeleteOnlyPreviews(t *testing.T) {
 
 	require.Contains(t, p.script(p.accountToken(), production).wait(3), "forbidden")
 
-	for _, ref := range objects {
-		require.Nil(t, must(cluster.Get(t.Context(), ref))(t).GetDeletionTimestamp())
-	}
+	p.requireUntouched(objects...)
 	stranger := identity.token(t, "github", "teardown", map[string]any{"repository": "acme/shop", "repository_id": "1"})
 	require.Contains(t, p.script(stranger, p.preview).wait(1), "401")
 }
@@ -185,7 +183,8 @@ func TestTheGitHubExample(t *testing.T) {
 		p.admitted(token)
 		return start(t, variables, "bash", "-eo", "pipefail", "-c", script)
 	})
-	require.Contains(t, string(must(os.ReadFile(summary))(t)), "The command failed")
+	written := string(must(os.ReadFile(summary))(t))
+	require.Regexp(t, `(?s)SUCCEEDED.*SUCCEEDED.*The command failed`, written, "each of the three runs adds to the summary")
 }
 
 func TestTheGitLabExample(t *testing.T) {

@@ -19,6 +19,11 @@ func forcing(ref testcluster.Ref) func(*v1.RetryJobRequest) {
 	}
 }
 
+func claimNamed(name string, metadata ...string) string {
+	return bare("v1", "PersistentVolumeClaim", name, metadata...) +
+		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}\n"
+}
+
 // asDeleterOf acts as an account that may read and delete some core resources. Calling it again replaces them.
 func (w *world) asDeleterOf(resources string) *world {
 	rule := testcluster.Rule("", resources, "get,list,watch,delete")
@@ -54,8 +59,7 @@ func TestARetrySparesADependentThatIsDetached(t *testing.T) {
 func TestARetryDoesNotTakeADetachedClaimWithItsNamespace(t *testing.T) {
 	w := newWorld(t)
 	owner := w.apply(configMap("owner", held))[0]
-	claim := w.apply(bare("v1", "PersistentVolumeClaim", "data", ownedBy(owner)) +
-		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}\n")[0]
+	claim := w.apply(claimNamed("data", ownedBy(owner)))[0]
 	job := w.run(w.spec("resourceTimeout: 1s", w.namespaceManifest()+configMap("owner")), v1.Job_FAILED)
 	w.patch(claim, detach)
 
@@ -126,26 +130,6 @@ func TestASecondRetrySparesTheNamesakeOfWhatTheFirstCouldNotRead(t *testing.T) {
 	w.requireAlive(namesake...)
 }
 
-func TestRetriesHoldAnOrphanedDependentUntilItsOwnerIsGone(t *testing.T) {
-	w := newWorld(t)
-	owner := w.apply(configMap("owner", held))[0]
-	kept := w.apply(configMap("kept", marked, ownedBy(owner)))[0]
-	children := w.apply(configMap("child", ownedBy(owner)) + configMap("adopted", ownedBy(owner)))
-	job := w.run(w.specFor(owner, "resourceTimeout: 2s"), v1.Job_FAILED)
-	w.await("the orphaning", func() bool { return len(must(w.cluster.Get(w.ctx, owner))(t).GetFinalizers()) == 1 })
-	other := w.apply(configMap("other"))[0]
-	w.patch(children[1], "metadata: {"+ownedBy(other)+"}")
-
-	for range 2 {
-		job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
-		w.requireAlive(children...)
-	}
-	w.finish(w.retryJob(job.GetId(), forcing(owner)), v1.Job_SUCCEEDED)
-
-	w.requireGone(owner, children[0])
-	w.requireAlive(kept, children[1])
-}
-
 func TestARetryDeletesADependentWhoseSecondOwnerWentWithItsCRD(t *testing.T) {
 	w := newWorld(t)
 	installed := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held) + configMap("owner", held))
@@ -178,4 +162,88 @@ func TestARetryReachesAnInstanceThatHoldsItsCRD(t *testing.T) {
 
 	retry.expect("Widget", widget.Name, v1.Resource_DELETED)
 	w.requireGone(refs...)
+}
+
+func TestARetryThatKeepsTheNamespaceSparesWhatHasAnOwnerOutsideTheJob(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner", held))[0]
+	// The garbage collector never takes the dependent of a kind that it does not know.
+	outsider := testcluster.Ref{APIVersion: w.group + "/v1", Kind: "Widget", Name: "db", UID: "0b0e1f0c-5f1d-4c65-9a57-3d1f6a0c2b11"}
+	child := w.apply(configMap("child", ownedBy(owner, outsider)))[0]
+	job := w.run(w.spec(w.namespaceTarget()+"resourceTimeout: 1s", configMap(owner.Name)), v1.Job_FAILED)
+
+	id := w.retryJob(job.GetId(), func(r *v1.RetryJobRequest) {
+		forcing(owner)(r)
+		r.Rules = append(r.Rules, keeping(w.namespaceRef())...)
+	})
+
+	w.finish(id, v1.Job_SUCCEEDED).expect("ConfigMap", child.Name, v1.Resource_KEPT)
+	w.requireAlive(child)
+}
+
+func TestKeepingAnUnreadableOwnerKeepsItsDependentsInLaterRetries(t *testing.T) {
+	w := newWorld(t)
+	widget := bare(w.group+"/v1", "Widget", "db", held)
+	refs := w.apply(testcluster.WidgetCRD(w.group) + widget + configMap("stuck", held))
+	owner, stuck := refs[1], refs[2]
+	data := w.apply(configMap("data", ownedBy(owner)))[0]
+	job := w.run(w.spec("resourceTimeout: 1s", widget+configMap(stuck.Name)), v1.Job_FAILED)
+	w.serveWidgets(false)
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId(), Rules: keeping(owner)}, v1.Job_FAILED)
+	w.release(stuck)
+
+	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+
+	w.requireAlive(data)
+}
+
+func TestARetryWaitsForTheDependentOfAnOwnerThatWasDeletedByHand(t *testing.T) {
+	w := newWorld(t)
+	refs := w.apply(configMap("first", held) + configMap("owner"))
+	child := w.apply(configMap("child", held, ownedBy(refs[1])))[0]
+	const rules = "{resourceTimeout: 1s, rules: [{match: {name: first}, before: [{name: owner}]}]}"
+	job := w.run(w.spec(rules, configMap("first")+configMap("owner")), v1.Job_FAILED)
+	job.expect("ConfigMap", "owner", v1.Resource_SKIPPED)
+	w.release(refs[0])
+	w.beginDeleting(refs[1])
+
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+
+	job.expect("ConfigMap", child.Name, v1.Resource_TIMED_OUT)
+	w.finish(w.retryJob(job.GetId(), forcing(child)), v1.Job_SUCCEEDED)
+	w.requireGone(child)
+}
+
+// stuckKustomization runs a job that fails before it reaches any member but the one named "first".
+func (w *world) stuckKustomization(members string, manifests ...string) (testcluster.Ref, testcluster.Refs, outcome) {
+	w.Helper()
+	kustomization, flux := w.kustomize("shop", configMap("first", held)+members)
+	const rules = "{resourceTimeout: 1s, rules: [{match: {name: first}, before: [{name: later}]}]}"
+	job := w.run(w.spec(rules, append(manifests, testcluster.Kustomization("shop"))...), v1.Job_FAILED)
+	flux.Stop()
+	return kustomization, flux.Members, job
+}
+
+func TestARetryAccountsForTheMembersOfAManagerThatWasRemovedByHand(t *testing.T) {
+	w := newWorld(t)
+	kustomization, members, job := w.stuckKustomization(configMap("later"))
+	w.release(kustomization)
+	w.beginDeleting(kustomization)
+
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+
+	job.expect("ConfigMap", "first", v1.Resource_TIMED_OUT)
+	job.expect("ConfigMap", "later", v1.Resource_KEPT)
+	w.requireAlive(members[1])
+}
+
+func TestARetryDoesNotTakeAFormerMemberWithItsNamespace(t *testing.T) {
+	w := newWorld(t)
+	_, members, job := w.stuckKustomization(claimNamed("later"), w.namespaceManifest())
+	w.patch(members[1], "metadata: {labels: {kustomize.toolkit.fluxcd.io/name: other}}")
+
+	retry := w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_REFUSED)
+
+	require.Equal(t, v1.Refusal_SHARED_NAMESPACE, retry.GetRefusals()[0].GetReason())
+	w.requireAlive(members[1])
 }

@@ -88,17 +88,3 @@ func TestRetryIsNoWayAroundAConfirmedPlan(t *testing.T) {
 	require.ErrorContains(t, err, "confirm the new plan")
 	w.requireAlive(refs...)
 }
-
-func TestRetryFindsTheDependentsOfAnOwnerThatWentSince(t *testing.T) {
-	w := newWorld(t)
-	owner := w.apply(configMap("owner", held))[0]
-	children := w.apply(configMap("kept", marked, ownedBy(owner)) + configMap("child", ownedBy(owner)))
-	first := w.run(w.spec("resourceTimeout: 3s", configMap("owner")), v1.Job_FAILED)
-	w.await("the orphaning", func() bool { return len(must(w.cluster.Get(w.ctx, owner))(t).GetFinalizers()) == 1 })
-	w.release(owner)
-
-	w.finish(w.retryJob(first.GetId(), nil), v1.Job_SUCCEEDED)
-
-	w.requireGone(owner, children[1])
-	w.requireAlive(children[0])
-}

@@ -37,6 +37,7 @@ func (r *run) ask(l *lane, it *item) {
 	}
 	// A second DELETE would rewrite the policy of the first. It can shorten a Pod's grace, though.
 	if it.Accepted || it.Resource.GetAction() == v1.Resource_AWAIT || it.terminating && it.GraceSeconds == nil {
+		it.FoundTerminating = it.FoundTerminating || it.terminating && !it.sent && !it.Accepted
 		r.accept(it)
 		return
 	}

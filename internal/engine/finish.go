@@ -232,7 +232,7 @@ func (r *run) listLeftovers() {
 	const mostLeftovers = 100
 	leftovers := plan.Leftovers(r.graph, func(step int32) bool { return succeeded(r.items[step].state()) })
 	add := func(it *item, reason string) {
-		leftovers = append(leftovers, &v1.Leftover{Object: reference(it.Resource), Reason: reason})
+		leftovers = append(leftovers, &v1.Leftover{Object: object.ReferenceTo(it.Resource), Reason: reason})
 	}
 	for _, it := range r.items {
 		switch {

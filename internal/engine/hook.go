@@ -204,17 +204,6 @@ func failedEarlier(o *object.Object) bool {
 	return o.Annotations[target.HookRunKey] != "" && outcome != nil && outcome.Failed
 }
 
-// ranHooks returns what a retry must know so as not to run a hook again.
-func ranHooks(earlier *storev1.Request, steps []*storev1.Step) []*storev1.Entry {
-	ran := slices.DeleteFunc(slices.Clone(earlier.GetEntries()), func(e *storev1.Entry) bool { return !target.IsRanHook(e) })
-	for _, step := range steps {
-		if step.GetResource().GetAction() == v1.Resource_HOOK && step.GetAccepted() {
-			ran = append(ran, target.RanHook(step.GetResource()))
-		}
-	}
-	return ran
-}
-
 func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 	uid := h.step.GetResource().GetUid()
 	var outcome *object.Workload

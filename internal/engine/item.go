@@ -99,10 +99,6 @@ func succeeded(state v1.Resource_State) bool {
 	return state == v1.Resource_DELETED || state == v1.Resource_ABSENT || state == v1.Resource_KEPT
 }
 
-func reference(r *v1.Resource) *v1.Reference {
-	return &v1.Reference{ApiVersion: r.GetApiVersion(), Kind: r.GetKind(), Namespace: r.GetNamespace(), Name: r.GetName(), Uid: r.GetUid()}
-}
-
 // index builds the run's items and their graph.
 func (r *run) index(steps []*storev1.Step) {
 	r.job.Counts = &v1.Counts{}

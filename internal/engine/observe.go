@@ -115,26 +115,39 @@ func (r *run) boundSinceReview(claim *item, o *object.Object) bool {
 // disowned says why an object no longer belongs to what brought it into the job.
 func (r *run) disowned(it *item, o *object.Object) string {
 	if !target.Wears(o, it.Badges) {
-		return "it no longer belongs to its release"
+		return target.LeftRelease
 	}
-	if !it.Dependent && !it.RetriedDependent || it.Bound || it.Badges != nil || len(it.Owners) == 0 {
+	outlivedOwners := it.outlivedOwners()
+	if !it.Dependent || it.Bound || it.Badges != nil || len(it.Owners) == 0 && !outlivedOwners {
 		return ""
 	}
 	var owned bool
 	for _, reference := range o.Owners {
 		owner := r.byUID[reference.UID]
-		if owned = owned || owner.doomed(); !owner.doomed() && (owner != nil || !slices.Contains(it.OwnerUids, reference.UID)) {
-			return "it now belongs to " + reference.Kind.Kind + " " + reference.Name
+		if !owner.doomed() && (owner != nil || !slices.Contains(it.OwnerUids, reference.UID)) {
+			return target.AdoptedBy(reference)
 		}
+		owned = owned || owner.doomed() || outlivedOwners
 	}
-	// An Orphan delete of the job's own strips the references of doomed dependents too.
-	if owned || slices.ContainsFunc(it.Owners, func(index int32) bool {
-		owner := r.items[index]
-		return owner.Resource.GetOrphan() && (owner.sent || owner.inFlight || owner.going())
-	}) {
+	if owned || r.orphanedByJob(it) {
 		return ""
 	}
-	return "somebody has detached it from its owner"
+	return target.Detached
+}
+
+// outlivedOwners reports whether an object is in a retry only because its owners were in the earlier job, and are gone.
+func (it *item) outlivedOwners() bool {
+	isOwner := func(p *storev1.Parent) bool { return p.GetRelation() == storev1.Parent_OWNER }
+	return len(it.Owners) == 0 && it.Resource.Parent == nil && slices.ContainsFunc(it.EarlierParents, isOwner)
+}
+
+// orphanedByJob reports whether this job, or one that it retries, may have stripped an object's owner references.
+func (r *run) orphanedByJob(it *item) bool {
+	return slices.ContainsFunc(it.EarlierParents, (*storev1.Parent).GetOrphans) ||
+		slices.ContainsFunc(it.Owners, func(index int32) bool {
+			owner := r.items[index]
+			return owner.Resource.GetOrphan() && !owner.FoundTerminating && (owner.sent || owner.inFlight)
+		})
 }
 
 // seeStranger takes in an object that was not planned.

@@ -11,6 +11,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
 	"teardown.dev/teardown/store"
 )
@@ -95,23 +96,19 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 	spec := request.GetSpec()
 	spec.Targets = slices.DeleteFunc(spec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
 	spec.IgnoreNotFound, spec.PlanDigest = true, ""
-	request.Entries = remainingEntries(request, steps)
+	request.Entries = plan.Remainder(request.GetEntries(), steps)
 	request.Cluster, request.RecordUids, request.Pinned = job.GetCluster(), nil, true
 	var left bool
 	for _, step := range steps {
 		if step.GetRecord() {
 			request.RecordUids = append(request.RecordUids, step.GetResource().GetUid())
 		}
-		left = left || unfinished(step)
+		left = left || plan.Unfinished(step)
 	}
 	if !left {
 		return nil, &target.Error{Field: "id", Err: fmt.Errorf("job %s left none of its objects", id)}
 	}
 	return request, nil
-}
-
-func unfinished(step *storev1.Step) bool {
-	return !succeeded(step.GetResource().GetState()) && step.GetResource().GetState() != v1.Resource_RECREATED
 }
 
 func (e *Engine) steps(ctx context.Context, id string) ([]*storev1.Step, error) {

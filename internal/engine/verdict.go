@@ -47,7 +47,7 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 	switch live := found.Object; {
 	case found.Err == nil && (live == nil || live.UID != it.Resource.GetUid()):
 		r.gone(it, true)
-	case found.Err != nil && outlived && !kube.Broken(found.Err):
+	case found.Err != nil && outlived && !kube.NeedsRepair(found.Err):
 		// The caller's rights went with the Namespace, which Kubernetes removes only once it is empty.
 		r.gone(it, true)
 	case refused && !it.terminating:

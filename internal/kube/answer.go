@@ -84,9 +84,9 @@ func notFound(err error, name string) bool {
 	return s.Reason == metav1.StatusReasonNotFound && s.Details != nil && s.Details.Name == name
 }
 
-// Broken reports whether a whole kind cannot be read until somebody repairs
+// NeedsRepair reports whether a whole kind cannot be read until somebody repairs
 // its conversion webhook, its APIService or its CRD.
-func Broken(err error) bool {
+func NeedsRepair(err error) bool {
 	unserved := errors.As(err, &object.StaleError{}) || errors.As(err, &object.UnservedError{})
 	return unserved || object.ConversionFails(err)
 }
@@ -120,7 +120,7 @@ func persist(ctx context.Context, patience time.Duration, attempt func() error) 
 	for failures := 0; ; failures++ {
 		err := attempt()
 		delay := Delay(err, failures)
-		hopeless := (Broken(err) || apierrors.IsUnauthorized(err)) && failures >= 2
+		hopeless := (NeedsRepair(err) || apierrors.IsUnauthorized(err)) && failures >= 2
 		// The first attempt may have spent all the time in a queue.
 		late := failures > 0 && time.Now().Add(delay).After(limit)
 		if !Retryable(err) || hopeless || late || !Sleep(ctx, delay) {

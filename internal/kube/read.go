@@ -120,7 +120,7 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 			}
 			group.Go(func() error {
 				answers[i] = c.load(ctx, read, floor, cmp.Or(survey.Patience, readPatience))
-				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !Broken(err) && !c.failsAlone(ctx, read, err) {
+				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !NeedsRepair(err) && !c.failsAlone(ctx, read, err) {
 					return unreachable("reading "+read.Kind.String(), err)
 				}
 				return nil

@@ -90,6 +90,17 @@ func RefOf(m Message) Ref {
 	return Ref{GroupKind(m.GetApiVersion(), m.GetKind()), m.GetNamespace(), m.GetName()}
 }
 
+// ReferenceTo names the object of one of a job's resources.
+func ReferenceTo(r *v1.Resource) *v1.Reference {
+	return &v1.Reference{
+		ApiVersion: r.GetApiVersion(),
+		Kind:       r.GetKind(),
+		Namespace:  r.GetNamespace(),
+		Name:       r.GetName(),
+		Uid:        r.GetUid(),
+	}
+}
+
 // GroupKind drops the version from a manifest's type.
 func GroupKind(apiVersion, kind string) schema.GroupKind {
 	return schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()

@@ -29,10 +29,8 @@ type builder struct {
 	releases []*release
 	verdicts map[*object.Object]verdict
 	// byName holds the objects that targets name one by one.
-	byName   map[*object.Object]bool
-	familiar map[string]bool
-	// goneOwners is the GoneOwners of the target.Set.
-	goneOwners map[string]bool
+	byName map[*object.Object]bool
+	retried
 	// tokens holds each namespace's token Secrets, by account.
 	tokens map[string]map[string][]*object.Object
 	// podsByNode is filled when the first Node is reached.
@@ -109,14 +107,12 @@ func (b *builder) follow() {
 	for _, e := range set.Entries {
 		b.learn(e.Ref, e.Hints)
 	}
-	b.grew, b.familiar = false, set.Familiar
-	b.goneOwners = set.GoneOwners
+	b.grew = false
+	b.retried = newRetried(set.Dependents)
 
 	for _, e := range set.Entries {
 		n := b.enter(e, nil)
 		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
-		n.requested = n.requested || !e.Dependent
-		n.orphanedBy = append(n.orphanedBy, e.OrphanedBy...)
 		if e.Await && n.doomed() {
 			n.action = v1.Resource_AWAIT
 		}
@@ -127,6 +123,7 @@ func (b *builder) follow() {
 	for _, r := range set.Releases {
 		b.addRelease(r, nil)
 	}
+	b.reachParentless()
 	for tier := 0; tier < tiers; tier++ {
 		if len(b.queues[tier]) == 0 {
 			continue
@@ -142,6 +139,7 @@ func (b *builder) follow() {
 	}
 	b.stranger = false
 	b.spareMembers()
+	b.reportDependents()
 }
 
 // sorted is a stable sort that moves each element once, which counts for very many large ones.
@@ -230,7 +228,7 @@ func (b *builder) at(ref object.Ref) *node {
 // expand follows a node to what its deletion, or its keeping, takes along.
 func (b *builder) expand(n *node) {
 	if n.kept() {
-		for _, child := range b.Children(n.obj) {
+		for _, child := range b.childrenOf(n.obj) {
 			if b.keeps(child).reason != "" {
 				b.reach(child, "owned by "+n.ref.String(), n)
 			}
@@ -245,8 +243,8 @@ func (b *builder) expand(n *node) {
 		return
 	}
 	b.holdDependents(n)
-	for _, child := range b.Children(n.obj) {
-		b.considerChild(n, child)
+	for _, child := range b.childrenOf(n.obj) {
+		b.considerChild(child, "owned by "+n.ref.String(), n)
 	}
 	b.expandHosted(n)
 
@@ -261,20 +259,19 @@ func (b *builder) expand(n *node) {
 	}
 }
 
-// considerChild adds an object that names a doomed owner, unless another owner stays.
-func (b *builder) considerChild(owner *node, child *object.Object) {
-	why := "owned by " + owner.ref.String()
+// considerChild adds an object whose owner is doomed or, in a retry, gone, unless another owner stays.
+func (b *builder) considerChild(child *object.Object, why string, owner *node) {
 	if b.byUID[child.UID] != nil || b.keeps(child).reason != "" {
 		b.reach(child, why, owner)
 		return
 	}
 	var unreadable error
-	for _, reference := range child.Owners {
-		other, err := b.Owner(child, reference)
-		if errors.Is(err, object.ErrUnresolvable) && b.goneOwners[reference.UID] {
-			// It went with its CRD, after the first job had planned them both.
+	for _, reference := range b.ownersOf(child) {
+		if b.lostOwner(child, reference.UID) {
+			// Its kind may have gone too, so that the reference cannot be resolved.
 			continue
 		}
+		other, err := b.Owner(child, reference)
 		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || comesBack(other)) {
 			return
 		}
@@ -334,12 +331,12 @@ func (b *builder) link() {
 		if n.obj == nil {
 			continue
 		}
-		for _, reference := range n.obj.Owners {
+		for _, reference := range b.ownersOf(n.obj) {
 			if owner := b.byUID[reference.UID]; owner.doomed() && object.CanOwn(owner.ref.Namespace, n.ref.Namespace) {
 				n.owners = append(n.owners, owner)
+				owner.orphan = owner.orphan || b.orphanedBy(n.obj, owner.obj)
 			}
 		}
-		b.relinkOrphan(n)
 		n.hosts = slices.DeleteFunc(n.hosts, func(host *node) bool { return !host.doomed() })
 		for _, owner := range slices.Concat(n.owners, n.hosts) {
 			owner.dependents = append(owner.dependents, n)

@@ -37,13 +37,13 @@ func (b *builder) requireDryRuns() {
 func (b *builder) actsFor(manager *node) bool {
 	r := manager.release
 	switch {
-	case manager.requested, len(r.Operands) > 0:
+	case manager.targeted, len(r.Operands) > 0:
 		return true
 	case r.Control == target.First:
 		return false
 	}
 	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre, r.post, manager.dependents), func(n *node) bool {
-		return n.action == v1.Resource_HOOK || n.doomed() && !n.requested && !b.namespaceOf(n).doomed()
+		return n.action == v1.Resource_HOOK || n.doomed() && !n.targeted && !b.namespaceOf(n).doomed()
 	})
 }
 

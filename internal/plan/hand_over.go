@@ -72,7 +72,7 @@ func (b *builder) goesOnlyWithOwner(n *node) bool {
 func (b *builder) leaveContents(container *node, because string) {
 	// An instance may own its CRD, and then goes first.
 	owners := set(closure([]*node{container}, b.decidingOwners))
-	contents := where(b.contentsOf(container), func(n *node) bool { return !n.requested && n.badges == nil && !owners[n] })
+	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.badges == nil && !owners[n] })
 	for _, n := range contents {
 		// Its members go with the container too, or it would not have been left. So its controller may finalize it.
 		if n.release != nil {
@@ -115,7 +115,7 @@ func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 		b.findings.Warn(v1.Warning_UNINSPECTED, message, namespace.obj)
 		owned := where(b.contentsOf(namespace), func(n *node) bool {
 			isUnreadable := func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) }
-			return !n.requested && slices.ContainsFunc(n.obj.Owners, isUnreadable)
+			return !n.targeted && slices.ContainsFunc(b.ownersOf(n.obj), isUnreadable)
 		})
 		leaveTo(namespace, inside(namespace, withDependents(owned)))
 	}

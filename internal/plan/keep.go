@@ -96,7 +96,7 @@ func (b *builder) copiedMarkers(o *object.Object) []object.Marker {
 // parents returns the live objects that an object is kept with.
 func (b *builder) parents(o *object.Object) []*object.Object {
 	var parents []*object.Object
-	for _, reference := range o.Owners {
+	for _, reference := range b.ownersOf(o) {
 		// The markers of an owner that cannot be read are unknown. The job names its kind as
 		// uninspected, and leaveDependentsOfUnreadable covers the contents of a Namespace.
 		if owner, _ := b.Owner(o, reference); owner != nil {
@@ -127,7 +127,7 @@ func (b *builder) keeps(o *object.Object) keeping {
 	if own.reason != "" {
 		return keeping{own.reason, o}
 	}
-	if len(o.Owners) == 0 && !o.Is(object.Endpoints) {
+	if len(b.ownersOf(o)) == 0 && !o.Is(object.Endpoints) {
 		return keeping{}
 	}
 	// overridden is set above an object whose markers a rule overrides.
@@ -181,19 +181,22 @@ func (b *builder) hold(o *object.Object, reason string) {
 
 // holdDependents keeps the dependents of an owner that goes without them.
 func (b *builder) holdDependents(owner *node) {
+	asked := owner.effect.Orphan || owner.orphansAll
 	var reason string
 	switch {
 	case owner.obj.Terminating() && owner.obj.Has(object.OrphanFinalizer):
 		reason = "somebody is already deleting " + owner.ref.String() + " without its dependents"
-	case owner.effect.Orphan || owner.orphansAll:
+	case asked:
 		reason = "the dependents of " + owner.ref.String() + " are orphaned"
 	default:
 		return
 	}
 	owner.orphansAll = true
-	for _, child := range b.Children(owner.obj) {
+	for _, child := range b.childrenOf(owner.obj) {
 		_, derived := object.ServiceOf(child)
-		if !derived && !b.byName[child] && child != owner.obj {
+		// That somebody may be the job that this one retries.
+		stillToGo := !asked && b.orphanedBy(child, owner.obj)
+		if !derived && !b.byName[child] && child != owner.obj && !stillToGo {
 			b.hold(child, reason)
 		}
 	}

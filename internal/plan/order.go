@@ -137,7 +137,7 @@ func (b *builder) orderUncertainOwners() {
 			if n.container() && n.doomed() {
 				next = append(next, b.contentsOf(n)...)
 			}
-			return where(next, func(n *node) bool { return !n.requested })
+			return where(next, func(n *node) bool { return !n.targeted })
 		})
 		// What is left to Kubernetes needs no order, and a manager's own stop has one already.
 		brought = where(brought[1:], func(other *node) bool { return other.leftTo == nil && !other.left && other.subject != n })

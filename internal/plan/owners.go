@@ -10,10 +10,10 @@ import (
 func (b *builder) decidingOwners(n *node) []*node {
 	// A container that has an owner may itself be in the job only through this node.
 	isReason := func(container *node) bool {
-		return container.doomed() && (container.requested || len(container.owners) == 0)
+		return container.doomed() && (container.targeted || len(container.owners) == 0)
 	}
 	switch {
-	case n.obj == nil, n.requested, n.badges != nil, isReason(b.namespaceOf(n)), isReason(b.crdOf(n)):
+	case n.obj == nil, n.targeted, n.badges != nil, isReason(b.namespaceOf(n)), isReason(b.crdOf(n)):
 		return nil
 	case slices.Contains(n.hosts, n.parent):
 		return []*node{n.parent}
@@ -41,7 +41,7 @@ func (b *builder) ownersAreCertain(n *node) bool {
 	b.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
 		// A Namespace or CRD stays for as long as anything in it does.
 		mayStay := len(owner.obj.Finalizers) > 0 || owner.container()
-		if crd := b.crdOf(owner); crd.doomed() && !owner.requested {
+		if crd := b.crdOf(owner); crd.doomed() && !owner.targeted {
 			mayStay = mayStay || b.whyContentsAreLeft(crd) != ""
 		}
 		return mayStay || object.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
@@ -54,18 +54,4 @@ func (n *node) collected() bool {
 	orphaned := slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.orphan })
 	hasOtherOwners := n.targeted && len(n.owners) < len(n.obj.Owners)
 	return len(n.hosts) > 0 || len(n.owners) > 0 && !orphaned && !hasOtherOwners
-}
-
-// relinkOrphan gives a node back the owners that an earlier job took from it, so that it still waits for them.
-func (b *builder) relinkOrphan(n *node) {
-	for _, uid := range n.orphanedBy {
-		owner := b.byUID[uid]
-		if !owner.doomed() {
-			continue
-		}
-		owner.orphan = true
-		if !slices.Contains(n.owners, owner) {
-			n.owners = append(n.owners, owner)
-		}
-	}
 }

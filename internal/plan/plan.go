@@ -108,16 +108,12 @@ type node struct {
 	brought []*node
 	// owners are the doomed objects in its owner references.
 	owners []*node
-	// orphanedBy holds, in a retry, the UIDs of owners that an earlier job took out of those references.
-	orphanedBy []string
 	// hosts take it with them whatever their policy, as a Service does its Endpoints.
 	hosts []*node
 	// dependents are the nodes that have it among their owners or hosts.
 	dependents []*node
 
-	targeted bool
-	// requested is targeted, except in a retry, which also targets what only came along the first time.
-	requested bool
+	targeted  bool
 	onPurpose bool
 	// viaProject is set on a Namespace that was written as an OpenShift Project.
 	viaProject bool
@@ -203,7 +199,7 @@ func (b *builder) step(n *node) *storev1.Step {
 		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
 		OnBehalfOf: indexes(b.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
-		ViaProject: n.viaProject, Unbound: n.unbound, RetriedDependent: n.targeted && !n.requested,
+		ViaProject: n.viaProject, Unbound: n.unbound,
 	}
 	switch {
 	case n.leftTo == nil || n.left:
@@ -230,6 +226,9 @@ func (b *builder) step(n *node) *storev1.Step {
 		step.Version = n.obj.Version
 		for _, owner := range n.obj.Owners {
 			step.OwnerUids = append(step.OwnerUids, owner.UID)
+		}
+		for _, parent := range b.earlierParents(n.obj) {
+			step.EarlierParents = append(step.EarlierParents, parent.Stored)
 		}
 	}
 	if n.release != nil {

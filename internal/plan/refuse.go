@@ -90,7 +90,7 @@ func (b *builder) belongs() func(*object.Object) bool {
 	}
 	return func(o *object.Object) bool {
 		n := b.byUID[o.UID]
-		return n != nil && (!n.stranger || related[o.Ref()]) || b.familiar[o.UID] || o.Is(object.Claim) && sets.of(o) != nil
+		return n != nil && (!n.stranger || related[o.Ref()]) || b.acceptedBefore(o) || o.Is(object.Claim) && sets.of(o) != nil
 	}
 }
 

@@ -85,7 +85,7 @@ func (b *builder) addRelease(from *target.Release, manager *node) *release {
 			n.action = v1.Resource_AWAIT
 		}
 		if manager == nil {
-			n.targeted, n.requested = true, true
+			n.targeted = true
 		}
 		if n.why == e.Why {
 			n.badges = e.Badges

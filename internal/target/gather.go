@@ -25,10 +25,6 @@ type Entry struct {
 	Named bool
 	// OnPurpose is false for what only came along with an application.
 	OnPurpose bool
-	// Dependent entries are in a retry only because they came into the first job with something else.
-	Dependent bool
-	// OrphanedBy holds the UIDs of owners that an earlier job took out of its owner references.
-	OrphanedBy []string
 	// ViaProject is set on a Namespace that was written as an OpenShift Project.
 	ViaProject bool
 
@@ -48,11 +44,8 @@ type Set struct {
 	Releases []*Release
 	// Hints are those of objects that are not targets.
 	Hints map[object.Ref]map[string]string
-	// Familiar holds the UIDs of an earlier job's dependents that had no owner references.
-	// They do not count as strangers in a Namespace or CRD.
-	Familiar map[string]bool
-	// GoneOwners holds the UIDs of the owners, named in an earlier job's entries, that recall did not find.
-	GoneOwners map[string]bool
+	// Dependents are what the job that this one retries has left, apart from its targets.
+	Dependents []*Dependent
 	// Err says that some target could not be read, so nobody knows what it stands for.
 	Err error
 }
@@ -62,8 +55,6 @@ type gatherer struct {
 	Set
 	request  *storev1.Request
 	Findings *finding.List
-	// left holds, by UID, what the job that this one retries has left.
-	left map[string]*v1.Reference
 }
 
 func (g *gatherer) fail(err error) {
@@ -75,24 +66,10 @@ func (g *gatherer) fail(err error) {
 // Gather finds a request's targets in a snapshot.
 func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List) Set {
 	g := &gatherer{Snapshot: s, request: request, Findings: findings}
-	g.Hints, g.Familiar = map[object.Ref]map[string]string{}, map[string]bool{}
-	g.recallOwners()
+	g.Hints = map[object.Ref]map[string]string{}
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
 	for _, stored := range request.GetEntries() {
-		if stored.GetOrigin() == storev1.Entry_REMEMBERED {
-			g.remember(stored)
-			continue
-		}
-		e := g.look(stored.GetObject())
-		if e.Object != nil && !g.standsAlone(&e, stored) {
-			g.remember(stored)
-			continue
-		}
-		e.Why, e.Hints, e.Named, e.OnPurpose = stored.GetWhy(), stored.GetHints(), true, stored.GetOrigin() == storev1.Entry_NAMED
-		e.Await = stored.GetOrigin() == storev1.Entry_AWAITED
-		e.Dependent = stored.GetDependent()
-		e.OrphanedBy = stored.GetOrphanedBy()
-		g.Entries = append(g.Entries, e)
+		g.entry(stored)
 	}
 	for _, t := range request.GetSpec().GetTargets() {
 		var release *Release
@@ -109,6 +86,22 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 		}
 	}
 	return g.Set
+}
+
+func (g *gatherer) entry(stored *storev1.Entry) {
+	origin := stored.GetOrigin()
+	if stored.GetDependent() != nil {
+		g.Dependents = append(g.Dependents, g.dependent(stored))
+	}
+	if origin == storev1.Entry_DEPENDENT || origin == storev1.Entry_REMEMBERED {
+		g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
+		return
+	}
+	e := g.look(stored.GetObject())
+	e.Why, e.Hints, e.Named = stored.GetWhy(), stored.GetHints(), true
+	e.OnPurpose = origin == storev1.Entry_NAMED
+	e.Await = origin == storev1.Entry_AWAITED
+	g.Entries = append(g.Entries, e)
 }
 
 // look finds one named object. It scans the object's surroundings at once,

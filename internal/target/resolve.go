@@ -259,10 +259,18 @@ func Describe(request *storev1.Request) string {
 			parts = append(parts, describeSelector(t.GetSelector()))
 		}
 	}
+	var dependents []string
 	for _, entry := range request.GetEntries() {
-		if entry.GetOrigin() != storev1.Entry_REMEMBERED {
+		switch entry.GetOrigin() {
+		case storev1.Entry_REMEMBERED:
+		case storev1.Entry_DEPENDENT:
+			dependents = append(dependents, object.RefOf(entry.GetObject()).String())
+		default:
 			parts = append(parts, object.RefOf(entry.GetObject()).String())
 		}
+	}
+	if len(parts) == 0 {
+		parts = dependents
 	}
 	if len(parts) > 2 {
 		return fmt.Sprintf("%s and %d more", parts[0], len(parts)-1)

@@ -1,81 +1,133 @@
 package target
 
 import (
-	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
-	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
 
-// recallOwners finds out, in a retry, which of the earlier job's owners are gone.
-func (g *gatherer) recallOwners() {
-	if !g.request.GetPinned() {
-		return
+// Dependent is an object that an earlier job left, and that nobody named.
+type Dependent struct {
+	Entry
+	// UID is the one that the earlier job saw.
+	UID     string
+	Parents []Parent
+	// Change says how somebody has taken it out of the job since, or is empty.
+	Change string
+	// Kept says that the earlier job did not leave it, but kept it.
+	Kept bool
+}
+
+// Parent is an object through which a Dependent came into the earlier job, as it is now.
+type Parent struct {
+	Entry
+	Stored *storev1.Parent
+}
+
+// Gone reports whether the parent is known not to exist.
+func (p Parent) Gone() bool { return p.Object == nil && p.Err == nil }
+
+// IsOwner reports whether the dependent had an owner reference to the parent.
+func (p Parent) IsOwner() bool { return p.Stored.GetRelation() == storev1.Parent_OWNER }
+
+// UID is the one that the earlier job saw.
+func (p Parent) UID() string { return p.Stored.GetObject().GetUid() }
+
+// dependent reads what has become of an earlier job's dependent, and of its parents.
+func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
+	d := &Dependent{Entry: g.look(stored.GetObject()), UID: stored.GetObject().GetUid()}
+	d.Why = stored.GetWhy()
+	d.Kept = stored.GetOrigin() == storev1.Entry_REMEMBERED
+	d.Badges = stored.GetDependent().GetBadges()
+	d.Await = stored.GetDependent().GetAwaited()
+	for _, parent := range stored.GetDependent().GetParents() {
+		d.Parents = append(d.Parents, g.parent(parent))
 	}
-	g.left = map[string]*v1.Reference{}
-	for _, stored := range g.request.GetEntries() {
-		g.left[stored.GetObject().GetUid()] = stored.GetObject()
+	if d.Object == nil {
+		return d
 	}
-	g.GoneOwners = map[string]bool{}
-	for _, stored := range g.request.GetEntries() {
-		for _, uid := range stored.GetOwnerUids() {
-			owner := g.recall(uid)
-			g.GoneOwners[uid] = owner.Object == nil && owner.Err == nil
+	var unknown error
+	d.Change, unknown = d.changeSince(stored.GetDependent())
+	if unknown != nil {
+		d.Object, d.Err = nil, unknown
+	}
+	return d
+}
+
+func (g *gatherer) parent(stored *storev1.Parent) Parent {
+	p := Parent{Stored: stored}
+	if stored.GetGone() {
+		p.Ref = object.RefOf(stored.GetObject())
+		if !p.IsOwner() {
+			// Only a namesake is of interest. Its kind may well have gone with the job, so an error is not.
+			namesake, _ := g.Get(p.Ref)
+			p.Replaced = namesake != nil
+		}
+		return p
+	}
+	p.Entry = g.look(stored.GetObject())
+	if stored.GetOrphans() && p.Object != nil && !p.Object.Terminating() {
+		// That DELETE never arrived.
+		p.Stored = proto.CloneOf(stored)
+		p.Stored.Orphans = false
+	}
+	return p
+}
+
+// changeSince returns the dependent's Change, or the error that leaves it unknown.
+func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
+	if !Wears(d.Object, d.Badges) {
+		return LeftRelease, nil
+	}
+	for _, owner := range d.Object.Owners {
+		if !slices.Contains(then.GetOwnerUids(), owner.UID) {
+			return AdoptedBy(owner), nil
 		}
 	}
-}
-
-// recall looks for an owner or host from the earlier job. It reads only those that the job left.
-// Any other is found only if it has been read already.
-func (g *gatherer) recall(uid string) Entry {
-	if reference := g.left[uid]; reference != nil {
-		return g.look(reference)
-	}
-	return Entry{Object: g.ByUID(uid)}
-}
-
-// remember notes an object of an earlier job that is no target itself.
-func (g *gatherer) remember(stored *storev1.Entry) {
-	g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
-	// A target, or an object that had owners, belongs to this job only if something brings it in again.
-	if stored.GetDependent() && len(stored.GetOwnerUids()) == 0 {
-		g.Familiar[stored.GetObject().GetUid()] = true
-	}
-}
-
-// standsAlone reports whether a dependent from an earlier job is a target of its own, which it is once
-// its owners are gone, or have orphaned it. Any other owner brings it in again, or spares it, with all
-// the usual checks. If an owner cannot be read, the entry becomes unreadable too.
-func (g *gatherer) standsAlone(e *Entry, stored *storev1.Entry) bool {
-	if changedOwners(e.Object, stored) {
-		const message = "their owners have changed since the first job, so they are no longer its dependents"
-		g.Findings.Warn(v1.Warning_NOT_A_MEMBER, message, e.Object)
-		return false
-	}
-	orphaned := len(stored.GetOrphanedBy()) > 0
-	for _, uid := range slices.Concat(stored.GetOwnerUids(), stored.GetHostUids(), stored.GetOrphanedBy()) {
-		above := g.recall(uid)
-		if above.Object != nil && !orphaned {
-			return false
-		}
-		if above.Err != nil {
-			e.Object = nil
-			e.Err = fmt.Errorf("it goes only after %s, which may still be there: %w", above.Ref, above.Err)
+	// An owner reference names a UID, but a host or manager takes over whatever names it.
+	for _, p := range d.Parents {
+		if p.Replaced && !p.IsOwner() {
+			return "it now belongs to another " + p.String(), nil
 		}
 	}
-	return true
+	if len(d.Object.Owners) > 0 || !slices.ContainsFunc(d.Parents, Parent.IsOwner) {
+		return "", nil
+	}
+	return d.whoStrippedIt()
 }
 
-// changedOwners reports whether somebody else has given a dependent a new owner, or taken all its owners away.
-func changedOwners(o *object.Object, stored *storev1.Entry) bool {
-	before := slices.Concat(stored.GetOwnerUids(), stored.GetOrphanedBy())
-	if len(before) == 0 {
-		return false
+// whoStrippedIt is changeSince for an object that has lost all its owner references. That is the job's own work if
+// it orphaned the object, and all other owners are gone: the garbage collector drops the references to those.
+func (d *Dependent) whoStrippedIt() (string, error) {
+	var orphaned bool
+	var unknown error
+	for _, p := range d.Parents {
+		switch {
+		case !p.IsOwner():
+		case p.Stored.GetOrphans():
+			orphaned = true
+		case p.Object != nil:
+			return Detached, nil
+		case p.Err != nil:
+			unknown = p.Err
+		}
 	}
-	if len(o.Owners) == 0 {
-		return len(stored.GetOrphanedBy()) == 0
+	if !orphaned {
+		return Detached, nil
 	}
-	return slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return !slices.Contains(before, owner.UID) })
+	return "", unknown
+}
+
+// The reasons why an object that was planned is no longer the job's to delete.
+const (
+	LeftRelease = "it no longer belongs to its release"
+	Detached    = "somebody has detached it from its owner"
+)
+
+// AdoptedBy is the reason for an object that has gained an owner outside the job.
+func AdoptedBy(owner object.Owner) string {
+	return "it now belongs to " + owner.Kind.Kind + " " + owner.Name
 }

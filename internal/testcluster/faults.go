@@ -87,6 +87,15 @@ func LoseAnswer() Middleware {
 	}
 }
 
+// HangAfterForwarding lets the API server carry a request out, and never answers it.
+func HangAfterForwarding() Middleware {
+	return func(_ http.ResponseWriter, r *http.Request, next http.Handler) {
+		next.ServeHTTP(httptest.NewRecorder(), r)
+		<-r.Context().Done()
+		panic(http.ErrAbortHandler)
+	}
+}
+
 // DropWatchEvents lets watches open and then keeps them silent, initial events
 // included. Other requests pass.
 func DropWatchEvents() Middleware {

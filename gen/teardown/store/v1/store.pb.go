@@ -33,10 +33,12 @@ const (
 	Entry_MANIFEST           Entry_Origin = 1
 	// Named on purpose.
 	Entry_NAMED Entry_Origin = 2
-	// Not a target: a retry remembers its hints, and that it was in the job.
+	// Not a target: a retry only remembers its hints, and the owners that a job took from it.
 	Entry_REMEMBERED Entry_Origin = 3
 	// In a retry: somebody else deletes it.
 	Entry_AWAITED Entry_Origin = 4
+	// In a retry: nobody named it. It came into the first job with something else.
+	Entry_DEPENDENT Entry_Origin = 5
 )
 
 // Enum value maps for Entry_Origin.
@@ -47,6 +49,7 @@ var (
 		2: "NAMED",
 		3: "REMEMBERED",
 		4: "AWAITED",
+		5: "DEPENDENT",
 	}
 	Entry_Origin_value = map[string]int32{
 		"ORIGIN_UNSPECIFIED": 0,
@@ -54,6 +57,7 @@ var (
 		"NAMED":              2,
 		"REMEMBERED":         3,
 		"AWAITED":            4,
+		"DEPENDENT":          5,
 	}
 )
 
@@ -82,6 +86,63 @@ func (x Entry_Origin) Number() protoreflect.EnumNumber {
 // Deprecated: Use Entry_Origin.Descriptor instead.
 func (Entry_Origin) EnumDescriptor() ([]byte, []int) {
 	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{3, 0}
+}
+
+type Parent_Relation int32
+
+const (
+	Parent_RELATION_UNSPECIFIED Parent_Relation = 0
+	Parent_OWNER                Parent_Relation = 1
+	// It takes the other along whatever the policy, as a Service does its Endpoints.
+	Parent_HOST Parent_Relation = 2
+	// A Namespace or CRD.
+	Parent_CONTAINER Parent_Relation = 3
+	Parent_MANAGER   Parent_Relation = 4
+)
+
+// Enum value maps for Parent_Relation.
+var (
+	Parent_Relation_name = map[int32]string{
+		0: "RELATION_UNSPECIFIED",
+		1: "OWNER",
+		2: "HOST",
+		3: "CONTAINER",
+		4: "MANAGER",
+	}
+	Parent_Relation_value = map[string]int32{
+		"RELATION_UNSPECIFIED": 0,
+		"OWNER":                1,
+		"HOST":                 2,
+		"CONTAINER":            3,
+		"MANAGER":              4,
+	}
+)
+
+func (x Parent_Relation) Enum() *Parent_Relation {
+	p := new(Parent_Relation)
+	*p = x
+	return p
+}
+
+func (x Parent_Relation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Parent_Relation) Descriptor() protoreflect.EnumDescriptor {
+	return file_teardown_store_v1_store_proto_enumTypes[1].Descriptor()
+}
+
+func (Parent_Relation) Type() protoreflect.EnumType {
+	return &file_teardown_store_v1_store_proto_enumTypes[1]
+}
+
+func (x Parent_Relation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Parent_Relation.Descriptor instead.
+func (Parent_Relation) EnumDescriptor() ([]byte, []int) {
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{5, 0}
 }
 
 // What a preparation does to its subject.
@@ -133,11 +194,11 @@ func (x Step_Task) String() string {
 }
 
 func (Step_Task) Descriptor() protoreflect.EnumDescriptor {
-	return file_teardown_store_v1_store_proto_enumTypes[1].Descriptor()
+	return file_teardown_store_v1_store_proto_enumTypes[2].Descriptor()
 }
 
 func (Step_Task) Type() protoreflect.EnumType {
-	return &file_teardown_store_v1_store_proto_enumTypes[1]
+	return &file_teardown_store_v1_store_proto_enumTypes[2]
 }
 
 func (x Step_Task) Number() protoreflect.EnumNumber {
@@ -146,7 +207,7 @@ func (x Step_Task) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Step_Task.Descriptor instead.
 func (Step_Task) EnumDescriptor() ([]byte, []int) {
-	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{6, 0}
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{8, 0}
 }
 
 // A job's status and ownership.
@@ -415,14 +476,8 @@ type Entry struct {
 	Why    string                 `protobuf:"bytes,3,opt,name=why,proto3" json:"why,omitempty"`
 	// The keep markers and ordering annotations in its manifest.
 	Hints map[string]string `protobuf:"bytes,4,rep,name=hints,proto3" json:"hints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// In a retry: nobody named it. It came into the first job with its owner or container.
-	Dependent bool `protobuf:"varint,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
-	// If there are any, it counts only while one of these is still its owner, and no other.
-	OwnerUids []string `protobuf:"bytes,6,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
-	// What it dies with whatever the policy, as Endpoints do with their Service.
-	HostUids []string `protobuf:"bytes,7,rep,name=host_uids,json=hostUids,proto3" json:"host_uids,omitempty"`
-	// Owners that were asked to go without their dependents, which takes them out of its owner references.
-	OrphanedBy    []string `protobuf:"bytes,8,rep,name=orphaned_by,json=orphanedBy,proto3" json:"orphaned_by,omitempty"`
+	// Set with the origin DEPENDENT, and with REMEMBERED for a kept orphan.
+	Dependent     *Dependent `protobuf:"bytes,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -485,32 +540,155 @@ func (x *Entry) GetHints() map[string]string {
 	return nil
 }
 
-func (x *Entry) GetDependent() bool {
+func (x *Entry) GetDependent() *Dependent {
 	if x != nil {
 		return x.Dependent
 	}
-	return false
+	return nil
 }
 
-func (x *Entry) GetOwnerUids() []string {
+// What tied an object to a job that left it. A retry spares it if this has changed.
+type Dependent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A member or record of a release that was named has none.
+	Parents []*Parent `protobuf:"bytes,1,rep,name=parents,proto3" json:"parents,omitempty"`
+	// The UIDs in its owner references, in the job or not.
+	OwnerUids []string `protobuf:"bytes,2,rep,name=owner_uids,json=ownerUids,proto3" json:"owner_uids,omitempty"`
+	// As in Step.
+	Badges map[string]string `protobuf:"bytes,3,rep,name=badges,proto3" json:"badges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Somebody else deletes it.
+	Awaited       bool `protobuf:"varint,4,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dependent) Reset() {
+	*x = Dependent{}
+	mi := &file_teardown_store_v1_store_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dependent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dependent) ProtoMessage() {}
+
+func (x *Dependent) ProtoReflect() protoreflect.Message {
+	mi := &file_teardown_store_v1_store_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dependent.ProtoReflect.Descriptor instead.
+func (*Dependent) Descriptor() ([]byte, []int) {
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Dependent) GetParents() []*Parent {
+	if x != nil {
+		return x.Parents
+	}
+	return nil
+}
+
+func (x *Dependent) GetOwnerUids() []string {
 	if x != nil {
 		return x.OwnerUids
 	}
 	return nil
 }
 
-func (x *Entry) GetHostUids() []string {
+func (x *Dependent) GetBadges() map[string]string {
 	if x != nil {
-		return x.HostUids
+		return x.Badges
 	}
 	return nil
 }
 
-func (x *Entry) GetOrphanedBy() []string {
+func (x *Dependent) GetAwaited() bool {
 	if x != nil {
-		return x.OrphanedBy
+		return x.Awaited
+	}
+	return false
+}
+
+// An object through which another came into a job.
+type Parent struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Object   *v1.Reference          `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
+	Relation Parent_Relation        `protobuf:"varint,2,opt,name=relation,proto3,enum=teardown.store.v1.Parent_Relation" json:"relation,omitempty"`
+	// A job saw it go.
+	Gone bool `protobuf:"varint,3,opt,name=gone,proto3" json:"gone,omitempty"`
+	// A job sent it a DELETE with the Orphan policy, which strips the other's reference to it.
+	Orphans       bool `protobuf:"varint,4,opt,name=orphans,proto3" json:"orphans,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parent) Reset() {
+	*x = Parent{}
+	mi := &file_teardown_store_v1_store_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parent) ProtoMessage() {}
+
+func (x *Parent) ProtoReflect() protoreflect.Message {
+	mi := &file_teardown_store_v1_store_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parent.ProtoReflect.Descriptor instead.
+func (*Parent) Descriptor() ([]byte, []int) {
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Parent) GetObject() *v1.Reference {
+	if x != nil {
+		return x.Object
 	}
 	return nil
+}
+
+func (x *Parent) GetRelation() Parent_Relation {
+	if x != nil {
+		return x.Relation
+	}
+	return Parent_RELATION_UNSPECIFIED
+}
+
+func (x *Parent) GetGone() bool {
+	if x != nil {
+		return x.Gone
+	}
+	return false
+}
+
+func (x *Parent) GetOrphans() bool {
+	if x != nil {
+		return x.Orphans
+	}
+	return false
 }
 
 // The part of a plan that does not change while it runs.
@@ -528,7 +706,7 @@ type Graph struct {
 
 func (x *Graph) Reset() {
 	*x = Graph{}
-	mi := &file_teardown_store_v1_store_proto_msgTypes[4]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +718,7 @@ func (x *Graph) String() string {
 func (*Graph) ProtoMessage() {}
 
 func (x *Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_teardown_store_v1_store_proto_msgTypes[4]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +731,7 @@ func (x *Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graph.ProtoReflect.Descriptor instead.
 func (*Graph) Descriptor() ([]byte, []int) {
-	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Graph) GetOrder() []*v1.Order {
@@ -595,7 +773,7 @@ type Remnant struct {
 
 func (x *Remnant) Reset() {
 	*x = Remnant{}
-	mi := &file_teardown_store_v1_store_proto_msgTypes[5]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +785,7 @@ func (x *Remnant) String() string {
 func (*Remnant) ProtoMessage() {}
 
 func (x *Remnant) ProtoReflect() protoreflect.Message {
-	mi := &file_teardown_store_v1_store_proto_msgTypes[5]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +798,7 @@ func (x *Remnant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remnant.ProtoReflect.Descriptor instead.
 func (*Remnant) Descriptor() ([]byte, []int) {
-	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Remnant) GetLeftover() *v1.Leftover {
@@ -695,17 +873,19 @@ type Step struct {
 	ViaProject bool `protobuf:"varint,28,opt,name=via_project,json=viaProject,proto3" json:"via_project,omitempty"`
 	// A claim that had no volume when it was planned.
 	Unbound bool `protobuf:"varint,29,opt,name=unbound,proto3" json:"unbound,omitempty"`
-	// As `dependent` in Entry.
-	RetriedDependent bool `protobuf:"varint,30,opt,name=retried_dependent,json=retriedDependent,proto3" json:"retried_dependent,omitempty"`
+	// In a retry: what brought it into the earlier job.
+	EarlierParents []*Parent `protobuf:"bytes,30,rep,name=earlier_parents,json=earlierParents,proto3" json:"earlier_parents,omitempty"`
 	// It is awaited only because its DELETE was denied, so a retry sends that again.
-	Denied        bool `protobuf:"varint,31,opt,name=denied,proto3" json:"denied,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Denied bool `protobuf:"varint,31,opt,name=denied,proto3" json:"denied,omitempty"`
+	// It was terminating before its turn, so the job sent no DELETE, and no policy.
+	FoundTerminating bool `protobuf:"varint,32,opt,name=found_terminating,json=foundTerminating,proto3" json:"found_terminating,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_teardown_store_v1_store_proto_msgTypes[6]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +897,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_teardown_store_v1_store_proto_msgTypes[6]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +910,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Step) GetResource() *v1.Resource {
@@ -936,16 +1116,23 @@ func (x *Step) GetUnbound() bool {
 	return false
 }
 
-func (x *Step) GetRetriedDependent() bool {
+func (x *Step) GetEarlierParents() []*Parent {
 	if x != nil {
-		return x.RetriedDependent
+		return x.EarlierParents
 	}
-	return false
+	return nil
 }
 
 func (x *Step) GetDenied() bool {
 	if x != nil {
 		return x.Denied
+	}
+	return false
+}
+
+func (x *Step) GetFoundTerminating() bool {
+	if x != nil {
+		return x.FoundTerminating
 	}
 	return false
 }
@@ -959,7 +1146,7 @@ type Caller_Values struct {
 
 func (x *Caller_Values) Reset() {
 	*x = Caller_Values{}
-	mi := &file_teardown_store_v1_store_proto_msgTypes[7]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1158,7 @@ func (x *Caller_Values) String() string {
 func (*Caller_Values) ProtoMessage() {}
 
 func (x *Caller_Values) ProtoReflect() protoreflect.Message {
-	mi := &file_teardown_store_v1_store_proto_msgTypes[7]
+	mi := &file_teardown_store_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,29 +1213,45 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xca\x03\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\x9a\x03\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
 	"\x03why\x18\x03 \x01(\tR\x03why\x129\n" +
-	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12\x1c\n" +
-	"\tdependent\x18\x05 \x01(\bR\tdependent\x12\x1d\n" +
-	"\n" +
-	"owner_uids\x18\x06 \x03(\tR\townerUids\x12\x1b\n" +
-	"\thost_uids\x18\a \x03(\tR\bhostUids\x12\x1f\n" +
-	"\vorphaned_by\x18\b \x03(\tR\n" +
-	"orphanedBy\x1a8\n" +
+	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12:\n" +
+	"\tdependent\x18\x05 \x01(\v2\x1c.teardown.store.v1.DependentR\tdependent\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"V\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x12ORIGIN_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bMANIFEST\x10\x01\x12\t\n" +
 	"\x05NAMED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"REMEMBERED\x10\x03\x12\v\n" +
-	"\aAWAITED\x10\x04\"\xf8\x01\n" +
+	"\aAWAITED\x10\x04\x12\r\n" +
+	"\tDEPENDENT\x10\x05\"\xf6\x01\n" +
+	"\tDependent\x123\n" +
+	"\aparents\x18\x01 \x03(\v2\x19.teardown.store.v1.ParentR\aparents\x12\x1d\n" +
+	"\n" +
+	"owner_uids\x18\x02 \x03(\tR\townerUids\x12@\n" +
+	"\x06badges\x18\x03 \x03(\v2(.teardown.store.v1.Dependent.BadgesEntryR\x06badges\x12\x18\n" +
+	"\aawaited\x18\x04 \x01(\bR\aawaited\x1a9\n" +
+	"\vBadgesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x06Parent\x12.\n" +
+	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x12>\n" +
+	"\brelation\x18\x02 \x01(\x0e2\".teardown.store.v1.Parent.RelationR\brelation\x12\x12\n" +
+	"\x04gone\x18\x03 \x01(\bR\x04gone\x12\x18\n" +
+	"\aorphans\x18\x04 \x01(\bR\aorphans\"U\n" +
+	"\bRelation\x12\x18\n" +
+	"\x14RELATION_UNSPECIFIED\x10\x00\x12\t\n" +
+	"\x05OWNER\x10\x01\x12\b\n" +
+	"\x04HOST\x10\x02\x12\r\n" +
+	"\tCONTAINER\x10\x03\x12\v\n" +
+	"\aMANAGER\x10\x04\"\xf8\x01\n" +
 	"\x05Graph\x12(\n" +
 	"\x05order\x18\x01 \x03(\v2\x12.teardown.v1.OrderR\x05order\x126\n" +
 	"\bremnants\x18\x02 \x03(\v2\x1a.teardown.store.v1.RemnantR\bremnants\x12\x1c\n" +
@@ -1059,8 +1262,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xcf\n" +
-	"\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\x93\v\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -1096,9 +1298,10 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\aleft_to\x18\x1b \x01(\x05H\x01R\x06leftTo\x88\x01\x01\x12\x1f\n" +
 	"\vvia_project\x18\x1c \x01(\bR\n" +
 	"viaProject\x12\x18\n" +
-	"\aunbound\x18\x1d \x01(\bR\aunbound\x12+\n" +
-	"\x11retried_dependent\x18\x1e \x01(\bR\x10retriedDependent\x12\x16\n" +
-	"\x06denied\x18\x1f \x01(\bR\x06denied\x1a8\n" +
+	"\aunbound\x18\x1d \x01(\bR\aunbound\x12B\n" +
+	"\x0fearlier_parents\x18\x1e \x03(\v2\x19.teardown.store.v1.ParentR\x0eearlierParents\x12\x16\n" +
+	"\x06denied\x18\x1f \x01(\bR\x06denied\x12+\n" +
+	"\x11found_terminating\x18  \x01(\bR\x10foundTerminating\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1129,58 +1332,68 @@ func file_teardown_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_teardown_store_v1_store_proto_rawDescData
 }
 
-var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_teardown_store_v1_store_proto_goTypes = []any{
 	(Entry_Origin)(0),           // 0: teardown.store.v1.Entry.Origin
-	(Step_Task)(0),              // 1: teardown.store.v1.Step.Task
-	(*Record)(nil),              // 2: teardown.store.v1.Record
-	(*Caller)(nil),              // 3: teardown.store.v1.Caller
-	(*Request)(nil),             // 4: teardown.store.v1.Request
-	(*Entry)(nil),               // 5: teardown.store.v1.Entry
-	(*Graph)(nil),               // 6: teardown.store.v1.Graph
-	(*Remnant)(nil),             // 7: teardown.store.v1.Remnant
-	(*Step)(nil),                // 8: teardown.store.v1.Step
-	(*Caller_Values)(nil),       // 9: teardown.store.v1.Caller.Values
-	nil,                         // 10: teardown.store.v1.Caller.ExtraEntry
-	nil,                         // 11: teardown.store.v1.Entry.HintsEntry
-	nil,                         // 12: teardown.store.v1.Graph.CrdsEntry
-	nil,                         // 13: teardown.store.v1.Step.HintsEntry
-	nil,                         // 14: teardown.store.v1.Step.BadgesEntry
-	(*v1.Job)(nil),              // 15: teardown.v1.Job
-	(*v1.Spec)(nil),             // 16: teardown.v1.Spec
-	(*v1.Cluster)(nil),          // 17: teardown.v1.Cluster
-	(*v1.Reference)(nil),        // 18: teardown.v1.Reference
-	(*v1.Order)(nil),            // 19: teardown.v1.Order
-	(*v1.Leftover)(nil),         // 20: teardown.v1.Leftover
-	(*v1.Resource)(nil),         // 21: teardown.v1.Resource
-	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
+	(Parent_Relation)(0),        // 1: teardown.store.v1.Parent.Relation
+	(Step_Task)(0),              // 2: teardown.store.v1.Step.Task
+	(*Record)(nil),              // 3: teardown.store.v1.Record
+	(*Caller)(nil),              // 4: teardown.store.v1.Caller
+	(*Request)(nil),             // 5: teardown.store.v1.Request
+	(*Entry)(nil),               // 6: teardown.store.v1.Entry
+	(*Dependent)(nil),           // 7: teardown.store.v1.Dependent
+	(*Parent)(nil),              // 8: teardown.store.v1.Parent
+	(*Graph)(nil),               // 9: teardown.store.v1.Graph
+	(*Remnant)(nil),             // 10: teardown.store.v1.Remnant
+	(*Step)(nil),                // 11: teardown.store.v1.Step
+	(*Caller_Values)(nil),       // 12: teardown.store.v1.Caller.Values
+	nil,                         // 13: teardown.store.v1.Caller.ExtraEntry
+	nil,                         // 14: teardown.store.v1.Entry.HintsEntry
+	nil,                         // 15: teardown.store.v1.Dependent.BadgesEntry
+	nil,                         // 16: teardown.store.v1.Graph.CrdsEntry
+	nil,                         // 17: teardown.store.v1.Step.HintsEntry
+	nil,                         // 18: teardown.store.v1.Step.BadgesEntry
+	(*v1.Job)(nil),              // 19: teardown.v1.Job
+	(*v1.Spec)(nil),             // 20: teardown.v1.Spec
+	(*v1.Cluster)(nil),          // 21: teardown.v1.Cluster
+	(*v1.Reference)(nil),        // 22: teardown.v1.Reference
+	(*v1.Order)(nil),            // 23: teardown.v1.Order
+	(*v1.Leftover)(nil),         // 24: teardown.v1.Leftover
+	(*v1.Resource)(nil),         // 25: teardown.v1.Resource
+	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
 }
 var file_teardown_store_v1_store_proto_depIdxs = []int32{
-	15, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
-	3,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
-	10, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
-	16, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
-	5,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
-	17, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
-	18, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
+	19, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
+	4,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
+	13, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
+	20, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
+	6,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
+	21, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
+	22, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
 	0,  // 7: teardown.store.v1.Entry.origin:type_name -> teardown.store.v1.Entry.Origin
-	11, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
-	19, // 9: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
-	7,  // 10: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
-	12, // 11: teardown.store.v1.Graph.crds:type_name -> teardown.store.v1.Graph.CrdsEntry
-	20, // 12: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
-	21, // 13: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
-	1,  // 14: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
-	22, // 15: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
-	13, // 16: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
-	14, // 17: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
-	9,  // 18: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	14, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
+	7,  // 9: teardown.store.v1.Entry.dependent:type_name -> teardown.store.v1.Dependent
+	8,  // 10: teardown.store.v1.Dependent.parents:type_name -> teardown.store.v1.Parent
+	15, // 11: teardown.store.v1.Dependent.badges:type_name -> teardown.store.v1.Dependent.BadgesEntry
+	22, // 12: teardown.store.v1.Parent.object:type_name -> teardown.v1.Reference
+	1,  // 13: teardown.store.v1.Parent.relation:type_name -> teardown.store.v1.Parent.Relation
+	23, // 14: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
+	10, // 15: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
+	16, // 16: teardown.store.v1.Graph.crds:type_name -> teardown.store.v1.Graph.CrdsEntry
+	24, // 17: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
+	25, // 18: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
+	2,  // 19: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
+	26, // 20: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
+	17, // 21: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
+	18, // 22: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
+	8,  // 23: teardown.store.v1.Step.earlier_parents:type_name -> teardown.store.v1.Parent
+	12, // 24: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_teardown_store_v1_store_proto_init() }
@@ -1188,14 +1401,14 @@ func file_teardown_store_v1_store_proto_init() {
 	if File_teardown_store_v1_store_proto != nil {
 		return
 	}
-	file_teardown_store_v1_store_proto_msgTypes[6].OneofWrappers = []any{}
+	file_teardown_store_v1_store_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_teardown_store_v1_store_proto_rawDesc), len(file_teardown_store_v1_store_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   13,
+			NumEnums:      3,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,223 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// A retry's targets are only those that the first job left. All else that it left is a dependent,
+// and comes in as it did then, with every check. The planner just allows for what the job has changed:
+//
+//   - A dependent whose parents are gone has nothing to bring it in, so it starts a tree of its own.
+//   - One that the job has orphaned still counts as its owner's.
+//
+// No dependent drops out in silence. One that does not come in is reported as absent, kept or unverified.
+
+// retried is what a retry knows about the dependents of the earlier job.
+type retried struct {
+	// dependents are those that it left, and dependentByUID also has the orphans that it kept.
+	dependents     []*target.Dependent
+	dependentByUID map[string]*target.Dependent
+	// orphans gives, by an owner's UID, the objects that the job has taken the reference to it from.
+	orphans map[string][]*object.Object
+	// reported holds the nodes of the dependents that did not come in.
+	reported map[*target.Dependent]*node
+}
+
+func newRetried(dependents []*target.Dependent) retried {
+	slices.SortFunc(dependents, func(x, y *target.Dependent) int { return x.Compare(y.Ref) })
+	r := retried{
+		dependentByUID: map[string]*target.Dependent{},
+		orphans:        map[string][]*object.Object{},
+		reported:       map[*target.Dependent]*node{},
+	}
+	for _, d := range dependents {
+		r.dependentByUID[d.UID] = d
+		if !d.Kept {
+			r.dependents = append(r.dependents, d)
+		}
+		if d.Object == nil {
+			continue
+		}
+		for _, owner := range r.strippedOwners(d.Object) {
+			r.orphans[owner.UID] = append(r.orphans[owner.UID], d.Object)
+		}
+	}
+	return r
+}
+
+// earlierParents returns an object's parents in the earlier job, unless somebody has taken it from them.
+func (r retried) earlierParents(o *object.Object) []target.Parent {
+	d := r.dependentByUID[o.UID]
+	if d == nil || d.Change != "" {
+		return nil
+	}
+	return d.Parents
+}
+
+// strippedOwners returns the owner references that an object has lost through the earlier job.
+func (r retried) strippedOwners(o *object.Object) []object.Owner {
+	var stripped []object.Owner
+	for _, p := range r.earlierParents(o) {
+		referenced := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.UID == p.UID() })
+		if p.Stored.GetOrphans() && !referenced {
+			stripped = append(stripped, object.Owner{Kind: p.Kind, Name: p.Name, UID: p.UID()})
+		}
+	}
+	return stripped
+}
+
+// orphanedBy reports whether the earlier job asked an owner to go without this dependent, and meant to delete it next.
+func (r retried) orphanedBy(o, owner *object.Object) bool {
+	return slices.ContainsFunc(r.earlierParents(o), func(p target.Parent) bool {
+		return p.UID() == owner.UID && p.Stored.GetOrphans()
+	})
+}
+
+// lostOwner reports whether an object's owner was in the earlier job, and is gone.
+func (r retried) lostOwner(o *object.Object, uid string) bool {
+	return slices.ContainsFunc(r.earlierParents(o), func(p target.Parent) bool { return p.UID() == uid && p.Gone() })
+}
+
+// acceptedBefore reports whether the earlier job took an object as one of a container's contents. What
+// showed it to be the job's own, such as the workload that mounts a claim, may be gone by now.
+func (r retried) acceptedBefore(o *object.Object) bool {
+	parents := r.earlierParents(o)
+	return len(parents) == 1 && parents[0].Stored.GetRelation() == storev1.Parent_CONTAINER
+}
+
+// ownersOf returns an object's owner references, with those that the earlier job stripped.
+func (b *builder) ownersOf(o *object.Object) []object.Owner {
+	return append(slices.Clip(o.Owners), b.strippedOwners(o)...)
+}
+
+// childrenOf returns an owner's dependents, with those that the earlier job orphaned.
+func (b *builder) childrenOf(owner *object.Object) []*object.Object {
+	return append(slices.Clip(b.Children(owner)), b.orphans[owner.UID]...)
+}
+
+// reachParentless adds the dependents that were to follow something that is gone.
+func (b *builder) reachParentless() {
+	for _, d := range b.dependents {
+		if d.Object == nil || d.Change != "" || b.byUID[d.UID] != nil || !parentless(d) || b.keptWithParent(d) != "" {
+			continue
+		}
+		if slices.ContainsFunc(d.Parents, target.Parent.IsOwner) {
+			// It may have an owner that was never in the job.
+			b.considerChild(d.Object, d.Why, nil)
+		} else {
+			b.reach(d.Object, d.Why, nil)
+		}
+		n := b.byUID[d.UID]
+		if !n.doomed() {
+			continue
+		}
+		n.badges, n.viaProject = d.Badges, d.ViaProject
+		if d.Await {
+			n.action = v1.Resource_AWAIT
+		}
+	}
+}
+
+// parentless reports whether a dependent is still to go, though nothing is left to bring it in.
+func parentless(d *target.Dependent) bool {
+	var cascades, stays, seenToGo bool
+	for _, p := range d.Parents {
+		takesItAlong := p.IsOwner() || p.Stored.GetRelation() == storev1.Parent_HOST
+		if takesItAlong && !p.Gone() {
+			return false
+		}
+		cascades = cascades || takesItAlong
+		stays = stays || !p.Gone()
+		seenToGo = seenToGo || p.Stored.GetGone()
+	}
+	// Whoever has removed a manager or a release since may have meant its members to stay.
+	return cascades || !stays && (seenToGo || d.Object.Terminating())
+}
+
+// keptWithParent returns the rule that keeps a parent which cannot be read, or has gone since the job, or "".
+func (b *builder) keptWithParent(d *target.Dependent) string {
+	for _, p := range d.Parents {
+		if p.Object != nil || p.Stored.GetGone() {
+			continue
+		}
+		rule := b.Rules.For(p.Ref, nil).Keep
+		if rule != nil {
+			return "kept with " + p.String() + ": " + byRule(rule)
+		}
+	}
+	return ""
+}
+
+// reportDependents gives an outcome to each dependent that has not come in.
+func (b *builder) reportDependents() {
+	for _, d := range b.dependents {
+		b.report(d)
+	}
+}
+
+// report returns a dependent's node, which it adds if need be. It returns nil where something else answers for it.
+func (b *builder) report(d *target.Dependent) *node {
+	n, done := b.reported[d]
+	if done {
+		return n
+	}
+	n = b.at(d.Ref)
+	namespace := b.at(object.Ref{Kind: object.Namespace, Name: d.Namespace})
+	if n != nil || namespace.doomed() && d.Err != nil {
+		return n
+	}
+	// Stored first, in case of an owner cycle.
+	b.reported[d] = nil
+
+	// The node holds no object, so that no other rule takes this one to be the job's own.
+	e := d.Entry
+	e.Object = nil
+	// A parent that is still there may put back what it likes.
+	e.Replaced = e.Replaced && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool { return !p.Gone() })
+	n = b.enter(e, nil)
+	if d.Object != nil || n.unreadable() {
+		n.state, n.reason = b.outcomeOf(d)
+	}
+	b.reported[d] = n
+	return n
+}
+
+// outcomeOf says why a dependent that may still exist has not come in: it is either kept or unverified.
+func (b *builder) outcomeOf(d *target.Dependent) (v1.Resource_State, string) {
+	kept := cmp.Or(d.Change, b.keptWithParent(d))
+	if kept == "" && d.Object != nil {
+		kept = b.keeps(d.Object).reason
+	}
+	if kept != "" {
+		return v1.Resource_KEPT, kept
+	}
+	var unknown string
+	for _, p := range d.Parents {
+		n := b.byUID[p.UID()]
+		if above := b.dependentByUID[p.UID()]; above != nil && !above.Kept && p.Object != nil {
+			n = b.report(above)
+		}
+		switch {
+		case p.Gone(), n.doomed():
+		case p.Err != nil:
+			unknown = "it goes only with " + p.String() + ", which could not be read: " + Anonymous(p.Ref, p.Err)
+		case n != nil && n.unreadable():
+			unknown = "it goes only with " + p.String() + ", which is unverified"
+		default:
+			return v1.Resource_KEPT, "it was to go with " + p.String() + ", which is kept"
+		}
+	}
+	switch {
+	case unknown != "":
+		return v1.Resource_UNVERIFIED, unknown
+	case d.Err != nil:
+		return v1.Resource_UNVERIFIED, Unreadable(d.Ref, d.Err)
+	}
+	return v1.Resource_KEPT, "nothing in the job takes it along any more"
+}
