@@ -247,3 +247,80 @@ func TestARetryDoesNotTakeAFormerMemberWithItsNamespace(t *testing.T) {
 	require.Equal(t, v1.Refusal_SHARED_NAMESPACE, retry.GetRefusals()[0].GetReason())
 	w.requireAlive(members[1])
 }
+
+func TestARetrySparesTheMembersOfAnApplicationThatWasRemovedWithoutCascading(t *testing.T) {
+	w := newWorld(t)
+	app, argo := w.argoApp("shop", configMap("plain")+claimNamed("data"))
+	argo.Stop()
+	w.patch(app, "metadata: {finalizers: ["+argoCascade+", pre-delete-finalizer.argocd.argoproj.io]}")
+	job := w.run(w.managerSpec(app, "resourceTimeout: 2s"), v1.Job_FAILED)
+	w.release(app)
+
+	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+
+	w.requireAlive(argo.Members...)
+}
+
+func TestARetryWaitsForATerminatingMemberThatItsManagerNoLongerPrunes(t *testing.T) {
+	w := newWorld(t)
+	kustomization, _, job := w.stuckKustomization(configMap("later"))
+	w.patch(kustomization, "spec: {prune: false}")
+
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+
+	job.expect("ConfigMap", "first", v1.Resource_TIMED_OUT)
+}
+
+func TestARetrySucceedsOnceTheNamespaceHasGoneWithTheCallersRights(t *testing.T) {
+	w := newWorld(t)
+	rule := testcluster.Rule("", "namespaces", "get,list,watch,delete")
+	account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci", rule))(t)
+	const rbac = "rbac.authorization.k8s.io"
+	w.apply(bare(rbac+"/v1", "Role", "ci") + "rules: [{apiGroups: [''], resources: [configmaps], verbs: ['*']}]\n" +
+		bare(rbac+"/v1", "RoleBinding", "ci") + "roleRef: {apiGroup: " + rbac + ", kind: Role, name: ci}\n" +
+		"subjects: [{kind: User, name: '" + account.User + "'}]\n")
+	stuck := w.apply(configMap("stuck", held))[0]
+	ci := w.as(account.Token)
+	spec := w.spec(w.namespaceTarget() + "resourceTimeout: 2s")
+	w.await("the rights to be in force", func() bool { return len(ci.plan(spec).GetResources()) > 1 })
+	job := ci.run(spec, v1.Job_FAILED)
+	w.release(stuck)
+	w.beginDeleting(w.namespaceRef())
+	require.NoError(t, w.cluster.AwaitGone(w.ctx, w.namespaceRef()))
+
+	job = ci.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+
+	job.expect("ConfigMap", stuck.Name, v1.Resource_ABSENT)
+}
+
+func TestARetryLeavesAVolumeThatIsRetainedSince(t *testing.T) {
+	w := newWorld(t)
+	_, claim, volume := w.handMadeVolume("csi: {driver: csi.example.com, volumeHandle: data}")
+	first := w.apply(configMap("first", held))[0]
+	const rules = "{resourceTimeout: 1s, rules: [{match: {name: first}, before: [{name: data}]}]}"
+	job := w.run(w.spec(rules, configMap(first.Name), claimNamed(claim.Name)), v1.Job_FAILED)
+	job.expect(volume.Kind, volume.Name, v1.Resource_SKIPPED)
+	w.release(first)
+	w.patch(volume, "spec: {persistentVolumeReclaimPolicy: Retain}")
+	w.beginDeleting(claim)
+	require.NoError(t, w.cluster.AwaitGone(w.ctx, claim))
+
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+
+	job.expect(volume.Kind, volume.Name, v1.Resource_KEPT)
+	w.requireAlive(volume)
+}
+
+func TestARuleWithLabelsDoesNotKeepTheDependentsOfAnOwnerThatIsGone(t *testing.T) {
+	w := newWorld(t)
+	const web = "labels: {app: web}"
+	owner := w.apply(configMap("owner", held, web))[0]
+	child := w.apply(configMap("child", ownedBy(owner), held, web))[0]
+	const options = "resourceTimeout: 1s\nrules: [{match: {labels: 'app!=web'}, keep: true}]"
+	job := w.run(w.specFor(owner, options), v1.Job_FAILED)
+	w.release(owner)
+
+	job = w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_FAILED)
+
+	job.expect("ConfigMap", child.Name, v1.Resource_TIMED_OUT)
+}

@@ -124,6 +124,15 @@ func (b *builder) follow() {
 		b.addRelease(r, nil)
 	}
 	b.reachParentless()
+	b.followQueues()
+	b.reachTerminating()
+	b.followQueues()
+	b.spareMembers()
+	b.reportDependents()
+}
+
+// followQueues follows the nodes that have been reached to all that they bring in.
+func (b *builder) followQueues() {
 	for tier := 0; tier < tiers; tier++ {
 		if len(b.queues[tier]) == 0 {
 			continue
@@ -138,8 +147,6 @@ func (b *builder) follow() {
 		tier = -1
 	}
 	b.stranger = false
-	b.spareMembers()
-	b.reportDependents()
 }
 
 // sorted is a stable sort that moves each element once, which counts for very many large ones.

@@ -6,10 +6,14 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
+
+// hostKinds are the kinds that expandHosted knows.
+var hostKinds = []schema.GroupKind{object.Service, object.ServiceAccount, object.Claim, object.VolumeSnapshot, object.Node}
 
 // expandHosted adds the objects that die with a node though it does not own
 // them. No propagation policy saves these, so keeping one alone is refused.
@@ -116,6 +120,25 @@ func (b *builder) hostVolume(claim *node) {
 	}
 }
 
+// isRetained reports whether a volume, or a snapshot's content, is known to outlive what it was bound to.
+func (b *builder) isRetained(o *object.Object) bool {
+	switch o.Type.GroupKind {
+	case object.Volume:
+		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, o.Ref())
+		return volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
+	case object.SnapshotContent:
+		var content snapshotContent
+		// One that cannot be read is awaited, which deletes nothing.
+		found, _ := b.Decode(o.Ref(), &content)
+		return found && content.Spec.DeletionPolicy != "Delete"
+	}
+	return false
+}
+
+type snapshotContent struct {
+	Spec struct{ DeletionPolicy string }
+}
+
 // hasDeleter reports whether some controller deletes a volume whose policy is Delete.
 // A hand-made local or NFS volume has none.
 func hasDeleter(volume *corev1.PersistentVolume) bool {
@@ -138,9 +161,7 @@ func (b *builder) hostSnapshotContent(snapshot *node) {
 	var body struct {
 		Status struct{ BoundVolumeSnapshotContentName string }
 	}
-	var content struct {
-		Spec struct{ DeletionPolicy string }
-	}
+	var content snapshotContent
 	_, snapshotErr := b.Decode(snapshot.ref, &body)
 	ref := object.Ref{Kind: object.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
 	_, contentErr := b.Decode(ref, &content)

@@ -13,6 +13,8 @@
 //     keeps the graph near-linear.
 //  4. graph.go carries each ordering over to the owners that would cascade, and
 //     untangle.go breaks cycles, weakest rule first.
+//
+// For a retry, remainder.go turns a finished job's steps into a request's entries, and retry.go plans them.
 package plan
 
 import (

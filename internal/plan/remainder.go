@@ -131,8 +131,8 @@ func dependentFor(step *storev1.Step, steps []*storev1.Step) *storev1.Dependent 
 func parentFor(step, above *storev1.Step) *storev1.Parent {
 	r := above.GetResource()
 	parent := &storev1.Parent{
-		Object: object.ReferenceTo(r),
-		Gone:   r.GetState() == v1.Resource_DELETED || r.GetState() == v1.Resource_RECREATED,
+		Object:   object.ReferenceTo(r),
+		SeenGone: r.GetState() == v1.Resource_DELETED || r.GetState() == v1.Resource_RECREATED,
 	}
 	kind := object.RefOf(r).Kind
 	takesItAlong := slices.Contains(step.GetOwners(), r.GetIndex())
@@ -145,7 +145,7 @@ func parentFor(step, above *storev1.Step) *storev1.Parent {
 		return nil
 	case kind == object.CRD, kind == object.Namespace:
 		parent.Relation = storev1.Parent_CONTAINER
-	case takesItAlong:
+	case takesItAlong && slices.Contains(hostKinds, kind):
 		parent.Relation = storev1.Parent_HOST
 	default:
 		parent.Relation = storev1.Parent_MANAGER

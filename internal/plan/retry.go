@@ -16,7 +16,7 @@ import (
 //   - A dependent whose parents are gone has nothing to bring it in, so it starts a tree of its own.
 //   - One that the job has orphaned still counts as its owner's.
 //
-// No dependent drops out in silence. One that does not come in is reported as absent, kept or unverified.
+// One that does not come in is reported as absent, kept or unverified, unless its Namespace answers for it.
 
 // retried is what a retry knows about the dependents of the earlier job.
 type retried struct {
@@ -104,7 +104,7 @@ func (b *builder) childrenOf(owner *object.Object) []*object.Object {
 // reachParentless adds the dependents that were to follow something that is gone.
 func (b *builder) reachParentless() {
 	for _, d := range b.dependents {
-		if d.Object == nil || d.Change != "" || b.byUID[d.UID] != nil || !parentless(d) || b.keptWithParent(d) != "" {
+		if !b.isUndecided(d) || d.Change != "" || !parentless(d) || b.isRetained(d.Object) {
 			continue
 		}
 		if slices.ContainsFunc(d.Parents, target.Parent.IsOwner) {
@@ -124,31 +124,46 @@ func (b *builder) reachParentless() {
 	}
 }
 
+// isUndecided reports whether a dependent exists, has not come in, and is not kept with a parent that is out of sight.
+func (b *builder) isUndecided(d *target.Dependent) bool {
+	return d.Object != nil && b.byUID[d.UID] == nil && b.keptWithParent(d) == ""
+}
+
 // parentless reports whether a dependent is still to go, though nothing is left to bring it in.
 func parentless(d *target.Dependent) bool {
-	var cascades, stays, seenToGo bool
-	for _, p := range d.Parents {
-		takesItAlong := p.IsOwner() || p.Stored.GetRelation() == storev1.Parent_HOST
-		if takesItAlong && !p.Gone() {
-			return false
-		}
-		cascades = cascades || takesItAlong
-		stays = stays || !p.Gone()
-		seenToGo = seenToGo || p.Stored.GetGone()
+	takers := slices.DeleteFunc(slices.Clone(d.Parents), func(p target.Parent) bool {
+		return !p.IsOwner() && p.Stored.GetRelation() != storev1.Parent_HOST
+	})
+	if len(takers) > 0 {
+		// It goes with its owners and hosts, whoever deletes those.
+		return !slices.ContainsFunc(takers, func(p target.Parent) bool { return !p.Gone() })
 	}
-	// Whoever has removed a manager or a release since may have meant its members to stay.
-	return cascades || !stays && (seenToGo || d.Object.Terminating())
+	// Whoever has removed a manager or a release since the job may have meant its members to stay.
+	return len(d.Parents) > 0 && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool { return !p.Stored.GetSeenGone() })
+}
+
+// reachTerminating adds the dependents that have not come in, but are on their way out. Nothing can keep those
+// now, so the retry waits for them, unless it leaves what they came with.
+func (b *builder) reachTerminating() {
+	stays := func(p target.Parent) bool { return p.Object != nil && !b.byUID[p.UID()].doomed() }
+	for _, d := range b.dependents {
+		if b.isUndecided(d) && d.Object.Terminating() && !slices.ContainsFunc(d.Parents, stays) {
+			b.reach(d.Object, d.Why, nil)
+		}
+	}
 }
 
 // keptWithParent returns the rule that keeps a parent which cannot be read, or has gone since the job, or "".
+// Such a parent's labels are unknown, so a rule that needs them says nothing.
 func (b *builder) keptWithParent(d *target.Dependent) string {
 	for _, p := range d.Parents {
-		if p.Object != nil || p.Stored.GetGone() {
+		if p.Object != nil || p.Stored.GetSeenGone() {
 			continue
 		}
-		rule := b.Rules.For(p.Ref, nil).Keep
-		if rule != nil {
-			return "kept with " + p.String() + ": " + byRule(rule)
+		for _, rule := range b.Rules.For(p.Ref, nil).Matched {
+			if rule.Keep && !rule.UsesLabels() {
+				return "kept with " + p.String() + ": " + byRule(rule)
+			}
 		}
 	}
 	return ""

@@ -236,7 +236,8 @@ func (h *history) requireJustified(p *Plan, about lazily) {
 		}
 	}
 	for _, o := range h.objects {
-		if !doomed[o.UID] || h.targets[o.UID] {
+		// To wait for what is terminating deletes nothing.
+		if !doomed[o.UID] || h.targets[o.UID] || o.Terminating() {
 			continue
 		}
 		owners := h.owners[o.UID]

@@ -55,6 +55,8 @@ type gatherer struct {
 	Set
 	request  *storev1.Request
 	Findings *finding.List
+	// namespaceUIDs gives, by name, the UIDs of the Namespaces among the request's entries.
+	namespaceUIDs map[string]string
 }
 
 func (g *gatherer) fail(err error) {
@@ -68,6 +70,12 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 	g := &gatherer{Snapshot: s, request: request, Findings: findings}
 	g.Hints = map[object.Ref]map[string]string{}
 	g.Entries = make([]Entry, 0, len(request.GetEntries()))
+	g.namespaceUIDs = map[string]string{}
+	for _, stored := range request.GetEntries() {
+		if ref := object.RefOf(stored.GetObject()).Stored(); ref.Kind == object.Namespace {
+			g.namespaceUIDs[ref.Name] = stored.GetObject().GetUid()
+		}
+	}
 	for _, stored := range request.GetEntries() {
 		g.entry(stored)
 	}

@@ -27,7 +27,7 @@ type Parent struct {
 	Stored *storev1.Parent
 }
 
-// Gone reports whether the parent is known not to exist.
+// Gone reports whether the parent is known not to exist now, whether or not a job saw it go.
 func (p Parent) Gone() bool { return p.Object == nil && p.Err == nil }
 
 // IsOwner reports whether the dependent had an owner reference to the parent.
@@ -46,6 +46,10 @@ func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
 	for _, parent := range stored.GetDependent().GetParents() {
 		d.Parents = append(d.Parents, g.parent(parent))
 	}
+	if object.Failed(d.Err) && g.lostNamespace(d.Namespace) {
+		// The caller's rights may have gone with it.
+		d.Err = nil
+	}
 	if d.Object == nil {
 		return d
 	}
@@ -57,9 +61,19 @@ func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
 	return d
 }
 
+// lostNamespace reports whether a Namespace is known to be gone, or to be another than the earlier job's.
+func (g *gatherer) lostNamespace(name string) bool {
+	ref := object.Ref{Kind: object.Namespace, Name: name}
+	live, err := g.Get(ref)
+	if name == "" || err != nil {
+		return false
+	}
+	return live == nil || g.namespaceUIDs[name] != "" && g.namespaceUIDs[name] != live.UID
+}
+
 func (g *gatherer) parent(stored *storev1.Parent) Parent {
 	p := Parent{Stored: stored}
-	if stored.GetGone() {
+	if stored.GetSeenGone() {
 		p.Ref = object.RefOf(stored.GetObject())
 		if !p.IsOwner() {
 			// Only a namesake is of interest. Its kind may well have gone with the job, so an error is not.
@@ -77,7 +91,8 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 	return p
 }
 
-// changeSince returns the dependent's Change, or the error that leaves it unknown.
+// changeSince says how somebody has taken the dependent out of the job. It returns "" if nobody has,
+// and an error if that is unknown.
 func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
 	if !Wears(d.Object, d.Badges) {
 		return LeftRelease, nil
@@ -96,12 +111,12 @@ func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
 	if len(d.Object.Owners) > 0 || !slices.ContainsFunc(d.Parents, Parent.IsOwner) {
 		return "", nil
 	}
-	return d.whoStrippedIt()
+	return d.checkDetached()
 }
 
-// whoStrippedIt is changeSince for an object that has lost all its owner references. That is the job's own work if
-// it orphaned the object, and all other owners are gone: the garbage collector drops the references to those.
-func (d *Dependent) whoStrippedIt() (string, error) {
+// checkDetached says whether somebody has detached an object that has lost all its owner references. Nobody has if
+// the job orphaned it and all its other owners are gone, since the garbage collector drops the references to those.
+func (d *Dependent) checkDetached() (string, error) {
 	var orphaned bool
 	var unknown error
 	for _, p := range d.Parents {

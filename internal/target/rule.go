@@ -75,12 +75,15 @@ func (m Match) Matches(ref object.Ref, set map[string]string) bool {
 		(m.Namespace == "" || m.Namespace == ref.Namespace) && m.labels.Matches(labels.Set(set))
 }
 
+// UsesLabels reports whether the match has a label selector.
+func (m Match) UsesLabels() bool { return !m.labels.Empty() }
+
 func (m Match) String() string {
 	words := []string{m.Kind.Kind, m.Name}
 	if m.Namespace != "" {
 		words = append(words, "in", m.Namespace)
 	}
-	if !m.labels.Empty() {
+	if m.UsesLabels() {
 		words = append(words, "with", m.labels.String())
 	}
 	return cmp.Or(strings.Join(strings.Fields(strings.Join(words, " ")), " "), "everything")

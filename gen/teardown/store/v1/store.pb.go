@@ -626,7 +626,7 @@ type Parent struct {
 	Object   *v1.Reference          `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
 	Relation Parent_Relation        `protobuf:"varint,2,opt,name=relation,proto3,enum=teardown.store.v1.Parent_Relation" json:"relation,omitempty"`
 	// A job saw it go.
-	Gone bool `protobuf:"varint,3,opt,name=gone,proto3" json:"gone,omitempty"`
+	SeenGone bool `protobuf:"varint,3,opt,name=seen_gone,json=seenGone,proto3" json:"seen_gone,omitempty"`
 	// A job sent it a DELETE with the Orphan policy, which strips the other's reference to it.
 	Orphans       bool `protobuf:"varint,4,opt,name=orphans,proto3" json:"orphans,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -677,9 +677,9 @@ func (x *Parent) GetRelation() Parent_Relation {
 	return Parent_RELATION_UNSPECIFIED
 }
 
-func (x *Parent) GetGone() bool {
+func (x *Parent) GetSeenGone() bool {
 	if x != nil {
-		return x.Gone
+		return x.SeenGone
 	}
 	return false
 }
@@ -1240,11 +1240,11 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\aawaited\x18\x04 \x01(\bR\aawaited\x1a9\n" +
 	"\vBadgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x02\n" +
 	"\x06Parent\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x12>\n" +
-	"\brelation\x18\x02 \x01(\x0e2\".teardown.store.v1.Parent.RelationR\brelation\x12\x12\n" +
-	"\x04gone\x18\x03 \x01(\bR\x04gone\x12\x18\n" +
+	"\brelation\x18\x02 \x01(\x0e2\".teardown.store.v1.Parent.RelationR\brelation\x12\x1b\n" +
+	"\tseen_gone\x18\x03 \x01(\bR\bseenGone\x12\x18\n" +
 	"\aorphans\x18\x04 \x01(\bR\aorphans\"U\n" +
 	"\bRelation\x12\x18\n" +
 	"\x14RELATION_UNSPECIFIED\x10\x00\x12\t\n" +
