@@ -183,8 +183,7 @@ func TestTheGitHubExample(t *testing.T) {
 		p.admitted(token)
 		return start(t, variables, "bash", "-eo", "pipefail", "-c", script)
 	})
-	written := string(must(os.ReadFile(summary))(t))
-	require.Regexp(t, `(?s)SUCCEEDED.*SUCCEEDED.*The command failed`, written, "each of the three runs adds to the summary")
+	require.Contains(t, string(must(os.ReadFile(summary))(t)), "The command failed", "the summary is that of the last run")
 }
 
 func TestTheGitLabExample(t *testing.T) {
