@@ -1,4 +1,4 @@
-# Everything here needs only Go and make. Tools are pinned in tools/*/go.mod.
+# Everything here needs only Go and make, unless it says otherwise. Tools are pinned in tools/*/go.mod.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
@@ -23,7 +23,7 @@ control-plane:
 test: control-plane
 	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
 	RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m ./...
-	@$(MAKE) --no-print-directory postgres-notice
+	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
 OLDEST_VERSION := 1.30

@@ -13,26 +13,21 @@ import (
 	"teardown.dev/teardown/internal/testcluster"
 )
 
-// managed installs a stage under a manager whose controller is busy.
-func managed(kind string) installer {
-	return func(s *stage) error {
-		manifest, start := testcluster.Kustomization("app"), s.cluster.StartFlux
-		if kind == "Application" {
-			manifest, start = testcluster.Application("app", s.namespace), s.cluster.StartArgoCD
-		}
-		refs, err := s.cluster.Apply(s.ctx, s.namespace, testcluster.ManagerCRDs()+manifest)
-		if err != nil {
-			return err
-		}
-		manager, err := start(s.ctx, refs.Find(kind, "app"), s.manifest)
-		if err != nil {
-			return err
-		}
-		manager.SetBusy(true)
-		s.cleanUp, s.args = manager.Stop, []string{kind + "/app"}
-		s.spec.Targets = []*v1.Target{{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: kind, Name: "app"}}}}
-		return nil
+// byFlux installs a stage under a Kustomization whose controller is waiting on a health check.
+func byFlux(s *stage) error {
+	const checking = `status: {conditions: [{type: Reconciling, status: "True", reason: Progressing, message: Running health checks}]}`
+	refs, err := s.cluster.Apply(s.ctx, s.namespace, testcluster.ManagerCRDs()+testcluster.Kustomization("app")+checking)
+	if err != nil {
+		return err
 	}
+	flux, err := s.cluster.StartFlux(s.ctx, refs.Find("Kustomization", "app"), s.manifest)
+	if err != nil {
+		return err
+	}
+	flux.SetBusy(true)
+	s.cleanUp, s.args = flux.Stop, []string{"Kustomization/app"}
+	s.spec.Targets = []*v1.Target{{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "Kustomization", Name: "app"}}}}
+	return nil
 }
 
 func bySelector(s *stage) error {
@@ -75,7 +70,7 @@ func (l *lab) targets() error {
 		by   installer
 	}{
 		{"manifest", byApply}, {"named objects", byName}, {"selector", bySelector}, {"Helm release", byHelm}, {"kapp app", byKapp},
-		{"Flux Kustomization", managed("Kustomization")}, {"Argo CD Application", managed("Application")},
+		{"Flux Kustomization", byFlux},
 	} {
 		if _, err := exec.LookPath("kapp"); err != nil && target.name == "kapp app" {
 			continue

@@ -6,18 +6,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/testcluster"
 )
 
 // fluxManages starts a stand-in for a Kustomization.
-func (w *world) fluxManages(kustomization testcluster.Ref, members string) *testcluster.Manager {
+func (w *world) fluxManages(kustomization testcluster.Ref, members string) *testcluster.Flux {
 	flux := must(w.cluster.StartFlux(w.ctx, kustomization, members))(w)
 	w.Cleanup(flux.Stop)
 	return flux
 }
 
-func (w *world) kustomize(name, members string) (testcluster.Ref, *testcluster.Manager) {
+func (w *world) kustomize(name, members string) (testcluster.Ref, *testcluster.Flux) {
 	kustomization := w.applyManagers(testcluster.Kustomization(name))[0]
 	return kustomization, w.fluxManages(kustomization, members)
 }
@@ -173,7 +173,7 @@ func TestCancellingGivesFluxItsKustomizationBack(t *testing.T) {
 	w.cancelled(id)
 
 	require.Equal(t, before, w.liveField(kustomization, "spec"))
-	require.Nil(t, w.liveField(kustomization, "metadata", "annotations", target.StoppedKey))
+	require.Nil(t, w.liveField(kustomization, "metadata", "annotations", manager.StoppedKey))
 	w.await("Flux to put it back", func() bool { return must(w.cluster.Exists(w.ctx, flux.Members[0].Named()))(t) })
 }
 
@@ -234,8 +234,8 @@ func TestAHelmReleaseObjectTakesItsRelease(t *testing.T) {
 
 	w.run(w.spec("targets: [{helmRelease: {name: web}}, {object: {kind: helmrelease, name: shop}}]"), v1.Job_SUCCEEDED)
 
-	w.requireChanges("patch helmreleases/shop", "patch jobs/drain", "delete configmaps/settings", "delete secrets/sh.helm.release.v1.web.v1", "delete helmreleases/shop")
-	require.Equal(t, 1, w.timesChanged("patch jobs/drain"))
+	w.requireChanges("patch helmreleases/shop", "create jobs/drain", "delete configmaps/settings", "delete secrets/sh.helm.release.v1.web.v1", "delete helmreleases/shop")
+	require.Equal(t, 1, w.timesChanged("create jobs/drain"))
 	require.Empty(t, w.inventory(0))
 }
 
@@ -250,7 +250,7 @@ func TestAStoppedHelmReleaseCanBeUpgradedAgain(t *testing.T) {
 	w.awaitState(id, "ConfigMap", "stuck", v1.Resource_DELETING)
 	w.cancelled(id)
 
-	require.Equal(t, 1, w.timesChanged("patch configmaps/script"))
+	require.Equal(t, 1, w.timesChanged("create configmaps/script"))
 	require.Nil(t, w.liveField(manager, "spec", "suspend"))
 	// This is what Flux does to a release whose record has changed.
 	w.release(w.configMapNamed("stuck"))

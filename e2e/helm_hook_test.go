@@ -36,8 +36,8 @@ func TestHooksRunByWeightAroundTheObjects(t *testing.T) {
 
 	job := w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 
-	w.requireChanges("delete configmaps/script", "patch configmaps/script", "patch jobs/b-early", "patch jobs/a-late", "delete jobs/a-late",
-		"delete configmaps/settings", "patch jobs/farewell", "delete jobs/farewell", "delete secrets/sh.helm.release.v1.web.v1")
+	w.requireChanges("delete configmaps/script", "create configmaps/script", "create jobs/b-early", "create jobs/a-late", "delete jobs/a-late",
+		"delete configmaps/settings", "create jobs/farewell", "delete jobs/farewell", "delete secrets/sh.helm.release.v1.web.v1")
 	w.requireAlive(installed.Find("ConfigMap", "precious"))
 	require.Len(t, w.inventory(0).OfKind("Job"), 1)
 	require.Len(t, w.inventory(0).OfKind("Pod"), 1)
@@ -66,7 +66,7 @@ func TestF26AHookThatHangsIsNamed(t *testing.T) {
 	require.True(t, job.warnsOf(v1.Warning_HOOKS_SKIPPED))
 	require.Contains(t, job.leftBehind(), "drain")
 	require.Empty(t, w.helmList())
-	require.Equal(t, 1, w.timesChanged("patch jobs/drain"))
+	require.Equal(t, 1, w.timesChanged("create jobs/drain"))
 }
 
 func TestF26ARetryRunsOnlyTheHooksThatFailed(t *testing.T) {
@@ -92,7 +92,7 @@ func TestF26ARetryRunsOnlyTheHooksThatFailed(t *testing.T) {
 	runner.set("farewell", corev1.PodSucceeded)
 	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
 	w.requireChanges("delete secrets/sh.helm.release.v1.web.v1")
-	for change, want := range map[string]int{"patch jobs/backup": 1, "patch configmaps/script": 2, "patch jobs/drain": 2, "patch jobs/farewell": 2} {
+	for change, want := range map[string]int{"create jobs/backup": 1, "create configmaps/script": 2, "create jobs/drain": 2, "create jobs/farewell": 2} {
 		require.Equal(t, want, w.timesChanged(change), change)
 	}
 }
@@ -108,7 +108,7 @@ func TestARestartRunsNoHookTwice(t *testing.T) {
 	}
 
 	id := w.submit(w.spec(webRelease))
-	w.requireChanges("patch jobs/drain")
+	w.requireChanges("create jobs/drain")
 	restart()
 	runner.set("drain", corev1.PodSucceeded)
 	w.awaitState(id, "ConfigMap", "stuck", v1.Resource_DELETING)
@@ -119,8 +119,8 @@ func TestARestartRunsNoHookTwice(t *testing.T) {
 	w.release(w.configMapNamed("stuck"))
 	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 	w.requireChanges("delete secrets/sh.helm.release.v1.web.v1")
-	require.Equal(t, 1, w.timesChanged("patch jobs/backup"))
-	require.Equal(t, 1, w.timesChanged("patch jobs/drain"))
+	require.Equal(t, 1, w.timesChanged("create jobs/backup"))
+	require.Equal(t, 1, w.timesChanged("create jobs/drain"))
 }
 
 func TestAnUninstallThatHelmLeftHalfDoneIsFinished(t *testing.T) {
@@ -135,9 +135,9 @@ func TestAnUninstallThatHelmLeftHalfDoneIsFinished(t *testing.T) {
 
 	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 
-	w.requireChanges("delete configmaps/guarded", "patch jobs/both", "delete secrets/sh.helm.release.v1.web.v1")
-	require.Zero(t, w.timesChanged("patch jobs/backup"))
-	require.Equal(t, 1, w.timesChanged("patch jobs/both"))
+	w.requireChanges("delete configmaps/guarded", "create jobs/both", "delete secrets/sh.helm.release.v1.web.v1")
+	require.Zero(t, w.timesChanged("create jobs/backup"))
+	require.Equal(t, 1, w.timesChanged("create jobs/both"))
 }
 
 func TestHooksRunBeforeTheirNamespaceGoes(t *testing.T) {
@@ -148,8 +148,8 @@ func TestHooksRunBeforeTheirNamespaceGoes(t *testing.T) {
 
 	job := w.run(w.spec("targets: [{helmRelease: {name: web}}, {object: {kind: ns, name: "+w.namespace+"}}]"), v1.Job_SUCCEEDED)
 
-	w.requireChanges("patch jobs/drain", "delete configmaps/credentials")
-	w.requireChanges("patch jobs/drain", "delete configmaps/settings", "patch jobs/farewell", "delete namespaces/"+w.namespace)
+	w.requireChanges("create jobs/drain", "delete configmaps/credentials")
+	w.requireChanges("create jobs/drain", "delete configmaps/settings", "create jobs/farewell", "delete namespaces/"+w.namespace)
 	w.requireGone(testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.namespace})
 	require.Empty(t, job.GetLeftovers())
 }

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/manager/helm"
 	"teardown.dev/teardown/internal/testcluster"
 )
 
@@ -242,7 +242,7 @@ func TestABadHelmRecordDeletesNothing(t *testing.T) {
 	all := w.inventory(4)
 	var bomb bytes.Buffer
 	packer := gzip.NewWriter(&bomb)
-	must(packer.Write(make([]byte, target.MaxRecordBytes+1)))(t)
+	must(packer.Write(make([]byte, helm.MaxRecordBytes+1)))(t)
 	require.NoError(t, packer.Close())
 
 	for _, bad := range []struct{ record, want string }{{`{"config": {"password": hunter2`, "corrupt"}, {"{}", "corrupt"}, {bomb.String(), "more than 64 MiB"}} {

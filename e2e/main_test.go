@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 	}
 	if err == nil {
 		code = m.Run()
-		err = shared.Stop()
+		err = errors.Join(shared.Stop(), stopControllers())
 	}
 	if err == nil && code == 0 {
 		err = goleak.Find()

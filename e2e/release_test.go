@@ -40,7 +40,7 @@ func (w *world) applyManagers(manifest string) testcluster.Refs {
 // managerSpec is a spec that names one object, with more options.
 func (w *world) managerSpec(ref testcluster.Ref, options ...string) *v1.Spec {
 	w.Helper()
-	return w.spec("targets: [{object: {apiVersion: " + ref.APIVersion + ", kind: " + ref.Kind + ", name: " + ref.Name + "}}]\n" + strings.Join(options, "\n"))
+	return w.spec("targets: [{object: {apiVersion: " + ref.APIVersion + ", kind: " + ref.Kind + ", name: " + ref.Name + ", namespace: '" + ref.Namespace + "'}}]\n" + strings.Join(options, "\n"))
 }
 
 // refusedFor runs a job, and requires it to be refused for one reason with nothing changed.

@@ -248,19 +248,6 @@ func TestARetryDoesNotTakeAFormerMemberWithItsNamespace(t *testing.T) {
 	w.requireAlive(members[1])
 }
 
-func TestARetrySparesTheMembersOfAnApplicationThatWasRemovedWithoutCascading(t *testing.T) {
-	w := newWorld(t)
-	app, argo := w.argoApp("shop", configMap("plain")+claimNamed("data"))
-	argo.Stop()
-	w.patch(app, "metadata: {finalizers: ["+argoCascade+", pre-delete-finalizer.argocd.argoproj.io]}")
-	job := w.run(w.managerSpec(app, "resourceTimeout: 2s"), v1.Job_FAILED)
-	w.release(app)
-
-	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
-
-	w.requireAlive(argo.Members...)
-}
-
 func TestARetryWaitsForATerminatingMemberThatItsManagerNoLongerPrunes(t *testing.T) {
 	w := newWorld(t)
 	kustomization, _, job := w.stuckKustomization(configMap("later"))

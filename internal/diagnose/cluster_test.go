@@ -15,8 +15,9 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
+	"teardown.dev/teardown/internal/manager/argocd"
+	"teardown.dev/teardown/internal/manager/flux"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 var (
@@ -38,7 +39,7 @@ func catalog() *object.Catalog {
 	var types []*object.Type
 	for _, kind := range slices.Concat(global, object.Workloads, []schema.GroupKind{
 		object.ConfigMap, object.Secret, object.Service, object.ServiceAccount, object.Claim, object.Event, object.EndpointSlice,
-		object.Role, object.RoleBinding, object.Lease, widget, target.Kustomization, target.Application,
+		object.Role, object.RoleBinding, object.Lease, widget, flux.Kustomization, argocd.Application,
 	}) {
 		types = append(types, &object.Type{
 			GroupKind: kind, APIVersion: kind.WithVersion("v1").GroupVersion().String(), Resource: strings.ToLower(kind.Kind) + "s",

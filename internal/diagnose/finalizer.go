@@ -10,11 +10,10 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // finalizer explains one finalizer of a terminating object.
@@ -55,7 +54,7 @@ func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
 
 // controlled finds why a third party has not removed its finalizer, likeliest cause first.
 func (e *explainer) controlled(o *object.Object, name string) []*v1.Blocker {
-	causes := slices.Concat(e.paused(o), e.confirmation(o, name))
+	causes := slices.Concat(e.paused(o), tools.For(o).Explain(e.Snapshot, o, name))
 	complaints := e.complaints(o)
 	if !object.ThirdParty(name) {
 		return append(causes, complaints...)
@@ -121,38 +120,6 @@ func (e *explainer) paused(o *object.Object) []*v1.Blocker {
 	for i, value := range []any{spec.Paused, spec.Suspend, spec.Suspended} {
 		if field := []string{"paused", "suspend", "suspended"}[i]; value == true {
 			return mark("spec."+field, fmt.Sprintf(`kubectl patch %s --type=merge -p '{"spec":{%q:false}}'`, o.Ref().Args(), field))
-		}
-	}
-	return nil
-}
-
-// confirmation explains an Application that waits for a person.
-func (e *explainer) confirmation(o *object.Object, finalizer string) []*v1.Blocker {
-	const approval = "argocd.argoproj.io/deletion-approved"
-	var body struct {
-		Spec struct {
-			SyncPolicy struct{ SyncOptions []string }
-		}
-		Status struct {
-			Resources []struct {
-				Group, Kind, Namespace, Name string
-			}
-		}
-	}
-	if !o.Is(target.Application) || !strings.HasPrefix(finalizer, "resources-finalizer") || !e.decoded(o.Ref(), &body) {
-		return nil
-	}
-	if approved, err := time.Parse(time.RFC3339, o.Annotations[approval]); err == nil && !approved.Before(o.Deletion) {
-		return nil
-	}
-	inherited := object.ArgoDelete(strings.Join(body.Spec.SyncPolicy.SyncOptions, ","))
-	for _, r := range body.Status.Resources {
-		member, _ := e.Get(object.Ref{Kind: schema.GroupKind{Group: r.Group, Kind: r.Kind}, Namespace: r.Namespace, Name: r.Name})
-		if member != nil && cmp.Or(object.ArgoDelete(member.Annotations[object.ArgoOptionsKey]), inherited) == "confirm" {
-			return []*v1.Blocker{{
-				Type: v1.Blocker_CONFIRMATION, Summary: member.String() + " has Delete=confirm, and nobody has confirmed", Object: member.Reference(),
-				NextSteps: []*v1.NextStep{step("Confirm the deletion", "kubectl annotate "+o.Ref().Args()+" --overwrite "+approval+"=$(date -u +%Y-%m-%dT%H:%M:%SZ)")},
-			}}
 		}
 	}
 	return nil

@@ -9,12 +9,10 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // Orphan is an object whose reason for being is gone.
@@ -27,7 +25,10 @@ type Orphan struct {
 // cluster. A false orphan invites a wrong deletion, so each rule needs proof
 // that something is gone: what cannot be read is taken to be there.
 func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
-	f := &finder{explainer: newExplainer(s, Context{Now: now}), namespace: namespace, releases: map[string]map[string]bool{}}
+	f := &finder{explainer: newExplainer(s, Context{Now: now}), namespace: namespace}
+	for _, installer := range tools.Installers {
+		f.abandoned = append(f.abandoned, installer.Abandoned(s))
+	}
 	contents := s.Contents(namespace)
 	if s.Pending() {
 		return nil
@@ -86,9 +87,8 @@ func (f *finder) uses(workload, o *object.Object) bool {
 type finder struct {
 	*explainer
 	namespace string
-	// releases holds, by namespace, the Helm releases that exist, or nil if that is unknown.
-	releases map[string]map[string]bool
-	apps     map[string]bool
+	// abandoned has a test for each tool that keeps records.
+	abandoned []func(*object.Object) string
 }
 
 func (f *finder) ownerGone(o *object.Object) string {
@@ -106,33 +106,15 @@ func (f *finder) ownerGone(o *object.Object) string {
 	return "its owner, " + o.Owners[0].Kind.Kind + " " + o.Owners[0].Name + ", is gone"
 }
 
-// derived objects only carry copies of somebody else's marks.
-func derived(o *object.Object) bool {
-	_, follows := object.ServiceOf(o)
-	return follows || len(o.Owners) > 0
-}
-
 func (f *finder) releaseGone(o *object.Object) string {
-	name, namespace := o.Annotations[target.HelmNameKey], o.Annotations[target.HelmNamespaceKey]
-	if derived(o) || o.Annotations[object.ArgoTrackerKey] != "" {
+	// A manager may have applied a chart without installing it.
+	_, managed := tools.ManagerOf(o)
+	if managed || o.Derived() || copied(o) || o.Annotations[object.ArgoTrackerKey] != "" {
 		return ""
 	}
-	if _, managed := target.ManagerOf(o); managed {
-		return ""
-	}
-	// Helm adds these annotations when it installs. `helm template` does not.
-	if name != "" && namespace != "" && o.Labels["app.kubernetes.io/managed-by"] == "Helm" {
-		if releases := f.helmReleases(namespace); releases != nil && !releases[name] && !copied(o) {
-			return "its Helm release, " + namespace + "/" + name + ", is gone"
-		}
-	}
-	if reason := f.hookLeft(o); reason != "" {
-		return reason
-	}
-	identity := "v1;" + o.Namespace + "/" + o.Type.Group + "/" + o.Type.Kind + "/" + o.Name + ";"
-	if value := o.Labels[target.KappLabel]; value != "" && strings.HasPrefix(o.Annotations["kapp.k14s.io/identity"], identity) {
-		if apps := f.kappApps(); apps != nil && !apps[value] {
-			return "its kapp app is gone"
+	for _, abandoned := range f.abandoned {
+		if reason := abandoned(o); reason != "" {
+			return reason
 		}
 	}
 	return ""
@@ -148,77 +130,12 @@ func copied(o *object.Object) bool {
 	return false
 }
 
-// hookLeft finds a hook's object. Helm does not say whose it is, so that goes
-// by the chart's own label, and only where nothing else of that instance remains:
-// a chart that was applied without Helm has the same label, and no release.
-func (f *finder) hookLeft(o *object.Object) string {
-	const instance = "app.kubernetes.io/instance"
-	name := o.Labels[instance]
-	if o.Annotations["helm.sh/hook"] == "" || name == "" || o.Namespace == "" {
-		return ""
-	}
-	if releases := f.helmReleases(o.Namespace); releases == nil || releases[name] || len(f.Unlisted(o.Namespace)) > 0 {
-		return ""
-	}
-	if slices.ContainsFunc(f.Contents(o.Namespace), func(other *object.Object) bool {
-		return other.Labels[instance] == name && other.Annotations["helm.sh/hook"] == "" && !derived(other) && !other.Is(object.Claim)
-	}) {
-		return ""
-	}
-	return "a hook of the Helm release " + o.Namespace + "/" + name + ", which is gone"
-}
-
-func (f *finder) helmReleases(namespace string) map[string]bool {
-	if releases, known := f.releases[namespace]; known {
-		return releases
-	}
-	f.releases[namespace] = nil
-	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return nil
-	}
-	releases := map[string]bool{}
-	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
-		all, err := f.List(kind, namespace)
-		if err != nil {
-			return nil
-		}
-		for _, o := range all {
-			if target.IsHelmRecord(o) && o.Labels["status"] != "uninstalled" {
-				releases[o.Labels["name"]] = true
-			}
-		}
-	}
-	f.releases[namespace] = releases
-	return releases
-}
-
-// kappApps returns the label values of every app, or nil if that is unknown.
-func (f *finder) kappApps() map[string]bool {
-	if f.apps == nil {
-		all, err := f.List(object.ConfigMap, "")
-		apps := map[string]bool{}
-		for _, o := range all {
-			if value, isRecord := target.KappValue(f.Snapshot, o); isRecord {
-				apps[value] = true
-			}
-		}
-		// An empty value stands for a record that could not be read.
-		if f.apps = apps; err != nil {
-			f.apps[""] = true
-		}
-	}
-	if f.apps[""] {
-		return nil
-	}
-	return f.apps
-}
-
 // managerGone needs the manager's kind and namespace to be here: otherwise the
 // manager may well be in another cluster.
 func (f *finder) managerGone(o *object.Object) string {
-	ref, ok := target.ManagerOf(o)
-	// An installation's ID says that several Argo CDs deploy here.
-	if !ok || derived(o) || copied(o) || o.Annotations["argocd.argoproj.io/installation-id"] != "" {
+	claim, ok := tools.ManagerOf(o)
+	ref := claim.Ref
+	if !ok || claim.MaybeRemote || o.Derived() || copied(o) {
 		return ""
 	}
 	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(object.Ref{Kind: object.Namespace, Name: ref.Namespace}) {
@@ -264,7 +181,7 @@ var ordinal = regexp.MustCompile(`^.+-.+-\d+$`)
 // setGone finds a StatefulSet's claim. Nothing on a claim names its set, so it
 // must look like one in every way: its name, the set's labels, and made by the controller manager.
 func (f *finder) setGone(o *object.Object) string {
-	if !o.Is(object.Claim) || derived(o) || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
+	if !o.Is(object.Claim) || o.Derived() || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
 		return ""
 	}
 	workloads, complete := f.TopWorkloads(o.Namespace)

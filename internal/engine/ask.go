@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 const (
@@ -45,6 +43,10 @@ func (r *run) ask(l *lane, it *item) {
 		Ref: it.ref.DeletedAs(it.ViaProject), UID: it.Resource.GetUid(), Version: it.Version, Orphan: it.Resource.GetOrphan(), Grace: it.GraceSeconds,
 		Timeout: max(time.Until(it.deadline()), leastPatience),
 	}
+	if it.stop != nil {
+		// Any later change may be its controller's, beginning again.
+		deletion.Version = it.verifiedVersion
+	}
 	t, ref, first, shortens := it.ticket(), it.ref, !it.sent, it.terminating
 	l.inFlight++
 	it.inFlight, r.asked[it] = true, true
@@ -54,6 +56,9 @@ func (r *run) ask(l *lane, it *item) {
 		return func() {
 			l.inFlight--
 			it.inFlight, it.sent = false, it.sent || !a.Sent.IsZero()
+			if a.err != nil {
+				it.verifiedVersion = ""
+			}
 			if a.err != nil && !deletion.Orphan && slices.ContainsFunc(it.descendants(), (*item).keptDependent) {
 				// Something below it came to be kept during this attempt.
 				r.orphan(it)
@@ -188,23 +193,9 @@ func (r *run) accept(it *item) {
 	r.asked[it] = true
 	r.diagnoseSoon()
 	r.set(it, time.Until(it.deadline()), r.judge)
-	if len(it.PruningFinalizers) > 0 || it.ref.Kind == target.Application {
-		r.discharge(it)
+	if len(it.PruningFinalizers) > 0 || it.stop != nil {
+		r.finishManager(it)
 	}
-}
-
-// discharge removes a manager's pruning finalizer, now that its members are gone.
-func (r *run) discharge(it *item) {
-	ref, uid, pruning := it.ref, it.Resource.GetUid(), it.PruningFinalizers
-	r.spawn(func(ctx context.Context) func() {
-		_, err := r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) { return target.Discharge(live, pruning), nil })
-		return func() {
-			if err != nil && !errors.Is(err, kube.ErrGone) {
-				// Its controller may yet remove it.
-				it.err = err
-			}
-		}
-	})
 }
 
 // gone notes that an object is no longer there.

@@ -4,12 +4,8 @@ import (
 	"slices"
 	"time"
 
-	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 // A DELETE's precondition guards only its own object. What it cascades to is
@@ -27,6 +23,10 @@ const (
 
 // checked reports whether an item may go on. If not, it goes on after a look.
 func (r *run) checked(it *item) bool {
+	if it.stop != nil && !it.Accepted && it.verifiedVersion == "" {
+		r.verifyManager(it)
+		return false
+	}
 	if it.Last && !r.sweptFor(it) || !r.allowed(it) {
 		return false
 	}
@@ -111,11 +111,8 @@ func (r *run) sweptFor(it *item) bool {
 	case slices.ContainsFunc(r.stragglers, func(s *item) bool { return s.active }):
 		r.held = append(r.held, it.ticket())
 		return false
-	case r.sweptAt.Before(it.readyAt) && (r.unlooked || r.sweeping || it.hasMembers()) || r.sweptAt.Before(r.quietAt()):
+	case r.sweptAt.Before(it.readyAt) && (r.unlooked || r.sweeping) || r.sweptAt.Before(r.quietAt()):
 		l := r.sweep()
-		if it.hasMembers() {
-			r.checkMembers(l, it)
-		}
 		t := it.ticket()
 		l.then = append(l.then, func(_ *object.Snapshot, err error) {
 			if t.valid() {
@@ -130,39 +127,6 @@ func (r *run) sweptFor(it *item) bool {
 	}
 	it.swept = true
 	return true
-}
-
-// hasMembers reports whether an item is a manager that lists its members itself.
-func (it *item) hasMembers() bool {
-	return it.Task == storev1.Step_TASK_UNSPECIFIED && (it.ref.Kind == target.Kustomization || it.ref.Kind == target.Application)
-}
-
-// checkMembers fails a manager that applied something new just before it was stopped.
-func (r *run) checkMembers(l *look, it *item) {
-	var release *target.Release
-	ref := it.ref
-	l.think = append(l.think, func(s *object.Snapshot) {
-		live, err := s.Body(ref)
-		release = &target.Release{Err: err}
-		if live != nil {
-			release = target.Managed(s, live, r.request, &finding.List{})
-		}
-	})
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
-		if err != nil || !it.open() {
-			return
-		}
-		if release.Err != nil {
-			r.close(it, v1.Resource_UNVERIFIED, "what it manages could not be read again: "+plan.Anonymous(ref, release.Err))
-			return
-		}
-		for _, e := range release.Members {
-			if e.Object != nil && e.Spare == "" && r.byUID[e.Object.UID] == nil && r.byRef[e.Ref] == nil && r.namespaceOf(e.Ref) == nil {
-				r.close(it, v1.Resource_SKIPPED, "it has gained a member since planning, "+e.String()+": retry the job")
-				return
-			}
-		}
-	})
 }
 
 func latest(a, b time.Time) time.Time {

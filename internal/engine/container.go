@@ -8,9 +8,9 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 // containerCheck is what a fresh list could not show of a Namespace's or CRD's contents.
@@ -108,6 +108,6 @@ func (r *run) kept(s *object.Snapshot, o *object.Object) bool {
 
 func (r *run) belongs(o *object.Object) bool {
 	recreated := r.byRef[o.Ref()] != nil && r.namespaceOf(o.Ref()) != nil
-	return r.byUID[o.UID] != nil || recreated || strings.HasPrefix(o.Annotations[target.HookRunKey], r.record.GetUid()) ||
+	return r.byUID[o.UID] != nil || recreated || strings.HasPrefix(o.Annotations[manager.HookRunKey], r.record.GetUid()) ||
 		slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() })
 }

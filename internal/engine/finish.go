@@ -3,11 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -16,7 +14,6 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 	"teardown.dev/teardown/store"
 )
 
@@ -125,8 +122,10 @@ func (r *run) finish(ctx context.Context) error {
 		r.end = &ending{v1.Job_FAILED, "it ran out of time"}
 	}
 
+	r.noteResumed(ctx)
+	stops := r.standingStops()
 	r.closeTheRest()
-	r.listLeftovers()
+	r.listLeftovers(stops)
 	if r.end.state == v1.Job_SUCCEEDED && slices.ContainsFunc(r.items, func(it *item) bool { return !succeeded(it.state()) }) {
 		r.end.state = v1.Job_FAILED
 	}
@@ -171,73 +170,28 @@ func (r *run) closeTheRest() {
 }
 
 func heldBack(cause *item) string {
+	if cause.Task == storev1.Step_STOP && cause.Resource.GetReason() != "" {
+		return "held back by " + cause.ref.String() + ": " + cause.Resource.GetReason()
+	}
 	if cause.Task != storev1.Step_TASK_UNSPECIFIED {
 		return "held back, because the job could not " + cause.Resource.GetWhy()
 	}
 	return fmt.Sprintf("held back by %s, which is %s", cause.ref, cause.state())
 }
 
-// restoreManagers undoes the stops of a cancelled job. It runs after the loop.
-func (r *run) restoreManagers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	for _, stop := range slices.Backward(r.items) {
-		if !r.stopped(stop) {
-			continue
-		}
-		err := r.connect(ctx)
-		if err == nil {
-			_, err = r.client.Edit(ctx, stop.ref, stop.Resource.GetUid(), func(live *object.Object) (object.Patch, error) {
-				return target.Restore(live, r.record.GetUid()), nil
-			})
-		}
-		if err == nil || errors.Is(err, kube.ErrGone) {
-			r.move(stop, v1.Resource_SKIPPED, "")
-			r.emit(v1.Event_NOTE, r.items[stop.Subject], "restored "+stop.ref.String())
-		} else {
-			r.emit(v1.Event_NOTE, r.items[stop.Subject], "could not restore "+stop.ref.String()+": "+err.Error())
-		}
-	}
-}
-
-// connect gets a client for a job that was cancelled before it could resume.
-func (r *run) connect(ctx context.Context) error {
-	if r.client != nil {
-		return nil
-	}
-	if time.Now().After(r.job.GetDeadline().AsTime()) {
-		return errors.New("the job's identity has expired")
-	}
-	p, wait, err := r.engine.greet(ctx, r.record.GetCaller())
-	if err != nil {
-		return err
-	}
-	if _, err := wait(); err != nil {
-		return err
-	}
-	if !kube.SameCluster(r.job.GetCluster(), p.cluster) {
-		return errors.New("the cluster differs")
-	}
-	r.use(p.client)
-	return nil
-}
-
-// stopped reports whether a step may have stopped a manager that is still there.
-func (r *run) stopped(it *item) bool {
-	begun := it.state() == v1.Resource_DELETING || it.state() == v1.Resource_DELETED
-	return it.Task == storev1.Step_STOP && begun && r.items[it.Subject].state() != v1.Resource_DELETED
-}
-
-func (r *run) listLeftovers() {
+func (r *run) listLeftovers(stops []*item) {
 	const mostLeftovers = 100
 	leftovers := plan.Leftovers(r.graph, func(step int32) bool { return succeeded(r.items[step].state()) })
 	add := func(it *item, reason string) {
 		leftovers = append(leftovers, &v1.Leftover{Object: object.ReferenceTo(it.Resource), Reason: reason})
 	}
+	for _, stop := range stops {
+		add(stop, "teardown stopped it, and it stays stopped: retry the job, or resume it")
+	}
 	for _, it := range r.items {
 		switch {
-		case r.stopped(it):
-			add(it, "teardown stopped it, and it stays stopped: retry the job, or resume it")
+		case it.Task == storev1.Step_DISCARD && it.Denied:
+			leftovers = append(leftovers, &v1.Leftover{Object: it.GetDiscards(), Reason: "it belongs to " + it.ref.String() + ", but you may not delete it"})
 		case it.Resource.GetAction() == v1.Resource_HOOK && it.Resource.GetUid() != "" && it.state() != v1.Resource_DELETED && !r.namespaceGone(it.ref.Namespace):
 			add(it, "made by a Helm hook, whose delete policy leaves it")
 		}

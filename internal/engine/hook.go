@@ -9,36 +9,37 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	helmv1 "helm.sh/helm/v4/pkg/release/v1"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 var (
 	errHookFailed = errors.New("a hook failed")
 	// errFinal marks an error of teardown's own, which no retry mends.
-	errFinal = errors.New("it has changed since planning")
+	errFinal    = errors.New("it has changed since planning")
+	errNoRecord = fmt.Errorf("%w: its record has lost its labels", errFinal)
 )
 
 // helmTask runs one event's hooks as Helm does, and then updates the record. It
 // runs beside the loop, with its own copies of the hooks' steps.
 type helmTask struct {
 	*run
-	event    helmv1.HookEvent
+	event    manager.Event
 	record   object.Ref
 	uid      string
-	progress target.Progress
+	progress manager.Progress
 	hooks    []*hookRun
 }
 
 type hookRun struct {
-	target.Hook
+	manager.Hook
 	// item belongs to the loop, and step to the task.
 	item *item
 	step *storev1.Step
@@ -46,11 +47,11 @@ type hookRun struct {
 }
 
 func (r *run) helmTask(it, record *item) *helmTask {
-	t := &helmTask{run: r, event: helmv1.HookPreDelete, record: record.ref, uid: record.Resource.GetUid()}
+	t := &helmTask{run: r, event: manager.PreDelete, record: record.ref, uid: record.Resource.GetUid()}
 	if it.Task == storev1.Step_CLOSE_RELEASE {
-		t.event, t.progress.Finished = helmv1.HookPostDelete, record.Resource.GetAction() == v1.Resource_KEEP
+		t.event, t.progress.Finished = manager.PostDelete, record.Resource.GetAction() == v1.Resource_KEEP
 	}
-	if _, t.progress.Resumable = record.Hints[target.StoppedKey]; len(it.Hooks) > 0 {
+	if _, t.progress.Resumable = record.Hints[manager.StoppedKey]; len(it.Hooks) > 0 {
 		t.progress.Ran = t.event
 	}
 	for _, index := range it.Hooks {
@@ -65,7 +66,11 @@ func (t *helmTask) do(ctx context.Context) (*object.Object, error) {
 		return nil, err
 	}
 	live, err := t.client.Edit(ctx, t.record, t.uid, func(live *object.Object) (object.Patch, error) {
-		patch, err := target.MarkRelease(live, t.progress)
+		installer := tools.InstallerOf(live)
+		if installer == nil {
+			return nil, errNoRecord
+		}
+		patch, err := installer.Mark(live, t.progress)
 		if err != nil {
 			err = fmt.Errorf("%w: %w", errFinal, err)
 		}
@@ -89,13 +94,17 @@ func (t *helmTask) runHooks(ctx context.Context) error {
 	if record == nil || record.UID != t.uid {
 		return fmt.Errorf("%w: its record is gone, and its hooks with it", errFinal)
 	}
-	hooks, err := target.Hooks(t.client.Catalog(), record, t.event)
+	installer := tools.InstallerOf(record)
+	if installer == nil {
+		return errNoRecord
+	}
+	hooks, err := installer.Hooks(t.client.Catalog(), record, t.event)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errFinal, err)
 	}
 	// The plan leaves out those that an earlier job ran.
 	for _, h := range t.hooks {
-		i := slices.IndexFunc(hooks, func(stored target.Hook) bool { return object.RefOf(stored.Reference) == h.ref })
+		i := slices.IndexFunc(hooks, func(stored manager.Hook) bool { return object.RefOf(stored.Reference) == h.ref })
 		if i < 0 {
 			return fmt.Errorf("%w: its hooks differ", errFinal)
 		}
@@ -174,40 +183,54 @@ func (t *helmTask) runHook(ctx context.Context, h *hookRun) error {
 func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*object.Object, error) {
 	mark := fmt.Sprint(t.run.record.GetUid(), "-", h.step.GetResource().GetIndex())
 	existing, err := t.client.Read(ctx, h.ref)
-	if err != nil || existing != nil && existing.Annotations[target.HookRunKey] == mark {
+	if err != nil || existing != nil && existing.Annotations[manager.HookRunKey] == mark {
 		return existing, err
 	}
-	if existing == nil && resumed && h.Ephemeral() {
+	if existing == nil && resumed && h.Ephemeral {
 		return nil, errors.New("teardown was restarted, and cannot tell whether this Job, which removes itself, has run: retry to run it")
 	}
-	if existing != nil && (h.Deletes(helmv1.HookBeforeHookCreation) || failedEarlier(existing)) {
+	if existing != nil && (h.DeleteBefore || failedEarlier(existing)) {
 		switch kept, err := t.remove(ctx, h.ref, existing.UID); {
 		case err != nil:
 			return nil, err
-		case kept != "" && h.Runs():
+		case kept != "" && h.Runs:
 			return nil, errors.New("an earlier one is in its way, and is " + kept)
 		case kept != "":
 			return existing, nil
 		}
+		existing = nil
 	}
 	body, err := h.Body(mark)
 	if err != nil {
 		return nil, err
 	}
-	return t.client.Apply(ctx, h.ref, body)
+	if existing != nil {
+		// Helm 3 would fail here, and Helm 4 updates it.
+		return t.client.Edit(ctx, h.ref, existing.UID, func(*object.Object) (object.Patch, error) { return body, nil })
+	}
+	// Helm 3 creates a hook this way, which accepts all that Helm 4's server-side apply does, and more.
+	created, err := t.client.Create(ctx, h.ref, body)
+	if err != nil && kube.Classify(err) == kube.Conflict {
+		// The answer to an earlier attempt may have been lost. If this read fails, the conflict stands.
+		earlier, _ := t.client.Read(ctx, h.ref)
+		if earlier != nil && earlier.Annotations[manager.HookRunKey] == mark {
+			return earlier, nil
+		}
+	}
+	return created, err
 }
 
 // failedEarlier reports whether an object is another job's failed run of a hook.
 // Left in place, it would fail every retry.
 func failedEarlier(o *object.Object) bool {
 	outcome, _ := o.Body.(*object.Workload)
-	return o.Annotations[target.HookRunKey] != "" && outcome != nil && outcome.Failed
+	return o.Annotations[manager.HookRunKey] != "" && outcome != nil && outcome.Failed
 }
 
 func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 	uid := h.step.GetResource().GetUid()
 	var outcome *object.Workload
-	if h.Runs() {
+	if h.Runs {
 		t.inbox <- t.diagnoseSoon
 		live, ended, err := t.client.Await(clock, h.ref, func(live *object.Object) bool {
 			if live == nil || live.UID != uid {
@@ -225,7 +248,7 @@ func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 		case !ended:
 			return t.fail(ctx, h, v1.Resource_TIMED_OUT, "the hook had not finished after "+h.step.GetTimeout().AsDuration().String(), subject)
 		// Helm too takes a Job that has removed itself to have finished.
-		case (live == nil || live.UID != uid) && !h.Ephemeral():
+		case (live == nil || live.UID != uid) && !h.Ephemeral:
 			return t.fail(ctx, h, v1.Resource_UNVERIFIED, "the hook was deleted before it was seen to finish", subject)
 		case live != nil && live.UID == uid && outcome.Failed:
 			return t.fail(ctx, h, v1.Resource_FAILED, "the hook failed: "+outcome.Trouble, subject)
@@ -243,7 +266,7 @@ func (t *helmTask) fail(ctx context.Context, h *hookRun, state v1.Resource_State
 		return err
 	}
 	var removed bool
-	if uid := h.step.GetResource().GetUid(); uid != "" && h.Deletes(helmv1.HookFailed) {
+	if uid := h.step.GetResource().GetUid(); uid != "" && h.DeleteOnFailure {
 		clock, stop := context.WithTimeout(ctx, h.step.GetTimeout().AsDuration())
 		defer stop()
 		kept, err := t.remove(clock, h.ref, uid)
@@ -260,7 +283,7 @@ func (t *helmTask) fail(ctx context.Context, h *hookRun, state v1.Resource_State
 // tidy applies the delete policy of a hook that succeeded.
 func (t *helmTask) tidy(ctx context.Context, h *hookRun) error {
 	state, reason := v1.Resource_KEPT, "the hook ran, and its delete policy leaves it"
-	if h.Deletes(helmv1.HookSucceeded) {
+	if h.DeleteOnSuccess {
 		clock, stop := context.WithTimeout(ctx, h.step.GetTimeout().AsDuration())
 		defer stop()
 		switch kept, err := t.remove(clock, h.ref, h.step.GetResource().GetUid()); {

@@ -9,6 +9,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
@@ -81,7 +82,7 @@ func named(t *object.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(
 		// The diagnosis reports an object that cannot be read.
 		live, _ := s.Get(subject.Ref)
 		if live != nil && !live.Terminating() {
-			safe, err := s.HonoursDryRun(t, target.IsCustomResource(t.GroupKind))
+			safe, err := s.HonoursDryRun(t, tools.IsCustomResource(t.GroupKind))
 			*tried = *tried || safe && err == nil
 		}
 		if *tried {

@@ -24,6 +24,12 @@ type item struct {
 	dependents, brought []*item
 	// begin is the preparation that asks it early.
 	begin *item
+	// stop is the last preparation that stops it. verifiedVersion is its version when its members were last seen to be gone.
+	stop            *item
+	verifiedVersion string
+	stoppedAgain    bool
+	// resumed is set on a stop that no longer holds.
+	resumed bool
 
 	// active is set from its turn until its outcome, and passed once it holds nothing back.
 	active, passed bool
@@ -156,6 +162,9 @@ func (r *run) tie(it *item) {
 	}
 	if it.Task == storev1.Step_BEGIN {
 		r.items[it.Subject].begin = it
+	}
+	if it.Task == storev1.Step_STOP {
+		r.items[it.Subject].stop = it
 	}
 	if other := r.leftTo(it); other != nil {
 		r.left[other] = append(r.left[other], it)

@@ -11,8 +11,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // detachment takes a kept object away from its doomed owners.
@@ -75,13 +75,13 @@ func (d detachment) apply(ctx context.Context, client *kube.Client) error {
 func (r *run) clear(l *lane, it *item) bool {
 	detachments := r.detachedFirst(it)
 	// A controller that has the manager queued would prune in spite of the stop.
-	discharges := len(it.PruningFinalizers) > 0 && it.ref.Kind == target.Application
+	finishes := len(it.PruningFinalizers) > 0 && it.stop != nil && tools.TraitsOf(it.ref.Kind).StopHaltsFinalizing
 	watches := it.ref.Kind == object.Namespace && (it.Last || it.scope.version == "")
-	if it.cleared = true; len(detachments) == 0 && !discharges && !watches {
+	if it.cleared = true; len(detachments) == 0 && !finishes && !watches {
 		return false
 	}
 
-	t, ref, uid, pruning := it.ticket(), it.ref, it.Resource.GetUid(), it.PruningFinalizers
+	t, ref, finish := it.ticket(), it.ref, r.finishTask(it, it.verifiedVersion)
 	l.inFlight++
 	r.spawn(func(ctx context.Context) func() {
 		group, groupCtx := errgroup.WithContext(ctx)
@@ -95,18 +95,24 @@ func (r *run) clear(l *lane, it *item) bool {
 			// An adoption that has landed by then is one that the collector knows of.
 			kube.Sleep(ctx, adoptionTime)
 		}
-		if err == nil && discharges {
-			live, err = r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) { return target.Discharge(live, pruning), nil })
+		if err == nil && finishes {
+			live, err = finish(ctx)
 		}
 		if watches {
 			r.watchNamespace(ctx, ref.Name)
 		}
 		return func() {
-			if l.inFlight--; live != nil {
+			l.inFlight--
+			if live != nil && err == nil {
+				// The job's own change is no sign of the controller.
+				it.verifiedVersion, it.stop.Version = live.Version, live.Version
 				r.see(live)
 			}
 			switch {
 			case !t.valid() || r.halted:
+			case errors.Is(err, errChanged):
+				it.cleared, it.verifiedVersion = false, ""
+				r.proceed(it)
 			case err == nil || errors.Is(err, kube.ErrGone):
 				l.stored = append(l.stored, t)
 			case kube.Retryable(err):

@@ -8,9 +8,9 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 // An object that the job does not delete itself may be left to its Namespace, its CRD or its
@@ -84,8 +84,8 @@ func (r *run) containerOf(it *item) *item {
 // collected reports whether Kubernetes deletes an item once its doomed owners are gone.
 func (r *run) collected(it *item) bool {
 	orphans := func(owner int32) bool { return r.items[owner].Resource.GetOrphan() }
-	// A CSV follows its Subscription, but does not go with it.
-	return len(it.Owners) >= max(1, len(it.OwnerUids)) && it.ref.Kind != target.CSV && !slices.ContainsFunc(it.Owners, orphans)
+	outlives := tools.TraitsOf(it.ref.Kind).OutlivesManager
+	return len(it.Owners) >= max(1, len(it.OwnerUids)) && !outlives && !slices.ContainsFunc(it.Owners, orphans)
 }
 
 // canLeave reports whether Kubernetes will delete an object anyway, and do no more than the job would.

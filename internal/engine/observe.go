@@ -11,6 +11,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
@@ -114,7 +115,7 @@ func (r *run) boundSinceReview(claim *item, o *object.Object) bool {
 
 // disowned says why an object no longer belongs to what brought it into the job.
 func (r *run) disowned(it *item, o *object.Object) string {
-	if !target.Wears(o, it.Badges) {
+	if !o.HasTags(it.Badges) {
 		return target.LeftRelease
 	}
 	outlivedOwners := it.outlivedOwners()
@@ -190,7 +191,7 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 		ignored = nil
 	}
 	// These take more with them than a job that is under way can check.
-	if !foreign && (o.Is(object.Namespace, object.CRD, object.Node) || target.IsRelease(o) && !target.IsRecord(o)) {
+	if !foreign && (o.Is(object.Namespace, object.CRD, object.Node) || tools.IsManager(o)) {
 		reason = "it was made after planning, and what it holds has not been checked"
 	}
 	if reason = cmp.Or(plan.Keeps(r.rules, o, ignored), reason); o.Terminating() {

@@ -13,6 +13,7 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
@@ -25,8 +26,8 @@ type planned struct {
 	began    time.Time
 }
 
-// discoveryLag is how long a plan waits for discovery to list the kind of a new CRD.
-const discoveryLag = 10 * time.Second
+// planningPatience is how long a plan waits for discovery to list the kind of a new CRD, or for an apply to end.
+const planningPatience = 10 * time.Second
 
 func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	rules, err := target.CompileRules(p.request.GetSpec())
@@ -35,16 +36,24 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	}
 	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server, Preview: preview}
 	var limit time.Time
+	var repeated bool
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
-		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { result.Plan = plan.Build(s, input) })
+		var applying, justChanged bool
+		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) {
+			result.Plan = plan.Build(s, input)
+			applying, justChanged = managersAtWork(s, result.Plan, result.began)
+		})
 		if err != nil {
 			return result, err
 		}
 		if attempts == 0 {
-			limit = time.Now().Add(discoveryLag)
+			limit = time.Now().Add(planningPatience)
 		}
-		if !result.snapshot.DiscoveryLags() || time.Now().After(limit) {
+		// The lists may have been made just before an apply ended, and the manager read just after.
+		outdated := applying || justChanged && !repeated
+		repeated = justChanged && !applying
+		if !result.snapshot.DiscoveryLags() && !outdated || time.Now().After(limit) {
 			if result.Err != nil {
 				err = unreadable(result.Err)
 			}
@@ -56,6 +65,29 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 			return result, err
 		}
 	}
+}
+
+// managersAtWork reports whether some manager that a plan stops is in the middle of a recent apply,
+// and whether one has changed since planning began. Either way the plan may lack members.
+func managersAtWork(s *object.Snapshot, p *plan.Plan, began time.Time) (applying, justChanged bool) {
+	if p == nil {
+		return false, false
+	}
+	for _, step := range p.Steps {
+		if step.GetTask() != storev1.Step_STOP {
+			continue
+		}
+		// Planning has read it already, and the stop reports any error.
+		live, _ := s.Body(object.RefOf(step.GetResource()))
+		if live == nil {
+			continue
+		}
+		activity, _ := tools.For(live).Activity(s, live, time.Now())
+		applying = applying || activity.Applying && time.Since(activity.Changed) < planningPatience
+		// The times in a status are rounded down to the second.
+		justChanged = justChanged || !activity.Changed.Before(began.Truncate(time.Second))
+	}
+	return applying, justChanged
 }
 
 // Plan says what a job would do.

@@ -9,9 +9,9 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
 )
 
 // prepare runs a preparation. Its state is DELETING once begun, and DELETED once done.
@@ -21,16 +21,21 @@ func (r *run) prepare(it *item) {
 		r.askEarly(it, subject)
 		return
 	}
+	ofManager := it.Task == storev1.Step_STOP || it.Task == storev1.Step_DISCARD
 	// Its manager has come to be kept since planning, and the release with it.
-	manager := subject
-	if parent := subject.Resource.Parent; parent != nil && it.Task != storev1.Step_STOP {
-		manager = r.items[*parent]
+	owner := subject
+	if parent := subject.Resource.Parent; parent != nil && !ofManager {
+		owner = r.items[*parent]
 	}
-	if manager.Resource.GetAction() == v1.Resource_KEEP && (manager != subject || it.Task == storev1.Step_STOP) {
+	if owner.Resource.GetAction() == v1.Resource_KEEP && (owner != subject || ofManager) {
 		r.abandon(it)
 		return
 	}
 
+	if it.Task == storev1.Step_STOP {
+		r.stopManager(it, subject)
+		return
+	}
 	task := r.task(it, subject)
 	t := it.ticket()
 	r.move(it, v1.Resource_DELETING, "")
@@ -58,29 +63,33 @@ func (r *run) abandon(it *item) {
 
 // task returns a preparation's work, which runs beside the loop.
 func (r *run) task(it, subject *item) func(context.Context) (*object.Object, error) {
-	edit := func(change func(*object.Object) (object.Patch, error)) func(context.Context) (*object.Object, error) {
+	switch it.Task {
+	case storev1.Step_RELABEL:
 		ref, uid := it.ref, it.Resource.GetUid()
 		return func(ctx context.Context) (*object.Object, error) {
-			live, err := r.client.Edit(ctx, ref, uid, change)
+			live, err := r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) { return tools.Disown(live), nil })
 			if errors.Is(err, kube.ErrGone) {
 				return nil, nil
 			}
 			return live, err
 		}
-	}
-	switch ignored := subject.IgnoredMarkers; it.Task {
-	case storev1.Step_STOP:
-		return edit(func(live *object.Object) (object.Patch, error) {
-			if !live.Terminating() && plan.Keeps(r.rules, live, ignored) != "" {
-				return nil, nil
-			}
-			return target.Stop(live, r.record.GetUid())
-		})
-	case storev1.Step_RELABEL:
-		return edit(func(*object.Object) (object.Patch, error) { return target.KappOrphan(), nil })
+	case storev1.Step_DISCARD:
+		discards := it.GetDiscards()
+		return func(ctx context.Context) (*object.Object, error) { return nil, r.discard(ctx, discards) }
 	default:
 		return r.helmTask(it, subject).do
 	}
+}
+
+// discard sends an object's DELETE, unless it has come to be kept.
+func (r *run) discard(ctx context.Context, reference *v1.Reference) error {
+	ref := object.RefOf(reference)
+	live, err := r.client.Read(ctx, ref)
+	if live == nil || live.UID != reference.GetUid() || live.Terminating() || plan.Keeps(r.rules, live, nil) != "" {
+		return err
+	}
+	_, err = r.client.Delete(ctx, kube.Deletion{Ref: ref, UID: live.UID, Version: live.Version})
+	return err
 }
 
 func (r *run) prepared(it, subject *item, err error) {
@@ -88,9 +97,13 @@ func (r *run) prepared(it, subject *item, err error) {
 	case err == nil:
 		r.emit(v1.Event_NOTE, subject, it.Resource.GetWhy())
 		r.close(it, v1.Resource_DELETED, "")
+	case it.Task == storev1.Step_DISCARD && kube.Denies(err):
+		// The release's own controller would have had the right. listLeftovers reports the object.
+		it.Denied = true
+		r.close(it, v1.Resource_DELETED, "")
 	case errors.Is(err, errHookFailed):
 		r.close(it, v1.Resource_FAILED, "")
-	case kube.Retryable(err) && !errors.Is(err, errFinal) && time.Since(it.readyAt) < r.rules.For(it.ref, nil).Timeout(0):
+	case (kube.Retryable(err) || kube.Classify(err) == kube.Conflict) && !errors.Is(err, errFinal) && time.Since(it.readyAt) < r.rules.For(it.ref, nil).Timeout(0):
 		r.set(it, time.Second, r.proceed)
 	default:
 		r.close(it, v1.Resource_FAILED, "")

@@ -171,6 +171,11 @@ func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
 			Blocks:     owner.BlockOwnerDeletion != nil && *owner.BlockOwnerDeletion,
 		})
 	}
+	for _, entry := range m.GetManagedFields() {
+		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == "" {
+			o.Appliers = append(o.Appliers, entry.Manager)
+		}
+	}
 	if t.GroupKind == object.Claim {
 		o.ByControlPlane = slices.ContainsFunc(m.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 			return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`)) && entry.Subresource == ""

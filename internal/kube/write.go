@@ -133,9 +133,12 @@ func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change fu
 }
 
 func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Patch) (*object.Object, error) {
-	metadata, _ := patch["metadata"].(object.Patch)
-	if metadata == nil {
-		metadata = object.Patch{}
+	metadata := object.Patch{}
+	switch given := patch["metadata"].(type) {
+	case object.Patch:
+		metadata = given
+	case map[string]any:
+		metadata = given
 	}
 	metadata["uid"], metadata["resourceVersion"], patch["metadata"] = live.UID, live.Version, metadata
 	body, err := json.Marshal(patch)
@@ -234,12 +237,15 @@ func (c *Client) RemoveFinalizers(ctx context.Context, ref object.Ref, uid strin
 	return err
 }
 
-// Apply creates or updates an object from its JSON, as Helm does a hook. It can be repeated.
-func (c *Client) Apply(ctx context.Context, ref object.Ref, body []byte) (o *object.Object, err error) {
+// Create creates an object. An attempt whose answer is lost makes the next one fail with a conflict.
+func (c *Client) Create(ctx context.Context, ref object.Ref, fields object.Patch) (o *object.Object, err error) {
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return nil, err
+	}
 	err = persist(ctx, readPatience, func() error {
 		return c.served(ctx, ref.Kind, func(t *object.Type) (err error) {
-			r := c.request(http.MethodPatch, t, ref.Namespace, ref.Name).Param("force", "true")
-			o, err = c.write(ctx, t, r, string(types.ApplyYAMLPatchType), body)
+			o, err = c.write(ctx, t, c.request(http.MethodPost, t, ref.Namespace, ""), runtime.ContentTypeJSON, body)
 			return err
 		})
 	})

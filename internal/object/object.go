@@ -134,6 +134,8 @@ type Object struct {
 	Finalizers  []string
 	// Setters gives the field manager that set each finalizer, where that is recorded.
 	Setters map[string]string
+	// Appliers are the field managers that have written it with server-side apply.
+	Appliers []string
 	// ByControlPlane says that the controller manager made a claim, as it does a StatefulSet's.
 	ByControlPlane bool
 	Created        time.Time
@@ -154,6 +156,12 @@ func (o *Object) Is(kinds ...schema.GroupKind) bool { return slices.Contains(kin
 
 // Terminating reports whether somebody has asked the object to go.
 func (o *Object) Terminating() bool { return !o.Deletion.IsZero() }
+
+// Derived reports whether a controller made the object from another, and may have copied that one's labels and annotations.
+func (o *Object) Derived() bool {
+	_, followsService := ServiceOf(o)
+	return followsService || len(o.Owners) > 0
+}
 
 // Has reports whether the object carries a finalizer.
 func (o *Object) Has(finalizer string) bool { return slices.Contains(o.Finalizers, finalizer) }
@@ -185,6 +193,16 @@ type Patch map[string]any
 
 // Tag returns the value of an annotation or, failing that, of a label.
 func (o *Object) Tag(key string) string { return cmp.Or(o.Annotations[key], o.Labels[key]) }
+
+// HasTags reports whether the object has each of these values as an annotation or label.
+func (o *Object) HasTags(tags map[string]string) bool {
+	for key, value := range tags {
+		if o.Tag(key) != value {
+			return false
+		}
+	}
+	return true
+}
 
 // Compare orders objects by their references.
 func Compare(a, b *Object) int { return a.Ref().Compare(b.Ref()) }

@@ -234,6 +234,11 @@ func words(spec *corev1.PodSpec) []string {
 			texts = append(texts, host.Path)
 		}
 	}
+	return SplitWords(texts)
+}
+
+// SplitWords splits texts at the punctuation that can surround a name.
+func SplitWords(texts []string) []string {
 	return strings.FieldsFunc(strings.Join(texts, " "), func(r rune) bool { return strings.ContainsRune(" \t\n=/:,\"'", r) })
 }
 

@@ -144,23 +144,23 @@ func (b *builder) kit(account object.Ref) []*node {
 	for _, n := range b.index().users[account] {
 		nodes = append(nodes, b.atAll(b.workload(n).Needs)...)
 	}
-	for _, w := range b.survivingUsers(account) {
-		nodes = append(nodes, b.atAll(w.Needs)...)
+	for _, o := range b.survivingUsers(account) {
+		nodes = append(nodes, b.atAll(b.Workload(o).Needs)...)
 	}
 	return nodes
 }
 
 // survivingUsers returns the workloads that run with an account and stay, if
 // the job deletes anything near them.
-func (b *builder) survivingUsers(account object.Ref) []*object.Workload {
+func (b *builder) survivingUsers(account object.Ref) []*object.Object {
 	if len(b.contents[account.Namespace]) == 0 {
 		return nil
 	}
-	return b.survivingByAccount.get(account.Namespace, func() map[object.Ref][]*object.Workload {
-		users := map[object.Ref][]*object.Workload{}
+	return b.survivingByAccount.get(account.Namespace, func() map[object.Ref][]*object.Object {
+		users := map[object.Ref][]*object.Object{}
 		for _, o := range b.survivors(account.Namespace) {
 			w := b.Workload(o)
-			users[w.Account] = append(users[w.Account], w)
+			users[w.Account] = append(users[w.Account], o)
 		}
 		return users
 	})[account]

@@ -19,6 +19,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager/flux"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 )
@@ -36,13 +37,13 @@ var catalog = func() *object.Catalog {
 		for _, kind := range kinds {
 			all = append(all, &object.Type{
 				GroupKind: kind, APIVersion: kind.WithVersion("v1").GroupVersion().String(), Resource: strings.ToLower(kind.Kind) + "s",
-				Namespaced: namespaced, Builtin: !strings.HasSuffix(kind.Group, ".com") && kind != target.Kustomization, Verbs: []string{"list", "delete"},
+				Namespaced: namespaced, Builtin: !strings.HasSuffix(kind.Group, ".com") && kind != flux.Kustomization, Verbs: []string{"list", "delete"},
 			})
 		}
 	}
 	serve(true, object.Workloads...)
 	serve(true, object.ConfigMap, object.Secret, object.ServiceAccount, object.Service, object.Endpoints, object.EndpointSlice, object.Claim,
-		object.Role, object.RoleBinding, object.NetworkPolicy, widgetKind, metricKind, target.Kustomization)
+		object.Role, object.RoleBinding, object.NetworkPolicy, widgetKind, metricKind, flux.Kustomization)
 	serve(false, object.Namespace, object.Node, object.Volume, object.StorageClass, object.CSIDriver, object.ClusterRole, object.ClusterRoleBinding,
 		object.CRD, object.ValidatingWebhooks, object.APIService, gadgetKind)
 	return object.NewCatalog(all, nil)

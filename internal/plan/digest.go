@@ -53,7 +53,7 @@ func (b *builder) hookLines() []string {
 	var lines []string
 	for _, r := range b.releases {
 		for _, hook := range slices.Concat(r.pre, r.post) {
-			lines = append(lines, fmt.Sprintln(r.Helm.Record.UID, r.Helm.Record.Version, "runs", hook.ref, hook.why))
+			lines = append(lines, fmt.Sprintln(r.Uninstall.Record.UID, r.Uninstall.Record.Version, "runs", hook.ref, hook.why))
 		}
 	}
 	slices.Sort(lines)

@@ -9,6 +9,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 )
@@ -94,13 +96,16 @@ func doom(s *object.Snapshot, in Input) *builder {
 
 func (b *builder) follow() {
 	set := target.Gather(b.Snapshot, b.Request, b.findings)
-	if b.err = set.Err; b.Pending() {
+	reader := b.reader(manager.ByName)
+	releases := tools.ReadTargets(reader)
+	b.err = cmp.Or(set.Err, reader.Err)
+	if b.Pending() {
 		return
 	}
 	set.Entries = sorted(set.Entries, func(x, y *target.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
 	b.byUID, b.nodes = make(map[string]*node, len(set.Entries)), make([]*node, 0, len(set.Entries))
-	slices.SortStableFunc(set.Releases, func(x, y *target.Release) int { return cmp.Compare(x.Name, y.Name) })
-	set.Releases = slices.CompactFunc(set.Releases, func(x, y *target.Release) bool { return x.Name == y.Name })
+	slices.SortStableFunc(releases, func(x, y *manager.Release) int { return cmp.Compare(x.Name, y.Name) })
+	releases = slices.CompactFunc(releases, func(x, y *manager.Release) bool { return x.Name == y.Name })
 	for ref, hints := range set.Hints {
 		b.learn(ref, hints)
 	}
@@ -113,6 +118,8 @@ func (b *builder) follow() {
 	for _, e := range set.Entries {
 		n := b.enter(e, nil)
 		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
+		// A retry names every target, also those that were selected.
+		n.named = n.named || e.Named && (!b.Request.GetPinned() || e.Object != nil && b.isParent[e.Object.UID])
 		if e.Await && n.doomed() {
 			n.action = v1.Resource_AWAIT
 		}
@@ -120,7 +127,7 @@ func (b *builder) follow() {
 			b.byName[e.Object] = true
 		}
 	}
-	for _, r := range set.Releases {
+	for _, r := range releases {
 		b.addRelease(r, nil)
 	}
 	b.reachParentless()
@@ -128,6 +135,7 @@ func (b *builder) follow() {
 	b.reachTerminating()
 	b.followQueues()
 	b.spareMembers()
+	b.handOverReleases()
 	b.reportDependents()
 }
 
@@ -250,8 +258,11 @@ func (b *builder) expand(n *node) {
 		return
 	}
 	b.holdDependents(n)
+	kept := n.release.keptDependents()
 	for _, child := range b.childrenOf(n.obj) {
-		b.considerChild(child, "owned by "+n.ref.String(), n)
+		if !kept[child] {
+			b.considerChild(child, "owned by "+n.ref.String(), n)
+		}
 	}
 	b.expandHosted(n)
 
@@ -383,17 +394,27 @@ func (b *builder) leaveToKubernetes() {
 			continue
 		}
 		returns := comesBack(n.obj)
+		original, isCopy := tools.CopyOf(n.obj)
 		switch {
-		case (returns || n.record || target.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
+		case (returns || n.record || tools.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
 			n.leave()
+		case isCopy && b.crdOf(n).doomed():
+			n.action, n.leftTo = v1.Resource_AWAIT, b.crdOf(n)
+		case isCopy && b.at(original).doomed():
+			n.hosts = append(n.hosts, b.at(original))
+		// Nobody asked for these to be kept, so nothing checks that they stay.
+		case isCopy:
+			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back"
 		case returns:
-			// Nobody asked for it to be kept, so nothing checks that it stays.
 			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
 		}
 	}
 }
 
-func comesBack(o *object.Object) bool { return object.PutBack(o.Ref()) || target.IsCopiedCSV(o) }
+func comesBack(o *object.Object) bool {
+	_, isCopy := tools.CopyOf(o)
+	return isCopy || object.PutBack(o.Ref())
+}
 
 func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }
 

@@ -5,8 +5,9 @@ import (
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // kubectl sends a Namespace's DELETE first, so a denial leaves its contents alone. teardown
@@ -34,16 +35,16 @@ func (b *builder) requireDryRuns() {
 }
 
 // actsFor reports whether a manager was asked for, or something is deleted ahead of it for its sake alone.
-func (b *builder) actsFor(manager *node) bool {
-	r := manager.release
+func (b *builder) actsFor(n *node) bool {
+	r := n.release
 	switch {
-	case manager.targeted, len(r.Operands) > 0:
+	case n.targeted, len(r.Operands) > 0:
 		return true
-	case r.Control == target.First:
+	case r.Control == manager.First:
 		return false
 	}
-	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre, r.post, manager.dependents), func(n *node) bool {
-		return n.action == v1.Resource_HOOK || n.doomed() && !n.targeted && !b.namespaceOf(n).doomed()
+	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre, r.post, n.dependents), func(other *node) bool {
+		return other.action == v1.Resource_HOOK || other.doomed() && !other.targeted && !b.namespaceOf(other).doomed()
 	})
 }
 
@@ -64,7 +65,7 @@ func (b *builder) requireContainer(n *node) {
 
 func (b *builder) requireManager(n *node) {
 	r := n.release
-	askedFirst := (r.Control == target.Begun || r.Control == target.First) && len(r.Operands) == 0
+	askedFirst := (r.Control == manager.Begun || r.Control == manager.First) && len(r.Operands) == 0
 	if askedFirst && errors.Is(b.dryRunDelete(n), errNoDryRun) {
 		// Its real DELETE comes before its members, so a denial spares them anyway.
 		return
@@ -74,7 +75,7 @@ func (b *builder) requireManager(n *node) {
 	triable := !slices.ContainsFunc(b.decidingOwners(n), func(owner *node) bool {
 		return errors.Is(b.dryRunDelete(owner), errNoDryRun)
 	})
-	if r.Control == target.Stopped && triable {
+	if r.Control == manager.Stopped && triable {
 		b.requireOwners(n)
 	}
 }
@@ -83,9 +84,9 @@ func (b *builder) requireManager(n *node) {
 func (b *builder) requireRecord(r *release) {
 	var record *node
 	switch {
-	case r.Helm != nil:
-		record = b.byUID[r.Helm.Record.UID]
-	case r.Relabel:
+	case r.Uninstall != nil:
+		record = b.byUID[r.Uninstall.Record.UID]
+	case r.DisownsKept:
 		record = r.records[0]
 	default:
 		return
@@ -93,7 +94,7 @@ func (b *builder) requireRecord(r *release) {
 	for _, member := range r.members {
 		member.onBehalfOf = append(member.onBehalfOf, record)
 	}
-	record.dryRunPatch = target.RecordUpdate(record.obj)
+	record.dryRunPatch = tools.InstallerOf(record.obj).RecordUpdate()
 	b.checkAnswer(record, "update", b.DryRunPatch(record.ref, record.dryRunPatch))
 	if record.action == v1.Resource_DELETE && !record.obj.Terminating() {
 		b.requireDelete(record)
@@ -127,7 +128,7 @@ func (b *builder) dryRunDelete(n *node) error {
 	if n.obj.Terminating() {
 		return nil
 	}
-	safe, err := b.HonoursDryRun(n.obj.Type, target.IsCustomResource(n.ref.Kind))
+	safe, err := b.HonoursDryRun(n.obj.Type, tools.IsCustomResource(n.ref.Kind))
 	switch {
 	case errors.Is(err, object.ErrPending):
 		return err

@@ -7,8 +7,8 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // handOver leaves to a Namespace those of its contents that must not go before it is asked.
@@ -76,7 +76,8 @@ func (b *builder) leaveContents(container *node, because string) {
 	for _, n := range contents {
 		// Its members go with the container too, or it would not have been left. So its controller may finalize it.
 		if n.release != nil {
-			n.release.Control, n.release.Pruning, n.release.Helm = target.First, nil, nil
+			n.release.Control = manager.First
+			n.release.Pruning, n.release.Uninstall, n.release.Discards = nil, nil, nil
 		}
 	}
 	if leaveTo(container, b.withCascade(contents)) {
@@ -98,7 +99,7 @@ func (b *builder) withCascade(nodes []*node) []*node {
 func leaveTo(container *node, nodes []*node) bool {
 	nodes = where(nodes, func(n *node) bool {
 		// A manager that is to be stopped must be finished by the job too.
-		steered := n.release != nil && n.release.Control != target.First
+		steered := n.release != nil && n.release.Control != manager.First
 		return n.action == v1.Resource_DELETE && !steered && n != container
 	})
 	for _, n := range nodes {

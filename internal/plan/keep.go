@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 )
@@ -211,7 +212,7 @@ func (b *builder) chooseOrphans() {
 		case n.doomed() && n.orphansAll:
 			start = append(start, n)
 		// A manager's owner would have it deleted, and pruning, before it is stopped.
-		case n.kept(), n.doomed() && n.release != nil && n.release.Control == target.Stopped:
+		case n.kept(), n.doomed() && n.release != nil && n.release.Control == manager.Stopped:
 			start = append(start, n.owners...)
 		}
 	}

@@ -25,7 +25,7 @@ func (b *builder) remain(o *object.Object, reason string, after *node) {
 func (b *builder) findLeftovers() {
 	for _, r := range b.releases {
 		after := slices.Concat(r.members, r.records, []*node{r.manager})[0]
-		for _, leaving := range r.Leaves {
+		for _, leaving := range r.Leftovers {
 			// A hook that the job runs reports itself, if it stays.
 			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool { return hook.ref == leaving.Object.Ref() })
 			if after != nil && !runs {

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // strength decides which ordering gives way in a cycle. The weakest is first.
@@ -107,7 +107,7 @@ func (b *builder) orderOwners() {
 		case len(owner.dependents) == 0:
 		// These wait for their dependents, not the other way round.
 		case owner.obj.Terminating() && owner.obj.Has(object.ForegroundFinalizer):
-		case owner.release != nil && owner.release.Control != target.First:
+		case owner.release != nil && owner.release.Control != manager.First:
 		default:
 			dependents := where(owner.dependents, func(n *node) bool {
 				inside := owner.obj.Is(object.Namespace) && n.ref.Namespace == owner.ref.Name

@@ -1,8 +1,13 @@
 package plan
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"teardown.dev/teardown/internal/object"
 )
@@ -14,8 +19,7 @@ func (n *node) finalized() bool {
 		return n.unreadable()
 	}
 	return n.doomed() && slices.ContainsFunc(n.obj.Finalizers, func(name string) bool {
-		// teardown removes a manager's pruning finalizer itself.
-		return object.ThirdParty(name) && (n.release == nil || !slices.Contains(n.release.Pruning, name))
+		return object.ThirdParty(name) && !slices.Contains(n.pruning(), name)
 	})
 }
 
@@ -127,11 +131,11 @@ func (b *builder) equipment(who subject) *side {
 		}
 		grants := slices.Concat(b.grantsTo(who, ""), b.grantsTo(who, account.Namespace))
 		var names []string
-		for _, n := range b.index().users[account] {
-			names = append(names, b.workload(n).Words...)
-		}
-		for _, w := range b.survivingUsers(account) {
+		for _, o := range b.usersOf(account) {
+			w := b.Workload(o)
 			names = append(names, w.Words...)
+			nodes = append(nodes, b.configuredBackends(w)...)
+			nodes = append(nodes, b.partsOf(account.Namespace, cmp.Or(o.Labels[partOfLabel], w.PodLabels[partOfLabel]))...)
 		}
 		for _, grant := range grants {
 			for _, rule := range grant.Rules {
@@ -151,6 +155,67 @@ func (b *builder) equipment(who subject) *side {
 		}
 		return newSide(append(nodes, b.readCRDs(grants)...))
 	})
+}
+
+// usersOf returns the workloads that run with an account, in the job or not, without the Pods that they own.
+func (b *builder) usersOf(account object.Ref) []*object.Object {
+	doomed := where(b.index().users[account], func(n *node) bool { return !n.obj.Is(object.Pod) || len(n.obj.Owners) == 0 })
+	return slices.Concat(objects(doomed), b.survivingUsers(account))
+}
+
+// configuredBackends returns what stands behind the Services that a workload's ConfigMaps name.
+func (b *builder) configuredBackends(w *object.Workload) []*node {
+	if len(b.of(object.Service)) == 0 {
+		return nil
+	}
+	var nodes []*node
+	for _, ref := range w.Needs {
+		if ref.Kind != object.ConfigMap {
+			continue
+		}
+		// One that cannot be read only costs this ordering.
+		settings := object.BodyOf[corev1.ConfigMap](b.Snapshot, ref)
+		if settings == nil {
+			continue
+		}
+		words := object.SplitWords(slices.Collect(maps.Values(settings.Data)))
+		slices.Sort(words)
+		for _, word := range slices.Compact(words) {
+			if service := serviceAt(word, ref.Namespace); b.Peek(service) != nil {
+				nodes = append(nodes, b.backend(service).nodes...)
+			}
+		}
+	}
+	return nodes
+}
+
+// partOfLabel names the application that an object is a part of.
+const partOfLabel = "app.kubernetes.io/part-of"
+
+// partsOf returns the Services, with their backends, and the settings of a controller's own application.
+// It may know them by names that are built in, as Argo CD does its repo-server and its redis.
+func (b *builder) partsOf(namespace, application string) []*node {
+	if application == "" {
+		return nil
+	}
+	return b.parts.get([2]string{namespace, application}, func() []*node { return b.findParts(namespace, application) })
+}
+
+func (b *builder) findParts(namespace, application string) []*node {
+	var nodes []*node
+	for _, kind := range []schema.GroupKind{object.Service, object.ConfigMap, object.Secret} {
+		// Those that stay count too, since a Service's backend may be in the job without it.
+		for _, o := range b.Known(kind, namespace) {
+			switch {
+			case o.Labels[partOfLabel] != application || len(o.Owners) > 0:
+			case kind == object.Service:
+				nodes = append(nodes, b.backend(o.Ref()).nodes...)
+			default:
+				nodes = append(nodes, b.atAll([]object.Ref{o.Ref()})...)
+			}
+		}
+	}
+	return nodes
 }
 
 // serviceAt returns the Service that a host name would mean to a Pod in a namespace.

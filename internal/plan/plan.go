@@ -3,8 +3,8 @@
 //
 // Build works in four passes:
 //
-//  1. doom.go follows targets to their members, dependents and contents, and
-//     keep.go takes out what must survive.
+//  1. doom.go follows targets to their dependents and contents, release.go to the
+//     members that package manager finds, and keep.go takes out what must survive.
 //  2. refuse.go, warn.go and leftover.go judge the result. dry_run.go asks the API
 //     server about each object on whose behalf others are deleted, and
 //     hand_over.go leaves to Kubernetes what the job must not delete itself.
@@ -115,7 +115,9 @@ type node struct {
 	// dependents are the nodes that have it among their owners or hosts.
 	dependents []*node
 
-	targeted  bool
+	targeted bool
+	// named is set on a target that was written out, not selected.
+	named     bool
 	onPurpose bool
 	// viaProject is set on a Namespace that was written as an OpenShift Project.
 	viaProject bool
@@ -136,6 +138,9 @@ type node struct {
 	release *release
 	// records are the releases that it is a record of.
 	records []*release
+	// managerFinalizers are those that only the controller of stoppedBy would remove.
+	managerFinalizers []string
+	stoppedBy         *release
 
 	// dryRunDelete and dryRunPatch are what must be accepted before anything is done on its behalf.
 	dryRunDelete bool
@@ -155,6 +160,8 @@ type node struct {
 	task    storev1.Step_Task
 	subject *node
 	hooks   []*node
+	// discards is the object of a DISCARD.
+	discards *object.Object
 }
 
 // doomed reports whether a node's object is to go.
@@ -193,6 +200,9 @@ func (b *builder) step(n *node) *storev1.Step {
 		step.OnBehalfOf = indexes(b.dryRunsAt(n.subject))
 		for _, hook := range n.hooks {
 			step.Hooks = append(step.Hooks, hook.index)
+		}
+		if n.discards != nil {
+			step.Discards = n.discards.Reference()
 		}
 		return step
 	}
@@ -233,9 +243,7 @@ func (b *builder) step(n *node) *storev1.Step {
 			step.EarlierParents = append(step.EarlierParents, parent.Stored)
 		}
 	}
-	if n.release != nil {
-		step.PruningFinalizers = n.release.Pruning
-	}
+	step.PruningFinalizers = n.pruning()
 	return step
 }
 

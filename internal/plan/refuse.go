@@ -13,6 +13,7 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 )
@@ -76,7 +77,7 @@ func (b *builder) belongs() func(*object.Object) bool {
 	var sets claimTemplates
 	if slices.ContainsFunc(b.nodes, func(n *node) bool { return n.stranger }) {
 		for _, r := range b.releases {
-			for _, leaving := range r.Leaves {
+			for _, leaving := range r.Leftovers {
 				related[leaving.Object.Ref()] = !leaving.Foreign
 			}
 		}
@@ -171,7 +172,7 @@ func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
 
 // valuable reports whether losing an object by accident would be somebody's outage.
 func valuable(o *object.Object) bool {
-	return o.Is(object.Workloads...) || o.Is(object.Claim) || target.IsRelease(o)
+	return o.Is(object.Workloads...) || o.Is(object.Claim) || tools.IsManager(o) || tools.IsRecord(o)
 }
 
 func some(names []string) string {
@@ -239,11 +240,11 @@ func (b *builder) refuseKeptAlone() {
 	}
 	for _, r := range b.releases {
 		var exposed []*object.Object
-		for _, e := range r.Members {
-			if r.Spares != nil && e.Object != nil && !r.Spares(e) {
-				exposed = append(exposed, e.Object)
+		for _, m := range r.Members {
+			if r.ControllerDeletes && m.Object != nil && !r.ControllerKeeps(m) {
+				exposed = append(exposed, m.Object)
 				// Its controller's DELETE cascades.
-				exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[e.Object.UID]}, (*node).doomed)))...)
+				exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[m.Object.UID]}, (*node).doomed)))...)
 			}
 		}
 		check.refuseKept(r.Manager, exposed)

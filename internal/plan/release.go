@@ -4,15 +4,15 @@ import (
 	"errors"
 	"slices"
 
-	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
-// release is a target.Release with its nodes.
+// release is a manager.Release with its nodes.
 type release struct {
-	*target.Release
+	*manager.Release
 	manager *node
 	members []*node
 	records []*node
@@ -24,17 +24,46 @@ type release struct {
 	begin *node
 }
 
+func (b *builder) reader(reach manager.Reach) *manager.Reader {
+	return &manager.Reader{Snapshot: b.Snapshot, Request: b.Request, Findings: b.findings, Reach: reach}
+}
+
 // expandManager adds the members of a node that turns out to be a manager.
 func (b *builder) expandManager(n *node) {
-	r := target.Managed(b.Snapshot, n.obj, b.Request, b.findings)
+	if !tools.IsManager(n.obj) {
+		return
+	}
+	r := tools.Read(b.reader(n.reach()), n.obj)
 	switch {
-	case r == nil || errors.Is(r.Err, object.ErrPending):
+	case errors.Is(r.Err, object.ErrPending):
 	case r.Err != nil:
 		// Deleting it blind could have its controller prune what is to be kept.
 		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_UNVERIFIED, "what it manages could not be read: "+Anonymous(n.ref, r.Err)
-	default:
+	// One that does nothing by itself, and brings nothing, is an object like any other.
+	case r.Control != manager.Passive || len(r.Members)+len(r.Leftovers) > 0:
 		n.release = b.addRelease(r, n)
 	}
+}
+
+func (n *node) reach() manager.Reach {
+	switch {
+	case n.named:
+		return manager.ByName
+	case n.throughNamespace():
+		return manager.WithNamespace
+	}
+	return manager.Indirectly
+}
+
+// throughNamespace reports whether a node is in the job only because its Namespace is.
+func (n *node) throughNamespace() bool {
+	// A parent is always older than its child here, so this ends.
+	for above := n.parent; above != nil; above = above.parent {
+		if above.obj.Is(object.Namespace) && above.ref.Name == n.ref.Namespace {
+			return true
+		}
+	}
+	return false
 }
 
 // recordOf returns the releases whose record a node is.
@@ -45,67 +74,83 @@ func (n *node) recordOf() []*release {
 	return n.records
 }
 
-func (b *builder) addRelease(from *target.Release, manager *node) *release {
-	r := &release{Release: from, manager: manager}
+// addRelease adds a release's records, members and hooks. Its manager's node is nil if a target names the release.
+func (b *builder) addRelease(from *manager.Release, parent *node) *release {
+	r := &release{Release: from, manager: parent}
 	// A release that is named, and comes with its manager too, runs its hooks once.
-	if from.Helm != nil && slices.ContainsFunc(b.byUID[from.Helm.Record.UID].recordOf(), func(other *release) bool { return other.Helm != nil }) {
-		from.Helm = nil
+	uninstalls := func(other *release) bool { return other.Uninstall != nil }
+	if r.Uninstall != nil && slices.ContainsFunc(b.byUID[r.Uninstall.Record.UID].recordOf(), uninstalls) {
+		r.Uninstall = nil
 	}
 	b.releases = append(b.releases, r)
-	for _, o := range from.Records {
-		// A manager's policy does not outweigh naming the Namespace.
-		namespace := b.at(object.Ref{Kind: object.Namespace, Name: o.Namespace})
-		if from.KeepRecords && (b.spec.GetKeepHistory() || !namespace.doomed() || !namespace.onPurpose) {
-			b.hold(o, "the record of "+from.Name+" stays")
-		}
-		n := b.reach(o, "the record of "+from.Name, manager)
-		n.record, n.last, n.records, r.records = true, true, append(n.records, r), append(r.records, n)
-		if from.Control == target.Stopped {
-			// This tells the engine that a manager may want the release back.
-			n.hints = map[string]string{target.StoppedKey: "true"}
-		}
+	for _, o := range r.Records {
+		b.addRecord(r, o)
 	}
-	slices.SortStableFunc(from.Members, func(x, y target.Entry) int { return x.Compare(y.Ref) })
-	for _, e := range from.Members {
-		b.learn(e.Ref, e.Hints)
-		if e.Await && !b.excused[e.Object.UID] {
-			b.excused[e.Object.UID], b.grew = true, true
-		}
-		if e.Spare != "" && e.Object != nil {
-			continue
-		}
-		n := b.enter(e, manager)
-		if r.members = append(r.members, n); !n.doomed() {
-			continue
-		}
-		if e.NativeLeaves != "" && n.why == e.Why {
-			b.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+e.NativeLeaves+" would leave them", n.obj)
-		}
-		if n.orphansAll = n.orphansAll || from.Orphan; e.Await {
-			n.action = v1.Resource_AWAIT
-		}
-		if manager == nil {
-			n.targeted = true
-		}
-		if n.why == e.Why {
-			n.badges = e.Badges
-		}
-		if from.Control == target.First {
-			n.hosts = append(n.hosts, manager)
-		}
+	slices.SortStableFunc(r.Members, func(x, y manager.Member) int { return x.Compare(y.Ref) })
+	for _, m := range r.Members {
+		b.addMember(r, m)
 	}
-	if from.Helm != nil {
-		r.pre, r.post = b.addHooks(from.Helm.Pre, manager), b.addHooks(from.Helm.Post, manager)
+	if r.Uninstall != nil {
+		r.pre = b.addHooks(r.Uninstall.Pre, parent)
+		r.post = b.addHooks(r.Uninstall.Post, parent)
 	}
 	return r
 }
 
-func (b *builder) addHooks(hooks []target.Hook, manager *node) []*node {
+func (b *builder) addRecord(r *release, o *object.Object) {
+	// A manager's policy does not outweigh naming the Namespace.
+	namespace := b.at(object.Ref{Kind: object.Namespace, Name: o.Namespace})
+	if r.KeepRecords && (b.spec.GetKeepHistory() || !namespace.doomed() || !namespace.onPurpose) {
+		b.hold(o, "the record of "+r.Name+" stays")
+	}
+	n := b.reach(o, "the record of "+r.Name, r.manager)
+	n.record, n.last = true, true
+	n.records = append(n.records, r)
+	r.records = append(r.records, n)
+	if r.Control == manager.Stopped {
+		// This tells the engine that a manager may want the release back.
+		n.hints = map[string]string{manager.StoppedKey: "true"}
+	}
+}
+
+func (b *builder) addMember(r *release, m manager.Member) {
+	b.learn(m.Ref, m.Hints)
+	if m.Await && !b.excused[m.Object.UID] {
+		b.excused[m.Object.UID], b.grew = true, true
+	}
+	if m.KeptBecause != "" && m.Object != nil {
+		return
+	}
+	n := b.enter(m.Entry, r.manager)
+	r.members = append(r.members, n)
+	if !n.doomed() {
+		return
+	}
+	if n.why == m.Why {
+		n.badges = m.Badges
+		if m.NativeLeaves != "" {
+			b.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+m.NativeLeaves+" would leave them", n.obj)
+		}
+	}
+	n.orphansAll = n.orphansAll || r.Orphan
+	n.targeted = n.targeted || r.manager == nil
+	if m.Await {
+		n.action = v1.Resource_AWAIT
+	}
+	if r.Control == manager.First && !m.Owned {
+		n.hosts = append(n.hosts, r.manager)
+	}
+	if len(m.Finalizers) > 0 {
+		n.stoppedBy, n.managerFinalizers = r, m.Finalizers
+	}
+}
+
+func (b *builder) addHooks(hooks []manager.Hook, parent *node) []*node {
 	var nodes []*node
 	for _, hook := range hooks {
 		ref := object.RefOf(hook.Reference)
 		nodes = append(nodes, &node{
-			ref: ref, apiVersion: hook.Reference.GetApiVersion(), why: hook.Why, parent: manager,
+			ref: ref, apiVersion: hook.Reference.GetApiVersion(), why: hook.Why, parent: parent,
 			action: v1.Resource_HOOK, state: v1.Resource_PENDING, effect: b.Rules.For(ref, nil),
 		})
 	}
@@ -113,226 +158,61 @@ func (b *builder) addHooks(hooks []target.Hook, manager *node) []*node {
 	return nodes
 }
 
+// keptDependents returns the dependents that a manager's policy keeps, though it owns them.
+func (r *release) keptDependents() map[*object.Object]bool {
+	if r == nil {
+		return nil
+	}
+	kept := map[*object.Object]bool{}
+	for _, m := range r.Members {
+		if m.Owned && m.KeptBecause != "" {
+			kept[m.Object] = true
+		}
+	}
+	return kept
+}
+
+// pruning returns the finalizers that the job removes itself, since it does the work that they stand for.
+func (n *node) pruning() []string {
+	var names []string
+	if n.release != nil {
+		names = n.release.Pruning
+	}
+	if n.stoppedBy != nil && n.stoppedBy.Control == manager.Stopped {
+		names = slices.Concat(names, n.managerFinalizers)
+	}
+	return names
+}
+
 // spareMembers keeps what a manager's policy leaves, unless the job has a
 // reason of its own to delete it.
 func (b *builder) spareMembers() {
 	for _, r := range b.releases {
-		for _, e := range r.Members {
+		for _, m := range r.Members {
 			// Nothing can keep what is already on its way out.
-			if e.Spare == "" || e.Object == nil || e.Object.Terminating() && b.byUID[e.Object.UID] == nil {
-				continue
-			}
-			n := b.byUID[e.Object.UID]
-			if n.doomed() && !n.stranger {
-				r.members = append(r.members, n)
-				continue
-			}
-			if n == nil {
-				n = b.add(e.Object, e.Why, r.manager)
-			}
-			if !n.kept() {
-				n.keep(e.Spare, e.Object)
-				n.spared = true
-				if r.Ambiguous {
-					b.findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, which people do both to keep its objects and to unstick it",
-						"--prune to delete its members, or --prune=false to keep them", r.Manager)
-				}
+			if m.KeptBecause != "" && m.Object != nil && (!m.Object.Terminating() || b.byUID[m.Object.UID] != nil) {
+				b.spareMember(r, m)
 			}
 		}
 	}
-	for _, r := range b.releases {
-		r.handOverNested()
-	}
 }
 
-// handOverNested follows a manager that is left to its controller. That one
-// deletes the managers among its members, and waits for their own controller.
-func (r *release) handOverNested() {
-	if r.Control != target.First || r.Spares == nil {
+func (b *builder) spareMember(r *release, m manager.Member) {
+	n := b.byUID[m.Object.UID]
+	if n.doomed() && !n.stranger {
+		r.members = append(r.members, n)
 		return
 	}
-	for _, n := range r.members {
-		if nested := n.release; nested != nil && nested.Control == target.Stopped && nested.WouldSpare != nil {
-			nested.Control, nested.Spares, nested.Pruning = target.First, nested.WouldSpare, nil
-			for _, member := range where(nested.members, (*node).doomed) {
-				member.hosts = append(member.hosts, n)
-			}
-			nested.handOverNested()
-		}
+	if n == nil {
+		n = b.add(m.Object, m.Why, r.manager)
 	}
-}
-
-// prepare adds a step that changes its subject without seeing it go.
-func (b *builder) prepare(task storev1.Step_Task, subject *node, description string) *node {
-	n := &node{index: int32(len(b.nodes)), ref: subject.ref, task: task, subject: subject, why: description}
-	b.nodes = append(b.nodes, n)
-	return n
-}
-
-// everything returns all that a release deletes: its members, theirs, and what cascades.
-func (r *release) everything() []*node {
-	return closure(r.members, func(n *node) []*node {
-		next := slices.Concat(n.dependents, n.brought)
-		if n.release != nil {
-			next = slices.Concat(next, n.release.members)
-		}
-		return next
-	})
-}
-
-// orderReleases puts each release's members between its preparations and its record.
-func (b *builder) orderReleases() {
-	for _, r := range b.releases {
-		if r.Control == target.Stopped {
-			r.stop = b.prepare(storev1.Step_STOP, r.manager, "stop "+r.manager.ref.String())
-		}
-	}
-	for _, r := range b.releases {
-		all := where(r.everything(), func(n *node) bool {
-			return n != r.manager && !slices.Contains(r.records, n) && n.action != v1.Resource_HOOK
-		})
-		// Whatever holds the record or the manager can only go after it.
-		holders := b.holders(slices.Concat(r.records, r.post, []*node{r.manager}))
-		before := where(all, func(n *node) bool { return !holders[n] })
-
-		opening := b.orderOpening(r, all)
-		closing := slices.Concat(before, opening, b.relabel(r))
-		if r.Helm != nil && (len(r.post) > 0 || b.byUID[r.Helm.Record.UID].kept()) {
-			closing = b.orderClosing(r, closing)
-		}
-		b.orderRecords(r, closing)
-		if r.manager != nil && r.Control != target.First {
-			r.manager.last = true
-			b.before(membersFirst, slices.Concat(closing, where(r.records, func(n *node) bool { return !n.left })), []*node{r.manager})
-		}
-		b.orderDependsOn(r)
-	}
-}
-
-// orderClosing runs the post-delete hooks, and tells the records that stay that the release is gone.
-func (b *builder) orderClosing(r *release, after []*node) []*node {
-	finish := b.prepare(storev1.Step_CLOSE_RELEASE, b.byUID[r.Helm.Record.UID], "finish uninstalling "+r.Name)
-	finish.hooks, finish.last = r.post, true
-	closing := []*node{finish}
-	b.before(membersFirst, after, closing)
-	for _, hook := range r.post {
-		b.before(membersFirst, closing, []*node{b.namespaceOf(hook)})
-	}
-	for _, record := range r.Helm.Outdated {
-		if n := b.byUID[record.UID]; n.kept() {
-			b.before(membersFirst, closing, []*node{b.prepare(storev1.Step_CLOSE_RELEASE, n, "mark "+n.ref.String()+" as superseded")})
-		}
-	}
-	return closing
-}
-
-func (b *builder) holders(nodes []*node) map[*node]bool {
-	holders := map[*node]bool{}
-	for _, n := range nodes {
-		if n == nil {
-			continue
-		}
-		holders[b.namespaceOf(n)] = true
-		holders[b.crdOf(n)] = true
-	}
-	return holders
-}
-
-// orderOpening adds what must happen before a release's first deletion, and returns it.
-func (b *builder) orderOpening(r *release, all []*node) []*node {
-	var opening []*node
-	switch r.Control {
-	case target.Stopped:
-		opening = []*node{r.stop}
-		for _, n := range all {
-			if n.release != nil && n.release.stop != nil {
-				b.before(stopFirst, opening, []*node{n.release.stop})
-			}
-		}
-		b.orderStop(r)
-	case target.Begun:
-		r.begin = b.prepare(storev1.Step_BEGIN, r.manager, "ask "+r.manager.ref.String()+" to go, which ends its reconciling")
-		opening = []*node{r.begin}
-	case target.First:
-		if r.Spares == nil {
-			// A Subscription precedes its CSVs, but not the operands that they bring.
-			all = r.members
-		}
-		// A Namespace's contents are not its dependents, and must not go before a hook has run.
-		b.edges = append(b.edges, edge{rule: stopFirst, first: []*node{r.manager}, then: all, exact: true})
-		// Its controller deletes nested managers, which must not prune by then.
-		for _, n := range all {
-			if r.Spares != nil && n.release != nil && n.release.stop != nil && !slices.Contains(n.owners, r.manager) {
-				b.before(stopFirst, []*node{n.release.stop}, []*node{r.manager})
-			}
-		}
-	case target.Passive:
-	}
-	if r.Helm != nil {
-		begin := b.prepare(storev1.Step_OPEN_RELEASE, b.byUID[r.Helm.Record.UID], "begin uninstalling "+r.Name)
-		begin.hooks = r.pre
-		for _, other := range begin.subject.records {
-			if other != r && other.stop != nil {
-				opening = append(opening, other.stop)
-			}
-		}
-		b.before(stopFirst, opening, []*node{begin})
-		opening = []*node{begin}
-		// A hook may need anything in its namespace.
-		for _, hook := range r.pre {
-			if b.namespaceOf(hook).doomed() {
-				b.before(hookFirst, opening, b.contents[hook.ref.Namespace])
-			}
-		}
-	}
-	b.before(stopFirst, opening, all)
-	return opening
-}
-
-// orderStop deals with a manager's doomed owners, which would undo the patch.
-// They go first, without cascading, and the manager is stopped after them.
-func (b *builder) orderStop(r *release) {
-	owners := r.manager.owners
-	if len(owners) == 0 {
+	if n.kept() {
 		return
 	}
-	b.before(stopFirst, owners, []*node{r.stop})
-	// An owner may delete its managers itself, so they are stopped beforehand too.
-	// Argo CD would then never finalize an Application that its owner waits for.
-	if !r.manager.obj.Is(target.Application) {
-		b.before(stopFirst, []*node{b.prepare(storev1.Step_STOP, r.manager, r.stop.why)}, owners)
-	}
-}
-
-// orderRecords makes the newest record go last, so that what is left still reads as that release.
-func (b *builder) orderRecords(r *release, closing []*node) {
-	if len(r.records) > 0 {
-		b.before(membersFirst, closing, r.records)
-		b.before(membersFirst, where(r.records[1:], func(n *node) bool { return !n.left }), r.records[:1])
-	}
-}
-
-func (b *builder) relabel(r *release) []*node {
-	var steps []*node
-	for _, e := range r.Members {
-		if n := b.at(e.Ref); r.Relabel && n != nil && n.state == v1.Resource_KEPT {
-			steps = append(steps, b.prepare(storev1.Step_RELABEL, n, "take "+n.ref.String()+" out of "+r.Name))
-		}
-	}
-	return steps
-}
-
-// orderDependsOn reverses Flux's dependsOn.
-func (b *builder) orderDependsOn(r *release) {
-	for _, ref := range r.DependsOn {
-		needed := b.at(ref)
-		if needed == nil || needed.release == nil {
-			continue
-		}
-		own := map[*node]bool{r.manager: true}
-		for _, n := range r.everything() {
-			own[n] = true
-		}
-		b.before(dependsOn, []*node{r.manager}, where(append(needed.release.everything(), needed), func(n *node) bool { return !own[n] }))
+	n.keep(m.KeptBecause, m.Object)
+	n.spared = true
+	if r.Ambiguous {
+		b.findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, which people do both to keep its objects and to unstick it",
+			"--prune to delete its members, or --prune=false to keep them", r.Manager)
 	}
 }

@@ -7,8 +7,8 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // Remainder returns the entries for a retry, from those of a finished job and from its steps.
@@ -29,7 +29,7 @@ func Remainder(earlier []*storev1.Entry, steps []*storev1.Step) []*storev1.Entry
 		outcome, known := outcomes[ref]
 		orphaned := slices.ContainsFunc(entry.GetDependent().GetParents(), (*storev1.Parent).GetOrphans)
 		switch {
-		case target.IsRanHook(entry):
+		case manager.IsRanHook(entry):
 			entries = append(entries, entry)
 		case entry.GetObject().GetUid() != "" && !known:
 			// What the job was told of an object that it could not see still holds, its UID above all.
@@ -48,7 +48,7 @@ func Remainder(earlier []*storev1.Entry, steps []*storev1.Step) []*storev1.Entry
 		r := step.GetResource()
 		switch {
 		case r.GetAction() == v1.Resource_HOOK && step.GetAccepted():
-			entries = append(entries, target.RanHook(r))
+			entries = append(entries, manager.RanHook(r))
 		case !isObject(step), carried[object.RefOf(r)]:
 		case Unfinished(step), r.GetState() == v1.Resource_KEPT && len(step.GetHints()) > 0:
 			entries = append(entries, entryFor(step, steps))

@@ -25,6 +25,8 @@ type retried struct {
 	dependentByUID map[string]*target.Dependent
 	// orphans gives, by an owner's UID, the objects that the job has taken the reference to it from.
 	orphans map[string][]*object.Object
+	// isParent holds the UIDs of their parents.
+	isParent map[string]bool
 	// reported holds the nodes of the dependents that did not come in.
 	reported map[*target.Dependent]*node
 }
@@ -34,10 +36,14 @@ func newRetried(dependents []*target.Dependent) retried {
 	r := retried{
 		dependentByUID: map[string]*target.Dependent{},
 		orphans:        map[string][]*object.Object{},
+		isParent:       map[string]bool{},
 		reported:       map[*target.Dependent]*node{},
 	}
 	for _, d := range dependents {
 		r.dependentByUID[d.UID] = d
+		for _, p := range d.Parents {
+			r.isParent[p.UID()] = true
+		}
 		if !d.Kept {
 			r.dependents = append(r.dependents, d)
 		}

@@ -290,7 +290,8 @@ func (h *history) play() {
 		}
 		h.forbidden = nil
 		if h.oneIn(4) {
-			h.forbidden = []schema.GroupKind{widgetKind}
+			// The model has no Namespace, which would show the Widgets to be gone.
+			h.forbidden = []schema.GroupKind{widgetKind, object.Namespace}
 		}
 		h.request.Entries = Remainder(h.request.GetEntries(), p.Steps)
 		h.request.Pinned = true

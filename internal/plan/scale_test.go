@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"teardown.dev/teardown/internal/manager/flux"
 	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
 )
 
 // shapes are clusters in which both sides of a rule grow. Each call of grow
@@ -75,15 +75,15 @@ var shapes = []struct {
 		}
 	}},
 	{"releases", func(m *model) func(string) {
-		m.crd(target.Kustomization)
+		m.crd(flux.Kustomization)
 		return func(name string) {
 			var entries []string
 			for i := range 9 {
 				member := m.add(object.ConfigMap, "ns", fmt.Sprint(name, "-", i), nil)
-				member.Labels = map[string]string{target.Kustomization.Group + "/name": name, target.Kustomization.Group + "/namespace": "ns"}
+				member.Labels = map[string]string{flux.Kustomization.Group + "/name": name, flux.Kustomization.Group + "/namespace": "ns"}
 				entries = append(entries, `{"id": "ns_`+member.Name+`__ConfigMap", "v": "v1"}`)
 			}
-			m.add(target.Kustomization, "ns", name, `{"spec": {"prune": true}, "status": {"inventory": {"entries": [`+strings.Join(entries, ",")+`]}}}`)
+			m.add(flux.Kustomization, "ns", name, `{"spec": {"prune": true}, "status": {"inventory": {"entries": [`+strings.Join(entries, ",")+`]}}}`)
 		}
 	}},
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
 )
@@ -14,6 +16,7 @@ import (
 func (b *builder) warn() {
 	b.warnUnmatched()
 	b.warnWillReturn()
+	b.warnHooksSkipped()
 	b.warnLosesDependency()
 	b.warnLosesController()
 	for _, n := range b.doomed {
@@ -72,7 +75,7 @@ func (b *builder) warnWillReturn() {
 		}
 	}
 	for _, n := range b.doomed {
-		if b.namespaceOf(n).doomed() || len(n.owners)+len(n.hosts) > 0 || managed[n] {
+		if n.left || len(n.owners)+len(n.hosts) > 0 || managed[n] {
 			continue
 		}
 		for _, reference := range n.obj.Owners {
@@ -81,14 +84,41 @@ func (b *builder) warnWillReturn() {
 				b.findings.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
 			}
 		}
-		if ref, ok := target.ManagerOf(n.obj); ok && !b.at(ref).doomed() {
+		if claim, ok := tools.ManagerOf(n.obj); ok && !b.at(claim.Ref).doomed() {
+			ref := claim.Ref
 			t, _ := b.Type(ref.Kind)
-			// An Application's namespace is often unknown, so it cannot be looked up.
+			// Without its namespace, it cannot be looked up.
 			if live, err := b.Get(ref); t != nil && (live != nil || err != nil || ref.Namespace == "") {
 				b.findings.Warn(v1.Warning_WILL_RETURN, ref.String()+" manages them and is not in the job, so it may put them back", n.obj)
 			}
 		}
 	}
+}
+
+// warnHooksSkipped covers the releases whose records go as plain objects, such as with their Namespace.
+func (b *builder) warnHooksSkipped() {
+	candidates := objects(b.of(object.Secret, object.ConfigMap))
+	for _, installer := range tools.Installers {
+		for name, record := range installer.LatestRecords(candidates) {
+			if len(b.byUID[record.UID].records) == 0 && b.hasDeleteHooks(installer, record) {
+				b.findings.Warn(v1.Warning_HOOKS_SKIPPED, "the delete hooks of "+name+" are skipped: name the release too, to run them", record)
+			}
+		}
+	}
+}
+
+func (b *builder) hasDeleteHooks(installer manager.Installer, record *object.Object) bool {
+	live, _ := b.Body(record.Ref())
+	if live == nil {
+		return false
+	}
+	// Planning goes over a snapshot several times, and a record is slow to unpack.
+	type hasHooks bool
+	has, _ := object.Once(b.Snapshot, live, func(live *object.Object) (hasHooks, error) {
+		hooks, _ := installer.Hooks(b.Catalog, live, manager.PreDelete, manager.PostDelete)
+		return len(hooks) > 0, nil
+	})
+	return bool(has)
 }
 
 func (b *builder) warnLosesDependency() {

@@ -1,8 +1,6 @@
 package target
 
 import (
-	"slices"
-
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
@@ -30,18 +28,13 @@ type Entry struct {
 
 	// Badges are the labels and annotations that prove a member's membership.
 	Badges map[string]string
-	// Spare is why a manager's own policy leaves this member.
-	Spare string
 	// Await leaves its deletion to a controller.
 	Await bool
-	// NativeLeaves says who would leave this member, if the native route would.
-	NativeLeaves string
 }
 
-// Set is everything that a request's targets stand for.
+// Set is everything that a request's targets stand for, apart from the releases among them.
 type Set struct {
-	Entries  []Entry
-	Releases []*Release
+	Entries []Entry
 	// Hints are those of objects that are not targets.
 	Hints map[object.Ref]map[string]string
 	// Dependents are what the job that this one retries has left, apart from its targets.
@@ -80,17 +73,8 @@ func Gather(s *object.Snapshot, request *storev1.Request, findings *finding.List
 		g.entry(stored)
 	}
 	for _, t := range request.GetSpec().GetTargets() {
-		var release *Release
-		switch which := t.GetTarget().(type) {
-		case *v1.Target_Selector:
-			g.selector(which.Selector)
-		case *v1.Target_HelmRelease:
-			release = g.helmTarget(which.HelmRelease)
-		case *v1.Target_KappApp:
-			release = g.kapp(which.KappApp)
-		}
-		if release != nil && g.stillTheSame(release) {
-			g.Releases = append(g.Releases, release)
+		if selector := t.GetSelector(); selector != nil {
+			g.selector(selector)
 		}
 	}
 	return g.Set
@@ -105,24 +89,24 @@ func (g *gatherer) entry(stored *storev1.Entry) {
 		g.Hints[object.RefOf(stored.GetObject()).Stored()] = stored.GetHints()
 		return
 	}
-	e := g.look(stored.GetObject())
+	e := Find(g.Snapshot, stored.GetObject())
 	e.Why, e.Hints, e.Named = stored.GetWhy(), stored.GetHints(), true
 	e.OnPurpose = origin == storev1.Entry_NAMED
 	e.Await = origin == storev1.Entry_AWAITED
 	g.Entries = append(g.Entries, e)
 }
 
-// look finds one named object. It scans the object's surroundings at once,
+// Find finds one named object. It scans the object's surroundings at once,
 // since its dependents will be looked for next.
-func (g *gatherer) look(reference *v1.Reference) Entry {
+func Find(s *object.Snapshot, reference *v1.Reference) Entry {
 	e := Entry{Ref: object.RefOf(reference), APIVersion: reference.GetApiVersion()}
 	if e.Kind == object.Project {
 		// As a Namespace, it gets every check that one does.
 		e = Entry{Ref: e.Stored(), APIVersion: "v1", ViaProject: true}
 	}
-	t, err := g.Served(e.Kind)
+	t, err := s.Served(e.Kind)
 	if t == nil {
-		if err == nil && reference.GetUid() != "" && g.CRDsHidden() {
+		if err == nil && reference.GetUid() != "" && s.CRDsHidden() {
 			// This very object was seen before, and only its CRD's absence shows that it is gone.
 			err = object.UnservedError{Kind: e.Kind}
 		}
@@ -137,38 +121,22 @@ func (g *gatherer) look(reference *v1.Reference) Entry {
 		e.Err = errNoNamespace(e.String())
 		return e
 	}
-	g.Scan(e.Namespace)
-	if !g.Scanned(e.Namespace) {
+	s.Scan(e.Namespace)
+	if !s.Scanned(e.Namespace) {
 		e.Err = object.ErrPending
 		return e
 	}
-	e.Object, e.Err = g.Get(e.Ref)
+	e.Object, e.Err = s.Get(e.Ref)
 	if uid := reference.GetUid(); e.Object != nil && uid != "" && uid != e.Object.UID {
 		e.Object, e.Replaced = nil, true
 	}
 	return e
 }
 
-// entryFor returns the entry of an object that was listed.
-func (g *gatherer) entryFor(o *object.Object) Entry {
+// EntryFor returns the entry of an object that was listed.
+func EntryFor(s *object.Snapshot, o *object.Object) Entry {
 	if o.Is(object.Project) {
-		return g.look(o.Reference())
+		return Find(s, o.Reference())
 	}
 	return Entry{Ref: o.Ref(), Object: o}
-}
-
-// stillTheSame keeps a retry from removing a release that was installed again since.
-func (g *gatherer) stillTheSame(release *Release) bool {
-	if !g.request.GetPinned() {
-		return true
-	}
-	return slices.ContainsFunc(release.Records, func(o *object.Object) bool { return slices.Contains(g.request.GetRecordUids(), o.UID) })
-}
-
-func (g *gatherer) missing(name string) {
-	if spec := g.request.GetSpec(); spec.GetIgnoreNotFound() {
-		g.Findings.Warn(v1.Warning_UNMATCHED, "there is no "+name)
-	} else {
-		g.Findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+name, "check the name and the namespace, or --ignore-not-found")
-	}
 }

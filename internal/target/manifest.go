@@ -32,8 +32,8 @@ const (
 	maxTagBytes = 4 << 20
 )
 
-// document is all that is read of one object in a manifest.
-type document struct {
+// Document is all that is read of one object in a manifest.
+type Document struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Metadata   struct {
@@ -82,16 +82,16 @@ type chunk struct {
 	number, linesBefore int
 }
 
-// parseManifest returns a manifest's objects. They are nil if it holds no
+// ParseManifest returns a manifest's objects. They are nil if it holds no
 // document at all, and empty if it holds only an empty list.
-func parseManifest(text string) ([]document, error) { return parseWithin(text, &allowance{}) }
+func ParseManifest(text string) ([]Document, error) { return parseWithin(text, &allowance{}) }
 
-func parseWithin(text string, spent *allowance) ([]document, error) {
+func parseWithin(text string, spent *allowance) ([]Document, error) {
 	chunks, err := split(text)
 	if err != nil {
 		return nil, err
 	}
-	parsed, errs := make([][]document, len(chunks)), make([]error, len(chunks))
+	parsed, errs := make([][]Document, len(chunks)), make([]error, len(chunks))
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0), len(chunks)) {
@@ -105,10 +105,10 @@ func parseWithin(text string, spent *allowance) ([]document, error) {
 		})
 	}
 	workers.Wait()
-	if err := cmp.Or(errs...); err != nil || !slices.ContainsFunc(parsed, func(d []document) bool { return d != nil }) {
+	if err := cmp.Or(errs...); err != nil || !slices.ContainsFunc(parsed, func(d []Document) bool { return d != nil }) {
 		return nil, err
 	}
-	return append([]document{}, slices.Concat(parsed...)...), nil
+	return append([]Document{}, slices.Concat(parsed...)...), nil
 }
 
 // Files that were joined with cat keep their byte-order marks, and YAML ends a
@@ -136,7 +136,7 @@ func split(text string) (chunks []chunk, err error) {
 // jsonStart matches the separator and comments that may come before JSON.
 var jsonStart = regexp.MustCompile(`^(?:---.*\n)?(?:\s*#.*\n)*\s*\{\s*"`)
 
-func (c chunk) parse(spent *allowance) ([]document, error) {
+func (c chunk) parse(spent *allowance) ([]Document, error) {
 	f := &flattener{spent: spent, number: c.number}
 	if start := jsonStart.Find(c.text); start != nil {
 		if isJSON, err := f.readJSON(c.text[bytes.LastIndexByte(start, '{'):]); isJSON {
@@ -161,7 +161,7 @@ func (c chunk) parse(spent *allowance) ([]document, error) {
 type flattener struct {
 	spent     *allowance
 	number    int
-	documents []document
+	documents []Document
 }
 
 // readJSON reads a stream of objects, unless the text turns out to be YAML that only looks like one.
@@ -184,14 +184,14 @@ func (f *flattener) readJSON(text []byte) (isJSON bool, err error) {
 
 func (f *flattener) add(raw json.RawMessage) error {
 	if f.documents == nil {
-		f.documents = []document{}
+		f.documents = []Document{}
 	}
 	f.number++
-	return f.flatten(raw, document{place: fmt.Sprint("document ", f.number-1)}, 0)
+	return f.flatten(raw, Document{place: fmt.Sprint("document ", f.number-1)}, 0)
 }
 
 // flatten adds an object, or the items of a list. d holds the defaults that an item inherits.
-func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
+func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 	if !bytes.HasPrefix(raw, []byte("{")) {
 		return fmt.Errorf("%s is not a Kubernetes object", d.place)
 	}
@@ -227,7 +227,7 @@ func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
 		return fmt.Errorf("%s: items is not a list", d.place)
 	}
 	for i := 1; items.More(); i++ {
-		inherited := document{place: fmt.Sprint(d.place, ", item ", i)}
+		inherited := Document{place: fmt.Sprint(d.place, ", item ", i)}
 		inherited.Metadata.Annotations = d.listMarkers()
 		if itemKind != "" {
 			inherited.APIVersion, inherited.Kind = d.APIVersion, itemKind
@@ -245,7 +245,7 @@ func (f *flattener) flatten(raw json.RawMessage, d document, depth int) error {
 
 // listMarkers returns the annotations by which a list keeps all its items. Helm reads
 // its policy from the top of each document, and spares one that has any value at all.
-func (d document) listMarkers() tags {
+func (d Document) listMarkers() tags {
 	inherited := tags{}
 	for _, marker := range object.Markers(d.Metadata.Labels, d.Metadata.Annotations) {
 		inherited[marker.Key] = marker.Value
@@ -260,10 +260,10 @@ func (d document) listMarkers() tags {
 	return inherited
 }
 
-func (r *resolver) manifest(documents []document, why string) error {
+func (r *resolver) manifest(documents []Document, why string) error {
 	spec := r.request.GetSpec()
 	for _, d := range documents {
-		reference, err := d.reference(r.catalog, spec.GetNamespace())
+		reference, err := d.Reference(r.catalog, spec.GetNamespace())
 		if namespace := reference.GetNamespace(); err == nil && spec.GetEnforceNamespace() && namespace != "" && namespace != spec.GetNamespace() {
 			err = fmt.Errorf("%s is not in the namespace %s that was asked for: leave out -n to follow the manifest", object.RefOf(reference), spec.GetNamespace())
 		}
@@ -280,18 +280,18 @@ func (r *resolver) manifest(documents []document, why string) error {
 }
 
 // reference says where a document's object lives now.
-func (d document) reference(catalog *object.Catalog, namespace string) (*v1.Reference, error) {
+func (d Document) Reference(catalog *object.Catalog, namespace string) (*v1.Reference, error) {
 	if _, err := schema.ParseGroupVersion(d.APIVersion); err != nil {
 		return nil, fmt.Errorf("%q is not an apiVersion", d.APIVersion)
 	}
-	kind := liveKind(object.GroupKind(d.APIVersion, d.Kind))
+	kind := LiveKind(object.GroupKind(d.APIVersion, d.Kind))
 	namespace = cmp.Or(d.Metadata.Namespace, namespace)
 	t, err := catalog.Type(kind)
 	if t == nil {
 		if err == nil && misspelt(catalog, kind) {
 			return nil, fmt.Errorf("there is no kind %q in %s: see kubectl api-resources", d.Kind, d.APIVersion)
 		}
-		return &v1.Reference{ApiVersion: d.APIVersion, Kind: d.Kind, Namespace: namespace, Name: d.Metadata.Name}, checkName(d.Metadata.Name)
+		return &v1.Reference{ApiVersion: d.APIVersion, Kind: d.Kind, Namespace: namespace, Name: d.Metadata.Name}, CheckName(d.Metadata.Name)
 	}
 	ref, err := Locate(t, namespace, d.Metadata.Name)
 	return &v1.Reference{ApiVersion: t.APIVersion, Kind: t.Kind, Namespace: ref.Namespace, Name: ref.Name}, err
@@ -304,7 +304,8 @@ var moved = map[string]string{
 	"Ingress": "networking.k8s.io", "NetworkPolicy": "networking.k8s.io", "PodSecurityPolicy": "policy",
 }
 
-func liveKind(kind schema.GroupKind) schema.GroupKind {
+// LiveKind returns the kind that is served today for one that a manifest or record names.
+func LiveKind(kind schema.GroupKind) schema.GroupKind {
 	if group, ok := moved[kind.Kind]; ok && kind.Group == "extensions" {
 		kind.Group = group
 	}

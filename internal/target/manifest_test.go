@@ -29,7 +29,7 @@ func indented(text string) string {
 
 func listItem(text string) string { return "-" + indented(text)[1:] }
 
-func identities(documents []document) (all []string) {
+func identities(documents []Document) (all []string) {
 	for _, d := range documents {
 		all = append(all, fmt.Sprintf("%s %s %s/%s keep=%s", d.APIVersion, d.Kind, d.Metadata.Namespace, d.Metadata.Name, d.Metadata.Annotations["teardown.dev/keep"]))
 	}
@@ -69,7 +69,7 @@ var untidyManifests = map[string]string{
 
 func TestUntidyManifestsReadAsCleanOnes(t *testing.T) {
 	for name, text := range untidyManifests {
-		documents, err := parseManifest(text)
+		documents, err := ParseManifest(text)
 		require.NoError(t, err, name)
 		require.Equal(t, []string{"v1 ConfigMap /settings keep=true", "apps/v1 Deployment shop/web keep="}, identities(documents), name)
 	}
@@ -77,7 +77,7 @@ func TestUntidyManifestsReadAsCleanOnes(t *testing.T) {
 
 func TestANameIsReadAsItWasWritten(t *testing.T) {
 	for _, name := range []string{"123", "1.10", "007", "no", "2026-01-02", "1e3"} {
-		documents, err := parseManifest(strings.Replace(cleanWeb, "web", name, 1))
+		documents, err := ParseManifest(strings.Replace(cleanWeb, "web", name, 1))
 		require.NoError(t, err)
 		require.Equal(t, name, documents[0].Metadata.Name)
 	}
@@ -114,7 +114,7 @@ var badManifests = []struct{ text, want string }{
 
 func TestBadManifestsSayWhereAndEchoNothing(t *testing.T) {
 	for _, c := range badManifests {
-		_, err := parseManifest(c.text)
+		_, err := ParseManifest(c.text)
 		require.ErrorContains(t, err, c.want, c.text)
 		require.NotContains(t, err.Error(), manifestSecret[:6])
 	}
@@ -130,7 +130,7 @@ func FuzzManifest(f *testing.F) {
 	}
 	f.Add("a: &a {name: a}\nb: &b {name: b, namespace: b}\napiVersion: v1\nkind: Pod\nmetadata: {namespace: c, <<: [*a, *b]}\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		documents, err := parseManifest(text)
+		documents, err := ParseManifest(text)
 		if err != nil {
 			return
 		}

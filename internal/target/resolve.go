@@ -48,7 +48,7 @@ func Resolve(spec *v1.Spec, catalog func() (*object.Catalog, error)) (*storev1.R
 	if len(spec.GetTargets()) > MaxObjects {
 		return nil, &Error{Field: "targets", Err: errTooManyObjects}
 	}
-	documents := make([][]document, len(spec.GetTargets()))
+	documents := make([][]Document, len(spec.GetTargets()))
 	var spent allowance
 	for i, t := range spec.GetTargets() {
 		if manifest, ok := t.GetTarget().(*v1.Target_Manifest); ok {
@@ -87,7 +87,7 @@ func targetField(i int, t *v1.Target) string {
 
 // CheckOptions checks the parts of a spec that are not targets or rules.
 func CheckOptions(spec *v1.Spec) error {
-	if err := checkNamespace(spec.GetNamespace()); err != nil {
+	if err := CheckNamespace(spec.GetNamespace()); err != nil {
 		return &Error{Field: "namespace", Err: err}
 	}
 	if _, err := duration("resourceTimeout", spec.GetResourceTimeout()); err != nil {
@@ -131,7 +131,7 @@ type resolver struct {
 	manifests, documents bool
 }
 
-func (r *resolver) target(t *v1.Target, documents []document) error {
+func (r *resolver) target(t *v1.Target, documents []Document) error {
 	var err error
 	switch which := t.GetTarget().(type) {
 	case *v1.Target_Manifest:
@@ -170,14 +170,14 @@ func (r *resolver) release(release *v1.ReleaseTarget) error {
 	if release.GetNamespace() == "" {
 		return errNoNamespace(release.GetName())
 	}
-	return cmp.Or(checkNamespace(release.GetNamespace()), checkName(release.GetName()))
+	return cmp.Or(CheckNamespace(release.GetNamespace()), CheckName(release.GetName()))
 }
 
 // FindType resolves a type as kubectl takes it, within a group if an API version is given.
 func FindType(catalog *object.Catalog, apiVersion, name string) (*object.Type, error) {
 	lookup := name
 	if apiVersion != "" {
-		lookup += "." + liveKind(object.GroupKind(apiVersion, name)).Group
+		lookup += "." + LiveKind(object.GroupKind(apiVersion, name)).Group
 	}
 	t, err := catalog.Find(lookup)
 	switch {
@@ -199,7 +199,7 @@ func Locate(t *object.Type, namespace, name string) (object.Ref, error) {
 			return ref, errNoNamespace(ref.String())
 		}
 	}
-	return ref, cmp.Or(checkName(name), checkNamespace(ref.Namespace))
+	return ref, cmp.Or(CheckName(name), CheckNamespace(ref.Namespace))
 }
 
 // CheckScope checks where a read-only call is to look.
@@ -207,7 +207,7 @@ func CheckScope(namespace string, all bool) error {
 	if all == (namespace != "") {
 		return invalid("namespace", "give either a namespace or allNamespaces")
 	}
-	if err := checkNamespace(namespace); err != nil {
+	if err := CheckNamespace(namespace); err != nil {
 		return &Error{Field: "namespace", Err: err}
 	}
 	return nil
@@ -217,7 +217,8 @@ func errNoNamespace(what string) error {
 	return fmt.Errorf("%s needs a namespace, and none is assumed: set namespace, or -n", what)
 }
 
-func checkName(name string) error {
+// CheckName rejects text that cannot be the name of an object.
+func CheckName(name string) error {
 	if problems := content.IsPathSegmentName(name); len(problems) > 0 {
 		return fmt.Errorf("the name %q %s", name, problems[0])
 	}
@@ -239,11 +240,20 @@ func checkSpelling(ref object.Ref) error {
 	return nil
 }
 
-func checkNamespace(namespace string) error {
+// CheckNamespace rejects text that is neither empty nor the name of a namespace.
+func CheckNamespace(namespace string) error {
 	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
 		return fmt.Errorf("%q is not a valid namespace: it takes up to 63 lower-case letters, digits and dashes", namespace)
 	}
 	return nil
+}
+
+// HelmName gives "Helm release shop/web".
+func HelmName(namespace, name string) string { return "Helm release " + namespace + "/" + name }
+
+// KappName gives "kapp app shop/web".
+func KappName(app *v1.ReleaseTarget) string {
+	return "kapp app " + app.GetNamespace() + "/" + app.GetName()
 }
 
 // Describe says in a few words what a request deletes.
@@ -252,9 +262,9 @@ func Describe(request *storev1.Request) string {
 	for _, t := range request.GetSpec().GetTargets() {
 		switch {
 		case t.GetHelmRelease() != nil:
-			parts = append(parts, helmName(t.GetHelmRelease().GetNamespace(), t.GetHelmRelease().GetName()))
+			parts = append(parts, HelmName(t.GetHelmRelease().GetNamespace(), t.GetHelmRelease().GetName()))
 		case t.GetKappApp() != nil:
-			parts = append(parts, kappName(t.GetKappApp()))
+			parts = append(parts, KappName(t.GetKappApp()))
 		default:
 			parts = append(parts, describeSelector(t.GetSelector()))
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	"teardown.dev/teardown/internal/object"
@@ -38,7 +39,7 @@ func (p Parent) UID() string { return p.Stored.GetObject().GetUid() }
 
 // dependent reads what has become of an earlier job's dependent, and of its parents.
 func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
-	d := &Dependent{Entry: g.look(stored.GetObject()), UID: stored.GetObject().GetUid()}
+	d := &Dependent{Entry: Find(g.Snapshot, stored.GetObject()), UID: stored.GetObject().GetUid()}
 	d.Why = stored.GetWhy()
 	d.Kept = stored.GetOrigin() == storev1.Entry_REMEMBERED
 	d.Badges = stored.GetDependent().GetBadges()
@@ -46,7 +47,7 @@ func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
 	for _, parent := range stored.GetDependent().GetParents() {
 		d.Parents = append(d.Parents, g.parent(parent))
 	}
-	if object.Failed(d.Err) && g.lostNamespace(d.Namespace) {
+	if apierrors.IsForbidden(d.Err) && g.lostNamespace(d.Namespace) {
 		// The caller's rights may have gone with it.
 		d.Err = nil
 	}
@@ -82,7 +83,7 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 		}
 		return p
 	}
-	p.Entry = g.look(stored.GetObject())
+	p.Entry = Find(g.Snapshot, stored.GetObject())
 	if stored.GetOrphans() && p.Object != nil && !p.Object.Terminating() {
 		// That DELETE never arrived.
 		p.Stored = proto.CloneOf(stored)
@@ -94,7 +95,7 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 // changeSince says how somebody has taken the dependent out of the job. It returns "" if nobody has,
 // and an error if that is unknown.
 func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
-	if !Wears(d.Object, d.Badges) {
+	if !d.Object.HasTags(d.Badges) {
 		return LeftRelease, nil
 	}
 	for _, owner := range d.Object.Owners {

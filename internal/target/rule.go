@@ -35,7 +35,7 @@ func ResolveRules(request *storev1.Request, from int, catalog *object.Catalog) e
 
 func resolveMatch(match *v1.Match, request *storev1.Request, catalog *object.Catalog) error {
 	if match.GetName() != "" {
-		if err := checkName(match.GetName()); err != nil {
+		if err := CheckName(match.GetName()); err != nil {
 			return err
 		}
 	}
@@ -43,12 +43,12 @@ func resolveMatch(match *v1.Match, request *storev1.Request, catalog *object.Cat
 		if match.GetApiVersion() != "" {
 			return errors.New("apiVersion needs a kind")
 		}
-		return checkNamespace(match.GetNamespace())
+		return CheckNamespace(match.GetNamespace())
 	}
 	t, err := FindType(catalog, match.GetApiVersion(), match.GetKind())
 	if err == nil {
 		match.ApiVersion, match.Kind = t.APIVersion, t.Kind
-		return checkNamespace(match.GetNamespace())
+		return CheckNamespace(match.GetNamespace())
 	}
 	// A job that removed a CRD can be run a second time, with the same rules.
 	word, _, _ := strings.Cut(strings.ToLower(match.GetKind()), ".")

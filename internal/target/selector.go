@@ -59,7 +59,7 @@ func (r *resolver) selector(selector *v1.Selector) error {
 		}
 	}
 	selector.Kinds = kinds
-	return checkNamespace(selector.GetNamespace())
+	return CheckNamespace(selector.GetNamespace())
 }
 
 func describeSelector(selector *v1.Selector) string {
@@ -102,7 +102,7 @@ func (g *gatherer) selector(selector *v1.Selector) {
 					continue
 				}
 			}
-			e := g.entryFor(o)
+			e := EntryFor(g.Snapshot, o)
 			e.Why = why
 			// Whoever selects Namespaces means them.
 			e.OnPurpose = true

@@ -36,7 +36,7 @@
 //   - [Operator] clears a finalizer while it has its Pod, account and rights.
 //   - [Reapplier] puts deleted objects back.
 //   - [Provisioner] removes released volumes.
-//   - [Manager] plays Flux or Argo CD, and [OLM] the Operator Lifecycle Manager.
+//   - [Flux] plays kustomize-controller, and [OLM] the Operator Lifecycle Manager.
 //   - [Webhook] admits and converts, behind a Service or a URL.
 //   - [Proxy] counts a client's requests and injects faults.
 //
@@ -52,6 +52,11 @@
 //		When(Request{Verb: "delete", Resource: "pods"}, First(1, LoseAnswer())),
 //		Every(3, Status(429, 1)),
 //	)
+//
+// # Real controllers
+//
+// [Cluster.StartControllers] runs Flux, Argo CD and a Helm operator themselves,
+// for `make test-managers`. Whatever teardown believes of them is tested there.
 //
 // # The network
 //

@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -26,19 +27,86 @@ spec: {interval: 10m, prune: true, sourceRef: {kind: GitRepository, name: %[1]q}
 `, name, fluxFinalizer)
 }
 
+// Flux stands in for kustomize-controller, for one Kustomization, where only Go is at hand: in the
+// demo, the benchmark and `make test`. Start another for each nested one. SetBusy makes it do nothing.
+type Flux struct {
+	*loop
+	// Members are the objects as first applied.
+	Members Refs
+}
+
 // StartFlux applies members for an existing Kustomization, with Flux's labels,
 // and records its inventory. From then on it puts back deleted members unless
 // suspended, and prunes them when the Kustomization is deleted.
-func (c *Cluster) StartFlux(ctx context.Context, kustomization Ref, members string) (*Manager, error) {
-	return c.startManager(ctx, tool{
-		namespace: func(k *unstructured.Unstructured) string { return field[string](k.Object, "spec", "targetNamespace") },
-		claim: func(k, member *unstructured.Unstructured) {
-			member.SetLabels(merged(member.GetLabels(), fluxLabels(k)))
-		},
-		status:    fluxStatus,
-		reapplies: func(k *unstructured.Unstructured) bool { return !field[bool](k.Object, "spec", "suspend") },
-		finalize:  fluxFinalize,
-	}, kustomization, members)
+func (c *Cluster) StartFlux(ctx context.Context, ref Ref, manifest string) (*Flux, error) {
+	manager, err := c.Get(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := parseManifest(manifest)
+	if err != nil {
+		return nil, err
+	}
+	namespace := cmp.Or(field[string](manager.Object, "spec", "targetNamespace"), ref.Namespace)
+	for _, object := range objects {
+		object.SetLabels(merged(object.GetLabels(), fluxLabels(manager)))
+	}
+	members, err := c.apply(ctx, namespace, objects)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.patchStatus(ctx, ref, fluxStatus(members)); err != nil {
+		return nil, err
+	}
+	m := &Flux{loop: c.newLoop(), Members: members}
+	missing, err := m.watchSet(ctx, c, members)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := m.watchSet(ctx, c, Refs{ref}); err != nil {
+		return nil, err
+	}
+	m.run(1, func(ctx context.Context, _ string) error {
+		// The manager is read after the members, and directly: whoever stops
+		// it before deleting a member never sees that member come back.
+		gone := missing()
+		manager, err := c.Get(ctx, ref)
+		switch {
+		case err != nil:
+			return ignoreNotFound(err)
+		case manager.GetDeletionTimestamp() != nil:
+			return fluxFinalize(ctx, c, manager, members)
+		case !field[bool](manager.Object, "spec", "suspend"):
+			_, err = c.apply(ctx, namespace, pick(objects, gone))
+			return err
+		}
+		return c.acknowledge(ctx, manager)
+	})
+	return m, nil
+}
+
+// acknowledge answers a request for a reconcile.
+func (c *Cluster) acknowledge(ctx context.Context, k *unstructured.Unstructured) error {
+	request := k.GetAnnotations()["reconcile.fluxcd.io/requestedAt"]
+	if request == field[string](k.Object, "status", "lastHandledReconcileAt") {
+		return nil
+	}
+	return c.patchStatus(ctx, RefTo(k), map[string]any{"lastHandledReconcileAt": request})
+}
+
+// liveMembers reads whichever objects now have the members' names.
+func (c *Cluster) liveMembers(ctx context.Context, members Refs) ([]*unstructured.Unstructured, error) {
+	var live []*unstructured.Unstructured
+	for _, ref := range members {
+		object, err := c.Get(ctx, ref)
+		if ignoreNotFound(err) != nil {
+			return nil, err
+		}
+		if err == nil {
+			live = append(live, object)
+		}
+	}
+	return live, nil
 }
 
 func fluxLabels(k *unstructured.Unstructured) labels.Set {

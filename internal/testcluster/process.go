@@ -41,15 +41,20 @@ func spawn(cmd *exec.Cmd) (*process, error) {
 
 // launch runs one of the control plane's programs, with its log in Dir.
 func (c *Cluster) launch(name string, args []string) (*process, error) {
+	return c.run(name, filepath.Join(c.binaries, name), args)
+}
+
+// run runs a program with no environment but what it is given, and with its log in Dir.
+func (c *Cluster) run(name, program string, args []string, environment ...string) (*process, error) {
 	log, err := os.OpenFile(c.path(name+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }() // The child writes through its own copy.
-	cmd := exec.Command(filepath.Join(c.binaries, name), args...)
+	cmd := exec.Command(program, args...)
 	cmd.Dir = c.Dir
 	// An inherited KUBECONFIG, ETCD_* or HTTPS_PROXY could point it elsewhere.
-	cmd.Env = []string{"HOME=" + c.Dir}
+	cmd.Env = append([]string{"HOME=" + c.Dir}, environment...)
 	cmd.Stdout, cmd.Stderr = log, log
 	p, err := spawn(cmd)
 	if err != nil {

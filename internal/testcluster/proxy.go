@@ -157,13 +157,18 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	request := ParseRequest(r)
 	p.mu.Lock()
 	p.requests = append(p.requests, request)
-	handler, chain := p.upstream, p.middleware
+	upstream, middleware := p.upstream, p.middleware
 	p.mu.Unlock()
-	for _, middleware := range slices.Backward(chain) {
+	chain(middleware, upstream).ServeHTTP(w, r)
+}
+
+// chain puts middleware in front of a handler. The first is outermost.
+func chain(all []Middleware, handler http.Handler) http.Handler {
+	for _, middleware := range slices.Backward(all) {
 		next := handler
 		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { middleware(w, r, next) })
 	}
-	handler.ServeHTTP(w, r)
+	return handler
 }
 
 // cut closes the socket under TLS, so that the peer gets no goodbye.

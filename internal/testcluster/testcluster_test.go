@@ -358,50 +358,32 @@ func TestProxyInjectsFaults(t *testing.T) {
 	s.NoError(<-answer)
 }
 
-func TestManagersReapplyAndPrune(t *testing.T) {
-	for name, tool := range map[string]struct {
-		manifest                  string
-		start                     func(context.Context, tc.Ref, string) (*tc.Manager, error)
-		record, stop, goOn, spare string
-	}{
-		"Flux": {
-			tc.Kustomization("app"), cluster.StartFlux, "_config-0__ConfigMap",
-			"spec: {suspend: true}", "spec: {suspend: false}", "kustomize.toolkit.fluxcd.io/prune: disabled",
-		},
-		"Argo CD": {
-			tc.Application("app", ""), cluster.StartArgoCD, "config-0",
-			`metadata: {annotations: {argocd.argoproj.io/skip-reconcile: "true"}}`, "metadata: {annotations: null}",
-			"argocd.argoproj.io/sync-options: Delete=false",
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
-			s.apply(tc.ManagerCRDs())
-			ref := s.apply(tool.manifest)[0]
-			manager, err := tool.start(s.ctx, ref, tc.ConfigMaps(3))
-			s.NoError(err)
-			defer manager.Stop()
-			object, err := cluster.Get(s.ctx, ref)
-			s.NoError(err)
-			s.True(hasText(object, tool.record))
-			members := manager.Members
-			s.comesBack(members[0])
+func TestFluxReappliesAndPrunes(t *testing.T) {
+	s := newScene(t)
+	s.apply(tc.ManagerCRDs())
+	ref := s.apply(tc.Kustomization("app"))[0]
+	flux, err := cluster.StartFlux(s.ctx, ref, tc.ConfigMaps(3))
+	s.NoError(err)
+	defer flux.Stop()
+	object, err := cluster.Get(s.ctx, ref)
+	s.NoError(err)
+	s.True(hasText(object, "_config-0__ConfigMap"))
+	members := flux.Members
+	s.comesBack(members[0])
 
-			s.NoError(cluster.Patch(s.ctx, ref, tool.stop))
-			s.remove(members[1])
-			s.stays(members[1].Named(), false)
-			s.NoError(cluster.Patch(s.ctx, ref, tool.goOn))
-			s.await("the member", func() bool { return s.exists(members[1].Named()) })
+	s.NoError(cluster.Patch(s.ctx, ref, "spec: {suspend: true}"))
+	s.remove(members[1])
+	s.stays(members[1].Named(), false)
+	s.NoError(cluster.Patch(s.ctx, ref, "spec: {suspend: false}"))
+	s.await("the member", func() bool { return s.exists(members[1].Named()) })
 
-			s.NoError(cluster.Patch(s.ctx, members[2], "metadata: {annotations: {"+tool.spare+"}}"))
-			manager.SetBusy(true)
-			s.delete(ref)
-			s.stays(ref, true)
-			manager.SetBusy(false)
-			s.NoError(cluster.AwaitGone(s.ctx, ref))
-			s.Equal(members[2:], s.inventory())
-		})
-	}
+	s.NoError(cluster.Patch(s.ctx, members[2], "metadata: {annotations: {kustomize.toolkit.fluxcd.io/prune: disabled}}"))
+	flux.SetBusy(true)
+	s.delete(ref)
+	s.stays(ref, true)
+	flux.SetBusy(false)
+	s.NoError(cluster.AwaitGone(s.ctx, ref))
+	s.Equal(members[2:], s.inventory())
 }
 
 func TestOLMReinstalls(t *testing.T) {

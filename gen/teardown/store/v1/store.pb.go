@@ -151,7 +151,7 @@ type Step_Task int32
 const (
 	// Not a preparation: an object of the job.
 	Step_TASK_UNSPECIFIED Step_Task = 0
-	// Patch a manager so that it neither reconciles nor prunes.
+	// Patch a manager so that it neither reconciles nor prunes, and see its controller end what it had begun.
 	Step_STOP Step_Task = 1
 	// Send its DELETE early, without waiting for it to go.
 	Step_BEGIN Step_Task = 2
@@ -161,6 +161,8 @@ const (
 	Step_CLOSE_RELEASE Step_Task = 4
 	// Take a kept object out of its kapp app.
 	Step_RELABEL Step_Task = 5
+	// Send a DELETE that the manager's controller would send, and not wait for.
+	Step_DISCARD Step_Task = 6
 )
 
 // Enum value maps for Step_Task.
@@ -172,6 +174,7 @@ var (
 		3: "OPEN_RELEASE",
 		4: "CLOSE_RELEASE",
 		5: "RELABEL",
+		6: "DISCARD",
 	}
 	Step_Task_value = map[string]int32{
 		"TASK_UNSPECIFIED": 0,
@@ -180,6 +183,7 @@ var (
 		"OPEN_RELEASE":     3,
 		"CLOSE_RELEASE":    4,
 		"RELABEL":          5,
+		"DISCARD":          6,
 	}
 )
 
@@ -825,7 +829,8 @@ type Step struct {
 	Subject int32 `protobuf:"varint,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	// The indexes of a preparation's hooks, in the order that they run.
 	Hooks []int32 `protobuf:"varint,4,rep,packed,name=hooks,proto3" json:"hooks,omitempty"`
-	// The resource version that was last checked for markers.
+	// The resource version that was last checked for markers. For a STOP: the
+	// manager's, when its controller was last known to be doing nothing.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The steps whose deletion takes this object with it.
 	Owners []int32 `protobuf:"varint,6,rep,packed,name=owners,proto3" json:"owners,omitempty"`
@@ -841,7 +846,7 @@ type Step struct {
 	GraceSeconds *int64               `protobuf:"varint,12,opt,name=grace_seconds,json=graceSeconds,proto3,oneof" json:"grace_seconds,omitempty"`
 	// Finalizers to remove at its timeout.
 	RemoveFinalizers []string `protobuf:"bytes,13,rep,name=remove_finalizers,json=removeFinalizers,proto3" json:"remove_finalizers,omitempty"`
-	// A manager's pruning finalizers, which go once its members have.
+	// The finalizers whose work the job does itself, and so removes, such as a manager's once its members are gone.
 	PruningFinalizers []string `protobuf:"bytes,14,rep,name=pruning_finalizers,json=pruningFinalizers,proto3" json:"pruning_finalizers,omitempty"`
 	// It waits for a last look: a record, a manager, or the caller's rights.
 	Last bool `protobuf:"varint,15,opt,name=last,proto3" json:"last,omitempty"`
@@ -879,8 +884,10 @@ type Step struct {
 	Denied bool `protobuf:"varint,31,opt,name=denied,proto3" json:"denied,omitempty"`
 	// It was terminating before its turn, so the job sent no DELETE, and no policy.
 	FoundTerminating bool `protobuf:"varint,32,opt,name=found_terminating,json=foundTerminating,proto3" json:"found_terminating,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The object of a DISCARD.
+	Discards      *v1.Reference `protobuf:"bytes,33,opt,name=discards,proto3" json:"discards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -1137,6 +1144,13 @@ func (x *Step) GetFoundTerminating() bool {
 	return false
 }
 
+func (x *Step) GetDiscards() *v1.Reference {
+	if x != nil {
+		return x.Discards
+	}
+	return nil
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -1262,7 +1276,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\x93\v\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\xd4\v\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -1301,21 +1315,23 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\aunbound\x18\x1d \x01(\bR\aunbound\x12B\n" +
 	"\x0fearlier_parents\x18\x1e \x03(\v2\x19.teardown.store.v1.ParentR\x0eearlierParents\x12\x16\n" +
 	"\x06denied\x18\x1f \x01(\bR\x06denied\x12+\n" +
-	"\x11found_terminating\x18  \x01(\bR\x10foundTerminating\x1a8\n" +
+	"\x11found_terminating\x18  \x01(\bR\x10foundTerminating\x122\n" +
+	"\bdiscards\x18! \x01(\v2\x16.teardown.v1.ReferenceR\bdiscards\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vBadgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
 	"\x04Task\x12\x14\n" +
 	"\x10TASK_UNSPECIFIED\x10\x00\x12\b\n" +
 	"\x04STOP\x10\x01\x12\t\n" +
 	"\x05BEGIN\x10\x02\x12\x10\n" +
 	"\fOPEN_RELEASE\x10\x03\x12\x11\n" +
 	"\rCLOSE_RELEASE\x10\x04\x12\v\n" +
-	"\aRELABEL\x10\x05B\x10\n" +
+	"\aRELABEL\x10\x05\x12\v\n" +
+	"\aDISCARD\x10\x06B\x10\n" +
 	"\x0e_grace_secondsB\n" +
 	"\n" +
 	"\b_left_toB5Z3teardown.dev/teardown/gen/teardown/store/v1;storev1b\x06proto3"
@@ -1388,12 +1404,13 @@ var file_teardown_store_v1_store_proto_depIdxs = []int32{
 	17, // 21: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
 	18, // 22: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
 	8,  // 23: teardown.store.v1.Step.earlier_parents:type_name -> teardown.store.v1.Parent
-	12, // 24: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	22, // 24: teardown.store.v1.Step.discards:type_name -> teardown.v1.Reference
+	12, // 25: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_teardown_store_v1_store_proto_init() }

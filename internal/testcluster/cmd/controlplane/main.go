@@ -14,12 +14,18 @@ import (
 )
 
 const usage = `Usage:
-  controlplane build   build the programs if needed, and print their folder
-  controlplane helm    build the Helm that tests use if needed, and print its path
-  controlplane up      start a control plane, print its kubeconfig's path, and run until interrupted`
+  controlplane build        build the programs if needed, and print their folder
+  controlplane helm         build the Helm that tests use if needed, and print its path
+  controlplane controllers  build Flux's controllers and the Helm operator if needed
+  controlplane up           start a control plane, print its kubeconfig's path, and run until interrupted`
 
 func main() {
-	commands := map[string]func(context.Context) error{"build": printing(testcluster.Binaries), "helm": printing(testcluster.Helm), "up": up}
+	commands := map[string]func(context.Context) error{
+		"build":       printing(testcluster.Binaries),
+		"helm":        printing(testcluster.Helm),
+		"controllers": testcluster.BuildControllers,
+		"up":          up,
+	}
 	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
 		fmt.Fprintln(os.Stderr, usage)
 		os.Exit(2)

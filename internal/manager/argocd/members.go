@@ -1,0 +1,139 @@
+package argocd
+
+import (
+	"slices"
+	"strings"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/helm"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// Read implements manager.Tool.
+func (Tool) Read(r *manager.Reader, release *manager.Release) {
+	var app application
+	if !r.DecodeManager(release, &app) {
+		return
+	}
+	o := release.Manager
+	before := originalOf(o, &app, "")
+	cascades := len(before.Cascade) > 0
+	if !app.isLocal() {
+		r.HandOverRemote(release, cascades)
+		if isSkipped(o) && cascades {
+			r.Findings.Refuse(v1.Refusal_SUSPENDED, "Argo CD skips it, and nobody else can delete its members in the other cluster",
+				"remove its "+skipKey+" annotation to delete them, or its resources finalizer to leave them", o)
+		}
+		return
+	}
+	release.Control = manager.Stopped
+	release.Pruning = resourcesFinalizers(o)
+	release.ControllerKeeps = func(m manager.Member) bool {
+		return !cascades || m.Kind == object.CRD || m.Object.Annotations[object.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
+	}
+	readMembers(r, release, &app)
+
+	policy := manager.Policy{Suspended: before.Suspended}
+	if !cascades {
+		policy.Keeps = "has no resources finalizer"
+	}
+	r.ApplyPolicy(release, policy)
+
+	confirms := cascades && slices.ContainsFunc(release.Members, func(m manager.Member) bool { return m.Await && m.KeptBecause == "" })
+	switch {
+	case o.Has(preDeleteFinalizer):
+		r.HandOver(release, "only it can run the PreDelete hooks")
+	case confirms:
+		r.HandOver(release, "one has Delete=confirm")
+	}
+	for i := range release.Members {
+		release.Members[i].Await = release.Members[i].Await && confirms
+	}
+}
+
+func readMembers(r *manager.Reader, release *manager.Release, app *application) {
+	var members []manager.Member
+	listed := map[object.Ref]bool{}
+	for _, resource := range app.Status.Resources {
+		if target.CheckNamespace(resource.Namespace) != nil {
+			continue
+		}
+		member := r.Find(resource.reference())
+		member.Await = resource.RequiresDeletionConfirmation && member.Object != nil
+		members = append(members, member)
+		listed[member.Ref] = true
+	}
+	t := readTracking(r.Snapshot, release.Manager, app, members)
+	// A busy controller's status lags behind what it has applied.
+	if to := app.Spec.Destination.Namespace; to != "" && target.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
+		for _, o := range r.Contents(to) {
+			if t.annotates(o) && !listed[o.Ref()] && len(o.Owners) == 0 {
+				members = append(members, r.MemberFor(o))
+			}
+		}
+	}
+	for _, member := range members {
+		switch {
+		case member.Object == nil:
+			r.Enrol(release, member, nil)
+		case isRunningDeleteHook(release.Manager, member.Object):
+			// Argo CD removes it afterwards.
+		default:
+			readMember(r, release, app, member, t)
+		}
+	}
+}
+
+func isRunningDeleteHook(app, o *object.Object) bool {
+	events := strings.ToLower(o.Annotations["argocd.argoproj.io/hook"] + "," + o.Annotations[helm.HookKey])
+	events = strings.ReplaceAll(events, "-", "")
+	before := app.Has(preDeleteFinalizer) && strings.Contains(events, "predelete")
+	return app.Terminating() && (before || strings.Contains(events, "postdelete"))
+}
+
+func readMember(r *manager.Reader, release *manager.Release, app *application, member manager.Member, t tracking) {
+	o := member.Object
+	marks := t.marks(o)
+	tracker, _ := trackedBy(o)
+	switch {
+	// Argo CD puts no mark on a CRD.
+	case marks == nil && (tracker != "" || !o.Is(object.CRD)):
+		r.Reject(release, o)
+		return
+	case len(o.Owners) > 0:
+		if !ownedByMember(r.Snapshot, o, t) {
+			r.Exclude(release, o, "owned by something else, which Argo CD does not delete for "+release.Name)
+		}
+		return
+	}
+
+	option := app.deleteOption(o)
+	confirms := member.Await || option == "confirm"
+	member.Await = false
+	switch {
+	case o.Is(object.CRD):
+		member.KeptBecause = "Argo CD leaves CRDs; --prune deletes them anyway"
+	case option == "false" && object.ArgoDelete(o.Annotations[object.ArgoOptionsKey]) == "":
+		member.KeptBecause = release.Name + " has Delete=false; --prune deletes its members anyway"
+	case confirms && option != "false":
+		member.Await = true
+	}
+	if confirms {
+		// If Argo CD turns out not to be the one who deletes it, it is kept.
+		member.Hints = map[string]string{object.ArgoOptionsKey: "Delete=confirm"}
+	}
+	if o.Has(hookFinalizer) {
+		member.Finalizers = []string{hookFinalizer}
+	}
+	r.Enrol(release, member, marks)
+}
+
+// ownedByMember reports whether an object follows another that the Application tracks.
+func ownedByMember(s *object.Snapshot, o *object.Object, t tracking) bool {
+	return slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
+		live := s.ByUID(owner.UID)
+		return live != nil && t.marks(live) != nil
+	})
+}

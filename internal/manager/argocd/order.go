@@ -1,0 +1,61 @@
+package argocd
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/helm"
+	"teardown.dev/teardown/internal/object"
+)
+
+// Order deletes each Application's highest sync wave first. What belongs to none is ordered as one more.
+func (Tool) Order(_ *object.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
+	apps := map[string]map[int][]int{}
+	for i, subject := range subjects {
+		app, wave, ok := waveOf(subject)
+		if !ok {
+			continue
+		}
+		if apps[app] == nil {
+			apps[app] = map[int][]int{}
+		}
+		apps[app][wave] = append(apps[app][wave], i)
+	}
+	isContainer := func(i int) bool { return subjects[i].Is(object.Namespace, object.CRD) }
+	var orderings []manager.Ordering
+	for _, app := range slices.Sorted(maps.Keys(apps)) {
+		var above []int
+		for _, number := range slices.Backward(slices.Sorted(maps.Keys(apps[app]))) {
+			wave := apps[app][number]
+			if len(above) > 0 {
+				orderings = append(orderings, manager.Ordering{First: above, Then: wave})
+			}
+			// A container may have to wait for its contents, so it cannot be the only link in the chain.
+			if slices.ContainsFunc(wave, func(i int) bool { return !isContainer(i) }) {
+				above = wave
+			} else {
+				above = append(slices.DeleteFunc(slices.Clone(above), isContainer), wave...)
+			}
+		}
+	}
+	return "Argo CD's sync waves, highest first", orderings
+}
+
+// waveOf returns an object's Application and wave. What merely lies in the same Namespace has no wave at all, not wave 0.
+func waveOf(subject manager.Subject) (app string, wave int, ok bool) {
+	app, _, tracked := strings.Cut(subject.Annotations[object.ArgoTrackerKey], ":")
+	if !tracked && subject.Parent != nil && subject.Parent.Is(Application) {
+		app, tracked = subject.Parent.Name, true
+	}
+	written := cmp.Or(subject.Annotations[object.ArgoWaveKey], subject.Hints[object.ArgoWaveKey])
+	wave, err := strconv.Atoi(written)
+	if err != nil && app != "" {
+		// Without a weight either, it is in wave 0.
+		wave, _ = strconv.Atoi(subject.Annotations[helm.HookWeightKey])
+	}
+	return app, wave, tracked || subject.Targeted || written != ""
+}

@@ -1,0 +1,197 @@
+package argocd
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+)
+
+// The phases of a sync that has not ended.
+const (
+	running     = "Running"
+	terminating = "Terminating"
+)
+
+// original is an Application's policy before it was stopped.
+type original struct {
+	Job       string           `json:"job"`
+	Suspended bool             `json:"suspended,omitempty"`
+	Automated *json.RawMessage `json:"automated,omitempty"`
+	// Going says that somebody had already asked it to go.
+	Going bool `json:"going,omitempty"`
+	// Cascade holds its resources finalizers, and Finished says that teardown has removed them.
+	Cascade  []string `json:"cascade,omitempty"`
+	Finished bool     `json:"finished,omitempty"`
+	// Withdrawn says that the stop took back a sync that had not begun, and Terminated that it ended one that had.
+	Withdrawn  bool `json:"withdrawn,omitempty"`
+	Terminated bool `json:"terminated,omitempty"`
+}
+
+// originalOf returns an Application's own policy, for a job to note. What somebody has set since a stop counts as their own.
+func originalOf(live *object.Object, app *application, job string) original {
+	before, stopped := manager.Original[original](live)
+	if !stopped {
+		before = original{Suspended: true, Going: live.Terminating()}
+	}
+	if !isSkipped(live) && !before.Terminated {
+		// Somebody has resumed it.
+		before = original{Going: live.Terminating()}
+	}
+	before.Job = job
+	before.Suspended = before.Suspended && isSkipped(live)
+	if app.Spec.SyncPolicy.Automated != nil {
+		before.Automated = app.Spec.SyncPolicy.Automated
+	}
+	if cascade := resourcesFinalizers(live); len(cascade) > 0 || !before.Finished {
+		before.Cascade, before.Finished = cascade, false
+	}
+	return before
+}
+
+func (o original) annotation() string {
+	// Its only raw field was read as JSON.
+	text, _ := json.Marshal(o)
+	return string(text)
+}
+
+func (a *application) isSyncing() bool {
+	state := a.Status.OperationState
+	return state != nil && (state.Phase == running || state.Phase == terminating)
+}
+
+// Stop turns off automated sync, has Argo CD terminate a sync that is running, and then has it skip the Application.
+// To skip it at once would leave no way to tell when that sync had stopped applying, and would strand its hooks.
+func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
+	var app application
+	if err := live.Decode(&app); err != nil {
+		return nil, err
+	}
+	before := originalOf(live, &app, job)
+	patch, annotations := object.Patch{}, object.Patch{}
+	if app.Spec.SyncPolicy.Automated != nil {
+		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": nil}}
+	}
+	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
+	if app.isSyncing() && !live.Terminating() && !before.Suspended {
+		before.Terminated = true
+		if isSkipped(live) {
+			annotations[skipKey] = nil
+		}
+		if app.Status.OperationState.Phase == running {
+			patch["status"] = object.Patch{"operationState": object.Patch{"phase": terminating}}
+		}
+		// Without its operation, a sync is never taken up again.
+		if app.Operation == nil && app.Status.OperationState.Operation != nil {
+			patch["operation"] = app.Status.OperationState.Operation
+		}
+	} else {
+		if !isSkipped(live) {
+			annotations[skipKey] = "true"
+		}
+		if app.Operation != nil && !app.isSyncing() {
+			before.Withdrawn = true
+			patch["operation"] = nil
+		}
+	}
+	if before.annotation() != live.Annotations[manager.StoppedKey] {
+		annotations[manager.StoppedKey] = before.annotation()
+	}
+	if len(patch)+len(annotations) == 0 {
+		return nil, nil
+	}
+	patch["metadata"] = object.Patch{"annotations": annotations}
+	return patch, nil
+}
+
+// IsStopped implements manager.Tool.
+func (Tool) IsStopped(live *object.Object) bool {
+	before, marked := manager.Original[original](live)
+	return marked && (isSkipped(live) || before.Terminated)
+}
+
+// Activity implements manager.Tool.
+func (Tool) Activity(_ *object.Snapshot, live *object.Object, _ time.Time) (manager.Activity, error) {
+	var app application
+	if err := live.Decode(&app); err != nil {
+		return manager.Activity{}, err
+	}
+	var activity manager.Activity
+	state := app.Status.OperationState
+	if state != nil {
+		activity.Changed = state.StartedAt.Time
+	}
+	if state != nil && state.FinishedAt != nil {
+		activity.Changed = state.FinishedAt.Time
+	}
+	before := originalOf(live, &app, "")
+	switch {
+	case app.isSyncing():
+		activity.Doing = strings.TrimSuffix("syncing: "+state.Message, ": ")
+		// The message is that of the last pass, and the next may be applying. So even a wait needs Argo CD's answer.
+		activity.Applying = state.FinishedAt == nil && !strings.HasPrefix(state.Message, "waiting for")
+		activity.Silence = manager.AbsenceTime(len(app.Status.Resources))
+	case before.Withdrawn && !before.Terminated, before.Automated != nil && app.Status.Sync.Status == "OutOfSync":
+		activity.Silence = manager.StartupTime
+	}
+	return activity, nil
+}
+
+// Restore implements manager.Tool.
+func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
+	before, stopped := manager.Original[original](live)
+	// Once the job has asked it to go, its controller would prune what the job kept.
+	if !stopped || before.Job != job || live.Terminating() && !before.Going {
+		return nil, nil
+	}
+	var app application
+	if err := live.Decode(&app); err != nil {
+		return nil, err
+	}
+	annotations := object.Patch{manager.StoppedKey: nil}
+	metadata := object.Patch{"annotations": annotations}
+	patch := object.Patch{"metadata": metadata}
+	if !before.Suspended {
+		annotations[skipKey] = nil
+	}
+	if len(before.Cascade) > 0 && len(resourcesFinalizers(live)) == 0 && !live.Terminating() {
+		metadata["finalizers"] = slices.Concat(live.Finalizers, before.Cascade)
+	}
+	if before.Automated != nil {
+		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": before.Automated}}
+	}
+	// Argo CD does not try a revision again by itself once its sync has failed.
+	if state := app.Status.OperationState; before.Terminated && app.Operation == nil && state != nil && state.Phase != "Succeeded" {
+		patch["operation"] = state.Operation
+	}
+	return patch, nil
+}
+
+// Finish removes the resources finalizers. It hands an Application that has been asked to go
+// back to Argo CD, if that has delete hooks still to run or to clean up.
+func (Tool) Finish(live *object.Object, pruning []string) object.Patch {
+	metadata, annotations := object.Patch{}, object.Patch{}
+	before, stopped := manager.Original[original](live)
+	others := manager.Finalizers(live, func(name string) bool { return !slices.Contains(pruning, name) })
+	if len(others) < len(live.Finalizers) {
+		metadata["finalizers"] = others
+		before.Finished = true
+		if stopped {
+			annotations[manager.StoppedKey] = before.annotation()
+		}
+	}
+	hasHooks := slices.ContainsFunc(others, func(name string) bool {
+		return strings.HasPrefix(name, preDeleteFinalizer) || strings.HasPrefix(name, postDeleteFinalizer)
+	})
+	if stopped && hasHooks && live.Terminating() && isSkipped(live) {
+		annotations[skipKey] = nil
+	}
+	if len(metadata)+len(annotations) == 0 {
+		return nil
+	}
+	metadata["annotations"] = annotations
+	return object.Patch{"metadata": metadata}
+}

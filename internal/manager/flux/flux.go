@@ -1,0 +1,147 @@
+// Package flux reads and stops Flux's Kustomizations and HelmReleases.
+package flux
+
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+)
+
+// Flux's managers.
+var (
+	Kustomization = schema.GroupKind{Group: "kustomize.toolkit.fluxcd.io", Kind: "Kustomization"}
+	HelmRelease   = schema.GroupKind{Group: "helm.toolkit.fluxcd.io", Kind: "HelmRelease"}
+)
+
+const finalizer = "finalizers.fluxcd.io"
+
+// controllers gives each kind's controller. Its Deployment, its Lease and its field manager are named after it.
+var controllers = map[schema.GroupKind]string{Kustomization: "kustomize-controller", HelmRelease: "helm-controller"}
+
+// Tool is Flux.
+type Tool struct{ manager.Defaults }
+
+// Kinds implements manager.Tool.
+func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
+	return map[schema.GroupKind]manager.Traits{Kustomization: {}, HelmRelease: {}}
+}
+
+// IsManager implements manager.Tool.
+func (Tool) IsManager(o *object.Object) bool { return o.Is(Kustomization, HelmRelease) }
+
+// ManagerOf implements manager.Tool.
+func (Tool) ManagerOf(o *object.Object) (manager.Claim, bool) {
+	for _, kind := range []schema.GroupKind{Kustomization, HelmRelease} {
+		if name := o.Labels[kind.Group+"/name"]; name != "" {
+			return manager.Claim{Ref: object.Ref{Kind: kind, Namespace: o.Labels[kind.Group+"/namespace"], Name: name}}, true
+		}
+	}
+	return manager.Claim{}, false
+}
+
+// labelsOf returns the labels that Flux gives a manager's members.
+func labelsOf(o *object.Object) map[string]string {
+	return map[string]string{o.Type.Group + "/name": o.Name, o.Type.Group + "/namespace": o.Namespace}
+}
+
+// body has the fields of both kinds.
+type body struct {
+	Metadata struct{ Generation int64 }
+	Spec     struct {
+		Suspend            bool
+		KubeConfig         *struct{}
+		DependsOn          []struct{ Name, Namespace string }
+		ServiceAccountName string
+		TargetNamespace    string
+
+		// A Kustomization's.
+		Prune          bool
+		DeletionPolicy string
+
+		// A HelmRelease's.
+		ReleaseName, StorageNamespace string
+		Uninstall                     struct {
+			DisableHooks, KeepHistory bool
+			DeletionPropagation       string
+		}
+	}
+	Status struct {
+		Conditions             []metav1.Condition
+		LastHandledReconcileAt string
+
+		// A Kustomization's.
+		Inventory             *struct{ Entries []struct{ ID, V string } }
+		LastAttemptedRevision string
+
+		// A HelmRelease's.
+		StorageNamespace, HelmChart string
+		LastReleaseRevision         int
+		History                     []struct {
+			Name    string
+			Version int
+		}
+	}
+}
+
+// Read implements manager.Tool.
+func (Tool) Read(r *manager.Reader, release *manager.Release) {
+	var b body
+	if !r.DecodeManager(release, &b) {
+		return
+	}
+	o := release.Manager
+	for _, other := range b.Spec.DependsOn {
+		release.DependsOn = append(release.DependsOn, object.Ref{Kind: o.Type.GroupKind, Namespace: cmp.Or(other.Namespace, o.Namespace), Name: other.Name})
+	}
+	policy := ownPolicy(o, &b)
+	if b.Spec.KubeConfig != nil {
+		handOverRemote(r, release, policy)
+		return
+	}
+	release.Control = manager.Stopped
+	release.Pruning = []string{finalizer}
+	if b.Spec.ServiceAccountName != "" {
+		account := object.Ref{Kind: object.ServiceAccount, Namespace: o.Namespace, Name: b.Spec.ServiceAccountName}
+		release.Needs = []object.Ref{account}
+		// One that cannot be read is most likely there, and the caller's own rights still apply.
+		live, err := r.Get(account)
+		if live == nil && err == nil {
+			policy.Keeps = cmp.Or(policy.Keeps, "has lost its "+account.String()+", so Flux would delete nothing")
+		}
+	}
+	if o.Is(Kustomization) {
+		readKustomization(r, release, &b, policy)
+	} else {
+		readHelmRelease(r, release, &b, policy)
+	}
+}
+
+// ownPolicy returns what Flux would do with the members, had teardown never stopped their manager.
+func ownPolicy(o *object.Object, b *body) manager.Policy {
+	policy := manager.Policy{Suspended: b.Spec.Suspend}
+	if before, stopped := stoppedFrom(o, b); stopped {
+		policy.Suspended = before.Suspended
+	}
+	deletion := cmp.Or(b.Spec.DeletionPolicy, "MirrorPrune")
+	prunes := deletion == "Delete" || deletion == "WaitForTermination" || deletion == "MirrorPrune" && b.Spec.Prune
+	switch {
+	case o.Is(Kustomization) && !prunes:
+		policy.Keeps = "does not prune"
+	case !o.Has(finalizer):
+		policy.Keeps = "has no finalizer"
+	}
+	return policy
+}
+
+func handOverRemote(r *manager.Reader, release *manager.Release, policy manager.Policy) {
+	r.HandOverRemote(release, policy == manager.Policy{})
+	if policy.Suspended && policy.Keeps == "" && r.Spec().Prune == nil {
+		r.Findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, so its controller would leave its members in the other cluster",
+			"resume it to delete them, or --prune=false to leave them", release.Manager)
+	}
+}

@@ -1,0 +1,166 @@
+package flux
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/helm"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+var helmChart = schema.GroupKind{Group: "source.toolkit.fluxcd.io", Kind: "HelmChart"}
+
+func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, policy manager.Policy) {
+	options := releaseOf(release.Manager, b)
+	if err := target.CheckNamespace(options.Namespace); err != nil {
+		r.Fail(err)
+		return
+	}
+	options.NoHooks = r.Spec().GetNoHooks() || b.Spec.Uninstall.DisableHooks
+	release.KeepRecords = r.Spec().GetKeepHistory() || b.Spec.Uninstall.KeepHistory
+	release.Orphan = b.Spec.Uninstall.DeletionPropagation == "orphan"
+	release.ControllerKeeps = helm.Keeps
+	if hasInstalled(r, release.Manager, b, options) {
+		readRelease(r, release, options, policy)
+	}
+	r.ApplyPolicy(release, policy)
+	readChart(r, release, b, policy)
+	if release.Uninstall.HasHooks() {
+		guardHooks(r, release, b)
+	}
+}
+
+// releaseOf names a HelmRelease's Helm release.
+func releaseOf(o *object.Object, b *body) helm.Options {
+	return helm.Options{
+		Namespace: cmp.Or(b.Status.StorageNamespace, b.Spec.StorageNamespace, o.Namespace),
+		Name:      releaseName(o.Name, b),
+		// Activity tells when helm-controller has finished. Anybody else's operation is still refused.
+		AllowPending: b.progress() != nil,
+	}
+}
+
+// hasInstalled reports whether the Helm release is this HelmRelease's. Until Flux has written
+// to it, one of that name is somebody else's. The history lags while a first install runs.
+func hasInstalled(r *manager.Reader, o *object.Object, b *body, options helm.Options) bool {
+	if len(b.Status.History) > 0 || b.Status.LastReleaseRevision > 0 {
+		return true
+	}
+	if b.Status.StorageNamespace == "" {
+		return false
+	}
+	written, err := helm.WrittenFor(r.Snapshot, options.Namespace, options.Name, o, labelsOf(o))
+	r.Fail(err)
+	return written
+}
+
+func readRelease(r *manager.Reader, release *manager.Release, options helm.Options, policy manager.Policy) {
+	// A release that stays must not get the job refused, whatever state it is in.
+	found := manager.Release{Name: release.Name, Manager: release.Manager}
+	quiet := r.Quietly()
+	helm.Read(quiet, &found, options)
+	r.Fail(quiet.Err)
+	claimedByAnother := slices.ContainsFunc(found.Members, func(m manager.Member) bool {
+		return m.Object != nil && m.Object.Labels[HelmRelease.Group+"/name"] != "" && !m.Object.HasTags(labelsOf(release.Manager))
+	})
+	switch {
+	case claimedByAnother:
+		r.Findings.Warn(v1.Warning_NOT_A_MEMBER, "its Helm release belongs to another HelmRelease now, and is left alone", release.Manager)
+	case !r.Prunes(policy) && len(found.Members) > 0:
+		release.Members, release.Records = found.Members, found.Records
+	default:
+		helm.Read(r, release, options)
+	}
+}
+
+// readChart finds the HelmChart, which has no owner. helm-controller deletes it, but not for a HelmRelease that is suspended.
+func readChart(r *manager.Reader, release *manager.Release, b *body, policy manager.Policy) {
+	namespace, name, _ := strings.Cut(b.Status.HelmChart, "/")
+	if name != release.Manager.Namespace+"-"+release.Manager.Name {
+		return
+	}
+	// One that cannot be read is left. It is only a cached copy of the chart.
+	chart, _ := r.Get(object.Ref{Kind: helmChart, Namespace: namespace, Name: name})
+	switch {
+	case chart == nil:
+	case r.Prunes(policy):
+		release.Discards = []*object.Object{chart}
+	default:
+		release.Leftovers = append(release.Leftovers, manager.Leftover{Object: chart, Reason: "the chart of " + release.Name + ", whose release stays"})
+	}
+}
+
+// guardHooks keeps the caller from creating hooks that helm-controller would create with a tenant's rights.
+func guardHooks(r *manager.Reader, release *manager.Release, b *body) {
+	because := whyImpersonated(r.Snapshot, b)
+	switch {
+	case because == "":
+	case r.Reach == manager.WithNamespace:
+		// Flux would not get to run them either, once the Namespace was asked to go.
+		release.Uninstall.Pre, release.Uninstall.Post = nil, nil
+		r.Findings.Warn(v1.Warning_HOOKS_SKIPPED, "its delete hooks are skipped, because "+because+"; name it to have Flux run them", release.Manager)
+	case b.Spec.Suspend:
+		r.Findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, and only Flux may run its delete hooks, because "+because,
+			"resume it, or --no-hooks", release.Manager)
+	case release.KeepRecords && !b.Spec.Uninstall.KeepHistory:
+		r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "Flux would not keep its history, and only Flux may run its delete hooks, because "+because,
+			"set its spec.uninstall.keepHistory, or --no-hooks", release.Manager)
+	default:
+		r.HandOver(release, because)
+	}
+}
+
+// whyImpersonated says why a HelmRelease's hooks may not run with helm-controller's own rights, or returns "".
+func whyImpersonated(s *object.Snapshot, b *body) string {
+	if b.Spec.ServiceAccountName != "" {
+		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
+	}
+	const unknown = "helm-controller's settings cannot be read, and may run its hooks as a tenant"
+	deployments, err := s.List(object.Deployment, "")
+	if object.Failed(err) {
+		return unknown
+	}
+	for _, o := range deployments {
+		// A shard's name has a suffix.
+		if !strings.HasPrefix(o.Name, controllers[HelmRelease]) {
+			continue
+		}
+		workload := s.Workload(o)
+		switch {
+		case workload == nil:
+			return unknown
+		case slices.Contains(workload.Words, "--default-service-account"):
+			return "helm-controller runs hooks as a tenant's ServiceAccount"
+		}
+	}
+	return ""
+}
+
+// releaseName returns the name under which Flux has installed a release, or would.
+func releaseName(name string, b *body) string {
+	var latest int
+	var installed string
+	for _, snapshot := range b.Status.History {
+		if snapshot.Version >= latest {
+			latest, installed = snapshot.Version, snapshot.Name
+		}
+	}
+	if b.Spec.TargetNamespace != "" {
+		name = b.Spec.TargetNamespace + "-" + name
+	}
+	name = cmp.Or(installed, b.Spec.ReleaseName, name)
+	const longest, head, digits = 53, 40, 12
+	if len(name) > longest {
+		digest := sha256.Sum256([]byte(name))
+		return name[:head] + "-" + hex.EncodeToString(digest[:])[:digits]
+	}
+	return name
+}

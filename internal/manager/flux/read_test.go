@@ -1,0 +1,128 @@
+package flux
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/managertest"
+)
+
+const (
+	finalized = "generation: 1, creationTimestamp: '2027-01-01T10:00:00Z', finalizers: [finalizers.fluxcd.io]"
+	inventory = "inventory: {entries: [{id: shop_a__ConfigMap, v: v1}]}"
+	ownLabels = "labels: {kustomize.toolkit.fluxcd.io/name: web, kustomize.toolkit.fluxcd.io/namespace: shop}"
+	memberA   = "ConfigMap a | " + ownLabels
+	history   = "storageNamespace: shop, history: [{name: web, version: 1}]"
+)
+
+func kustomization(spec, status string) string {
+	return "Kustomization web | " + finalized + " | spec: {" + spec + "}, status: {" + status + "}"
+}
+
+func helmRelease(spec, status string) string {
+	return "HelmRelease web | " + finalized + " | spec: {" + spec + "}, status: {" + status + "}"
+}
+
+// reconciling is the status of a reconcile that began at 11:00.
+func reconciling(message string) string {
+	return fmt.Sprintf("conditions: [{type: Reconciling, status: 'True', reason: Progressing, message: %q, lastTransitionTime: '2027-01-01T11:00:00Z'}]", message)
+}
+
+func TestReadKustomization(t *testing.T) {
+	scene := func(spec string, more ...string) []string {
+		return append([]string{kustomization(spec, inventory), memberA}, more...)
+	}
+	const tenant = "prune: true, serviceAccountName: tenant"
+	managertest.Run(t, Tool{}, map[string]managertest.Case{
+		"prunes":                   {Objects: scene("prune: true", "ConfigMap unlisted | "+ownLabels), Want: "stopped; deletes a"},
+		"does not prune":           {Objects: scene(""), Want: "stopped; keeps a"},
+		"Orphan":                   {Objects: scene("prune: true, deletionPolicy: Orphan"), Want: "stopped; keeps a"},
+		"Delete":                   {Objects: scene("deletionPolicy: Delete"), Want: "stopped; deletes a"},
+		"WaitForTermination":       {Objects: scene("deletionPolicy: WaitForTermination"), Want: "stopped; deletes a"},
+		"an unknown policy":        {Objects: scene("prune: true, deletionPolicy: Archive"), Want: "stopped; keeps a"},
+		"--prune":                  {Objects: scene("suspend: true"), Spec: "prune: true", Want: "stopped; deletes a"},
+		"--prune=false":            {Objects: scene("prune: true"), Spec: "prune: false", Want: "stopped; keeps a"},
+		"suspended":                {Objects: scene("prune: true, suspend: true"), Want: "stopped; keeps a; refuses SUSPENDED"},
+		"suspended, never pruning": {Objects: scene("suspend: true"), Want: "stopped; keeps a"},
+		"a tenant's":               {Objects: scene(tenant, "ServiceAccount tenant"), Want: "stopped; deletes a"},
+		"a tenant that is gone":    {Objects: scene(tenant), Want: "stopped; keeps a"},
+		"a tenant that is hidden":  {Objects: scene(tenant), Forbidden: []string{"ServiceAccount"}, Want: "stopped; deletes a"},
+		"remote":                   {Objects: scene("prune: true, kubeConfig: {}"), Want: "handed over; warns LEFT_TO_CONTROLLER"},
+		"remote, suspended":        {Objects: scene("prune: true, suspend: true, kubeConfig: {}"), Want: "handed over; warns LEFT_TO_CONTROLLER; refuses SUSPENDED"},
+		"no finalizer":             {Objects: []string{"Kustomization web | | spec: {prune: true}, status: {" + inventory + "}", memberA}, Want: "stopped; keeps a"},
+		"moved":                    {Objects: []string{kustomization("prune: true", inventory), "ConfigMap a"}, Want: "stopped; leaves a; warns NOT_A_MEMBER"},
+		"corrupt":                  {Objects: []string{kustomization("prune: true", "inventory: {entries: [{id: a}]}")}, Want: "stopped; refuses INVALID_TARGET"},
+		"hidden":                   {Objects: scene("prune: true"), Forbidden: []string{"Kustomization"}, Want: "unreadable"},
+	})
+}
+
+func TestReadByLabel(t *testing.T) {
+	labelled := func(name, hour, applier string) string {
+		return fmt.Sprintf("ConfigMap %s | %s, creationTimestamp: '2027-01-01T%s:00:00Z', managedFields: [{manager: %s}]", name, ownLabels, hour, applier)
+	}
+	scene := func(status string) []string {
+		return []string{
+			kustomization("prune: true", status), memberA, labelled("copy", "12", "mirror"),
+			labelled("older", "09", "kustomize-controller"), labelled("earlier", "10", "kustomize-controller"), labelled("other/new", "11", "kustomize-controller"),
+		}
+	}
+	managertest.Run(t, Tool{}, map[string]managertest.Case{
+		"never applied":  {Objects: scene(""), Want: "stopped"},
+		"a first apply":  {Objects: scene("lastAttemptedRevision: r"), Want: "stopped; beyond native new earlier"},
+		"a later apply":  {Objects: scene(inventory + ", " + reconciling("Detecting drift")), Want: "stopped; deletes a; beyond native new"},
+		"a health check": {Objects: scene(inventory + ", " + reconciling("Running health checks")), Want: "stopped; deletes a"},
+	})
+}
+
+const ownReleaseLabels = "helm.toolkit.fluxcd.io/name: web, helm.toolkit.fluxcd.io/namespace: shop"
+
+// record is a revision with the member a, which helm-controller made at 11:00.
+func record(status, hooks string) string {
+	manifest := "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {" + ownReleaseLabels + "}}}"
+	return managertest.Revision{Number: 1, Status: status, Manifest: manifest, Hooks: hooks, Metadata: "creationTimestamp: '2027-01-01T11:00:00Z'"}.String()
+}
+
+func TestReadHelmRelease(t *testing.T) {
+	member := managertest.HelmMember("a", ownReleaseLabels)
+	byHand := managertest.Revision{Number: 1, Status: "deployed", Manifest: managertest.ConfigMaps("a"), Metadata: "creationTimestamp: '2027-01-01T11:00:00Z'"}.String()
+	installing := "storageNamespace: shop, " + reconciling("Running 'install' action")
+	withChart := []string{helmRelease("", history+", helmChart: charts/shop-web"), record("deployed", ""), member, "HelmChart charts/shop-web"}
+	managertest.Run(t, Tool{}, map[string]managertest.Case{
+		"installed":          {Objects: withChart, Want: "stopped; deletes a; discards shop-web"},
+		"--prune=false":      {Objects: withChart, Spec: "prune: false", Want: "stopped; keeps a; leaves shop-web"},
+		"never reconciled":   {Objects: []string{helmRelease("", ""), byHand, member}, Want: "stopped"},
+		"never adopted":      {Objects: []string{helmRelease("", "storageNamespace: shop"), byHand, member}, Want: "stopped"},
+		"a first install":    {Objects: []string{helmRelease("", installing), record("pending-install", ""), member}, Want: "stopped; deletes a"},
+		"somebody's upgrade": {Objects: []string{helmRelease("", history), record("pending-upgrade", ""), member}, Want: "stopped; deletes a; refuses OPERATION_IN_PROGRESS"},
+		"a predecessor's": {
+			Objects: []string{strings.Replace(helmRelease("", "storageNamespace: shop"), "T10", "T12", 1), record("deployed", ""), member},
+			Want:    "stopped",
+		},
+		"another's now": {
+			Objects: []string{helmRelease("", history), record("deployed", ""), managertest.HelmMember("a", "helm.toolkit.fluxcd.io/name: other")},
+			Want:    "stopped; warns NOT_A_MEMBER",
+		},
+	})
+}
+
+func TestWhoRunsTheHooks(t *testing.T) {
+	scene := func(spec string, args string) []string {
+		return []string{
+			helmRelease(spec, history), record("deployed", managertest.HelmHook("drain", "pre-delete", "")), "ServiceAccount tenant",
+			"Deployment flux-system/helm-controller | | spec: {template: {spec: {containers: [{name: manager, args: [" + args + "]}]}}}",
+		}
+	}
+	const tenant, handedOver = "serviceAccountName: tenant", "handed over; lacks a; warns LEFT_TO_CONTROLLER"
+	managertest.Run(t, Tool{}, map[string]managertest.Case{
+		"an administrator's":  {Objects: scene("", "--log-level=info"), Want: "stopped; lacks a; runs drain"},
+		"a tenant's":          {Objects: scene(tenant, ""), Want: handedOver},
+		"a tenant's by flag":  {Objects: scene("", "--default-service-account=default"), Want: handedOver},
+		"perhaps a tenant's":  {Objects: scene("", ""), Forbidden: []string{"Deployment"}, Want: handedOver},
+		"with --no-hooks":     {Objects: scene(tenant, ""), Spec: "noHooks: true", Want: "stopped; lacks a; warns HOOKS_SKIPPED"},
+		"with its Namespace":  {Objects: scene(tenant, ""), Reach: manager.WithNamespace, Want: "stopped; lacks a; warns HOOKS_SKIPPED"},
+		"suspended":           {Objects: scene(tenant+", suspend: true", ""), Spec: "prune: true", Want: "stopped; lacks a; runs drain; refuses SUSPENDED"},
+		"with --keep-history": {Objects: scene(tenant, ""), Spec: "keepHistory: true", Want: "stopped; lacks a; runs drain; refuses INVALID_TARGET"},
+	})
+}

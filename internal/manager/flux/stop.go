@@ -1,0 +1,78 @@
+package flux
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+)
+
+// requestKey asks for a reconcile. Flux copies its value to status.lastHandledReconcileAt at
+// the end of each one, also of the one that only finds the object suspended.
+const requestKey = "reconcile.fluxcd.io/requestedAt"
+
+// original is a manager's policy before it was stopped.
+type original struct {
+	Job       string `json:"job"`
+	Suspended bool   `json:"suspended,omitempty"`
+	// Generation is the manager's, once stopped.
+	Generation int64 `json:"generation,omitempty"`
+	// Going says that somebody had already asked it to go.
+	Going bool `json:"going,omitempty"`
+}
+
+// request is the value of requestKey for one stop.
+func (o original) request() string { return fmt.Sprint("teardown-", o.Job, "-", o.Generation) }
+
+// stoppedFrom returns a manager's original policy, unless somebody has edited its spec since.
+// They may have suspended it for a reason of their own.
+func stoppedFrom(o *object.Object, b *body) (original, bool) {
+	before, stopped := manager.Original[original](o)
+	// A DELETE counts as a generation too.
+	unedited := b.Metadata.Generation == before.Generation || o.Terminating() && b.Metadata.Generation == before.Generation+1
+	return before, stopped && unedited && b.Spec.Suspend
+}
+
+// Stop suspends a manager, and asks its controller for an answer.
+func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
+	var b body
+	if err := live.Decode(&b); err != nil {
+		return nil, err
+	}
+	before, stopped := stoppedFrom(live, &b)
+	if stopped && before.Job == job && live.Annotations[requestKey] != "" {
+		return nil, nil
+	}
+	if !stopped {
+		before = original{Suspended: b.Spec.Suspend, Generation: b.Metadata.Generation, Going: live.Terminating()}
+		if !b.Spec.Suspend {
+			before.Generation++
+		}
+	}
+	before.Job = job
+	text, err := json.Marshal(before)
+	annotations := object.Patch{manager.StoppedKey: string(text), requestKey: before.request()}
+	return object.Patch{"metadata": object.Patch{"annotations": annotations}, "spec": object.Patch{"suspend": true}}, err
+}
+
+// IsStopped implements manager.Tool.
+func (Tool) IsStopped(live *object.Object) bool {
+	var b body
+	_, marked := manager.Original[original](live)
+	return marked && live.Decode(&b) == nil && b.Spec.Suspend
+}
+
+// Restore implements manager.Tool.
+func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
+	before, stopped := manager.Original[original](live)
+	// Once the job has asked it to go, its controller would prune what the job kept.
+	if !stopped || before.Job != job || live.Terminating() && !before.Going {
+		return nil, nil
+	}
+	patch := object.Patch{"metadata": object.Patch{"annotations": object.Patch{manager.StoppedKey: nil, requestKey: nil}}}
+	if !before.Suspended {
+		patch["spec"] = object.Patch{"suspend": nil}
+	}
+	return patch, nil
+}

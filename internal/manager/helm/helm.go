@@ -1,0 +1,108 @@
+// Package helm reads the releases of Helm 3 and Helm 4 from their records.
+package helm
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// The annotations and the label by which Helm knows its objects.
+const (
+	nameKey      = "meta.helm.sh/release-name"
+	namespaceKey = "meta.helm.sh/release-namespace"
+	managedByKey = "app.kubernetes.io/managed-by"
+)
+
+// The annotations of a hook.
+const (
+	HookKey       = "helm.sh/hook"
+	HookWeightKey = "helm.sh/hook-weight"
+)
+
+const recordPrefix = "sh.helm.release.v1."
+
+// Tool is Helm.
+type Tool struct{ manager.Defaults }
+
+// IsRecord reports whether a Secret or ConfigMap holds a revision of a release.
+func (Tool) IsRecord(o *object.Object) bool {
+	return o.Labels["owner"] == "helm" && o.Is(object.Secret, object.ConfigMap) &&
+		o.Name == recordPrefix+o.Labels["name"]+".v"+o.Labels["version"]
+}
+
+// ReadTarget implements manager.Installer.
+func (Tool) ReadTarget(r *manager.Reader, t *v1.Target) *manager.Release {
+	named := t.GetHelmRelease()
+	if named == nil {
+		return nil
+	}
+	release := &manager.Release{Name: target.HelmName(named.GetNamespace(), named.GetName()), KeepRecords: r.Spec().GetKeepHistory()}
+	Read(r, release, Options{Namespace: named.GetNamespace(), Name: named.GetName(), NoHooks: r.Spec().GetNoHooks()})
+	if len(release.Records) > 0 {
+		return release
+	}
+	if r.Err == nil {
+		r.Missing(release.Name)
+	}
+	return nil
+}
+
+// RecordUpdate implements manager.Installer.
+func (Tool) RecordUpdate() string { return `{"metadata":{"labels":{"status":"uninstalling"}}}` }
+
+// Disown returns nil, since Helm leaves its annotations on what it keeps.
+func (Tool) Disown(*object.Object) object.Patch { return nil }
+
+// LatestRecords implements manager.Installer.
+func (t Tool) LatestRecords(objects []*object.Object) map[string]*object.Object {
+	latest := map[string]*object.Object{}
+	for _, o := range objects {
+		if !t.IsRecord(o) {
+			continue
+		}
+		name := target.HelmName(o.Namespace, o.Labels["name"])
+		if latest[name] == nil || revision(o) > revision(latest[name]) {
+			latest[name] = o
+		}
+	}
+	return latest
+}
+
+// Records returns a release's records, newest first.
+func Records(s *object.Snapshot, namespace, name string) ([]*object.Object, error) {
+	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
+		all, err := s.List(kind, namespace)
+		// ConfigMaps are Helm's rarer driver, so only Secrets must be readable.
+		if err != nil && kind == object.Secret {
+			return nil, fmt.Errorf("looking for %s: %w", target.HelmName(namespace, name), err)
+		}
+		// A list is sorted by name, and a release's records share a prefix.
+		prefix := recordPrefix + name + ".v"
+		from, _ := slices.BinarySearchFunc(all, prefix, func(o *object.Object, prefix string) int { return strings.Compare(o.Name, prefix) })
+		var records []*object.Object
+		for ; from < len(all) && strings.HasPrefix(all[from].Name, prefix); from++ {
+			if o := all[from]; o.Labels["name"] == name && (Tool{}).IsRecord(o) {
+				records = append(records, o)
+			}
+		}
+		slices.SortFunc(records, func(a, b *object.Object) int { return revision(b) - revision(a) })
+		if len(records) > 0 {
+			return records, nil
+		}
+	}
+	return nil, nil
+}
+
+func revision(record *object.Object) int {
+	n, _ := strconv.Atoi(record.Labels["version"])
+	return n
+}

@@ -1,0 +1,90 @@
+package helm
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	helmv1 "helm.sh/helm/v4/pkg/release/v1"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// Operation is what the latest record shows of an install, upgrade or rollback.
+type Operation struct {
+	// Members counts the objects in its manifest.
+	Members int
+	// Waiting says that Helm has applied them all, and only waits for them to be ready.
+	Waiting bool
+}
+
+// ReadOperation says how far Helm has come with a release that it is known to be working on.
+func ReadOperation(s *object.Snapshot, namespace, name string, now time.Time) (Operation, error) {
+	record, stored, err := latest(s, namespace, name)
+	if stored == nil {
+		return Operation{}, err
+	}
+	operation := Operation{Members: len(stored.documents)}
+	runsHook := slices.ContainsFunc(stored.Hooks, func(h *helmv1.Hook) bool { return h.LastRun.Phase == helmv1.HookPhaseRunning })
+	switch {
+	case beingUninstalled(stored.Info):
+		// Only a job that had seen it wait can have marked it so.
+		operation.Waiting = true
+	case !stored.Info.Status.IsPending(), runsHook:
+	case stored.Info.Status == common.StatusPendingInstall:
+		operation.Waiting = allExist(s, stored)
+	default:
+		// An object that was there before shows nothing, so the operation must also have had its time.
+		operation.Waiting = allExist(s, stored) && now.After(applied(record, stored))
+	}
+	return operation, nil
+}
+
+// applied returns when an operation must have applied all its objects.
+func applied(record *object.Object, stored *storedRelease) time.Time {
+	// A creation time is rounded down to the second.
+	began := record.Created.Add(time.Second)
+	for _, h := range stored.Hooks {
+		if h.LastRun.CompletedAt.After(began) {
+			began = h.LastRun.CompletedAt
+		}
+	}
+	return began.Add(time.Second + manager.ApplyTime(len(stored.documents)))
+}
+
+func allExist(s *object.Snapshot, stored *storedRelease) bool {
+	all := true
+	for _, d := range stored.documents {
+		// One that cannot be read is not known to exist.
+		live, _ := s.Get(object.RefOf(stored.reference(s.Catalog, d)))
+		all = all && live != nil
+	}
+	return all
+}
+
+// WrittenFor reports whether a release's latest revision was made during a manager's life, and gives its objects that manager's labels.
+func WrittenFor(s *object.Snapshot, namespace, name string, o *object.Object, labels map[string]string) (bool, error) {
+	record, stored, err := latest(s, namespace, name)
+	if stored == nil || record.Created.Before(o.Created) {
+		return false, err
+	}
+	return slices.ContainsFunc(stored.documents, func(d target.Document) bool {
+		return (&object.Object{Labels: d.Metadata.Labels}).HasTags(labels)
+	}), nil
+}
+
+// latest returns a release's latest revision, or nil if it has none that makes sense.
+func latest(s *object.Snapshot, namespace, name string) (*object.Object, *storedRelease, error) {
+	records, err := Records(s, namespace, name)
+	if len(records) == 0 {
+		return nil, nil, err
+	}
+	stored, err := load(s, records[0])
+	if errors.As(err, &corruptError{}) {
+		return nil, nil, nil
+	}
+	return records[0], stored, err
+}

@@ -1,0 +1,63 @@
+// Package helmoperator reads the custom resources of Operator SDK's Helm operators.
+// Each stands for the Helm release of its own name.
+package helmoperator
+
+import (
+	"slices"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/helm"
+	"teardown.dev/teardown/internal/object"
+)
+
+// finalizers are all that marks a resource, whose kind can be anything.
+var finalizers = []string{"helm.sdk.operatorframework.io/uninstall-release", "uninstall-helm-release"}
+
+// Tool is a Helm operator.
+type Tool struct{ manager.Defaults }
+
+// IsManager implements manager.Tool.
+func (Tool) IsManager(o *object.Object) bool { return slices.ContainsFunc(finalizers, o.Has) }
+
+// Read implements manager.Tool.
+func (Tool) Read(r *manager.Reader, release *manager.Release) {
+	release.Control = manager.First
+	if !ownsRelease(r, release) {
+		return
+	}
+	operand := release.Manager
+	helm.Read(r, release, helm.Options{Namespace: operand.Namespace, Name: operand.Name, NoHooks: r.Spec().GetNoHooks()})
+	hasHooks := release.Uninstall.HasHooks()
+	r.ApplyPolicy(release, manager.Policy{})
+	release.ControllerKeeps = helm.Keeps
+	if hasHooks {
+		r.HandOver(release, "it runs the release's delete hooks")
+		return
+	}
+	// The operator uninstalls the release as soon as the resource is asked to go.
+	release.Control = manager.Begun
+	release.ControllerDeletes = true
+	release.Uninstall = nil
+	release.Pruning = manager.Finalizers(operand, func(name string) bool { return slices.Contains(finalizers, name) })
+}
+
+// ownsRelease tells a resource's release from one that merely has the same name.
+func ownsRelease(r *manager.Reader, release *manager.Release) bool {
+	var body struct {
+		Status struct{ DeployedRelease struct{ Name string } }
+	}
+	operand := release.Manager
+	if operand.Namespace == "" || !r.DecodeManager(release, &body) {
+		return false
+	}
+	records, err := helm.Records(r.Snapshot, operand.Namespace, operand.Name)
+	r.Fail(err)
+	var ownedByAnother bool
+	for _, record := range records {
+		if slices.ContainsFunc(record.Owners, func(owner object.Owner) bool { return owner.UID == operand.UID }) {
+			return true
+		}
+		ownedByAnother = ownedByAnother || len(record.Owners) > 0
+	}
+	return len(records) > 0 && !ownedByAnother && body.Status.DeployedRelease.Name == operand.Name
+}

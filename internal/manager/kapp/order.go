@@ -1,0 +1,122 @@
+package kapp
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+)
+
+// builtInGroups are the change groups that kapp gives objects by their kind.
+var builtInGroups = map[schema.GroupKind][]string{
+	object.CRD:                {"crds", "crds-{crd-group}-{crd-kind}"},
+	object.Namespace:          {"namespaces", "namespaces-{name}"},
+	object.StorageClass:       {"storage-class"},
+	object.Volume:             {"storage"},
+	object.Claim:              {"storage"},
+	object.Role:               {"rbac", "rbac-roles"},
+	object.ClusterRole:        {"rbac", "rbac-roles"},
+	object.RoleBinding:        {"rbac", "rbac-role-bindings"},
+	object.ClusterRoleBinding: {"rbac", "rbac-role-bindings"},
+	object.ServiceAccount:     {"serviceaccount", "pod-related"},
+	object.ConfigMap:          {"pod-related"},
+	object.Secret:             {"pod-related"},
+}
+
+// group is a change group. Its name means something only within one app.
+type group struct{ app, name string }
+
+// rule says that some objects go before a group, or after it.
+type rule struct {
+	group
+	before bool
+}
+
+// Order applies the change rules between deletions. Those about upserts say nothing here.
+func (Tool) Order(s *object.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
+	var rules []rule
+	ruled := map[rule][]int{}
+	for i, subject := range subjects {
+		for _, text := range values(s, subject, object.KappRuleKey, nil) {
+			r, ok := parseRule(subject.Labels[appLabel], text)
+			if !ok {
+				continue
+			}
+			if ruled[r] == nil {
+				rules = append(rules, r)
+			}
+			ruled[r] = append(ruled[r], i)
+		}
+	}
+	if len(rules) == 0 {
+		return "", nil
+	}
+	members := groupMembers(s, subjects)
+	var orderings []manager.Ordering
+	for _, r := range rules {
+		others := slices.DeleteFunc(slices.Clone(members[r.group]), func(i int) bool {
+			_, isRuled := slices.BinarySearch(ruled[r], i)
+			return isRuled
+		})
+		if r.before {
+			orderings = append(orderings, manager.Ordering{First: ruled[r], Then: others})
+		} else {
+			orderings = append(orderings, manager.Ordering{First: others, Then: ruled[r]})
+		}
+	}
+	return object.KappRuleKey, orderings
+}
+
+// parseRule reads "delete before deleting GROUP" or "delete after deleting GROUP".
+func parseRule(app, text string) (rule, bool) {
+	w := strings.Fields(text)
+	if len(w) != 4 || w[0] != "delete" || w[1] != "before" && w[1] != "after" || w[2] != "deleting" {
+		return rule{}, false
+	}
+	return rule{group: group{app: app, name: w[3]}, before: w[1] == "before"}, true
+}
+
+func groupMembers(s *object.Snapshot, subjects []manager.Subject) map[group][]int {
+	members := map[group][]int{}
+	for i, subject := range subjects {
+		var builtIn []string
+		for _, name := range builtInGroups[subject.Type.GroupKind] {
+			builtIn = append(builtIn, "change-groups.kapp.k14s.io/"+name)
+		}
+		for _, name := range values(s, subject, object.KappGroupKey, builtIn) {
+			g := group{app: subject.Labels[appLabel], name: name}
+			members[g] = append(members[g], i)
+		}
+	}
+	return members
+}
+
+// values adds those of an annotation and of its suffixed forms to some others, and fills in their placeholders.
+func values(s *object.Snapshot, subject manager.Subject, key string, all []string) []string {
+	for _, annotations := range []map[string]string{subject.Annotations, subject.Hints} {
+		for name, value := range annotations {
+			if suffix, ok := strings.CutPrefix(name, key); ok && (suffix == "" || suffix[0] == '.') {
+				all = append(all, strings.TrimSpace(value))
+			}
+		}
+	}
+	for i, value := range all {
+		if strings.Contains(value, "{") {
+			all[i] = placeholders(s, subject.Object).Replace(value)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func placeholders(s *object.Snapshot, o *object.Object) *strings.Replacer {
+	var defined schema.GroupKind
+	if t := s.Defined(o.Name); t != nil && o.Is(object.CRD) {
+		defined = t.GroupKind
+	}
+	return strings.NewReplacer("{name}", o.Name, "{namespace}", o.Namespace, "{kind}", o.Type.Kind,
+		"{api-group}", o.Type.Group, "{crd-kind}", defined.Kind, "{crd-group}", defined.Group)
+}

@@ -1,0 +1,104 @@
+package manager
+
+import (
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// Control is how a release's manager is kept from undoing the job.
+type Control int
+
+// The ways to deal with a manager.
+const (
+	// Passive managers do nothing by themselves, and go after their members.
+	Passive Control = iota
+	// Stopped managers are patched first, and go after their members.
+	Stopped
+	// Begun managers have no switch. Their DELETE is sent first, which ends
+	// their reconciling, and they are awaited after their members.
+	Begun
+	// First managers go before their members, as an owner would.
+	First
+)
+
+// Release is what one tool installed as a unit.
+type Release struct {
+	// Name is "Helm release shop/web".
+	Name string
+	// Manager is the object that stands for it, if there is one.
+	Manager *object.Object
+	Control Control
+	Members []Member
+	// Pruning are the manager's finalizers that stand for its members.
+	Pruning []string
+
+	// Records are the tool's own bookkeeping, which goes last.
+	Records     []*object.Object
+	KeepRecords bool
+	// Uninstall is set where there are hooks to run, or a record to mark.
+	Uninstall *Uninstall
+	// DisownsKept says that kept members are taken out of the release.
+	DisownsKept bool
+	// Orphan keeps the members' dependents.
+	Orphan bool
+
+	// ControllerKeeps says which members the manager's own controller would leave.
+	ControllerKeeps func(Member) bool
+	// ControllerDeletes says that it does get to delete the others, so no rule can keep them.
+	ControllerDeletes bool
+	// HandedOver says that the job deletes no member for this release's sake. It only sees them go.
+	HandedOver bool
+	// Ambiguous is set for a suspended manager that would otherwise prune.
+	Ambiguous bool
+
+	// DependsOn are the managers whose members must outlive this one's.
+	DependsOn []object.Ref
+	// Needs are the objects without which its controller would keep the members.
+	Needs []object.Ref
+	// Operands are the kinds that an operator serves, and where.
+	Operands []object.Scope
+	// Discards are the objects that its controller would ask to go, and not wait for.
+	Discards []*object.Object
+	// Leftovers are the objects that belong to it, but that its tool does not remove.
+	Leftovers []Leftover
+	// Err says that it could not be read.
+	Err error
+}
+
+// Member is one of a release's objects.
+type Member struct {
+	target.Entry
+	// KeptBecause is why the manager's own policy leaves it.
+	KeptBecause string
+	// NativeLeaves says who would leave it, if the native route would.
+	NativeLeaves string
+	// Owned says that only its owner reference to the manager makes it a member.
+	Owned bool
+	// Finalizers are those that only the manager's controller removes, and that guard nothing once it is stopped.
+	Finalizers []string
+}
+
+// Leftover is an object that a release leaves behind.
+type Leftover struct {
+	Object *object.Object
+	Reason string
+	// Foreign objects belong to somebody else now.
+	Foreign bool
+}
+
+// HandOver leaves the members to the manager's own controller.
+func (r *Release) HandOver() {
+	r.Control = First
+	r.ControllerDeletes = true
+	r.HandedOver = true
+	r.Pruning = nil
+	r.Uninstall = nil
+	r.Discards = nil
+}
+
+// MarkBeyondNative notes who would leave some members that the job deletes.
+func MarkBeyondNative(members []Member, who string) {
+	for i := range members {
+		members[i].NativeLeaves = who
+	}
+}

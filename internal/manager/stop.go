@@ -1,0 +1,49 @@
+package manager
+
+import (
+	"encoding/json"
+	"time"
+
+	"teardown.dev/teardown/internal/object"
+)
+
+// StoppedKey holds a stopped manager's original policy, as JSON. It is on the manager
+// itself, so that any later job sees it, whichever store that job is in.
+const StoppedKey = "teardown.dev/stopped"
+
+// Original reads a manager's original policy, and reports whether it has one.
+func Original[T any](o *object.Object) (T, bool) {
+	var original T
+	err := json.Unmarshal([]byte(o.Annotations[StoppedKey]), &original)
+	return original, err == nil
+}
+
+// No stop interrupts an apply that has begun. So a manager counts as stopped only once its
+// controller has answered, is seen to be only waiting, or has been silent for long enough.
+
+// Activity is what a controller may still be doing to a manager's members.
+// The zero value says that it is doing nothing, and can start nothing.
+type Activity struct {
+	// Doing is what the manager's status says is under way, in the controller's words.
+	Doing string
+	// Applying says that this may add members, and is likely to end soon.
+	Applying bool
+	// Silence is how long the manager must stay unchanged before its controller counts as absent
+	// or idle. If it is zero while something is under way, only the controller's answer will do.
+	Silence time.Duration
+	// Changed is when the controller last began or ended some work, where it says so.
+	Changed time.Time
+}
+
+// Idle reports whether there is nothing to wait for.
+func (a Activity) Idle() bool { return a.Doing == "" && a.Silence == 0 }
+
+// StartupTime is how long a controller gets to show that it began just before it was stopped.
+// One that takes longer is still noticed before its manager goes, and fails the job.
+const StartupTime = 300 * time.Millisecond
+
+// ApplyTime is ample time to apply so many objects.
+func ApplyTime(members int) time.Duration { return time.Duration(members) * 100 * time.Millisecond }
+
+// AbsenceTime is how long a controller must leave a stop unanswered, in the middle of an apply, to count as absent.
+func AbsenceTime(members int) time.Duration { return 20*time.Second + ApplyTime(members) }

@@ -1,0 +1,127 @@
+package manager
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/object"
+)
+
+// Tool is all that teardown knows of one way to install things.
+type Tool interface {
+	// Kinds returns the custom kinds that the tool defines for its managers.
+	Kinds() map[schema.GroupKind]Traits
+	// IsManager reports whether an object stands for one of the tool's releases.
+	IsManager(o *object.Object) bool
+	// ManagerOf returns the manager that an object's labels or annotations name.
+	ManagerOf(o *object.Object) (Claim, bool)
+	// CopyOf returns the object that the tool keeps this one as a copy of.
+	CopyOf(o *object.Object) (object.Ref, bool)
+
+	// Read fills in the release that a manager stands for.
+	Read(r *Reader, release *Release)
+	// Order returns the order of deletion that the tool's annotations ask for.
+	Order(s *object.Snapshot, subjects []Subject) (rule string, orderings []Ordering)
+
+	// Stop returns the next patch toward ending a manager's reconciling and its pruning.
+	// It is asked until it returns nil.
+	Stop(live *object.Object, job string) (object.Patch, error)
+	// IsStopped reports whether some job's Stop still holds.
+	IsStopped(live *object.Object) bool
+	// Activity says what a manager's controller may still be doing to its members.
+	Activity(s *object.Snapshot, live *object.Object, now time.Time) (Activity, error)
+	// Restore returns the patch that undoes a job's Stop, or nil if there is nothing to undo.
+	Restore(live *object.Object, job string) (object.Patch, error)
+	// Finish returns the patch that lets a manager go once its members have, or nil if none is needed.
+	Finish(live *object.Object, pruning []string) object.Patch
+
+	// Explain says why a manager's finalizer stays, where the tool has a reason of its own.
+	Explain(s *object.Snapshot, o *object.Object, finalizer string) []*v1.Blocker
+}
+
+// Traits are what holds for every manager of a kind.
+type Traits struct {
+	// StopHaltsFinalizing says that the controller ignores a stopped manager altogether.
+	// Whoever deletes one must first remove its pruning finalizers, as teardown does.
+	StopHaltsFinalizing bool
+	// RewritesDependents says that the controller undoes any change to the objects that it owns.
+	RewritesDependents bool
+	// OutlivesManager says that nothing deletes it when the manager that it is a member of goes.
+	OutlivesManager bool
+}
+
+// Claim is an object's word on who manages it.
+type Claim struct {
+	// Ref may lack its namespace.
+	object.Ref
+	// MaybeRemote says that the manager may well be in another cluster.
+	MaybeRemote bool
+}
+
+// Subject is a doomed object whose annotations may ask for an order.
+type Subject struct {
+	*object.Object
+	// Hints are the annotations in its manifest.
+	Hints map[string]string
+	// Parent brought it into the job. It is nil for a target.
+	Parent   *object.Object
+	Targeted bool
+}
+
+// Ordering puts some subjects before others, by their indexes.
+type Ordering struct{ First, Then []int }
+
+// Defaults answers for a tool that has nothing to say. Tools embed it.
+type Defaults struct{}
+
+// Kinds implements Tool.
+func (Defaults) Kinds() map[schema.GroupKind]Traits { return nil }
+
+// IsManager implements Tool.
+func (Defaults) IsManager(*object.Object) bool { return false }
+
+// ManagerOf implements Tool.
+func (Defaults) ManagerOf(*object.Object) (Claim, bool) { return Claim{}, false }
+
+// CopyOf implements Tool.
+func (Defaults) CopyOf(*object.Object) (object.Ref, bool) { return object.Ref{}, false }
+
+// Read implements Tool.
+func (Defaults) Read(*Reader, *Release) {}
+
+// Order implements Tool.
+func (Defaults) Order(*object.Snapshot, []Subject) (string, []Ordering) { return "", nil }
+
+// Stop implements Tool.
+func (Defaults) Stop(*object.Object, string) (object.Patch, error) { return nil, nil }
+
+// IsStopped implements Tool.
+func (Defaults) IsStopped(*object.Object) bool { return false }
+
+// Activity implements Tool.
+func (Defaults) Activity(*object.Snapshot, *object.Object, time.Time) (Activity, error) {
+	return Activity{}, nil
+}
+
+// Restore implements Tool.
+func (Defaults) Restore(*object.Object, string) (object.Patch, error) { return nil, nil }
+
+// Finish removes the pruning finalizers.
+func (Defaults) Finish(live *object.Object, pruning []string) object.Patch {
+	others := Finalizers(live, func(name string) bool { return !slices.Contains(pruning, name) })
+	if len(others) == len(live.Finalizers) {
+		return nil
+	}
+	return object.Patch{"metadata": object.Patch{"finalizers": others}}
+}
+
+// Explain implements Tool.
+func (Defaults) Explain(*object.Snapshot, *object.Object, string) []*v1.Blocker { return nil }
+
+// Finalizers returns those of an object's finalizers that match.
+func Finalizers(o *object.Object, match func(string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return !match(name) })
+}
