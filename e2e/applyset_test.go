@@ -8,13 +8,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/testcluster"
 )
+
+// applySetID is the ID of the parent "shop", of a kind that is given as KIND.GROUP.
+func (w *world) applySetID(kind string) string {
+	digest := sha256.Sum256([]byte("shop." + w.namespace + "." + kind))
+	return "applyset-" + base64.RawURLEncoding.EncodeToString(digest[:]) + "-v1"
+}
 
 func TestAnApplySetGoesBeforeItsParent(t *testing.T) {
 	w := newWorld(t)
 	elsewhere := w.newNamespace()
-	digest := sha256.Sum256([]byte("shop." + w.namespace + ".Secret."))
-	id := "applyset-" + base64.RawURLEncoding.EncodeToString(digest[:]) + "-v1"
+	id := w.applySetID("Secret.")
 	partOf := "labels: {applyset.kubernetes.io/part-of: " + id + "}"
 	parent := func(name string) string {
 		return bare("v1", "Secret", name, "labels: {applyset.kubernetes.io/id: "+id+"}", "annotations: {applyset.kubernetes.io/additional-namespaces: "+elsewhere+
@@ -36,4 +42,39 @@ func TestAnApplySetGoesBeforeItsParent(t *testing.T) {
 	w.requireAlive(others...)
 	require.Contains(t, job.leftBehind(), "copy")
 	require.False(t, job.expect("Secret", "shop", v1.Resource_DELETED).GetStartTime().AsTime().Before(job.expect("ConfigMap", "far", v1.Resource_DELETED).GetEndTime().AsTime()))
+}
+
+func TestAnApplySetThatIsNotNamedBringsNothing(t *testing.T) {
+	for name, targets := range map[string]func(w *world) string{
+		"in a Namespace": (*world).namespaceTarget,
+		"selected":       func(*world) string { return "targets: [{selector: {kinds: [secrets], all: true}}]" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			id := w.applySetID("Secret.")
+			all := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
+				bare("v1", "Secret", "shop", "labels: {applyset.kubernetes.io/id: "+id+"}",
+					"annotations: {applyset.kubernetes.io/tooling: kubectl/v1.34.0, applyset.kubernetes.io/contains-group-kinds: ClusterRole.rbac.authorization.k8s.io}"))
+
+			w.run(w.spec(targets(w)), v1.Job_SUCCEEDED)
+
+			w.requireAlive(all[0])
+			w.requireGone(all[1])
+		})
+	}
+}
+
+func TestAControllersApplySetIsLeftToThatController(t *testing.T) {
+	w := newWorld(t)
+	id := w.applySetID("Widget." + w.group)
+	all := w.apply(testcluster.WidgetCRD(w.group) + configMap("member", "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
+		bare(w.group+"/v1", "Widget", "shop", held, "labels: {applyset.kubernetes.io/id: "+id+"}",
+			"annotations: {applyset.kubernetes.io/tooling: kro/v0.8.0, applyset.kubernetes.io/contains-group-kinds: ConfigMap}"))
+
+	job := w.submit(w.managerSpec(all[2]))
+	w.awaitTerminating(all[2])
+	w.requireAlive(all[1])
+	w.release(all[2])
+
+	w.finish(job, v1.Job_SUCCEEDED)
 }

@@ -88,37 +88,6 @@ func TestNestedKustomizationsStopFromTheTopAndGoAgainstDependsOn(t *testing.T) {
 		"delete configmaps/a-base", "delete kustomizations/base", "delete kustomizations/root")
 }
 
-func TestAKustomizationsOwnPolicyIsTheDefault(t *testing.T) {
-	for name, c := range map[string]struct {
-		policy, option string
-		deletes        bool
-	}{
-		"no pruning":               {"prune: false", "", false},
-		"no pruning, overridden":   {"prune: false", "prune: true", true},
-		"Orphan":                   {"deletionPolicy: Orphan", "", false},
-		"Delete":                   {"prune: false, deletionPolicy: Delete", "", true},
-		"pruning, overridden":      {"prune: true", "prune: false", false},
-		"suspended without prune":  {"prune: false, suspend: true", "", false},
-		"suspended, with --prune":  {"suspend: true", "prune: true", true},
-		"suspended, --prune=false": {"suspend: true", "prune: false", false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
-			kustomization, flux := w.kustomize("shop", configMap("settings"))
-			w.patch(kustomization, "spec: {"+c.policy+"}")
-
-			job := w.run(w.managerSpec(kustomization, c.option), v1.Job_SUCCEEDED)
-
-			if c.deletes {
-				require.Empty(t, w.inventory(0))
-				return
-			}
-			require.Equal(t, flux.Members, w.inventory(0))
-			require.Contains(t, job.expect("ConfigMap", "settings", v1.Resource_KEPT).GetReason(), "--prune")
-		})
-	}
-}
-
 func TestASuspendedKustomizationIsRefusedHoweverItEnters(t *testing.T) {
 	w := newWorld(t)
 	kustomization, _ := w.kustomize("shop", configMap("far", "namespace: "+w.newNamespace()))

@@ -169,7 +169,7 @@ func TestAnErrorQuotesNoValueOfAHook(t *testing.T) {
 			job := w.run(w.spec(webRelease+"resourceTimeout: 2s"), v1.Job_FAILED)
 
 			require.Contains(t, job.GetMessage(), "could not be created")
-			require.Regexp(t, "password|labels", job.GetMessage(), "the field is still named")
+			require.Regexp(t, "stringData|labels", job.GetMessage(), "the field is still named")
 			w.stopServer()
 			stored := string(must(os.ReadFile(filepath.Join(w.dir, "teardown.db")))(t))
 			require.False(t, strings.Contains(stored, password), job.GetMessage())
@@ -191,4 +191,40 @@ func TestAHookThatReplacesAnEarlierOneGoesWithItsNamespace(t *testing.T) {
 	w.requireGone(w.namespaceRef())
 	require.Zero(t, job.GetCounts().GetKept())
 	require.LessOrEqual(t, w.proxy.Count(deletionOf(w.configMapNamed("script"))), 2)
+}
+
+func TestAHookIsCreatedAsHelm3Would(t *testing.T) {
+	w := newHelmWorld(t)
+	w.runHooks()
+	// Server-side apply rejects both an unknown field and a repeated key.
+	hook := strings.Replace(hookJob("drain", "pre-delete", 0, "hook-succeeded"), "name: main,", "name: main, colour: red, env: [{name: A}, {name: A}],", 1)
+	w.installChart("web", settings+hook)
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "create", Resource: "jobs"}, testcluster.First(1, testcluster.LoseAnswer())))
+
+	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
+
+	w.requireChanges("create jobs/drain", "delete configmaps/settings")
+	require.Equal(t, 1, w.timesChanged("create jobs/drain"))
+	require.Empty(t, w.inventory(0))
+}
+
+func TestAHookThatIsThereAlreadyIsUpdatedAsHelm4Would(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", configMap("script", hookAnnotations("pre-delete", 0, "hook-failed"))+"data: {a: new}\n")
+	script := w.apply(configMap("script") + "data: {a: old}\n")[0]
+
+	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
+
+	require.Equal(t, "new", w.liveField(script, "data", "a"))
+}
+
+func TestARejectedHookIsSentOnce(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", settings+configMap("script", hookAnnotations("pre-delete", 0, ""))+"data: {count: 1}\n")
+
+	w.run(w.spec(webRelease), v1.Job_FAILED).expect("ConfigMap", "script", v1.Resource_FAILED)
+
+	sent := w.proxy.Count(testcluster.Request{Verb: "create", Resource: "configmaps"}) + w.proxy.Count(testcluster.Request{Verb: "patch", Resource: "configmaps"})
+	require.Equal(t, 1, sent)
+	w.requireAlive(w.configMapNamed("settings"))
 }

@@ -84,3 +84,25 @@ func TestASubscriptionCanGoAlone(t *testing.T) {
 	w.requireGone(i.subscription)
 	w.requireAlive(append(i.operands, i.CSV, i.Deployments[0], i.role, i.copied)...)
 }
+
+func TestACopiedCSVGoesAfterItsOriginal(t *testing.T) {
+	w := newWorld(t)
+	i := w.subscribe()
+	spec := w.managerSpec(i.subscription, "includeInstances: true")
+	spec.Targets = append(spec.Targets, w.managerSpec(i.copied).GetTargets()...)
+
+	require.Zero(t, w.run(spec, v1.Job_SUCCEEDED).GetCounts().GetKept())
+
+	w.requireGone(i.CSV, i.copied)
+}
+
+func TestCopiedCSVsAreDeletedWithTheirCRD(t *testing.T) {
+	w := newIsolatedWorld(t, testcluster.Options{})
+	const version, kind = "operators.coreos.com/v1alpha1", "ClusterServiceVersion"
+	all := w.applyManagers(bare(version, kind, "widgets") + bare(version, kind, "widgets", "namespace: "+w.newNamespace(), "labels: {olm.copiedFrom: "+w.namespace+"}"))
+
+	job := w.run(w.spec("includeInstances: true\ntargets: [{object: {kind: crd, name: clusterserviceversions.operators.coreos.com}}]"), v1.Job_SUCCEEDED)
+
+	require.Equal(t, "3 deleted", job.GetMessage())
+	w.requireGone(all...)
+}

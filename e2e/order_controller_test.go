@@ -205,3 +205,33 @@ func TestAPodThenItsClaimThenTheVolumeThenTheDriver(t *testing.T) {
 	w.requireGone(append(refs, claim, volume)...)
 	require.Zero(t, w.proxy.Count(deletionOf(volume)), "only its driver may delete a volume, or the disk leaks")
 }
+
+func TestAControllerKeepsTheWorkloadsBehindTheServicesThatItCalls(t *testing.T) {
+	for name, c := range map[string]struct{ operator, service, settings string }{
+		"by its application's label": {
+			operator: "metadata: {labels: {app.kubernetes.io/part-of: cd}}",
+			service:  "labels: {app.kubernetes.io/part-of: cd}",
+		},
+		"by its settings": {
+			operator: "spec: {template: {spec: {volumes: [{name: settings, configMap: {name: settings}}]}}}",
+			settings: "data: {server: 'repo-server:8081'}\n",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			manifest := testcluster.OperatorManifest(w.group, w.namespace) + testcluster.Widget(w.group, "app") + settings + c.settings +
+				testcluster.Deployment("repos", 1) + testcluster.Deployment("unrelated", 1) +
+				bare("v1", "Service", "repo-server", c.service) + "spec: {selector: {app: repos}, ports: [{port: 8081}]}\n"
+			all := w.apply(testcluster.WidgetCRD(w.group) + manifest)
+			w.patch(all.Find("Deployment", testcluster.OperatorName(w.group)), c.operator)
+
+			id := w.submit(w.spec("", manifest))
+			w.awaitState(id, "Deployment", "unrelated", v1.Resource_DELETED)
+			w.awaitBlocker(id, v1.Blocker_FINALIZER)
+
+			w.requireAlive(all.Find("Service", "repo-server"), all.Find("Deployment", "repos"))
+			w.release(all.Find("Widget", "app"))
+			w.finish(id, v1.Job_SUCCEEDED)
+		})
+	}
+}

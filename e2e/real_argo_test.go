@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,11 +93,21 @@ func approving(in installation) {
 	in.patch(in.manager, "metadata: {annotations: {argocd.argoproj.io/deletion-approved: '"+time.Now().Add(time.Second).Format(time.RFC3339)+"'}}")
 }
 
+func adoptingAndCopying(in installation) {
+	in.patch(in.configMapNamed("adopted"), ownerPatch(in.apply(configMap("owner"))[0]))
+	id := in.liveField(in.configMapNamed("settings"), "metadata", "annotations", "argocd.argoproj.io/tracking-id")
+	in.apply(configMap("copy", fmt.Sprintf("annotations: {argocd.argoproj.io/tracking-id: %q}", id)))
+	in.await("Argo CD to see both", func() bool {
+		return strings.Contains(fmt.Sprint(in.liveField(in.manager, "status", "resources")), "name:copy")
+	})
+}
+
 func TestRealApplicationRows(t *testing.T) {
 	noFinalizer := patching("metadata: {finalizers: null}")
 	skipping := patching("metadata: {annotations: {" + argoSkip + ": 'true'}}")
 	noDelete := patching("spec: {syncPolicy: {syncOptions: [Delete=false]}}")
 	cascading := patching("{metadata: {finalizers: [" + argoCascade + "], annotations: {" + argoSkip + ": null}}, spec: {syncPolicy: {syncOptions: null}}}")
+	farewell := configMap("farewell", "annotations: {argocd.argoproj.io/hook: PostDelete}")
 	crd := testcluster.WidgetCRD("NAMESPACE.example.com")
 	testRows(t, application, map[string]row{
 		"cascades":                     {members: settings + crd + testcluster.Service("web"), left: []string{"CRD"}},
@@ -111,20 +122,11 @@ func TestRealApplicationRows(t *testing.T) {
 		"a member has Delete=false":    {members: settings + syncOption("kept", "Delete=false"), options: "prune: true", left: []string{"ConfigMap kept"}},
 		"a member has Delete=confirm":  {members: settings + syncOption("precious", "Delete=confirm"), meanwhile: approving},
 		"PreDelete hooks":              {members: settings + argoHook("drain", "PreDelete"), runs: []string{"jobs/drain"}},
-		"PostDelete hooks":             {members: settings + argoHook("farewell", "PostDelete"), runs: []string{"jobs/farewell"}},
+		"PostDelete hooks":             {members: settings + farewell, left: []string{"ConfigMap farewell"}},
 		"remote":                       {members: settings, spec: argoRemote},
-		"a member has an owner": {
-			members: settings + configMap("adopted"), left: []string{"ConfigMap adopted", "ConfigMap owner"},
-			prepare: func(in installation) {
-				in.patch(in.configMapNamed("adopted"), ownerPatch(in.apply(configMap("owner"))[0]))
-			},
-		},
-		"a stranger has a copied tracking ID": {
-			members: settings, left: []string{"ConfigMap copy"},
-			prepare: func(in installation) {
-				id := in.liveField(in.configMapNamed("settings"), "metadata", "annotations", "argocd.argoproj.io/tracking-id")
-				in.apply(configMap("copy", fmt.Sprintf("annotations: {argocd.argoproj.io/tracking-id: %q}", id)))
-			},
+		"a member has an owner, and a stranger its tracking ID": {
+			members: settings + configMap("adopted"), prepare: adoptingAndCopying,
+			left: []string{"ConfigMap adopted", "ConfigMap owner"}, onlyTeardownLeaves: []string{"ConfigMap copy"},
 		},
 	})
 }

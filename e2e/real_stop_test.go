@@ -187,5 +187,5 @@ func TestRealANamespaceWarnsOfTheManagerOutsideIt(t *testing.T) {
 	w := newRealWorld(t)
 	installer(application).idle(w, configMap("settings"), "")
 
-	w.warningOf(w.plan(w.spec(w.namespaceTarget())).GetWarnings(), v1.Warning_WILL_RETURN, "settings")
+	w.warningOf(w.plan(w.spec(w.namespaceTarget())).GetWarnings(), v1.Warning_WILL_RETURN, "ConfigMap/settings")
 }

@@ -146,9 +146,11 @@ type row struct {
 	meanwhile func(in installation)
 	// left is what the tool leaves, and runs are the hooks that both must run.
 	left, runs []string
-	// onlyTheToolLeaves is the difference that the page lists.
-	onlyTheToolLeaves []string
+	// These are the differences that the page lists.
+	onlyTheToolLeaves, onlyTeardownLeaves []string
 }
+
+func (r row) leavesMembers() bool { return slices.Contains(r.left, "ConfigMap settings") }
 
 func patching(patch string) func(installation) {
 	return func(in installation) { in.patch(in.manager, patch) }
@@ -167,6 +169,11 @@ func testRows(t *testing.T, install installer, rows map[string]row) {
 				theirs := r.byTool(r.build(realWorldOf(t), install, applying))
 
 				want := slices.DeleteFunc(theirs.remains(), func(name string) bool { return slices.Contains(r.onlyTheToolLeaves, name) })
+				want = append(want, r.onlyTeardownLeaves...)
+				if !r.leavesMembers() {
+					// Now and then Flux prunes by an inventory that is one apply old.
+					want = slices.DeleteFunc(want, func(name string) bool { return name == "LimitRange late" })
+				}
 				require.ElementsMatch(t, want, atOnce)
 				require.ElementsMatch(t, want, ours.remains(), "something has come back")
 				for _, hook := range r.runs {
@@ -199,8 +206,9 @@ func (r row) byTeardown(in installation, gate *testcluster.Gate) installation {
 	id := in.submit(in.managerSpec(in.manager, r.options))
 	if gate != nil {
 		in.await("the job to wait for the apply, or to ask the manager to go", func() bool {
-			reads := in.proxy.Count(testcluster.Request{Verb: "get", Namespace: in.manager.Namespace, Name: in.manager.Name})
-			return reads > 1 || in.proxy.Count(testcluster.Request{Verb: "delete", Name: in.manager.Name}) > 0
+			// A plan scans at most two namespaces, so it has been made several times by then.
+			scans := in.proxy.Count(testcluster.Request{Verb: "list", Resource: "limitranges"})
+			return scans > 4 || in.proxy.Count(testcluster.Request{Verb: "delete", Name: in.manager.Name}) > 0
 		})
 		gate.Release()
 	}
@@ -225,7 +233,7 @@ func (r row) byTool(in installation, gate *testcluster.Gate) installation {
 		r.meanwhile(in)
 	}
 	require.NoError(in, in.cluster.AwaitGone(in.ctx, in.manager))
-	if gate != nil && slices.Contains(r.left, "ConfigMap settings") {
+	if gate != nil && r.leavesMembers() {
 		// A manager without a finalizer goes before its apply ends.
 		in.awaitExists(in.inNamespace("v1", "LimitRange", "late"))
 	}

@@ -4,12 +4,10 @@ ARGOCD := $(CURDIR)/bin/argocd
 
 .PHONY: test-managers managers-notice
 
-# Argo CD listens on every interface, so the tests get a network namespace with nothing but loopback.
 test-managers: control-plane $(ARGOCD)/bin/argocd
 	@go run ./internal/testcluster/cmd/controlplane controllers
 	go test -c -o bin/e2e.test ./e2e
-	cd e2e && TEARDOWN_ARGOCD=$(ARGOCD)/bin unshare --map-root-user --net \
-		sh -c 'ip link set lo up && exec ../bin/e2e.test -test.timeout 20m -test.run "^TestReal.*$(RUN)"'
+	cd e2e && TEARDOWN_ARGOCD=$(ARGOCD)/bin ../mk/isolated ../bin/e2e.test -test.timeout 20m -test.run '^TestReal.*$(RUN)'
 
 $(ARGOCD)/bin/argocd:
 	@command -v micromamba >/dev/null || { echo "Argo CD and redis come from conda-forge, which needs micromamba."; exit 1; }

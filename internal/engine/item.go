@@ -163,7 +163,8 @@ func (r *run) tie(it *item) {
 	if it.Task == storev1.Step_BEGIN {
 		r.items[it.Subject].begin = it
 	}
-	if it.Task == storev1.Step_STOP {
+	// A manager that is asked early, by a step before this one, is stopped by that.
+	if it.Task == storev1.Step_STOP && r.items[it.Subject].begin == nil {
 		r.items[it.Subject].stop = it
 	}
 	if other := r.leftTo(it); other != nil {

@@ -26,7 +26,8 @@ func (r *run) standingStops() []*item {
 			continue
 		}
 		seen[it.Subject] = true
-		if !it.resumed && r.items[it.Subject].state() != v1.Resource_DELETED {
+		subject := r.items[it.Subject]
+		if !it.resumed && subject.stop != nil && subject.state() != v1.Resource_DELETED {
 			stops = append(stops, it)
 		}
 	}

@@ -57,12 +57,14 @@ func (r *run) stopTask(subject *item, began time.Time) *stopTask {
 // stopManager runs a STOP, and then counts the members again if they may differ from the plan's.
 func (r *run) stopManager(it, subject *item) {
 	task, t := r.stopTask(subject, it.readyAt), it.ticket()
+	// The controller of a manager that has been asked to go deletes whatever it has added.
+	counts := subject.stop != nil
 	r.move(it, v1.Resource_DELETING, "")
 	r.durably(func() {
 		r.spawn(func(ctx context.Context) func() {
 			var release *manager.Release
 			live, err := task.stop(ctx)
-			if err == nil && live != nil && task.changed {
+			if err == nil && live != nil && task.changed && counts {
 				_, err = r.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { _, release = r.readRelease(s, task.ref, task.uid) })
 			}
 			return func() {

@@ -31,7 +31,7 @@ type Tool interface {
 	Stop(live *object.Object, job string) (object.Patch, error)
 	// IsStopped reports whether some job's Stop still holds.
 	IsStopped(live *object.Object) bool
-	// Activity says what a manager's controller may still be doing to its members.
+	// Activity says what the controller of a Stopped or Begun manager may still be doing to its members.
 	Activity(s *object.Snapshot, live *object.Object, now time.Time) (Activity, error)
 	// Restore returns the patch that undoes a job's Stop, or nil if there is nothing to undo.
 	Restore(live *object.Object, job string) (object.Patch, error)

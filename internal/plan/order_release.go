@@ -43,7 +43,7 @@ func (b *builder) orderReleases() {
 		before := where(all, func(n *node) bool { return !holders[n] })
 
 		opening := b.orderOpening(r, all)
-		closing := slices.Concat(before, opening, b.relabel(r), b.discard(r, opening))
+		closing := slices.Concat(before, opening, b.relabel(r))
 		if r.Uninstall != nil && (len(r.post) > 0 || b.byUID[r.Uninstall.Record.UID].kept()) {
 			closing = b.orderClosing(r, closing)
 		}
@@ -52,6 +52,7 @@ func (b *builder) orderReleases() {
 			closing = append(closing, r.manager)
 		}
 		b.orderRecords(r, closing)
+		closing = append(closing, b.discard(r, closing)...)
 		if r.manager != nil && r.Control != manager.First {
 			r.manager.last = true
 			b.before(membersFirst, slices.Concat(closing, where(r.records, func(n *node) bool { return !n.left })), []*node{r.manager})
@@ -104,7 +105,8 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 		b.orderStop(r)
 	case manager.Begun:
 		r.begin = b.prepare(storev1.Step_BEGIN, r.manager, "ask "+r.manager.ref.String()+" to go, which ends its reconciling")
-		opening = []*node{r.begin}
+		opening = []*node{b.prepare(storev1.Step_STOP, r.manager, "let the controller of "+r.manager.ref.String()+" end what it has begun")}
+		b.before(stopFirst, []*node{r.begin}, opening)
 	case manager.First:
 		if !r.ControllerDeletes {
 			// A Subscription precedes its CSVs, but not the operands that they bring.
@@ -184,7 +186,7 @@ func (b *builder) discard(r *release, after []*node) []*node {
 			steps = append(steps, step)
 		}
 	}
-	b.before(stopFirst, after, steps)
+	b.before(membersFirst, after, steps)
 	return steps
 }
 

@@ -15,25 +15,34 @@ import (
 
 // Operation is what the latest record shows of an install, upgrade or rollback.
 type Operation struct {
+	// Record is nil if the release has none.
+	Record *object.Object
+	// Pending and Uninstalling are its status.
+	Pending, Uninstalling bool
 	// Members counts the objects in its manifest.
 	Members int
 	// Waiting says that Helm has applied them all, and only waits for them to be ready.
 	Waiting bool
 }
 
-// ReadOperation says how far Helm has come with a release that it is known to be working on.
+// ReadOperation says how far Helm has come with a release.
 func ReadOperation(s *object.Snapshot, namespace, name string, now time.Time) (Operation, error) {
 	record, stored, err := latest(s, namespace, name)
 	if stored == nil {
 		return Operation{}, err
 	}
-	operation := Operation{Members: len(stored.documents)}
+	operation := Operation{
+		Record:       record,
+		Pending:      stored.Info.Status.IsPending(),
+		Uninstalling: beingUninstalled(stored.Info) || stored.Info.Status == common.StatusUninstalled,
+		Members:      len(stored.documents),
+	}
 	runsHook := slices.ContainsFunc(stored.Hooks, func(h *helmv1.Hook) bool { return h.LastRun.Phase == helmv1.HookPhaseRunning })
 	switch {
-	case beingUninstalled(stored.Info):
+	case stored.Info.Description == deletionBegun && stored.Info.Status == common.StatusFailed:
 		// Only a job that had seen it wait can have marked it so.
 		operation.Waiting = true
-	case !stored.Info.Status.IsPending(), runsHook:
+	case !operation.Pending, runsHook:
 	case stored.Info.Status == common.StatusPendingInstall:
 		operation.Waiting = allExist(s, stored)
 	default:

@@ -4,6 +4,7 @@ package helmoperator
 
 import (
 	"slices"
+	"time"
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
@@ -26,7 +27,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		return
 	}
 	operand := release.Manager
-	helm.Read(r, release, helm.Options{Namespace: operand.Namespace, Name: operand.Name, NoHooks: r.Spec().GetNoHooks()})
+	helm.Read(r, release, helm.Options{Namespace: operand.Namespace, Name: operand.Name, NoHooks: r.Spec().GetNoHooks(), AllowPending: true})
 	hasHooks := release.Uninstall.HasHooks()
 	r.ApplyPolicy(release, manager.Policy{})
 	release.ControllerKeeps = helm.Keeps
@@ -39,6 +40,22 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.ControllerDeletes = true
 	release.Uninstall = nil
 	release.Pruning = manager.Finalizers(operand, func(name string) bool { return slices.Contains(finalizers, name) })
+}
+
+// reconcileTime is how long an operator may take to find what its release lacks, apart from the time for each member.
+const reconcileTime = 2 * time.Second
+
+// Activity implements manager.Tool. An operator does not say that it is putting members back. But it does one
+// thing at a time, so it has finished with that once it begins to uninstall.
+func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (manager.Activity, error) {
+	operation, err := helm.ReadOperation(s, live.Namespace, live.Name, now)
+	switch {
+	case operation.Record == nil, operation.Uninstalling:
+		return manager.Activity{}, err
+	case operation.Pending && !operation.Waiting:
+		return manager.Activity{Applying: true, Silence: manager.AbsenceTime(operation.Members), Changed: operation.Record.Created}, nil
+	}
+	return manager.Activity{Silence: reconcileTime + manager.ApplyTime(operation.Members), Changed: operation.Record.Created}, nil
 }
 
 // ownsRelease tells a resource's release from one that merely has the same name.

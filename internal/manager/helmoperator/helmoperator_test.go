@@ -2,8 +2,13 @@ package helmoperator
 
 import (
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
+	"teardown.dev/teardown/internal/object"
 )
 
 func TestRead(t *testing.T) {
@@ -28,4 +33,19 @@ func TestRead(t *testing.T) {
 		"hidden records":    {Objects: []string{operand}, Forbidden: []string{"Secret"}, Want: "unreadable"},
 		"no finalizer":      {Objects: []string{"Widget web", record("web", ""), member}, Want: "nothing"},
 	})
+}
+
+func TestActivity(t *testing.T) {
+	for status, want := range map[string]time.Duration{
+		"deployed":        reconcileTime + manager.ApplyTime(1),
+		"pending-upgrade": manager.AbsenceTime(1),
+		"uninstalling":    0,
+	} {
+		c := managertest.New(t, "Widget web", managertest.Revision{Number: 1, Status: status, Manifest: managertest.ConfigMaps("a")}.String())
+		var activity manager.Activity
+		var err error
+		c.Settle(func(s *object.Snapshot) { activity, err = Tool{}.Activity(s, c.First(), time.Time{}) })
+		require.NoError(t, err)
+		require.Equal(t, want, activity.Silence, status)
+	}
 }
