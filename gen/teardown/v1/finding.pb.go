@@ -46,7 +46,7 @@ const (
 	Refusal_CYCLE Refusal_Reason = 9
 	// Bad input that only planning can find, such as a missing release.
 	Refusal_INVALID_TARGET Refusal_Reason = 10
-	// Helm is installing, upgrading or rolling back the release.
+	// Helm is installing, upgrading or rolling back the release. Allowing it also skips the wait for a manager's controller.
 	Refusal_OPERATION_IN_PROGRESS Refusal_Reason = 11
 	// A manager is suspended, so it is unclear whether its members should go.
 	Refusal_SUSPENDED Refusal_Reason = 12
