@@ -55,8 +55,14 @@ func TestAnApplySetThatIsNotNamedBringsNothing(t *testing.T) {
 			all := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
 				bare("v1", "Secret", "shop", "labels: {applyset.kubernetes.io/id: "+id+"}",
 					"annotations: {applyset.kubernetes.io/tooling: kubectl/v1.34.0, applyset.kubernetes.io/contains-group-kinds: ClusterRole.rbac.authorization.k8s.io}"))
+			w.patch(all[1], "metadata: {"+held+"}")
+			w.apply(configMap("child", ownedBy(all[1])))
 
-			w.run(w.spec(targets(w)), v1.Job_SUCCEEDED)
+			job := w.run(w.spec("resourceTimeout: 1s\n"+targets(w)), v1.Job_FAILED)
+			retry := must(w.client.RetryJob(w.ctx, &v1.RetryJobRequest{Id: job.GetId(), ResourceTimeout: "1m"}))(t).GetId()
+			w.awaitState(retry, "Secret", "shop", v1.Resource_DELETING)
+			w.release(all[1])
+			w.finish(retry, v1.Job_SUCCEEDED)
 
 			w.requireAlive(all[0])
 			w.requireGone(all[1])

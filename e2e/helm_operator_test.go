@@ -67,7 +67,8 @@ func TestACallerWhoMayNotReadCRDsDeletesAnOperand(t *testing.T) {
 	operand := w.helmOperand("")
 	account := must(w.cluster.Account(w.ctx, w.namespace, "developer", testcluster.Rule("*", "*", "get,list,watch,patch,delete")))(t)
 
-	w.as(account.Token).run(w.managerSpec(operand), v1.Job_SUCCEEDED)
+	// The wait for the operator is longer than this timeout, and is no failure.
+	w.as(account.Token).run(w.managerSpec(operand, "rules: [{match: {kind: Widget."+w.group+"}, timeout: 2s}]"), v1.Job_SUCCEEDED)
 
 	w.requireGone(operand, w.configMapNamed("owned"))
 }

@@ -19,8 +19,10 @@ import (
 type helmRow struct {
 	// chart is its template, in which NAMESPACE stands for its namespace. crds is for crds/.
 	chart, crds string
-	// prepare changes the scene. It may return the token that both are to use.
-	prepare func(w *world) (token string)
+	// prepare changes the scene.
+	prepare func(w *world)
+	// rights are the caller's, if that is no administrator.
+	rights []rbacv1.PolicyRule
 	// flags are for `helm uninstall web`, and options the same for teardown.
 	flags   []string
 	options string
@@ -33,11 +35,8 @@ type helmRow struct {
 
 const webRecord = "Secret sh.helm.release.v1.web.v1"
 
-func editing(name, patch string) func(*world) string {
-	return func(w *world) string {
-		w.patch(w.configMapNamed(name), patch)
-		return ""
-	}
+func editing(name, patch string) func(*world) {
+	return func(w *world) { w.patch(w.configMapNamed(name), patch) }
 }
 
 var helmRows = map[string]helmRow{
@@ -47,11 +46,11 @@ var helmRows = map[string]helmRow{
 	"--keep-history": {chart: settings, flags: []string{"--keep-history"}, options: "keepHistory: true", left: []string{webRecord}},
 	"--ignore-not-found": {
 		chart: settings, flags: []string{"--ignore-not-found"}, options: "ignoreNotFound: true",
-		prepare: func(w *world) string { w.runHelm("uninstall", "web"); return "" },
+		prepare: func(w *world) { w.runHelm("uninstall", "web") },
 	},
 	"two releases": {
 		chart: settings, flags: []string{"db"}, options: "targets: [{helmRelease: {name: db}}]",
-		prepare: func(w *world) string { w.installChart("db", configMap("db")); return "" },
+		prepare: func(w *world) { w.installChart("db", configMap("db")) },
 	},
 	"hooks": {
 		chart: settings + configMap("stays", hookAnnotations("pre-delete", 0, "")) + configMap("goes", hookAnnotations("post-delete", 0, "hook-succeeded")) +
@@ -67,15 +66,15 @@ var helmRows = map[string]helmRow{
 		left: []string{"ConfigMap stuck"}, leftByTeardown: []string{"ConfigMap stuck", webRecord},
 	},
 	"after a failed upgrade": {
-		chart: settings, prepare: func(w *world) string { w.failUpgrade(); return "" },
+		chart: settings, prepare: func(w *world) { w.failUpgrade() },
 		left: []string{"ConfigMap old"}, leftByTeardown: []string{},
 	},
 	"an operation is pending": {
-		chart: settings, prepare: func(w *world) string { w.interruptUpgrade(settings); return "" }, state: v1.Job_REFUSED,
+		chart: settings, prepare: func(w *world) { w.interruptUpgrade(settings) }, state: v1.Job_REFUSED,
 		left: []string{"Job migrate"}, leftByTeardown: []string{"ConfigMap settings", "Job migrate", webRecord, "Secret sh.helm.release.v1.web.v2"},
 	},
 	"an operation is pending, and that is allowed": {
-		chart: settings, prepare: func(w *world) string { w.interruptUpgrade(settings); return "" },
+		chart: settings, prepare: func(w *world) { w.interruptUpgrade(settings) },
 		options: "allow: [OPERATION_IN_PROGRESS]", left: []string{"Job migrate"},
 	},
 	"the manifest keeps it": {chart: configMap("kept", "annotations: {helm.sh/resource-policy: keep}"), left: []string{"ConfigMap kept"}},
@@ -83,19 +82,19 @@ var helmRows = map[string]helmRow{
 	"it is another's":       {chart: settings, prepare: editing("settings", "metadata: {annotations: {meta.helm.sh/release-name: other}}"), left: settingsLeft},
 	"a templated CRD has others' objects": {
 		chart: testcluster.WidgetCRD("NAMESPACE.example.com"), state: v1.Job_REFUSED, leftByTeardown: []string{"CRD", webRecord, "Widget other"},
-		prepare: func(w *world) string { w.apply(bare(w.group+"/v1", "Widget", "other")); return "" },
+		prepare: func(w *world) {
+			// Applying the CRD again waits until it is served.
+			w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "other"))
+		},
 	},
 	"the record may not be changed": {
 		chart: settings, helmFails: true, state: v1.Job_REFUSED, left: []string{webRecord}, leftByTeardown: []string{"ConfigMap settings", webRecord},
-		prepare: func(w *world) string {
-			rules := []rbacv1.PolicyRule{testcluster.Rule("", "secrets", "get,list"), testcluster.Rule("", "configmaps", "*")}
-			return must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "reader", rules...))(w).Token
-		},
+		rights: []rbacv1.PolicyRule{testcluster.Rule("", "secrets", "get,list"), testcluster.Rule("", "configmaps", "*")},
 	},
 	"an API version is no longer served": {
 		chart: bare("NAMESPACE.example.com/v1", "Widget", "old"), crds: testcluster.WidgetCRD("NAMESPACE.example.com"), helmFails: true,
 		left: []string{"CRD", webRecord, "Widget old"}, leftByTeardown: []string{"CRD"},
-		prepare: func(w *world) string { w.moveWidgetsToV2(); return "" },
+		prepare: func(w *world) { w.moveWidgetsToV2() },
 	},
 	"crds/ and hook objects": {
 		chart: settings + configMap("migrated", hookAnnotations("post-install", 0, "")), crds: testcluster.WidgetCRD("NAMESPACE.example.com"),
@@ -136,11 +135,13 @@ func (r helmRow) build(w *world) (*world, string) {
 	} else {
 		w.installChart("web", fill(r.chart), fill(r.crds))
 	}
-	var token string
 	if r.prepare != nil {
-		token = r.prepare(w)
+		r.prepare(w)
 	}
-	return w, cmp.Or(token, w.cluster.Token)
+	if r.rights == nil {
+		return w, w.cluster.Token
+	}
+	return w, must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "caller", r.rights...))(w).Token
 }
 
 func (r helmRow) byTeardown(w *world, token string) {

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,14 +12,37 @@ import (
 	"teardown.dev/teardown/internal/testcluster"
 )
 
-// These managers have no controller. Their status is what the real one leaves when it is killed at work.
+// These managers have no controller. Their status is what the real one leaves behind.
+
+func (w *world) fluxLabels() string {
+	return "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: " + w.namespace + "}"
+}
+
+// unattendedKustomization is "shop", whose inventory has entries such as "settings__ConfigMap".
+func (w *world) unattendedKustomization(status string, entries ...string) string {
+	var inventory strings.Builder
+	for _, entry := range entries {
+		inventory.WriteString("{id: " + w.namespace + "_" + entry + ", v: v1},")
+	}
+	return testcluster.Kustomization("shop") + "status: {inventory: {entries: [" + inventory.String() + "]}, " + status + "}\n"
+}
+
+func (w *world) unattendedApplication(finalizers, status string) string {
+	return bare("argoproj.io/v1alpha1", "Application", "shop", "finalizers: ["+argoCascade+", "+finalizers+"]") +
+		"spec: {destination: {name: in-cluster, namespace: " + w.namespace + "}}\nstatus: {controllerNamespace: " + w.namespace + ", " + status + "}\n"
+}
+
+// trackingID is the metadata line of a member of the Application "shop", whose type is given as GROUP/KIND.
+func (w *world) trackingID(kind, name string) string {
+	return "annotations: {argocd.argoproj.io/tracking-id: 'shop:" + kind + ":" + w.namespace + "/" + name + "'}"
+}
+
+func reconcilingSince(since time.Time, message string) string {
+	return fmt.Sprintf("conditions: [{type: Reconciling, status: 'True', reason: Progressing, message: %s, lastTransitionTime: %q}]", message, since.UTC().Format(time.RFC3339))
+}
 
 func (w *world) abandonedKustomization(since time.Time) testcluster.Refs {
-	return w.applyManagers(configMap("settings", "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}") +
-		testcluster.Kustomization("shop") + `status:
-  inventory: {entries: [{id: ` + w.namespace + `_settings__ConfigMap, v: v1}]}
-  conditions: [{type: Reconciling, status: "True", reason: Progressing, message: Detecting drift, lastTransitionTime: "` + since.UTC().Format(time.RFC3339) + `"}]
-`)
+	return w.applyManagers(configMap("settings", w.fluxLabels()) + w.unattendedKustomization(reconcilingSince(since, "Detecting drift"), "settings__ConfigMap"))
 }
 
 func TestAControllerWhoseLeaseHasExpiredIsNotWaitedFor(t *testing.T) {
@@ -46,11 +71,8 @@ func TestAControllerThatMayBeApplyingIsWaitedForUnlessAllowed(t *testing.T) {
 
 func TestASilentArgoCDCountsAsAbsent(t *testing.T) {
 	w := newWorld(t)
-	all := w.applyManagers(configMap("hook", "finalizers: [argocd.argoproj.io/hook-finalizer]",
-		"annotations: {argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/tracking-id: 'shop:/ConfigMap:"+w.namespace+"/hook'}") +
-		bare("argoproj.io/v1alpha1", "Application", "shop", "finalizers: ["+argoCascade+"]") +
-		"spec: {destination: {name: in-cluster, namespace: " + w.namespace + "}}\n" +
-		"status: {controllerNamespace: " + w.namespace + ", operationState: {phase: Running, startedAt: '2020-01-01T00:00:00Z'}}\n")
+	all := w.applyManagers(configMap("hook", "finalizers: [argocd.argoproj.io/hook-finalizer]", w.trackingID("/ConfigMap", "hook")) +
+		w.unattendedApplication("", "operationState: {phase: Running, startedAt: '2020-01-01T00:00:00Z'}"))
 
 	w.run(w.managerSpec(all[1]), v1.Job_SUCCEEDED)
 
@@ -67,4 +89,47 @@ func TestAStopThatSomethingHasUndoneIsNotReported(t *testing.T) {
 	w.patch(kustomization, "spec: {suspend: false}")
 
 	require.Empty(t, w.finish(id, v1.Job_FAILED).GetLeftovers())
+}
+
+func TestAStrangersHelmOperationIsRefusedUnderAHelmReleaseToo(t *testing.T) {
+	w := newHelmWorld(t)
+	w.runHooks().set("migrate", "Pending")
+	w.installChart("web", settings)
+	w.interruptUpgrade(settings)
+	release := w.fluxHelmRelease("", true)
+	require.NoError(t, w.cluster.Patch(w.ctx, release, "status: {"+reconcilingSince(time.Now(), "Fulfilling prerequisites")+"}", "status"))
+
+	w.refusedFor(w.managerSpec(release), v1.Refusal_OPERATION_IN_PROGRESS)
+}
+
+func TestATenantsAccountOutlivesItsManager(t *testing.T) {
+	w := newWorld(t)
+	all := w.applyManagers(bare("v1", "ServiceAccount", "tenant", w.fluxLabels()) + configMap("stuck", held, w.fluxLabels()) + configMap("later", w.fluxLabels()) +
+		w.unattendedKustomization("", "tenant__ServiceAccount", "stuck__ConfigMap", "later__ConfigMap"))
+	w.patch(all[3], "spec: {"+fluxTenant+"}")
+
+	job := w.run(w.managerSpec(all[3], "resourceTimeout: 2s", "rules: [{match: {name: stuck}, before: [{name: later}]}]"), v1.Job_FAILED)
+	w.requireAlive(all[0])
+	w.release(all[1])
+
+	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+	w.requireGone(all...)
+}
+
+func TestWhatAControllerLeavesGoesOnlyWithPrune(t *testing.T) {
+	w := newWorld(t)
+	members := w.applyManagers(configMap("direct", w.trackingID("/ConfigMap", "direct")) + configMap("nested", w.fluxLabels()) +
+		w.unattendedKustomization("", "nested__ConfigMap"))
+	w.patch(members[2], "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
+	app := w.apply(w.unattendedApplication("pre-delete-finalizer.argocd.argoproj.io", ""))[0]
+
+	id := w.submit(w.managerSpec(app, "resourceTimeout: 2s"))
+	w.awaitTerminating(app)
+	w.release(app)
+
+	w.finish(id, v1.Job_FAILED)
+	w.requireAlive(members...)
+	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
+	w.retried(&v1.RetryJobRequest{Id: id, Prune: new(true), ResourceTimeout: "1m"}, v1.Job_SUCCEEDED)
+	w.requireGone(members...)
 }

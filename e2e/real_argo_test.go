@@ -289,3 +289,24 @@ func TestRealTheChildOfASetThatStaysIsLeftToArgoCD(t *testing.T) {
 	require.Zero(t, w.proxy.Count(testcluster.Request{Verb: "patch"}))
 	w.requireGone(child, member)
 }
+
+func TestRealAnApplicationThatASetGainsLateIsLeftForARetry(t *testing.T) {
+	w := newRealWorld(t)
+	in := applicationSet().idle(w, settings, "")
+	gate := testcluster.NewGate()
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "delete", Resource: "applicationsets"}, gate.Hold))
+	id := w.submit(w.managerSpec(in.manager))
+	w.awaitGate(gate)
+	// This stands for a generator's new element, which changes nothing in the set itself.
+	second := w.apply(w.applicationManifest("second", configMap("second"), inCluster))[0]
+	w.awaitSynced(second)
+	w.patch(second, ownerPatch(in.manager))
+	w.awaitState(id, "Application", second.Name, v1.Resource_SKIPPED)
+	gate.Release()
+	w.finish(id, v1.Job_FAILED)
+
+	w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_SUCCEEDED)
+
+	w.requireGone(in.manager, second)
+	require.Empty(t, w.inventory(0))
+}

@@ -126,12 +126,12 @@ func TestRealAResumedManagerIsStoppedAgainAndKept(t *testing.T) {
 		in := install.idle(w, configMap("stuck", held), "")
 		id := w.submit(w.managerSpec(in.manager))
 		w.awaitTerminating(w.configMapNamed("stuck"))
+		in.update(configMap("new"))
 		if in.manager.Kind == "Application" {
 			w.patch(in.manager, "{metadata: {annotations: {"+argoSkip+": null}}, spec: {syncPolicy: {automated: {selfHeal: true}}}}")
 		} else {
 			w.patch(in.manager, "spec: {suspend: false}")
 		}
-		in.update(configMap("new"))
 		w.awaitExists(w.configMapNamed("new"))
 		w.release(w.configMapNamed("stuck"))
 
@@ -188,4 +188,23 @@ func TestRealANamespaceWarnsOfTheManagerOutsideIt(t *testing.T) {
 	installer(application).idle(w, configMap("settings"), "")
 
 	w.warningOf(w.plan(w.spec(w.namespaceTarget())).GetWarnings(), v1.Warning_WILL_RETURN, "ConfigMap/settings")
+}
+
+func TestRealFluxFinishesWhatWasDeletedInTheMiddleOfAnApply(t *testing.T) {
+	needControllers(t)
+	t.Parallel()
+	for name, install := range map[string]installer{"Kustomization": kustomization, "HelmRelease": helmRelease} {
+		t.Run(name, func(t *testing.T) {
+			in, gate := row{members: settings}.build(newRealWorld(t), install, true)
+			in.beginDeleting(in.manager)
+
+			id := in.submit(in.managerSpec(in.manager))
+			in.awaitState(id, in.manager.Kind, "shop", v1.Resource_DELETING)
+			require.Nil(t, in.liveField(in.manager, "spec", "suspend"))
+			gate.Release()
+
+			require.True(t, in.finish(id, v1.Job_SUCCEEDED).warnsOf(v1.Warning_LEFT_TO_CONTROLLER))
+			in.requireGone(in.manager, in.configMapNamed("settings"))
+		})
+	}
 }

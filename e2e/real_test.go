@@ -170,12 +170,16 @@ func testRows(t *testing.T, install installer, rows map[string]row) {
 
 				want := slices.DeleteFunc(theirs.remains(), func(name string) bool { return slices.Contains(r.onlyTheToolLeaves, name) })
 				want = append(want, r.onlyTeardownLeaves...)
+				atLast := ours.remains()
+				// Now and then Flux prunes by an inventory that is one apply old.
 				if !r.leavesMembers() {
-					// Now and then Flux prunes by an inventory that is one apply old.
-					want = slices.DeleteFunc(want, func(name string) bool { return name == "LimitRange late" })
+					want = withoutLate(want)
+				}
+				if r.spec == fluxRemote {
+					atOnce, atLast = withoutLate(atOnce), withoutLate(atLast)
 				}
 				require.ElementsMatch(t, want, atOnce)
-				require.ElementsMatch(t, want, ours.remains(), "something has come back")
+				require.ElementsMatch(t, want, atLast, "something has come back")
 				for _, hook := range r.runs {
 					theirs.await("the tool to have run "+hook, func() bool { return theirs.wasCreated(hook) })
 					require.True(t, ours.wasCreated(hook), hook)
@@ -183,6 +187,10 @@ func testRows(t *testing.T, install installer, rows map[string]row) {
 			})
 		}
 	}
+}
+
+func withoutLate(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return name == "LimitRange late" })
 }
 
 // build makes a row's scene. The gate, if there is one, holds the controller in the middle of an apply.
@@ -205,10 +213,11 @@ func (r row) build(w realWorld, install installer, applying bool) (installation,
 func (r row) byTeardown(in installation, gate *testcluster.Gate) installation {
 	id := in.submit(in.managerSpec(in.manager, r.options))
 	if gate != nil {
+		group, _, _ := strings.Cut(in.manager.APIVersion, "/")
 		in.await("the job to wait for the apply, or to ask the manager to go", func() bool {
-			// A plan scans at most two namespaces, so it has been made several times by then.
-			scans := in.proxy.Count(testcluster.Request{Verb: "list", Resource: "limitranges"})
-			return scans > 4 || in.proxy.Count(testcluster.Request{Verb: "delete", Name: in.manager.Name}) > 0
+			// Planning reads a manager a few times at most, unless it waits.
+			reads := in.proxy.Count(testcluster.Request{Verb: "get", Group: group})
+			return reads > 4 || in.proxy.Count(testcluster.Request{Verb: "delete", Group: group}) > 0
 		})
 		gate.Release()
 	}

@@ -255,12 +255,6 @@ func (e *explainer) absent(ref object.Ref) bool {
 	return o == nil && err == nil
 }
 
-// decoded reads an object's body into a struct, and reports whether it could.
-func (e *explainer) decoded(ref object.Ref, into any) bool {
-	found, err := e.Decode(ref, into)
-	return found && err == nil
-}
-
 // Clip bounds text that the cluster supplied.
 func Clip(text string) string {
 	const most = 500

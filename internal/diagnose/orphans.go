@@ -109,7 +109,7 @@ func (f *finder) ownerGone(o *object.Object) string {
 func (f *finder) releaseGone(o *object.Object) string {
 	// A manager may have applied a chart without installing it.
 	_, managed := tools.ManagerOf(o)
-	if managed || o.Derived() || copied(o) || o.Annotations[object.ArgoTrackerKey] != "" {
+	if managed || o.Derived() || copied(o) {
 		return ""
 	}
 	for _, abandoned := range f.abandoned {
@@ -135,7 +135,7 @@ func copied(o *object.Object) bool {
 func (f *finder) managerGone(o *object.Object) string {
 	claim, ok := tools.ManagerOf(o)
 	ref := claim.Ref
-	if !ok || claim.MaybeRemote || o.Derived() || copied(o) {
+	if !ok || claim.MaybeRemote || claim.Copied || o.Derived() || copied(o) {
 		return ""
 	}
 	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(object.Ref{Kind: object.Namespace, Name: ref.Namespace}) {

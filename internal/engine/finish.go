@@ -122,7 +122,7 @@ func (r *run) finish(ctx context.Context) error {
 		r.end = &ending{v1.Job_FAILED, "it ran out of time"}
 	}
 
-	r.noteResumed(ctx)
+	r.noteLiftedStops(ctx)
 	stops := r.standingStops()
 	r.closeTheRest()
 	r.listLeftovers(stops)

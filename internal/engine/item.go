@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -24,12 +25,13 @@ type item struct {
 	dependents, brought []*item
 	// begin is the preparation that asks it early.
 	begin *item
-	// stop is the last preparation that stops it. verifiedVersion is its version when its members were last seen to be gone.
-	stop            *item
+	// stop is the last preparation that stops it, and stoppedAgain says that it has changed since.
+	stop         *item
+	stoppedAgain bool
+	// verifiedVersion is a stopped manager's version when its members were last seen to be gone.
 	verifiedVersion string
-	stoppedAgain    bool
-	// resumed is set on a stop that no longer holds.
-	resumed bool
+	// lifted is set on a stop whose manager turns out not to be stopped at the job's end.
+	lifted bool
 
 	// active is set from its turn until its outcome, and passed once it holds nothing back.
 	active, passed bool
@@ -163,9 +165,9 @@ func (r *run) tie(it *item) {
 	if it.Task == storev1.Step_BEGIN {
 		r.items[it.Subject].begin = it
 	}
-	// A manager that is asked early, by a step before this one, is stopped by that.
+	// A manager that is asked early has no stop. One that has two is stopped last by the one that is listed first.
 	if it.Task == storev1.Step_STOP && r.items[it.Subject].begin == nil {
-		r.items[it.Subject].stop = it
+		r.items[it.Subject].stop = cmp.Or(r.items[it.Subject].stop, it)
 	}
 	if other := r.leftTo(it); other != nil {
 		r.left[other] = append(r.left[other], it)

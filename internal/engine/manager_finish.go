@@ -95,8 +95,7 @@ func (r *run) readRelease(s *object.Snapshot, ref object.Ref, uid string) (*obje
 	case live == nil || live.UID != uid:
 		return nil, nil
 	}
-	// The plan has settled who runs the hooks, and this way of reaching it does not bring that up again.
-	reader := &manager.Reader{Snapshot: s, Request: r.request, Findings: &finding.List{}, Reach: manager.WithNamespace}
+	reader := &manager.Reader{Snapshot: s, Request: r.request, Findings: &finding.List{}, Reach: manager.Again, Now: time.Now()}
 	return live, tools.Read(reader, live)
 }
 
@@ -130,7 +129,7 @@ func (r *run) isUnplanned(ref object.Ref) bool {
 }
 
 func (r *run) isToDelete(o *object.Object) bool {
-	return o != nil && r.byUID[o.UID] == nil && plan.Keeps(r.rules, o, nil) == ""
+	return o != nil && !o.Terminating() && r.byUID[o.UID] == nil && plan.Keeps(r.rules, o, nil) == ""
 }
 
 // finishTask returns the work of removing the finalizers whose work the job has done. With a version, the object must still have it.

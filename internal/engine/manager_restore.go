@@ -27,7 +27,7 @@ func (r *run) standingStops() []*item {
 		}
 		seen[it.Subject] = true
 		subject := r.items[it.Subject]
-		if !it.resumed && subject.stop != nil && subject.state() != v1.Resource_DELETED {
+		if !it.lifted && subject.stop != nil && subject.state() != v1.Resource_DELETED {
 			stops = append(stops, it)
 		}
 	}
@@ -49,13 +49,13 @@ func (r *run) restoreManagers(ctx context.Context) {
 			r.emit(v1.Event_NOTE, r.items[stop.Subject], "could not restore "+stop.ref.String()+": "+err.Error())
 			continue
 		}
-		stop.resumed = true
+		stop.lifted = true
 		r.emit(v1.Event_NOTE, r.items[stop.Subject], "restored "+stop.ref.String())
 	}
 }
 
-// noteResumed finds the stops that were never made, or that something has undone. One that cannot be read is taken to hold.
-func (r *run) noteResumed(ctx context.Context) {
+// noteLiftedStops finds the stops that were never made, or that something has undone. One that cannot be read is taken to hold.
+func (r *run) noteLiftedStops(ctx context.Context) {
 	stops := r.standingStops()
 	if len(stops) == 0 || r.client == nil {
 		return
@@ -66,7 +66,7 @@ func (r *run) noteResumed(ctx context.Context) {
 		for _, stop := range stops {
 			live, err := s.Body(stop.ref)
 			if err == nil {
-				stop.resumed = live == nil || live.UID != stop.Resource.GetUid() || !tools.For(live).IsStopped(live)
+				stop.lifted = live == nil || live.UID != stop.Resource.GetUid() || !tools.For(live).IsStopped(live)
 			}
 		}
 	})

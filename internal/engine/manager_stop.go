@@ -58,13 +58,13 @@ func (r *run) stopTask(subject *item, began time.Time) *stopTask {
 func (r *run) stopManager(it, subject *item) {
 	task, t := r.stopTask(subject, it.readyAt), it.ticket()
 	// The controller of a manager that has been asked to go deletes whatever it has added.
-	counts := subject.stop != nil
+	recounts := subject.stop != nil
 	r.move(it, v1.Resource_DELETING, "")
 	r.durably(func() {
 		r.spawn(func(ctx context.Context) func() {
 			var release *manager.Release
 			live, err := task.stop(ctx)
-			if err == nil && live != nil && task.changed && counts {
+			if err == nil && live != nil && task.changed && recounts {
 				_, err = r.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { _, release = r.readRelease(s, task.ref, task.uid) })
 			}
 			return func() {
@@ -107,10 +107,16 @@ func (r *run) failUnstopped(subject *item, err stopError) {
 	r.close(subject, v1.Resource_FAILED, "it could not be stopped: "+err.reason)
 }
 
+// pollingPauses are those between two reads of a manager whose controller is at work.
+func pollingPauses() utilwait.Backoff {
+	return utilwait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt32, Cap: 500 * time.Millisecond}
+}
+
 // stop returns the manager once its controller is doing nothing, or nil if it is gone.
 func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
-	pauses := utilwait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt32, Cap: time.Second}
-	var quietVersion string
+	pauses := pollingPauses()
+	// lastSign is the last sign of life, which has not changed since quietSince.
+	var lastSign string
 	var quietSince time.Time
 	for needsPatch := true; ; {
 		if needsPatch {
@@ -127,8 +133,8 @@ func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", errFinal, err)
 		}
-		if live.Version != quietVersion {
-			quietVersion, quietSince = live.Version, time.Now()
+		if sign := live.Version + " " + activity.Heartbeat; sign != lastSign {
+			lastSign, quietSince = sign, time.Now()
 		}
 		silent := activity.Silence > 0 && time.Since(quietSince) >= activity.Silence
 		allowed := slices.Contains(t.request.GetSpec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS)
@@ -137,7 +143,9 @@ func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
 			return live, nil
 		}
 		t.noteActivity(activity)
-		if time.Now().After(t.deadline) {
+		// A silence with nothing known to be under way ends soon by itself.
+		settling := activity.Doing == "" && !needsPatch && quietSince.Before(t.deadline)
+		if time.Now().After(t.deadline) && !settling {
 			return live, t.timeoutError()
 		}
 		if !kube.Sleep(ctx, pauses.Step()) {

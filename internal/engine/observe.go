@@ -191,8 +191,9 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 		ignored = nil
 	}
 	// These take more with them than a job that is under way can check.
-	if !foreign && (o.Is(object.Namespace, object.CRD, object.Node) || tools.IsManager(o)) {
-		reason = "it was made after planning, and what it holds has not been checked"
+	const unchecked = "it was made after planning, and what it holds has not been checked"
+	if !foreign && o.Is(object.Namespace, object.CRD, object.Node) {
+		reason = unchecked
 	}
 	if reason = cmp.Or(plan.Keeps(r.rules, o, ignored), reason); o.Terminating() {
 		reason = ""
@@ -230,6 +231,10 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 	}
 	r.straggledAt = time.Now()
 	r.guard(it)
+	if tools.IsManager(o) && !o.Terminating() {
+		r.skip(it, unchecked+": retry the job")
+		return true
+	}
 	r.advance(it)
 	return true
 }

@@ -13,7 +13,6 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
 	"teardown.dev/teardown/internal/target"
@@ -26,8 +25,8 @@ type planned struct {
 	began    time.Time
 }
 
-// planningPatience is how long a plan waits for discovery to list the kind of a new CRD, or for an apply to end.
-const planningPatience = 10 * time.Second
+// discoveryLag is how long a plan waits for discovery to list the kind of a new CRD.
+const discoveryLag = 10 * time.Second
 
 func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	rules, err := target.CompileRules(p.request.GetSpec())
@@ -36,58 +35,35 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	}
 	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server, Preview: preview}
 	var limit time.Time
-	var repeated bool
+	applies := newApplyWait(p, rules)
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
-		var applying, justChanged bool
+		input.Now = result.began
 		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) {
 			result.Plan = plan.Build(s, input)
-			applying, justChanged = managersAtWork(s, result.Plan, result.began)
+			applies.note(s, result)
 		})
 		if err != nil {
 			return result, err
 		}
 		if attempts == 0 {
-			limit = time.Now().Add(planningPatience)
+			limit = time.Now().Add(discoveryLag)
 		}
-		// The lists may have been made just before an apply ended, and the manager read just after.
-		outdated := applying || justChanged && !repeated
-		repeated = justChanged && !applying
-		if !result.snapshot.DiscoveryLags() && !outdated || time.Now().After(limit) {
-			if result.Err != nil {
-				err = unreadable(result.Err)
+		switch {
+		case result.snapshot.DiscoveryLags() && time.Now().Before(limit):
+			kube.Sleep(ctx, kube.Delay(nil, attempts))
+			_, err = p.client.Discover(ctx)
+			if err != nil {
+				return result, err
 			}
-			return result, err
-		}
-		kube.Sleep(ctx, kube.Delay(nil, attempts))
-		_, err = p.client.Discover(ctx)
-		if err != nil {
-			return result, err
+		case result.Err != nil:
+			return result, unreadable(result.Err)
+		case !applies.outdatePlan():
+			return result, nil
+		default:
+			applies.await(ctx)
 		}
 	}
-}
-
-// managersAtWork reports whether some manager that a plan stops is in the middle of a recent apply,
-// and whether one has changed since planning began. Either way the plan may lack members.
-func managersAtWork(s *object.Snapshot, p *plan.Plan, began time.Time) (applying, justChanged bool) {
-	if p == nil {
-		return false, false
-	}
-	for _, step := range p.Steps {
-		if step.GetTask() != storev1.Step_STOP {
-			continue
-		}
-		// Planning has read it already, and the stop reports any error.
-		live, _ := s.Body(object.RefOf(step.GetResource()))
-		if live == nil {
-			continue
-		}
-		activity, _ := tools.For(live).Activity(s, live, time.Now())
-		applying = applying || activity.Applying && time.Since(activity.Changed) < planningPatience
-		// The times in a status are rounded down to the second.
-		justChanged = justChanged || !activity.Changed.Before(began.Truncate(time.Second))
-	}
-	return applying, justChanged
 }
 
 // Plan says what a job would do.

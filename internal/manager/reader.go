@@ -2,6 +2,7 @@ package manager
 
 import (
 	"slices"
+	"time"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
@@ -21,6 +22,8 @@ const (
 	ByName
 	// WithNamespace is only by lying in a doomed Namespace.
 	WithNamespace
+	// Again is for a count of the members, in a job whose plan has settled all else.
+	Again
 )
 
 // Reader is what a tool reads a release with.
@@ -29,6 +32,7 @@ type Reader struct {
 	Request  *storev1.Request
 	Findings *finding.List
 	Reach    Reach
+	Now      time.Time
 	// Err is the first read that failed.
 	Err error
 }
@@ -45,7 +49,7 @@ func (r *Reader) Fail(err error) {
 
 // Quietly returns a reader whose findings are dropped.
 func (r *Reader) Quietly() *Reader {
-	return &Reader{Snapshot: r.Snapshot, Request: r.Request, Findings: &finding.List{}, Reach: r.Reach}
+	return &Reader{Snapshot: r.Snapshot, Request: r.Request, Findings: &finding.List{}, Reach: r.Reach, Now: r.Now}
 }
 
 // DecodeManager reads a manager's body, and reports whether it could.

@@ -42,18 +42,18 @@ type Release struct {
 	// Orphan keeps the members' dependents.
 	Orphan bool
 
-	// ControllerKeeps says which members the manager's own controller would leave.
+	// ControllerKeeps says which members the manager's own controller would leave. Without it, none.
 	ControllerKeeps func(Member) bool
-	// ControllerDeletes says that it does get to delete the others, so no rule can keep them.
+	// ControllerDeletes says that this controller will be deleting members, alone or beside the job.
 	ControllerDeletes bool
-	// HandedOver says that the job deletes no member for this release's sake. It only sees them go.
+	// HandedOver says that it does so alone. The job only sees them go.
 	HandedOver bool
-	// Ambiguous is set for a suspended manager that would otherwise prune.
+	// Ambiguous is set for a suspended manager that would otherwise prune. Its members may be meant to stay, or to go.
 	Ambiguous bool
 
 	// DependsOn are the managers whose members must outlive this one's.
 	DependsOn []object.Ref
-	// Needs are the objects without which its controller would keep the members.
+	// Needs are the objects without which its controller would keep the members, such as the account that it acts as.
 	Needs []object.Ref
 	// Operands are the kinds that an operator serves, and where.
 	Operands []object.Scope
@@ -94,6 +94,11 @@ func (r *Release) HandOver() {
 	r.Pruning = nil
 	r.Uninstall = nil
 	r.Discards = nil
+}
+
+// IsBeyondKeeping reports whether the manager's own controller will delete a member, whatever the job's rules say.
+func (r *Release) IsBeyondKeeping(m Member) bool {
+	return r.ControllerDeletes && m.Object != nil && (r.ControllerKeeps == nil || !r.ControllerKeeps(m))
 }
 
 // MarkBeyondNative notes who would leave some members that the job deletes.

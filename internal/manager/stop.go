@@ -28,15 +28,22 @@ type Activity struct {
 	Doing string
 	// Applying says that this may add members, and is likely to end soon.
 	Applying bool
-	// Silence is how long the manager must stay unchanged before its controller counts as absent
-	// or idle. If it is zero while something is under way, only the controller's answer will do.
+	// Silence is how long the manager and Heartbeat must stay unchanged before the controller counts as absent or idle.
 	Silence time.Duration
+	// Heartbeat keeps changing while the controller runs, where that can be seen. Running says that it has just done so.
+	Heartbeat string
+	Running   bool
 	// Changed is when the controller last began or ended some work, where it says so.
 	Changed time.Time
 }
 
 // Idle reports whether there is nothing to wait for.
 func (a Activity) Idle() bool { return a.Doing == "" && a.Silence == 0 }
+
+// InProgress reports whether an apply is under way that its controller does not seem to have abandoned.
+func (a Activity) InProgress(now time.Time) bool {
+	return a.Applying && (a.Running || now.Sub(a.Changed) < a.Silence)
+}
 
 // StartupTime is how long a controller gets to show that it began just before it was stopped.
 // One that takes longer is still noticed before its manager goes, and fails the job.

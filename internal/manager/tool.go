@@ -59,6 +59,8 @@ type Claim struct {
 	object.Ref
 	// MaybeRemote says that the manager may well be in another cluster.
 	MaybeRemote bool
+	// Copied says that the claim describes some other object, which this one was made from.
+	Copied bool
 }
 
 // Subject is a doomed object whose annotations may ask for an order.

@@ -13,7 +13,6 @@ const (
 	HelmPolicyKey  = "helm.sh/resource-policy"
 	ArgoOptionsKey = "argocd.argoproj.io/sync-options"
 	ArgoWaveKey    = "argocd.argoproj.io/sync-wave"
-	ArgoTrackerKey = "argocd.argoproj.io/tracking-id"
 	DependsOnKey   = "config.kubernetes.io/depends-on"
 	KappGroupKey   = "kapp.k14s.io/change-group"
 	KappRuleKey    = "kapp.k14s.io/change-rule"

@@ -118,8 +118,7 @@ func (b *builder) follow() {
 	for _, e := range set.Entries {
 		n := b.enter(e, nil)
 		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
-		// A retry names every target, also those that were selected.
-		n.named = n.named || e.Named && (!b.Request.GetPinned() || e.Object != nil && b.isParent[e.Object.UID])
+		n.named = n.named || e.Named
 		if e.Await && n.doomed() {
 			n.action = v1.Resource_AWAIT
 		}

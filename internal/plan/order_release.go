@@ -40,7 +40,10 @@ func (b *builder) orderReleases() {
 		})
 		// Whatever holds the record or the manager can only go after it.
 		holders := b.holders(slices.Concat(r.records, r.post, []*node{r.manager}))
-		before := where(all, func(n *node) bool { return !holders[n] })
+		// Without what its controller needs, a retry would take the manager to keep its members.
+		needs := withDependents(b.atAll(r.Needs))
+		b.before(knownController, []*node{r.manager}, needs)
+		before := without(where(all, func(n *node) bool { return !holders[n] }), needs)
 
 		opening := b.orderOpening(r, all)
 		closing := slices.Concat(before, opening, b.relabel(r))
@@ -58,7 +61,6 @@ func (b *builder) orderReleases() {
 			b.before(membersFirst, slices.Concat(closing, where(r.records, func(n *node) bool { return !n.left })), []*node{r.manager})
 		}
 		b.orderDependsOn(r)
-		b.orderNeeds(r, all)
 	}
 }
 
@@ -188,13 +190,6 @@ func (b *builder) discard(r *release, after []*node) []*node {
 	}
 	b.before(membersFirst, after, steps)
 	return steps
-}
-
-// orderNeeds keeps what a controller needs until its manager is gone, so that a retry finds the same policy.
-func (b *builder) orderNeeds(r *release, members []*node) {
-	if len(r.Needs) > 0 {
-		b.before(namedInSpec, []*node{r.manager}, without(b.atAll(r.Needs), members))
-	}
 }
 
 // orderDependsOn deletes a release before those that it depends on.

@@ -20,6 +20,7 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -38,6 +39,8 @@ type Input struct {
 	Caller, Server object.Identity
 	// Preview says that the plan is only shown. Whoever reviews it may have no right to delete.
 	Preview bool
+	// Now tells work that a controller has abandoned from work that is going on.
+	Now time.Time
 }
 
 // Plan is a job's steps and their order.
@@ -211,7 +214,7 @@ func (b *builder) step(n *node) *storev1.Step {
 		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
 		OnBehalfOf: indexes(b.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
-		ViaProject: n.viaProject, Unbound: n.unbound,
+		ViaProject: n.viaProject, Unbound: n.unbound, Selected: n.targeted && !n.named,
 	}
 	switch {
 	case n.leftTo == nil || n.left:

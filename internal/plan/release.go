@@ -25,7 +25,7 @@ type release struct {
 }
 
 func (b *builder) reader(reach manager.Reach) *manager.Reader {
-	return &manager.Reader{Snapshot: b.Snapshot, Request: b.Request, Findings: b.findings, Reach: reach}
+	return &manager.Reader{Snapshot: b.Snapshot, Request: b.Request, Findings: b.findings, Reach: reach, Now: b.Now}
 }
 
 // expandManager adds the members of a node that turns out to be a manager.

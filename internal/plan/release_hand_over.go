@@ -2,6 +2,7 @@ package plan
 
 import (
 	"errors"
+	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
@@ -14,13 +15,13 @@ func (b *builder) handOverReleases() {
 	for _, r := range b.releases {
 		owner := b.rewritingOwner(r)
 		if owner != "" {
-			r.handOver()
+			b.handOverRelease(r)
 			message := "its own controller deletes its members, because " + owner + " stays, and would undo a stop"
 			b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, r.Manager)
 		}
 	}
 	for _, r := range b.releases {
-		r.handOverNested()
+		b.handOverNested(r)
 	}
 	for _, r := range b.releases {
 		if r.HandedOver && !b.spec.GetPrune() {
@@ -47,25 +48,29 @@ func (b *builder) rewritingOwner(r *release) string {
 	return ""
 }
 
-// handOver is HandOver for a release whose members are in the job already.
-func (r *release) handOver() {
+// handOverRelease is HandOver for a release whose members and hooks are in the job already.
+func (b *builder) handOverRelease(r *release) {
 	r.HandOver()
 	for _, member := range where(r.members, (*node).doomed) {
 		member.hosts = append(member.hosts, r.manager)
 	}
+	if hooks := slices.Concat(r.pre, r.post); len(hooks) > 0 {
+		b.nodes = without(b.nodes, hooks)
+		r.pre, r.post = nil, nil
+	}
 }
 
-// handOverNested follows a manager that is left to its controller. That one deletes the
-// managers among its members and waits for them, so their own controller must still finalize them.
-func (r *release) handOverNested() {
-	if r.Control != manager.First || !r.ControllerDeletes {
+// handOverNested follows a manager that is left to its controller. Only that controller
+// knows whether the managers among its members go, so the job must not empty them either.
+func (b *builder) handOverNested(r *release) {
+	if !r.HandedOver {
 		return
 	}
 	for _, n := range r.members {
 		nested := n.release
-		if nested != nil && nested.Control == manager.Stopped && tools.TraitsOf(n.ref.Kind).StopHaltsFinalizing {
-			nested.handOver()
-			nested.handOverNested()
+		if nested != nil && (nested.Control == manager.Stopped || nested.Control == manager.Begun) {
+			b.handOverRelease(nested)
+			b.handOverNested(nested)
 		}
 	}
 }

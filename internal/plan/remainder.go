@@ -72,7 +72,7 @@ func Unfinished(step *storev1.Step) bool {
 
 func entryFor(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	r := step.GetResource()
-	entry := &storev1.Entry{Object: object.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints()}
+	entry := &storev1.Entry{Object: object.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints(), Selected: step.GetSelected()}
 	if step.GetViaProject() {
 		entry.Object.ApiVersion = object.Project.Group + "/v1"
 		entry.Object.Kind = object.Project.Kind

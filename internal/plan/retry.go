@@ -25,8 +25,6 @@ type retried struct {
 	dependentByUID map[string]*target.Dependent
 	// orphans gives, by an owner's UID, the objects that the job has taken the reference to it from.
 	orphans map[string][]*object.Object
-	// isParent holds the UIDs of their parents.
-	isParent map[string]bool
 	// reported holds the nodes of the dependents that did not come in.
 	reported map[*target.Dependent]*node
 }
@@ -36,14 +34,10 @@ func newRetried(dependents []*target.Dependent) retried {
 	r := retried{
 		dependentByUID: map[string]*target.Dependent{},
 		orphans:        map[string][]*object.Object{},
-		isParent:       map[string]bool{},
 		reported:       map[*target.Dependent]*node{},
 	}
 	for _, d := range dependents {
 		r.dependentByUID[d.UID] = d
-		for _, p := range d.Parents {
-			r.isParent[p.UID()] = true
-		}
 		if !d.Kept {
 			r.dependents = append(r.dependents, d)
 		}
@@ -124,7 +118,11 @@ func (b *builder) reachParentless() {
 			continue
 		}
 		n.badges, n.viaProject = d.Badges, d.ViaProject
-		if d.Await {
+		// What a manager's own controller has left goes if the retry asks for it.
+		pruned := b.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool {
+			return p.Stored.GetRelation() != storev1.Parent_MANAGER
+		})
+		if d.Await && !pruned {
 			n.action = v1.Resource_AWAIT
 		}
 	}

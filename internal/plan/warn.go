@@ -84,7 +84,7 @@ func (b *builder) warnWillReturn() {
 				b.findings.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
 			}
 		}
-		if claim, ok := tools.ManagerOf(n.obj); ok && !b.at(claim.Ref).doomed() {
+		if claim, ok := tools.ManagerOf(n.obj); ok && !claim.Copied && !b.at(claim.Ref).doomed() {
 			ref := claim.Ref
 			t, _ := b.Type(ref.Kind)
 			// Without its namespace, it cannot be looked up.

@@ -90,7 +90,7 @@ func (g *gatherer) entry(stored *storev1.Entry) {
 		return
 	}
 	e := Find(g.Snapshot, stored.GetObject())
-	e.Why, e.Hints, e.Named = stored.GetWhy(), stored.GetHints(), true
+	e.Why, e.Hints, e.Named = stored.GetWhy(), stored.GetHints(), !stored.GetSelected()
 	e.OnPurpose = origin == storev1.Entry_NAMED
 	e.Await = origin == storev1.Entry_AWAITED
 	g.Entries = append(g.Entries, e)

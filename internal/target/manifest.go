@@ -279,7 +279,7 @@ func (r *resolver) manifest(documents []Document, why string) error {
 	return nil
 }
 
-// reference says where a document's object lives now.
+// Reference says where a document's object lives now.
 func (d Document) Reference(catalog *object.Catalog, namespace string) (*v1.Reference, error) {
 	if _, err := schema.ParseGroupVersion(d.APIVersion); err != nil {
 		return nil, fmt.Errorf("%q is not an apiVersion", d.APIVersion)

@@ -52,7 +52,6 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	}
 	r.ApplyPolicy(release, policy)
 	if finalized && r.Prunes(policy) && !r.Spec().GetPrune() && len(release.Members) > 0 {
-		release.ControllerKeeps = func(manager.Member) bool { return false }
 		r.HandOver(release, "its own settings may keep them, or give them an order")
 	}
 }

@@ -31,6 +31,7 @@ const (
 
 	// skipKey stops Argo CD from syncing an Application, and from finalizing it.
 	skipKey         = "argocd.argoproj.io/skip-reconcile"
+	trackingKey     = "argocd.argoproj.io/tracking-id"
 	approvalKey     = "argocd.argoproj.io/deletion-approved"
 	installationKey = "argocd.argoproj.io/installation-id"
 )
@@ -55,7 +56,7 @@ func (Tool) ManagerOf(o *object.Object) (manager.Claim, bool) {
 	}
 	ref := object.Ref{Kind: Application, Namespace: namespace, Name: name}
 	// An installation's ID says that several Argo CDs deploy here.
-	return manager.Claim{Ref: ref, MaybeRemote: o.Annotations[installationKey] != ""}, own
+	return manager.Claim{Ref: ref, MaybeRemote: o.Annotations[installationKey] != "", Copied: !own}, o.Annotations[trackingKey] != ""
 }
 
 type application struct {
@@ -75,6 +76,9 @@ type application struct {
 		Resources           []resource
 		Sync                struct{ Status string }
 	}
+
+	// toConfirm holds the resources whose deletion the status says must be confirmed.
+	toConfirm map[object.Ref]bool
 }
 
 type operationState struct {
@@ -82,6 +86,7 @@ type operationState struct {
 	Phase, Message string
 	StartedAt      metav1.Time
 	FinishedAt     *metav1.Time
+	SyncResult     struct{ Resources []resource }
 }
 
 type resource struct {

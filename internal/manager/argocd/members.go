@@ -48,6 +48,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	case confirms:
 		r.HandOver(release, "one has Delete=confirm")
 	}
+	// If Argo CD deletes nothing, nobody can confirm, and the marker keeps those members.
 	for i := range release.Members {
 		release.Members[i].Await = release.Members[i].Await && confirms
 	}
@@ -56,22 +57,21 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 func readMembers(r *manager.Reader, release *manager.Release, app *application) {
 	var members []manager.Member
 	listed := map[object.Ref]bool{}
+	app.toConfirm = map[object.Ref]bool{}
 	for _, resource := range app.Status.Resources {
 		if target.CheckNamespace(resource.Namespace) != nil {
 			continue
 		}
 		member := r.Find(resource.reference())
-		member.Await = resource.RequiresDeletionConfirmation && member.Object != nil
 		members = append(members, member)
 		listed[member.Ref] = true
+		app.toConfirm[member.Ref] = resource.RequiresDeletionConfirmation
 	}
 	t := readTracking(r.Snapshot, release.Manager, app, members)
-	// A busy controller's status lags behind what it has applied.
-	if to := app.Spec.Destination.Namespace; to != "" && target.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
-		for _, o := range r.Contents(to) {
-			if t.annotates(o) && !listed[o.Ref()] && len(o.Owners) == 0 {
-				members = append(members, r.MemberFor(o))
-			}
+	for _, member := range unlisted(r, app, t) {
+		if !listed[member.Ref] {
+			members = append(members, member)
+			listed[member.Ref] = true
 		}
 	}
 	for _, member := range members {
@@ -84,6 +84,31 @@ func readMembers(r *manager.Reader, release *manager.Release, app *application) 
 			readMember(r, release, app, member, t)
 		}
 	}
+}
+
+// unlisted returns the tracked objects that the list of resources may lack, since a refresh lags behind a sync.
+func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member {
+	var members []manager.Member
+	if to := app.Spec.Destination.Namespace; to != "" && target.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
+		for _, o := range r.Contents(to) {
+			if t.annotates(o) && len(o.Owners) == 0 {
+				members = append(members, r.MemberFor(o))
+			}
+		}
+	}
+	if app.Status.OperationState == nil {
+		return members
+	}
+	for _, synced := range app.Status.OperationState.SyncResult.Resources {
+		if target.CheckNamespace(synced.Namespace) != nil {
+			continue
+		}
+		member := r.Find(synced.reference())
+		if member.Object != nil && t.marks(member.Object) != nil {
+			members = append(members, member)
+		}
+	}
+	return members
 }
 
 func isRunningDeleteHook(app, o *object.Object) bool {
@@ -110,8 +135,7 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 	}
 
 	option := app.deleteOption(o)
-	confirms := member.Await || option == "confirm"
-	member.Await = false
+	confirms := option == "confirm" || app.toConfirm[member.Ref]
 	switch {
 	case o.Is(object.CRD):
 		member.KeptBecause = "Argo CD leaves CRDs; --prune deletes them anyway"

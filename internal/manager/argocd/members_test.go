@@ -54,7 +54,14 @@ func TestMembers(t *testing.T) {
 	labelled := func(key, value string) string { return "ConfigMap a | labels: {" + key + ": " + value + "}" }
 	instance := labelled("app.kubernetes.io/instance", "web")
 	managertest.Run(t, Tool{}, map[string]managertest.Case{
-		"not yet listed":        {Objects: []string{web, tracked("b", "")}, Want: "stopped; deletes b; lacks a"},
+		"not yet listed": {Objects: []string{web, tracked("b", "")}, Want: "stopped; deletes b; lacks a"},
+		"synced elsewhere": {
+			Objects: []string{
+				app(cascading, "", "operationState: {syncResult: {resources: [{kind: ConfigMap, namespace: far, name: b}, {kind: ConfigMap, namespace: far, name: c}]}}"),
+				strings.NewReplacer("ConfigMap b", "ConfigMap far/b", "shop/", "far/").Replace(tracked("b", "")), "ConfigMap far/c",
+			},
+			Want: "stopped; deletes b; lacks a",
+		},
 		"another's":             {Objects: []string{web, strings.Replace(tracked("a", ""), "web:", "other:", 1)}, Want: rejected},
 		"a namesake's":          {Objects: []string{web, strings.Replace(tracked("a", ""), "web:", "team_web:", 1)}, Want: rejected},
 		"a copy":                {Objects: []string{web, strings.Replace(tracked("a", ""), "shop/a", "shop/b", 1)}, Want: rejected},
@@ -76,7 +83,7 @@ func TestOrder(t *testing.T) {
 	subject := func(kind schema.GroupKind, app, wave string) manager.Subject {
 		annotations := map[string]string{object.ArgoWaveKey: wave}
 		if app != "" {
-			annotations[object.ArgoTrackerKey] = app + ":"
+			annotations[trackingKey] = app + ":"
 		}
 		return manager.Subject{Object: &object.Object{Type: &object.Type{GroupKind: kind}, Annotations: annotations}}
 	}

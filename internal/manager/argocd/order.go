@@ -47,7 +47,7 @@ func (Tool) Order(_ *object.Snapshot, subjects []manager.Subject) (string, []man
 
 // waveOf returns an object's Application and wave. What merely lies in the same Namespace has no wave at all, not wave 0.
 func waveOf(subject manager.Subject) (app string, wave int, ok bool) {
-	app, _, tracked := strings.Cut(subject.Annotations[object.ArgoTrackerKey], ":")
+	app, _, tracked := strings.Cut(subject.Annotations[trackingKey], ":")
 	if !tracked && subject.Parent != nil && subject.Parent.Is(Application) {
 		app, tracked = subject.Parent.Name, true
 	}

@@ -21,7 +21,7 @@ type original struct {
 	Job       string           `json:"job"`
 	Suspended bool             `json:"suspended,omitempty"`
 	Automated *json.RawMessage `json:"automated,omitempty"`
-	// Going says that somebody had already asked it to go.
+	// Going says that it was terminating before the stop.
 	Going bool `json:"going,omitempty"`
 	// Cascade holds its resources finalizers, and Finished says that teardown has removed them.
 	Cascade  []string `json:"cascade,omitempty"`
@@ -29,6 +29,8 @@ type original struct {
 	// Withdrawn says that the stop took back a sync that had not begun, and Terminated that it ended one that had.
 	Withdrawn  bool `json:"withdrawn,omitempty"`
 	Terminated bool `json:"terminated,omitempty"`
+	// Unskipped says that the stop itself leaves it without skipKey, until that sync has ended.
+	Unskipped bool `json:"unskipped,omitempty"`
 }
 
 // originalOf returns an Application's own policy, for a job to note. What somebody has set since a stop counts as their own.
@@ -37,8 +39,7 @@ func originalOf(live *object.Object, app *application, job string) original {
 	if !stopped {
 		before = original{Suspended: true, Going: live.Terminating()}
 	}
-	if !isSkipped(live) && !before.Terminated {
-		// Somebody has resumed it.
+	if !before.holds(live, app) {
 		before = original{Going: live.Terminating()}
 	}
 	before.Job = job
@@ -50,6 +51,11 @@ func originalOf(live *object.Object, app *application, job string) original {
 		before.Cascade, before.Finished = cascade, false
 	}
 	return before
+}
+
+// holds reports whether nobody has resumed an Application since its stop.
+func (o original) holds(live *object.Object, app *application) bool {
+	return isSkipped(live) || o.Unskipped && app.Spec.SyncPolicy.Automated == nil
 }
 
 func (o original) annotation() string {
@@ -76,7 +82,8 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": nil}}
 	}
 	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
-	if app.isSyncing() && !live.Terminating() && !before.Suspended {
+	before.Unskipped = app.isSyncing() && !live.Terminating() && !before.Suspended
+	if before.Unskipped {
 		before.Terminated = true
 		if isSkipped(live) {
 			annotations[skipKey] = nil
@@ -109,8 +116,9 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 
 // IsStopped implements manager.Tool.
 func (Tool) IsStopped(live *object.Object) bool {
+	var app application
 	before, marked := manager.Original[original](live)
-	return marked && (isSkipped(live) || before.Terminated)
+	return marked && live.Decode(&app) == nil && before.holds(live, &app)
 }
 
 // Activity implements manager.Tool.
@@ -164,7 +172,11 @@ func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": before.Automated}}
 	}
 	// Argo CD does not try a revision again by itself once its sync has failed.
-	if state := app.Status.OperationState; before.Terminated && app.Operation == nil && state != nil && state.Phase != "Succeeded" {
+	switch state := app.Status.OperationState; {
+	case !before.Terminated || state == nil || state.Phase == "Succeeded":
+	case state.Phase == terminating:
+		patch["status"] = object.Patch{"operationState": object.Patch{"phase": running}}
+	case app.Operation == nil:
 		patch["operation"] = state.Operation
 	}
 	return patch, nil

@@ -126,3 +126,25 @@ func TestFinishHandsBackForDeleteHooks(t *testing.T) {
 		require.Equal(t, want, !isSkipped(c.First()), finalizer)
 	}
 }
+
+func TestAResumedApplicationGoesByItsOwnPolicyAgain(t *testing.T) {
+	c := managertest.New(t, app(cascading, "", syncing), tracked("a", ""))
+	stop(t, c, "job")
+	c.Edit(terminated)
+	stop(t, c, "job")
+	c.Patch(Tool{}.Finish(c.First(), []string{ResourcesFinalizer}))
+
+	c.Edit("metadata: {annotations: {" + skipKey + ": null}}")
+
+	require.False(t, Tool{}.IsStopped(c.First()))
+	require.Equal(t, "stopped; keeps a", c.Read(Tool{}, "", manager.ByName))
+}
+
+func TestASyncThatIsStillTerminatingRunsOnAfterACancel(t *testing.T) {
+	c := managertest.New(t, app(cascading, automated, syncing))
+	stop(t, c, "job")
+
+	restore(t, c, "job")
+
+	require.Equal(t, running, c.Field("status", "operationState", "phase"))
+}

@@ -62,7 +62,7 @@ func (t tracking) annotates(o *object.Object) bool {
 // marks returns the annotation or label that makes an object the Application's, or nil.
 func (t tracking) marks(o *object.Object) map[string]string {
 	if t.annotates(o) {
-		return map[string]string{object.ArgoTrackerKey: o.Annotations[object.ArgoTrackerKey]}
+		return map[string]string{trackingKey: o.Annotations[trackingKey]}
 	}
 	for _, key := range t.labels {
 		if app, _ := trackedBy(o); app == "" && slices.Contains(t.names, o.Labels[key]) {
@@ -75,7 +75,7 @@ func (t tracking) marks(o *object.Object) map[string]string {
 // trackedBy returns the Application in an object's tracking ID, and whether
 // the ID describes this very object rather than one that it was copied from.
 func trackedBy(o *object.Object) (app string, own bool) {
-	parts := strings.SplitN(o.Annotations[object.ArgoTrackerKey], ":", 3)
+	parts := strings.SplitN(o.Annotations[trackingKey], ":", 3)
 	if len(parts) != 3 {
 		return "", false
 	}

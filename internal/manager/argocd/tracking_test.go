@@ -9,7 +9,7 @@ import (
 )
 
 func trackedConfigMap(namespace, id string) *object.Object {
-	return &object.Object{Type: &object.Type{GroupKind: object.ConfigMap}, Namespace: namespace, Name: "a", Annotations: map[string]string{object.ArgoTrackerKey: id}}
+	return &object.Object{Type: &object.Type{GroupKind: object.ConfigMap}, Namespace: namespace, Name: "a", Annotations: map[string]string{trackingKey: id}}
 }
 
 func TestTrackingIDs(t *testing.T) {

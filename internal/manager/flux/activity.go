@@ -38,37 +38,46 @@ func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (ma
 	if err := live.Decode(&b); err != nil {
 		return manager.Activity{}, err
 	}
+	return activityOf(s, live, &b, now), nil
+}
+
+func activityOf(s *object.Snapshot, o *object.Object, b *body, now time.Time) manager.Activity {
 	var activity manager.Activity
 	for _, condition := range b.Status.Conditions {
 		if condition.LastTransitionTime.After(activity.Changed) {
 			activity.Changed = condition.LastTransitionTime.Time
 		}
 	}
-	if hasAnswered(live, &b) {
-		return activity, nil
+	if hasAnswered(o, b) {
+		return activity
 	}
 	work := b.progress()
-	if work == nil || live.Is(HelmRelease) && !isHelmAction(work) {
+	if work == nil || o.Is(HelmRelease) && !isHelmAction(work) {
 		activity.Silence = manager.StartupTime
-		return activity, nil
+		return activity
 	}
-
 	members, waiting := len(b.inventory()), isHealthCheck(work)
-	if live.Is(HelmRelease) {
-		release := releaseOf(live, &b)
+	if o.Is(HelmRelease) {
+		release := releaseOf(o, b)
 		// If the records cannot be read, only the controller's answer is left to go by.
 		operation, _ := helm.ReadOperation(s, release.Namespace, release.Name, now)
 		members, waiting = operation.Members, operation.Waiting
 	}
-	leader := leaderOf(s, live, work, now)
-	if waiting || leader == absent {
-		return activity, nil
+	if waiting {
+		return activity
+	}
+
+	renewed, leased := lastRenewal(s, o, work)
+	if leased && now.Sub(renewed) > mostClockSkew {
+		return activity
 	}
 	activity.Doing, activity.Applying = work.Message, true
-	if leader == unknown {
-		activity.Silence = manager.AbsenceTime(members)
+	activity.Silence = manager.AbsenceTime(members)
+	if leased {
+		activity.Silence = leaseTime
+		activity.Heartbeat, activity.Running = renewed.String(), now.Sub(renewed) < leaseTime
 	}
-	return activity, nil
+	return activity
 }
 
 // hasAnswered reports whether a reconcile has ended since the stop. One object is never reconciled twice at once.
@@ -79,33 +88,24 @@ func hasAnswered(live *object.Object, b *body) bool {
 	return stopped && (handled == before.request() || handled != "" && handled == live.Annotations[requestKey])
 }
 
-// presence is what is known of a controller.
-type presence int
-
 const (
-	unknown presence = iota
-	running
-	absent
+	// leaseTime is how long a controller's Lease lasts. It renews it every 5 s, and exits after 30 s without.
+	leaseTime = 35 * time.Second
+	// mostClockSkew is how old a Lease must look to be certain to have expired.
+	mostClockSkew = 10 * time.Minute
 )
 
-// leaderOf reads the Lease that a manager's controller holds, where Flux puts it by default.
-func leaderOf(s *object.Snapshot, live *object.Object, work *metav1.Condition, now time.Time) presence {
-	if live.Labels["sharding.fluxcd.io/key"] != "" {
-		return unknown
+// lastRenewal reads the Lease of the controller that is doing some work, where Flux puts it by default.
+func lastRenewal(s *object.Snapshot, o *object.Object, work *metav1.Condition) (time.Time, bool) {
+	if o.Labels["sharding.fluxcd.io/key"] != "" {
+		return time.Time{}, false
 	}
-	ref := object.Ref{Kind: object.Lease, Namespace: "flux-system", Name: controllers[live.Type.GroupKind] + "-leader-election"}
+	ref := object.Ref{Kind: object.Lease, Namespace: "flux-system", Name: controllers[o.Type.GroupKind] + "-leader-election"}
 	lease := object.BodyOf[coordinationv1.Lease](s, ref)
 	if lease == nil || lease.Spec.RenewTime == nil {
-		return unknown
+		return time.Time{}, false
 	}
-	// A leader renews every few seconds, and exits after 30 without. The rest allows for clocks that differ.
-	expiry := lease.Spec.RenewTime.Add(time.Minute)
-	switch {
-	case now.Before(expiry):
-		return running
-	case work.LastTransitionTime.After(expiry):
-		// Some other controller is doing the work.
-		return unknown
-	}
-	return absent
+	// Work that began after the Lease had expired is some other controller's.
+	renewed := lease.Spec.RenewTime.Time
+	return renewed, work.LastTransitionTime.Time.Before(renewed.Add(leaseTime))
 }

@@ -3,12 +3,15 @@ package flux
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/manager/helm"
 	"teardown.dev/teardown/internal/object"
 )
 
@@ -119,6 +122,26 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	} else {
 		readHelmRelease(r, release, &b, policy)
 	}
+	release.ControllerKeeps = func(m manager.Member) bool {
+		return policy != manager.Policy{} || o.Is(HelmRelease) && helm.Keeps(m) || o.Is(Kustomization) && isMarked(m.Object)
+	}
+	if !release.HandedOver && policy == (manager.Policy{}) && r.Prunes(policy) && isAboutToPrune(r, o, &b) {
+		r.HandOver(release, "it has been asked to go in the middle of an apply; --allow OPERATION_IN_PROGRESS does not wait for that")
+	}
+}
+
+// isMarked reports whether kustomize-controller leaves an object when it prunes.
+func isMarked(o *object.Object) bool {
+	return slices.ContainsFunc(o.Markers(), func(m object.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
+}
+
+// isAboutToPrune reports whether Flux will finalize a manager as soon as it has finished an apply.
+// If it found that manager suspended, it would let it go, and nothing would list what that apply had added.
+func isAboutToPrune(r *manager.Reader, o *object.Object, b *body) bool {
+	if !o.Terminating() || b.Spec.Suspend || slices.Contains(r.Spec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS) {
+		return false
+	}
+	return activityOf(r.Snapshot, o, b, r.Now).InProgress(r.Now)
 }
 
 // ownPolicy returns what Flux would do with the members, had teardown never stopped their manager.

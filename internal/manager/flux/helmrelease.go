@@ -27,24 +27,24 @@ func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, polic
 	options.NoHooks = r.Spec().GetNoHooks() || b.Spec.Uninstall.DisableHooks
 	release.KeepRecords = r.Spec().GetKeepHistory() || b.Spec.Uninstall.KeepHistory
 	release.Orphan = b.Spec.Uninstall.DeletionPropagation == "orphan"
-	release.ControllerKeeps = helm.Keeps
 	if hasInstalled(r, release.Manager, b, options) {
 		readRelease(r, release, options, policy)
 	}
 	r.ApplyPolicy(release, policy)
 	readChart(r, release, b, policy)
-	if release.Uninstall.HasHooks() {
+	if release.Uninstall.HasHooks() && r.Reach != manager.Again {
 		guardHooks(r, release, b)
 	}
 }
 
 // releaseOf names a HelmRelease's Helm release.
 func releaseOf(o *object.Object, b *body) helm.Options {
+	work := b.progress()
 	return helm.Options{
 		Namespace: cmp.Or(b.Status.StorageNamespace, b.Spec.StorageNamespace, o.Namespace),
 		Name:      releaseName(o.Name, b),
 		// Activity tells when helm-controller has finished. Anybody else's operation is still refused.
-		AllowPending: b.progress() != nil,
+		AllowPending: work != nil && isHelmAction(work),
 	}
 }
 

@@ -18,7 +18,7 @@ type original struct {
 	Suspended bool   `json:"suspended,omitempty"`
 	// Generation is the manager's, once stopped.
 	Generation int64 `json:"generation,omitempty"`
-	// Going says that somebody had already asked it to go.
+	// Going says that it was terminating before the stop.
 	Going bool `json:"going,omitempty"`
 }
 

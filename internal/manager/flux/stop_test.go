@@ -78,22 +78,23 @@ func TestActivity(t *testing.T) {
 		after    time.Duration
 		want     string
 	}{
-		"ready":                    {objects: []string{kustomization("", "")}, want: starting},
-		"ready, and answered":      {objects: []string{kustomization("", "")}, answered: true, want: idle},
-		"a health check":           {objects: []string{kustomization("", reconciling("Running health checks"))}, want: idle},
-		"applying":                 {objects: []string{applying, lease("11:00:00")}, want: working},
-		"applying, with no Lease":  {objects: []string{applying}, want: perhapsWorking},
-		"killed":                   {objects: []string{applying, lease("11:00:00")}, after: time.Hour, want: idle},
-		"killed, and back":         {objects: []string{applying, lease("11:00:00")}, answered: true, want: idle},
-		"a predecessor's Lease":    {objects: []string{applying, lease("09:00:00")}, want: perhapsWorking},
-		"waiting for a chart":      {objects: []string{helmRelease("", reconciling("Fulfilling prerequisites"))}, want: starting},
-		"rendering":                {objects: []string{installing}, want: perhapsWorking},
-		"installing":               {objects: []string{installing, record("pending-install", "")}, want: perhapsWorking},
-		"waiting on an install":    {objects: []string{installing, record("pending-install", ""), member}, want: idle},
-		"running a hook":           {objects: []string{installing, record("pending-install", runningHook), member}, want: perhapsWorking},
-		"upgrading":                {objects: []string{installing, record("pending-upgrade", ""), member}, want: perhapsWorking},
-		"waiting on an upgrade":    {objects: []string{installing, record("pending-upgrade", ""), member}, after: 5 * time.Second, want: idle},
-		"about to make a revision": {objects: []string{installing, record("deployed", ""), member}, after: time.Hour, want: perhapsWorking},
+		"ready":                     {objects: []string{kustomization("", "")}, want: starting},
+		"ready, and answered":       {objects: []string{kustomization("", "")}, answered: true, want: idle},
+		"a health check":            {objects: []string{kustomization("", reconciling("Running health checks"))}, want: idle},
+		"applying":                  {objects: []string{applying, lease("11:00:00")}, want: working},
+		"applying, with no Lease":   {objects: []string{applying}, want: perhapsWorking},
+		"applying, by a slow clock": {objects: []string{applying, lease("11:00:00")}, after: 2 * time.Minute, want: working},
+		"killed":                    {objects: []string{applying, lease("11:00:00")}, after: time.Hour, want: idle},
+		"killed, and back":          {objects: []string{applying, lease("11:00:00")}, answered: true, want: idle},
+		"a predecessor's Lease":     {objects: []string{applying, lease("09:00:00")}, want: perhapsWorking},
+		"waiting for a chart":       {objects: []string{helmRelease("", reconciling("Fulfilling prerequisites"))}, want: starting},
+		"rendering":                 {objects: []string{installing}, want: perhapsWorking},
+		"installing":                {objects: []string{installing, record("pending-install", "")}, want: perhapsWorking},
+		"waiting on an install":     {objects: []string{installing, record("pending-install", ""), member}, want: idle},
+		"running a hook":            {objects: []string{installing, record("pending-install", runningHook), member}, want: perhapsWorking},
+		"upgrading":                 {objects: []string{installing, record("pending-upgrade", ""), member}, want: perhapsWorking},
+		"waiting on an upgrade":     {objects: []string{installing, record("pending-upgrade", ""), member}, after: 5 * time.Second, want: idle},
+		"about to make a revision":  {objects: []string{installing, record("deployed", ""), member}, after: time.Hour, want: perhapsWorking},
 	} {
 		cluster := managertest.New(t, c.objects...)
 		stop(t, cluster, "job")
@@ -106,7 +107,11 @@ func TestActivity(t *testing.T) {
 			activity, err = Tool{}.Activity(s, cluster.First(), began.Add(c.after))
 			require.NoError(t, err)
 		})
-		got := map[[2]bool]string{{false, false}: idle, {false, true}: starting, {true, false}: working, {true, true}: perhapsWorking}
-		require.Equal(t, c.want, got[[2]bool{activity.Doing != "", activity.Silence > 0}], name)
+		got := map[[2]bool]string{{false, false}: idle, {false, true}: starting, {true, true}: perhapsWorking}
+		state := got[[2]bool{activity.Doing != "", activity.Silence > 0}]
+		if activity.Heartbeat != "" {
+			state = working
+		}
+		require.Equal(t, c.want, state, name)
 	}
 }

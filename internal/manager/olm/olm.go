@@ -134,7 +134,6 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 // readClusterScoped finds what cannot have a namespaced owner. OLM labels those objects, and deletes them itself.
 func readClusterScoped(r *manager.Reader, release *manager.Release) {
 	release.ControllerDeletes = true
-	release.ControllerKeeps = func(manager.Member) bool { return false }
 	marks := map[string]string{"olm.owner": release.Manager.Name, "olm.owner.namespace": release.Manager.Namespace, "olm.owner.kind": CSV.Kind}
 	kinds := []schema.GroupKind{object.ClusterRole, object.ClusterRoleBinding, object.ValidatingWebhooks, object.MutatingWebhooks, object.APIService}
 	for _, kind := range kinds {

@@ -481,7 +481,9 @@ type Entry struct {
 	// The keep markers and ordering annotations in its manifest.
 	Hints map[string]string `protobuf:"bytes,4,rep,name=hints,proto3" json:"hints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Set with the origin DEPENDENT, and with REMEMBERED for a kept orphan.
-	Dependent     *Dependent `protobuf:"bytes,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
+	Dependent *Dependent `protobuf:"bytes,5,opt,name=dependent,proto3" json:"dependent,omitempty"`
+	// In a retry: a selector matched it, and nobody wrote out its name.
+	Selected      bool `protobuf:"varint,6,opt,name=selected,proto3" json:"selected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,6 +551,13 @@ func (x *Entry) GetDependent() *Dependent {
 		return x.Dependent
 	}
 	return nil
+}
+
+func (x *Entry) GetSelected() bool {
+	if x != nil {
+		return x.Selected
+	}
+	return false
 }
 
 // What tied an object to a job that left it. A retry spares it if this has changed.
@@ -885,7 +894,9 @@ type Step struct {
 	// It was terminating before its turn, so the job sent no DELETE, and no policy.
 	FoundTerminating bool `protobuf:"varint,32,opt,name=found_terminating,json=foundTerminating,proto3" json:"found_terminating,omitempty"`
 	// The object of a DISCARD.
-	Discards      *v1.Reference `protobuf:"bytes,33,opt,name=discards,proto3" json:"discards,omitempty"`
+	Discards *v1.Reference `protobuf:"bytes,33,opt,name=discards,proto3" json:"discards,omitempty"`
+	// As in Entry.
+	Selected      bool `protobuf:"varint,34,opt,name=selected,proto3" json:"selected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1151,6 +1162,13 @@ func (x *Step) GetDiscards() *v1.Reference {
 	return nil
 }
 
+func (x *Step) GetSelected() bool {
+	if x != nil {
+		return x.Selected
+	}
+	return false
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -1227,13 +1245,14 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\vrecord_uids\x18\x04 \x03(\tR\n" +
 	"recordUids\x12.\n" +
 	"\acluster\x18\x05 \x01(\v2\x14.teardown.v1.ClusterR\acluster\x12\x16\n" +
-	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\x9a\x03\n" +
+	"\x06pinned\x18\x06 \x01(\bR\x06pinned\"\xb6\x03\n" +
 	"\x05Entry\x12.\n" +
 	"\x06object\x18\x01 \x01(\v2\x16.teardown.v1.ReferenceR\x06object\x127\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x1f.teardown.store.v1.Entry.OriginR\x06origin\x12\x10\n" +
 	"\x03why\x18\x03 \x01(\tR\x03why\x129\n" +
 	"\x05hints\x18\x04 \x03(\v2#.teardown.store.v1.Entry.HintsEntryR\x05hints\x12:\n" +
-	"\tdependent\x18\x05 \x01(\v2\x1c.teardown.store.v1.DependentR\tdependent\x1a8\n" +
+	"\tdependent\x18\x05 \x01(\v2\x1c.teardown.store.v1.DependentR\tdependent\x12\x1a\n" +
+	"\bselected\x18\x06 \x01(\bR\bselected\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1276,7 +1295,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xd4\v\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\xf0\v\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -1316,7 +1335,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x0fearlier_parents\x18\x1e \x03(\v2\x19.teardown.store.v1.ParentR\x0eearlierParents\x12\x16\n" +
 	"\x06denied\x18\x1f \x01(\bR\x06denied\x12+\n" +
 	"\x11found_terminating\x18  \x01(\bR\x10foundTerminating\x122\n" +
-	"\bdiscards\x18! \x01(\v2\x16.teardown.v1.ReferenceR\bdiscards\x1a8\n" +
+	"\bdiscards\x18! \x01(\v2\x16.teardown.v1.ReferenceR\bdiscards\x12\x1a\n" +
+	"\bselected\x18\" \x01(\bR\bselected\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

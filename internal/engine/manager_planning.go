@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager/tools"
+	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/target"
+)
+
+// applyPatience is the longest that planning waits for managers to finish applying.
+const applyPatience = 30 * time.Second
+
+// applyWait keeps a plan from being made in the middle of an apply. Such a plan would be
+// safe, but would lack members, so that its job would fail and need a retry.
+type applyWait struct {
+	client *kube.Client
+	limit  time.Time
+	// applying are the managers that were at it when the last plan was made.
+	applying []object.Ref
+	// justChanged says that an apply may have ended between that plan's lists and its reading of the manager.
+	justChanged bool
+	// repeated says that the plan has been made again for that reason alone.
+	repeated bool
+}
+
+func newApplyWait(p *preamble, rules *target.Rules) *applyWait {
+	w := &applyWait{client: p.client}
+	if !slices.Contains(p.request.GetSpec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS) {
+		w.limit = time.Now().Add(min(applyPatience, rules.For(object.Ref{}, nil).Timeout(0)))
+	}
+	return w
+}
+
+// note reads the activity of the managers that a plan stops.
+func (w *applyWait) note(s *object.Snapshot, result planned) {
+	w.applying, w.justChanged = nil, false
+	if result.Plan == nil {
+		return
+	}
+	for _, step := range result.Steps {
+		if step.GetTask() != storev1.Step_STOP {
+			continue
+		}
+		ref := object.RefOf(step.GetResource())
+		applying, changed := applyOf(s, ref)
+		if applying {
+			w.applying = append(w.applying, ref)
+		}
+		// The times in a status are rounded down to the second.
+		w.justChanged = w.justChanged || !changed.Before(result.began.Truncate(time.Second))
+	}
+}
+
+// applyOf reports whether a manager is in an apply that is likely to end, and when its controller last began or ended one.
+func applyOf(s *object.Snapshot, ref object.Ref) (applying bool, changed time.Time) {
+	// The stop reports any error.
+	live, _ := s.Body(ref)
+	if live == nil {
+		return false, time.Time{}
+	}
+	activity, _ := tools.For(live).Activity(s, live, time.Now())
+	return activity.InProgress(time.Now()), activity.Changed
+}
+
+// outdatePlan reports whether the last plan is worth making again.
+func (w *applyWait) outdatePlan() bool {
+	return (len(w.applying) > 0 || w.justChanged && !w.repeated) && time.Now().Before(w.limit)
+}
+
+// await returns once the applies have ended, or time is up.
+func (w *applyWait) await(ctx context.Context) {
+	w.repeated = len(w.applying) == 0
+	pauses := pollingPauses()
+	for busy := len(w.applying) > 0; busy && time.Now().Before(w.limit) && kube.Sleep(ctx, pauses.Step()); {
+		// If this fails, so does the next plan.
+		_, _ = w.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *object.Snapshot) {
+			busy = false
+			for _, ref := range w.applying {
+				applying, _ := applyOf(s, ref)
+				busy = busy || applying
+			}
+		})
+	}
+}
