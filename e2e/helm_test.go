@@ -81,9 +81,8 @@ func TestTeardownRemovesWhatHelmUninstallRemoves(t *testing.T) {
 	}))
 }
 
-func TestF4WhatHelmLeavesIsReported(t *testing.T) {
-	w := newHelmWorld(t)
-	w.installChart("web", configMap("migrated", hookAnnotations("post-install", 0, ""))+bare("apps/v1", "StatefulSet", "db")+`spec:
+// statefulSet is "db", which gets the claim "data-db-0".
+var statefulSet = bare("apps/v1", "StatefulSet", "db") + `spec:
   selector: {matchLabels: {app: db}}
   template:
     metadata: {labels: {app: db}}
@@ -91,7 +90,11 @@ func TestF4WhatHelmLeavesIsReported(t *testing.T) {
   volumeClaimTemplates:
   - metadata: {name: data}
     spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
-`, testcluster.WidgetCRD(w.group))
+`
+
+func TestF4WhatHelmLeavesIsReported(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", configMap("migrated", hookAnnotations("post-install", 0, ""))+statefulSet, testcluster.WidgetCRD(w.group))
 	claim := w.inNamespace("v1", "PersistentVolumeClaim", "data-db-0")
 	w.await("the claim", func() bool { return must(w.cluster.Exists(w.ctx, claim))(t) })
 

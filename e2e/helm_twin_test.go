@@ -87,6 +87,14 @@ var helmRows = map[string]helmRow{
 			w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "other"))
 		},
 	},
+	"a templated Namespace has others' objects": {
+		chart: bare("v1", "Namespace", "NAMESPACE-app"), state: v1.Job_REFUSED, leftByTeardown: []string{webRecord},
+		prepare: func(w *world) { w.apply(claimNamed("other", "namespace: "+w.namespace+"-app")) },
+	},
+	"a StatefulSet's claims": {
+		chart: statefulSet, left: []string{"PersistentVolumeClaim data-db-0"},
+		prepare: func(w *world) { w.awaitExists(w.inNamespace("v1", "PersistentVolumeClaim", "data-db-0")) },
+	},
 	"the record may not be changed": {
 		chart: settings, helmFails: true, state: v1.Job_REFUSED, left: []string{webRecord}, leftByTeardown: []string{"ConfigMap settings", webRecord},
 		rights: []rbacv1.PolicyRule{testcluster.Rule("", "secrets", "get,list"), testcluster.Rule("", "configmaps", "*")},

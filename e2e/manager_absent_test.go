@@ -83,10 +83,13 @@ func TestAStopThatSomethingHasUndoneIsNotReported(t *testing.T) {
 	w := newWorld(t)
 	kustomization, flux := w.kustomize("shop", configMap("stuck", held))
 	flux.Stop()
+	gate := testcluster.NewGate()
+	w.proxy.Use(testcluster.When(deletionOf(flux.Members[0]), gate.Hold))
 
-	id := w.submit(w.managerSpec(kustomization, "resourceTimeout: 3s"))
-	w.awaitTerminating(flux.Members[0])
+	id := w.submit(w.managerSpec(kustomization, "resourceTimeout: 1s"))
+	w.awaitGate(gate)
 	w.patch(kustomization, "spec: {suspend: false}")
+	gate.Release()
 
 	require.Empty(t, w.finish(id, v1.Job_FAILED).GetLeftovers())
 }
@@ -123,13 +126,30 @@ func TestWhatAControllerLeavesGoesOnlyWithPrune(t *testing.T) {
 	w.patch(members[2], "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
 	app := w.apply(w.unattendedApplication("pre-delete-finalizer.argocd.argoproj.io", ""))[0]
 
-	id := w.submit(w.managerSpec(app, "resourceTimeout: 2s"))
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: kustomization}, timeout: 1s}]"))
 	w.awaitTerminating(app)
 	w.release(app)
 
 	w.finish(id, v1.Job_FAILED)
+	id = w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_FAILED).GetId()
 	w.requireAlive(members...)
 	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
 	w.retried(&v1.RetryJobRequest{Id: id, Prune: new(true), ResourceTimeout: "1m"}, v1.Job_SUCCEEDED)
 	w.requireGone(members...)
+}
+
+func TestAManagerThatAnAwaitedMemberOwnsIsLeftToItsControllerToo(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner", w.trackingID("/ConfigMap", "owner")))[0]
+	below := w.applyManagers(configMap("nested", w.fluxLabels()) + w.unattendedKustomization("", "nested__ConfigMap"))
+	w.patch(below[1], ownerPatch(owner))
+	app := w.apply(w.unattendedApplication("pre-delete-finalizer.argocd.argoproj.io", ""))[0]
+
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}]"))
+	w.awaitTerminating(app)
+	w.release(app)
+
+	w.finish(id, v1.Job_FAILED)
+	w.requireAlive(append(below, owner)...)
+	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
 }

@@ -88,12 +88,14 @@ func TestASubscriptionCanGoAlone(t *testing.T) {
 func TestACopiedCSVGoesAfterItsOriginal(t *testing.T) {
 	w := newWorld(t)
 	i := w.subscribe()
+	kept := w.apply(configMap("kept", "namespace: "+i.copied.Namespace, "labels: {teardown.dev/keep: 'true'}", ownedBy(i.copied)))
 	spec := w.managerSpec(i.subscription, "includeInstances: true")
 	spec.Targets = append(spec.Targets, w.managerSpec(i.copied).GetTargets()...)
 
-	require.Zero(t, w.run(spec, v1.Job_SUCCEEDED).GetCounts().GetKept())
+	require.Equal(t, int32(1), w.run(spec, v1.Job_SUCCEEDED).GetCounts().GetKept())
 
 	w.requireGone(i.CSV, i.copied)
+	w.requireDetached(kept...)
 }
 
 func TestCopiedCSVsAreDeletedWithTheirCRD(t *testing.T) {
@@ -105,4 +107,13 @@ func TestCopiedCSVsAreDeletedWithTheirCRD(t *testing.T) {
 
 	require.Equal(t, "3 deleted", job.GetMessage())
 	w.requireGone(all...)
+}
+
+func TestACopyWhoseOriginalIsGoneIsAnOrdinaryObject(t *testing.T) {
+	w := newWorld(t)
+	stale := w.applyManagers(bare("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "widgets", "labels: {olm.copiedFrom: "+w.newNamespace()+"}"))[0]
+
+	w.run(w.managerSpec(stale), v1.Job_SUCCEEDED)
+
+	w.requireGone(stale)
 }

@@ -258,9 +258,14 @@ func applicationSet(metadata ...string) installer {
 
 func TestRealApplicationSetRows(t *testing.T) {
 	const createUpdate = "syncPolicy: {applicationsSync: create-update}"
+	all := []string{"Application", "ConfigMap settings"}
+	keeping := patching("{metadata: {finalizers: [" + argoCascade + "]}, spec: {" + createUpdate + "}}")
+	noFinalizer := patching("metadata: {finalizers: null}")
 	t.Run("without a finalizer", func(t *testing.T) {
 		testRows(t, applicationSet(), map[string]row{
 			"by default":                  {members: settings},
+			"with --prune":                {members: settings, options: "prune: true"},
+			"with --prune=false":          {members: settings, native: keeping, options: "prune: false", left: all},
 			"create-update":               {members: settings, spec: createUpdate},
 			"preserveResourcesOnDeletion": {members: settings, spec: "syncPolicy: {preserveResourcesOnDeletion: true}", left: settingsLeft},
 		})
@@ -268,9 +273,11 @@ func TestRealApplicationSetRows(t *testing.T) {
 	t.Run("with a finalizer", func(t *testing.T) {
 		testRows(t, applicationSet("finalizers: ["+argoCascade+"]"), map[string]row{
 			"by default":                  {members: settings},
-			"create-update":               {members: settings, spec: createUpdate, left: settingsLeft},
-			"create-update, with --prune": {members: settings, spec: createUpdate, native: patching("metadata: {finalizers: null}"), options: "prune: true"},
-			"with --prune=false":          {members: settings, native: patching("spec: {" + createUpdate + "}"), options: "prune: false", left: settingsLeft},
+			"with --prune":                {members: settings, options: "prune: true"},
+			"with --prune=false":          {members: settings, native: keeping, options: "prune: false", left: all},
+			"create-only":                 {members: settings, spec: "syncPolicy: {applicationsSync: create-only}", left: all},
+			"create-update":               {members: settings, spec: createUpdate, left: all},
+			"create-update, with --prune": {members: settings, spec: createUpdate, native: noFinalizer, options: "prune: true"},
 		})
 	})
 }

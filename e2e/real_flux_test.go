@@ -74,6 +74,7 @@ func deletingTheTenant(in installation) {
 func TestRealKustomizationRows(t *testing.T) {
 	notPruning, orphaning := patching("spec: {prune: false}"), patching("spec: {deletionPolicy: Orphan}")
 	pruning := patching("spec: {prune: true, suspend: false, deletionPolicy: null}")
+	finalizing := patching("metadata: {finalizers: [finalizers.fluxcd.io]}")
 	disabled := configMap("kept", "labels: {kustomize.toolkit.fluxcd.io/prune: disabled}")
 	testRows(t, kustomization, map[string]row{
 		"prunes":                        {members: settings + testcluster.Service("web")},
@@ -87,6 +88,7 @@ func TestRealKustomizationRows(t *testing.T) {
 		"suspended, with --prune":       {members: settings, prepare: suspending, native: pruning, options: "prune: true"},
 		"suspended, with --prune=false": {members: settings, prepare: suspending, options: "prune: false", left: settingsLeft},
 		"has no finalizer":              {members: settings, prepare: patching("metadata: {finalizers: null}"), left: settingsLeft},
+		"no finalizer, with --prune":    {members: settings, prepare: patching("metadata: {finalizers: null}"), native: finalizing, options: "prune: true"},
 		"remote":                        {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
 		"a tenant's":                    {members: settings, spec: fluxTenant, left: append([]string{"ServiceAccount tenant"}, tenantRights...)},
 		"a member is marked":            {members: settings + disabled, options: "prune: true", left: []string{"ConfigMap kept"}},
@@ -243,6 +245,11 @@ func TestRealATenantsHooksAreNeverCreatedWithTheCallersRights(t *testing.T) {
 
 		require.Contains(t, in.refusedFor(in.managerSpec(in.manager, "prune: true"), v1.Refusal_SUSPENDED).GetResolution(), "--no-hooks")
 	})
+	t.Run("with --keep-history", func(t *testing.T) {
+		in, _ := build(t)
+
+		in.refusedFor(in.managerSpec(in.manager, "keepHistory: true"), v1.Refusal_INVALID_TARGET)
+	})
 	t.Run("with its Namespace", func(t *testing.T) {
 		in, hook := build(t)
 
@@ -251,4 +258,15 @@ func TestRealATenantsHooksAreNeverCreatedWithTheCallersRights(t *testing.T) {
 		require.True(t, job.warnsOf(v1.Warning_HOOKS_SKIPPED))
 		in.requireGone(hook, in.namespaceRef())
 	})
+}
+
+func TestRealAnUpgradeThatWaitsToBeReadyIsNotWaitedOut(t *testing.T) {
+	w := newRealWorld(t)
+	in := installer(helmRelease).idle(w, settings, "timeout: 9m")
+	in.update(settings + testcluster.Deployment("web", 1))
+	w.firstPod()
+
+	w.run(w.managerSpec(in.manager), v1.Job_SUCCEEDED)
+
+	require.Empty(t, w.inventory(0))
 }

@@ -175,11 +175,13 @@ func TestRealASuspendedManagerIsRefusedWhereItsToolLeavesTheMembers(t *testing.T
 
 		w.refusedFor(w.managerSpec(in.manager), v1.Refusal_SUSPENDED)
 
-		w.beginDeleting(in.manager)
-		if in.manager.Kind != "Application" {
-			require.NoError(w, w.cluster.AwaitGone(w.ctx, in.manager))
-		}
 		w.requireAlive(w.configMapNamed("settings"))
+		// Argo CD would leave the Application terminating for ever, which no test can wait for.
+		if in.manager.Kind != "Application" {
+			w.beginDeleting(in.manager)
+			require.NoError(w, w.cluster.AwaitGone(w.ctx, in.manager))
+			w.requireAlive(w.configMapNamed("settings"))
+		}
 	})
 }
 

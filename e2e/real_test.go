@@ -125,6 +125,15 @@ func (w *world) remains() []string {
 	return names
 }
 
+// remains also names the Application that a set has made, since that lies in Argo CD's namespace.
+func (in installation) remains() []string {
+	names := in.world.remains()
+	if in.manager.Kind == "ApplicationSet" && must(in.cluster.Exists(in.ctx, in.applicationRef("shop")))(in) {
+		names = append(names, "Application")
+	}
+	return names
+}
+
 // wasCreated reports whether anybody has made an object, given as "jobs/drain", in the world's namespace.
 func (w *world) wasCreated(name string) bool {
 	return slices.ContainsFunc(must(w.cluster.Audit())(w), func(e testcluster.AuditEntry) bool {

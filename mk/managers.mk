@@ -11,7 +11,7 @@ test-managers: control-plane $(ARGOCD)/bin/argocd
 
 $(ARGOCD)/bin/argocd:
 	@command -v micromamba >/dev/null || { echo "Argo CD and redis come from conda-forge, which needs micromamba."; exit 1; }
-	micromamba create -qy -p $(ARGOCD) -c conda-forge argocd-cli=3.4.3 redis-server
+	micromamba create -qy -p $(ARGOCD) -c conda-forge argocd-cli=3.4.3 redis-server=8.8
 
 managers-notice:
 	@echo "Left out: the tests against the real Flux, Argo CD and Helm operator. make test-managers runs them."

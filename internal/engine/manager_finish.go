@@ -129,7 +129,7 @@ func (r *run) isUnplanned(ref object.Ref) bool {
 }
 
 func (r *run) isToDelete(o *object.Object) bool {
-	return o != nil && !o.Terminating() && r.byUID[o.UID] == nil && plan.Keeps(r.rules, o, nil) == ""
+	return o != nil && r.byUID[o.UID] == nil && plan.Keeps(r.rules, o, nil) == ""
 }
 
 // finishTask returns the work of removing the finalizers whose work the job has done. With a version, the object must still have it.

@@ -62,6 +62,8 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 			return result, nil
 		default:
 			applies.await(ctx)
+			// The apply may have made a CRD.
+			limit = time.Now().Add(discoveryLag)
 		}
 	}
 }

@@ -61,7 +61,9 @@ type knowledge struct {
 	held map[string]string
 	// excused are the members whose Delete=confirm is Argo CD's to honour.
 	excused map[string]bool
-	grew    bool
+	// uncopied are the copies that stay gone, because their original or their CRD is in the job.
+	uncopied map[string]bool
+	grew     bool
 }
 
 // Containers are opened last, so that whatever belongs to the job in its own
@@ -76,7 +78,7 @@ const (
 
 // doom finds everything that a request deletes or keeps.
 func doom(s *object.Snapshot, in Input) *builder {
-	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}}
+	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}, uncopied: map[string]bool{}}
 	for {
 		b := &builder{
 			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
@@ -133,6 +135,7 @@ func (b *builder) follow() {
 	b.followQueues()
 	b.reachTerminating()
 	b.followQueues()
+	b.noteUncopied()
 	b.spareMembers()
 	b.handOverReleases()
 	b.reportDependents()
@@ -250,7 +253,7 @@ func (b *builder) expand(n *node) {
 		return
 	}
 	// It goes only with its Namespace, and so then do its dependents.
-	if comesBack(n.obj) {
+	if b.comesBack(n.obj) {
 		return
 	}
 	if b.expandManager(n); !n.doomed() {
@@ -289,7 +292,7 @@ func (b *builder) considerChild(child *object.Object, why string, owner *node) {
 			continue
 		}
 		other, err := b.Owner(child, reference)
-		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || comesBack(other)) {
+		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || b.comesBack(other)) {
 			return
 		}
 		unreadable = cmp.Or(unreadable, err)
@@ -384,35 +387,6 @@ func (b *builder) showOwners() {
 			n.parent, n.why = above[0], "owned by "+above[0].ref.String()
 		}
 	}
-}
-
-// leaveToKubernetes takes out what would only come back if it were deleted.
-func (b *builder) leaveToKubernetes() {
-	for _, n := range b.nodes {
-		if !n.doomed() {
-			continue
-		}
-		returns := comesBack(n.obj)
-		original, isCopy := tools.CopyOf(n.obj)
-		switch {
-		case (returns || n.record || tools.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
-			n.leave()
-		case isCopy && b.crdOf(n).doomed():
-			n.action, n.leftTo = v1.Resource_AWAIT, b.crdOf(n)
-		case isCopy && b.at(original).doomed():
-			n.hosts = append(n.hosts, b.at(original))
-		// Nobody asked for these to be kept, so nothing checks that they stay.
-		case isCopy:
-			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back"
-		case returns:
-			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
-		}
-	}
-}
-
-func comesBack(o *object.Object) bool {
-	_, isCopy := tools.CopyOf(o)
-	return isCopy || object.PutBack(o.Ref())
 }
 
 func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }

@@ -20,9 +20,7 @@ func (b *builder) handOverReleases() {
 			b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, r.Manager)
 		}
 	}
-	for _, r := range b.releases {
-		b.handOverNested(r)
-	}
+	b.handOverNested()
 	for _, r := range b.releases {
 		if r.HandedOver && !b.spec.GetPrune() {
 			b.awaitMembers(r)
@@ -60,19 +58,36 @@ func (b *builder) handOverRelease(r *release) {
 	}
 }
 
-// handOverNested follows a manager that is left to its controller. Only that controller
-// knows whether the managers among its members go, so the job must not empty them either.
-func (b *builder) handOverNested(r *release) {
-	if !r.HandedOver {
-		return
-	}
-	for _, n := range r.members {
-		nested := n.release
-		if nested != nil && (nested.Control == manager.Stopped || nested.Control == manager.Begun) {
-			b.handOverRelease(nested)
-			b.handOverNested(nested)
+// handOverNested covers the managers below one that is left to its controller. Only that
+// controller knows whether they go, so the job must not empty them either.
+func (b *builder) handOverNested() {
+	for again := true; again; {
+		again = false
+		handedOver := map[*node]bool{}
+		for _, r := range b.releases {
+			for _, n := range r.members {
+				handedOver[n] = handedOver[n] || r.HandedOver
+			}
+		}
+		for _, r := range b.releases {
+			emptiedByJob := r.Control == manager.Stopped || r.Control == manager.Begun
+			if emptiedByJob && r.manager.isControllersToDelete(handedOver) {
+				b.handOverRelease(r)
+				again = true
+			}
 		}
 	}
+}
+
+// isControllersToDelete reports whether a node, or anything that brought it into the job, is left to a controller.
+// In a retry, the manager that it was left to may be gone.
+func (n *node) isControllersToDelete(handedOver map[*node]bool) bool {
+	for ; n != nil; n = n.parent {
+		if handedOver[n] || n.action == v1.Resource_AWAIT {
+			return true
+		}
+	}
+	return false
 }
 
 // awaitMembers keeps the job from deleting what a controller turns out to leave, unless the job has a reason of its own.

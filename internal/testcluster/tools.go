@@ -34,9 +34,9 @@ func Helm(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "helm"), err
 }
 
-// BuildControllers builds Flux's controllers and the Helm operator, if that has not been done on this machine.
+// BuildControllers builds Flux's controllers, the Helm operator and Helm, if that has not been done on this machine.
 func BuildControllers(ctx context.Context) error {
-	for _, t := range []tool{fluxTool, helmOperatorTool} {
+	for _, t := range []tool{fluxTool, helmOperatorTool, helmTool} {
 		if _, err := t.binaries(ctx); err != nil {
 			return err
 		}

@@ -91,6 +91,7 @@ type operationState struct {
 
 type resource struct {
 	Group, Version, Kind, Namespace, Name string
+	Status                                string
 	RequiresDeletionConfirmation          bool
 }
 

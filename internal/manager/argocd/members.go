@@ -104,7 +104,8 @@ func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member 
 			continue
 		}
 		member := r.Find(synced.reference())
-		if member.Object != nil && t.marks(member.Object) != nil {
+		unknown := object.Failed(member.Err) && synced.Status != "Pruned"
+		if unknown || member.Object != nil && t.marks(member.Object) != nil {
 			members = append(members, member)
 		}
 	}

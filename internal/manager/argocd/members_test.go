@@ -62,6 +62,11 @@ func TestMembers(t *testing.T) {
 			},
 			Want: "stopped; deletes b; lacks a",
 		},
+		"synced, and unreadable": {
+			Objects:   []string{app(cascading, "", "operationState: {syncResult: {resources: [{kind: Secret, namespace: shop, name: b}, {kind: Secret, namespace: shop, name: c, status: Pruned}]}}")},
+			Forbidden: []string{"Secret"},
+			Want:      "stopped; lacks a b",
+		},
 		"another's":             {Objects: []string{web, strings.Replace(tracked("a", ""), "web:", "other:", 1)}, Want: rejected},
 		"a namesake's":          {Objects: []string{web, strings.Replace(tracked("a", ""), "web:", "team_web:", 1)}, Want: rejected},
 		"a copy":                {Objects: []string{web, strings.Replace(tracked("a", ""), "shop/a", "shop/b", 1)}, Want: rejected},

@@ -84,11 +84,11 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
 	before.Unskipped = app.isSyncing() && !live.Terminating() && !before.Suspended
 	if before.Unskipped {
-		before.Terminated = true
 		if isSkipped(live) {
 			annotations[skipKey] = nil
 		}
 		if app.Status.OperationState.Phase == running {
+			before.Terminated = true
 			patch["status"] = object.Patch{"operationState": object.Patch{"phase": terminating}}
 		}
 		// Without its operation, a sync is never taken up again.

@@ -1,6 +1,7 @@
 package argocd
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -147,4 +148,14 @@ func TestASyncThatIsStillTerminatingRunsOnAfterACancel(t *testing.T) {
 	restore(t, c, "job")
 
 	require.Equal(t, running, c.Field("status", "operationState", "phase"))
+}
+
+func TestACancelDoesNotReviveASyncThatSomebodyElseEnded(t *testing.T) {
+	c := managertest.New(t, app(cascading, automated, strings.Replace(syncing, running, terminating, 1)))
+	stop(t, c, "job")
+	c.Edit(terminated)
+
+	restore(t, c, "job")
+
+	require.Nil(t, c.Field("operation"))
 }

@@ -16,7 +16,7 @@ import (
 const usage = `Usage:
   controlplane build        build the programs if needed, and print their folder
   controlplane helm         build the Helm that tests use if needed, and print its path
-  controlplane controllers  build Flux's controllers and the Helm operator if needed
+  controlplane controllers  build Flux's controllers, the Helm operator and Helm if needed
   controlplane up           start a control plane, print its kubeconfig's path, and run until interrupted`
 
 func main() {
