@@ -28,11 +28,14 @@ test: control-plane
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
 OLDEST_VERSION := 1.30
 OLDEST := $(CURDIR)/bin/kubernetes-$(OLDEST_VERSION)
+# What most depends on the version: deletion, order, keeping and refusals. `OLDEST_TESTS=.` runs them all.
+OLDEST_FILES := $(wildcard $(patsubst %,e2e/%*_test.go,delete order keep refusal guard left))
+OLDEST_TESTS ?= ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(OLDEST_FILES) | paste -sd '|' -))$$
 
 test-oldest: $(OLDEST)/bin/kube-apiserver
 	ln -sf "$$(go run ./internal/testcluster/cmd/controlplane build)/etcd" $(OLDEST)/bin/etcd
 	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
-	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./e2e
+	@TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./e2e -run '$(OLDEST_TESTS)'
 	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 ./deploy -run 'TestThe(Authentication|GitHub|GitLab)Example'
 
 $(OLDEST)/bin/kube-apiserver:
