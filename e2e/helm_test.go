@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"compress/gzip"
-	"context"
 	"encoding/base64"
 	"slices"
 	"testing"
@@ -203,21 +202,7 @@ func TestAnUninstalledReleaseLosesOnlyItsHistory(t *testing.T) {
 func TestAnOperationInProgressIsRefusedUnlessAllowed(t *testing.T) {
 	w := newHelmWorld(t)
 	w.runHooks().set("migrate", corev1.PodPending)
-	chart := w.writeChart(configMap("settings") + hookJob("migrate", "post-install", 0, ""))
-	installer := *w
-	var interrupt context.CancelFunc
-	installer.ctx, interrupt = context.WithCancel(w.ctx)
-	defer interrupt()
-	ended := make(chan error, 1)
-	go func() {
-		_, err := installer.tryHelm(nil, "install", "web", chart)
-		ended <- err
-	}()
-	hook := w.inNamespace("batch/v1", "Job", "migrate")
-	w.await("Helm to reach its hook", func() bool { return must(w.cluster.Exists(w.ctx, hook))(t) })
-
-	interrupt()
-	require.ErrorContains(t, <-ended, "killed")
+	w.interruptHelm("install", configMap("settings"))
 
 	refusal := w.refusedFor(w.spec(webRelease), v1.Refusal_OPERATION_IN_PROGRESS)
 	require.Contains(t, refusal.GetMessage(), "pending-install")

@@ -70,11 +70,11 @@ var helmRows = map[string]helmRow{
 		left: []string{"ConfigMap old"}, leftByTeardown: []string{},
 	},
 	"an operation is pending": {
-		chart: settings, prepare: func(w *world) { w.interruptUpgrade(settings) }, state: v1.Job_REFUSED,
+		chart: settings, prepare: func(w *world) { w.interruptHelm("upgrade", settings) }, state: v1.Job_REFUSED,
 		left: []string{"Job migrate"}, leftByTeardown: []string{"ConfigMap settings", "Job migrate", webRecord, "Secret sh.helm.release.v1.web.v2"},
 	},
 	"an operation is pending, and that is allowed": {
-		chart: settings, prepare: func(w *world) { w.interruptUpgrade(settings) },
+		chart: settings, prepare: func(w *world) { w.interruptHelm("upgrade", settings) },
 		options: "allow: [OPERATION_IN_PROGRESS]", left: []string{"Job migrate"},
 	},
 	"the manifest keeps it": {chart: configMap("kept", "annotations: {helm.sh/resource-policy: keep}"), left: []string{"ConfigMap kept"}},
@@ -162,20 +162,20 @@ func (r helmRow) byTeardown(w *world, token string) {
 	w.as(token).run(spec, cmp.Or(r.state, v1.Job_SUCCEEDED))
 }
 
-// interruptUpgrade kills Helm while an upgrade of "web" waits for its hook, which must never finish.
-func (w *world) interruptUpgrade(template string) {
-	chart := w.writeChart(template + hookJob("migrate", "post-upgrade", 0, ""))
-	upgrader := *w
-	var interrupt context.CancelFunc
-	upgrader.ctx, interrupt = context.WithCancel(w.ctx)
-	defer interrupt()
+// interruptHelm kills Helm while an install or upgrade of "web" waits for its hook, which must never finish.
+func (w *world) interruptHelm(operation, template string) {
+	chart := w.writeChart(template + hookJob("migrate", "post-"+operation, 0, ""))
+	user := *w
+	var kill context.CancelFunc
+	user.ctx, kill = context.WithCancel(w.ctx)
+	defer kill()
 	ended := make(chan error, 1)
 	go func() {
-		_, err := upgrader.tryHelm(nil, "upgrade", "web", chart)
+		_, err := user.tryHelm(nil, operation, "web", chart)
 		ended <- err
 	}()
 	w.awaitExists(w.inNamespace("batch/v1", "Job", "migrate"))
-	interrupt()
+	kill()
 	require.ErrorContains(w, <-ended, "killed")
 }
 

@@ -98,7 +98,7 @@ func TestAStrangersHelmOperationIsRefusedUnderAHelmReleaseToo(t *testing.T) {
 	w := newHelmWorld(t)
 	w.runHooks().set("migrate", "Pending")
 	w.installChart("web", settings)
-	w.interruptUpgrade(settings)
+	w.interruptHelm("upgrade", settings)
 	release := w.fluxHelmRelease("", true)
 	require.NoError(t, w.cluster.Patch(w.ctx, release, "status: {"+reconcilingSince(time.Now(), "Fulfilling prerequisites")+"}", "status"))
 

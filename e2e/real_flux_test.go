@@ -67,10 +67,6 @@ var (
 	suspending   = patching("spec: {suspend: true}")
 )
 
-func deletingTheTenant(in installation) {
-	in.beginDeleting(in.inNamespace("v1", "ServiceAccount", "tenant"))
-}
-
 func TestRealKustomizationRows(t *testing.T) {
 	notPruning, orphaning := patching("spec: {prune: false}"), patching("spec: {deletionPolicy: Orphan}")
 	pruning := patching("spec: {prune: true, suspend: false, deletionPolicy: null}")
@@ -118,7 +114,7 @@ func TestRealHelmReleaseRows(t *testing.T) {
 		"suspended, with --prune":       {members: settings, prepare: suspending, native: patching("spec: {suspend: false}"), options: "prune: true"},
 		"suspended, with --prune=false": {members: settings, prepare: suspending, options: "prune: false", left: release},
 		"hooks":                         {members: settings + hooks, runs: ran},
-		"a tenant's hooks":              {members: settings + hooks, spec: fluxTenant, runs: ran, left: append([]string{"ServiceAccount tenant"}, tenantRights...)},
+		"a tenant's hooks":              {members: settings + hooks, spec: fluxTenant, runs: ran, leftToTool: true, left: append([]string{"ServiceAccount tenant"}, tenantRights...)},
 		"disableHooks":                  {members: settings + configMap("hook", hookAnnotations("pre-delete", 0, "")), spec: "uninstall: {disableHooks: true}"},
 		"keepHistory":                   {members: settings, spec: "uninstall: {keepHistory: true}", left: []string{record}},
 		"remote":                        {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
@@ -127,25 +123,6 @@ func TestRealHelmReleaseRows(t *testing.T) {
 			prepare: func(in installation) { in.apply(configMap("child", ownedBy(in.live(in.configMapNamed("settings"))))) },
 		},
 	})
-}
-
-func TestRealFluxLeavesTheMembersOfATenantWhoseAccountIsGone(t *testing.T) {
-	needControllers(t)
-	t.Parallel()
-	for name, install := range map[string]installer{"Kustomization": kustomization, "HelmRelease": helmRelease} {
-		t.Run(name, func(t *testing.T) {
-			ours, theirs := install.idle(newRealWorld(t), settings, fluxTenant), install.idle(realWorldOf(t), settings, fluxTenant)
-			deletingTheTenant(ours)
-			deletingTheTenant(theirs)
-
-			job := ours.run(ours.managerSpec(ours.manager), v1.Job_SUCCEEDED)
-			theirs.beginDeleting(theirs.manager)
-
-			require.Contains(t, job.expect("ConfigMap", "settings", v1.Resource_KEPT).GetReason(), "ServiceAccount")
-			require.NoError(t, theirs.cluster.AwaitGone(theirs.ctx, theirs.manager))
-			ours.requireAlive(ours.configMapNamed("settings"), theirs.configMapNamed("settings"))
-		})
-	}
 }
 
 func TestRealARemoteKustomizationsPolicyCannotBeOverridden(t *testing.T) {

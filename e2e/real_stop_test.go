@@ -39,7 +39,7 @@ func waitsForController(e *v1.Event) bool {
 
 func (w *world) requireNoMembers() {
 	w.Helper()
-	require.Subset(w, []string{"GitRepository shop"}, w.remains())
+	require.Empty(w, withoutSource(w.remains()))
 }
 
 func TestRealAnApplyThatOutlastsTheStopLeavesItsManagerForARetry(t *testing.T) {
@@ -195,7 +195,7 @@ func TestRealANamespaceWarnsOfTheManagerOutsideIt(t *testing.T) {
 func TestRealFluxFinishesWhatWasDeletedInTheMiddleOfAnApply(t *testing.T) {
 	needControllers(t)
 	t.Parallel()
-	for name, install := range map[string]installer{"Kustomization": kustomization, "HelmRelease": helmRelease} {
+	for name, install := range fluxInstallers {
 		t.Run(name, func(t *testing.T) {
 			in, gate := row{members: settings}.build(newRealWorld(t), install, true)
 			in.beginDeleting(in.manager)

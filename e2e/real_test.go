@@ -155,6 +155,8 @@ type row struct {
 	meanwhile func(in installation)
 	// left is what the tool leaves, and runs are the hooks that both must run.
 	left, runs []string
+	// leftToTool says that teardown must create none of those hooks itself.
+	leftToTool bool
 	// These are the differences that the page lists.
 	onlyTheToolLeaves, onlyTeardownLeaves []string
 }
@@ -165,17 +167,22 @@ func patching(patch string) func(installation) {
 	return func(in installation) { in.patch(in.manager, patch) }
 }
 
-// testRows plays each row with the controller idle, and in the middle of an apply.
+// testRows is playRows on the controllers that most tests share.
 func testRows(t *testing.T, install installer, rows map[string]row) {
 	needControllers(t)
 	t.Parallel()
+	playRows(t, realWorldOf, install, rows)
+}
+
+// playRows plays each row with the controller idle, and in the middle of an apply.
+func playRows(t *testing.T, newWorld func(*testing.T) realWorld, install installer, rows map[string]row) {
 	for name, r := range rows {
 		for when, applying := range map[string]bool{"idle": false, "applying": true} {
 			t.Run(name+"/"+when, func(t *testing.T) {
 				t.Parallel()
-				ours := r.byTeardown(r.build(realWorldOf(t), install, applying))
+				ours := r.byTeardown(r.build(newWorld(t), install, applying))
 				atOnce := ours.remains()
-				theirs := r.byTool(r.build(realWorldOf(t), install, applying))
+				theirs := r.byTool(r.build(newWorld(t), install, applying))
 
 				want := slices.DeleteFunc(theirs.remains(), func(name string) bool { return slices.Contains(r.onlyTheToolLeaves, name) })
 				want = append(want, r.onlyTeardownLeaves...)
@@ -193,9 +200,16 @@ func testRows(t *testing.T, install installer, rows map[string]row) {
 					theirs.await("the tool to have run "+hook, func() bool { return theirs.wasCreated(hook) })
 					require.True(t, ours.wasCreated(hook), hook)
 				}
+				if r.leftToTool {
+					require.Zero(t, ours.proxy.Count(testcluster.Request{Verb: "create", Resource: "jobs"}))
+				}
 			})
 		}
 	}
+}
+
+func withoutSource(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return name == "GitRepository shop" })
 }
 
 func withoutLate(names []string) []string {

@@ -128,7 +128,7 @@ func TestReasons(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, test.forbidden, test.objects...)
-			require.Equal(t, test.want, Reason(c.explain(t, Subject{Ref: c.objects[0].Ref(), Err: test.err, Final: true})[0].Blockers))
+			require.Equal(t, test.want, Reason(c.explain(Subject{Ref: c.Objects[0].Ref(), Err: test.err, Final: true})[0].Blockers))
 		})
 	}
 }
@@ -136,7 +136,7 @@ func TestReasons(t *testing.T) {
 func TestTheLastResortFreesAWholeNamespace(t *testing.T) {
 	c := newCluster(t, nil, "Namespace shop |"+justNow, stuck, "Widget shop/cache | finalizers: [acme.io/cleanup], "+justNow)
 
-	held := c.explain(t, Subject{Ref: c.objects[0].Ref(), Final: true})[0].Blockers
+	held := c.explain(Subject{Ref: c.Objects[0].Ref(), Final: true})[0].Blockers
 
 	require.Len(t, held, 1)
 	require.Equal(t, "teardown run namespace/shop --remove-finalizer acme.io/cleanup --resource-timeout 30s", held[0].GetCauses()[0].GetNextSteps()[0].GetCommand())
@@ -153,17 +153,17 @@ func TestObjectsStuckAlikeShareACauseAndTheirReads(t *testing.T) {
 			texts[0] = stuck + `| status: {conditions: [{type: Ready, status: "False", message: access denied}]}`
 			c := newCluster(t, nil, append(texts, operator...)...)
 			var subjects []Subject
-			for _, o := range c.objects[:len(texts)] {
+			for _, o := range c.Objects[:len(texts)] {
 				subjects = append(subjects, Subject{Ref: o.Ref()})
 			}
 
 			causes := map[string]bool{}
-			for _, found := range c.explain(t, subjects...) {
+			for _, found := range c.explain(subjects...) {
 				causes[Cause(found.Object.Name, found.Blockers)] = true
 			}
 
 			require.Len(t, causes, 2)
-			require.Less(t, c.reads, 40)
+			require.Less(t, c.Reads, 40)
 		})
 	}
 }
@@ -182,7 +182,7 @@ func TestATreeIsBoundedWhateverHoldsIt(t *testing.T) {
 	}
 	grow("x", 3)
 
-	blockers := newCluster(t, nil, texts...).explain(t, Subject{Ref: object.Ref{Kind: object.Namespace, Name: "shop"}})[0].Blockers
+	blockers := newCluster(t, nil, texts...).explain(Subject{Ref: object.Ref{Kind: object.Namespace, Name: "shop"}})[0].Blockers
 
 	require.NotEmpty(t, blockers)
 	require.Less(t, proto.Size(&v1.Resource{Blockers: blockers}), 16<<10)

@@ -60,14 +60,14 @@ func TestOrphans(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, test.forbidden, test.objects...)
 			var got, want []string
-			c.settle(t, func(s *object.Snapshot) {
+			c.Settle(func(s *object.Snapshot) {
 				got = nil
 				for _, o := range Orphans(s, now, "") {
 					got = append(got, o.String()+": "+o.Reason)
 				}
 			})
 			if test.want != "" {
-				want = []string{c.objects[0].String() + ": " + test.want}
+				want = []string{c.Objects[0].String() + ": " + test.want}
 			}
 			require.Equal(t, want, got)
 		})

@@ -194,7 +194,7 @@ func (r *run) accept(it *item) {
 	r.diagnoseSoon()
 	r.set(it, time.Until(it.deadline()), r.judge)
 	if len(it.PruningFinalizers) > 0 || it.stop != nil {
-		r.finishManager(it)
+		r.removePruningFinalizers(it)
 	}
 }
 

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/kube"
@@ -95,7 +98,10 @@ func (r *run) readRelease(s *object.Snapshot, ref object.Ref, uid string) (*obje
 	case live == nil || live.UID != uid:
 		return nil, nil
 	}
-	reader := &manager.Reader{Snapshot: s, Request: r.request, Findings: &finding.List{}, Reach: manager.Again, Now: time.Now()}
+	// The plan has settled who runs the hooks. Only the members are in question.
+	spec := proto.CloneOf(r.request.GetSpec())
+	spec.NoHooks = true
+	reader := &manager.Reader{Snapshot: s, Request: &storev1.Request{Spec: spec}, Findings: &finding.List{}, Now: time.Now()}
 	return live, tools.Read(reader, live)
 }
 
@@ -145,8 +151,8 @@ func (r *run) finishTask(it *item, version string) func(context.Context) (*objec
 	}
 }
 
-// finishManager runs finishTask for an object that has been asked to go.
-func (r *run) finishManager(it *item) {
+// removePruningFinalizers runs finishTask for an object that has been asked to go.
+func (r *run) removePruningFinalizers(it *item) {
 	finish := r.finishTask(it, "")
 	r.spawn(func(ctx context.Context) func() {
 		_, err := finish(ctx)

@@ -2,12 +2,11 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
-	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/target"
@@ -31,7 +30,7 @@ type applyWait struct {
 
 func newApplyWait(p *preamble, rules *target.Rules) *applyWait {
 	w := &applyWait{client: p.client}
-	if !slices.Contains(p.request.GetSpec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS) {
+	if !manager.IgnoresOperations(p.request.GetSpec()) {
 		w.limit = time.Now().Add(min(applyPatience, rules.For(object.Ref{}, nil).Timeout(0)))
 	}
 	return w
@@ -68,8 +67,8 @@ func applyOf(s *object.Snapshot, ref object.Ref) (applying bool, changed time.Ti
 	return activity.InProgress(time.Now()), activity.Changed
 }
 
-// outdatePlan reports whether the last plan is worth making again.
-func (w *applyWait) outdatePlan() bool {
+// isPlanOutdated reports whether the last plan is worth making again.
+func (w *applyWait) isPlanOutdated() bool {
 	return (len(w.applying) > 0 || w.justChanged && !w.repeated) && time.Now().Before(w.limit)
 }
 

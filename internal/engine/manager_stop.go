@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	utilwait "k8s.io/apimachinery/pkg/util/wait"
@@ -137,7 +136,7 @@ func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
 			lastSign, quietSince = sign, time.Now()
 		}
 		silent := activity.Silence > 0 && time.Since(quietSince) >= activity.Silence
-		allowed := slices.Contains(t.request.GetSpec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS)
+		allowed := manager.IgnoresOperations(t.request.GetSpec())
 		needsPatch = patch != nil
 		if !needsPatch && (activity.Idle() || silent || allowed) {
 			return live, nil

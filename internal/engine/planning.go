@@ -58,7 +58,7 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 			}
 		case result.Err != nil:
 			return result, unreadable(result.Err)
-		case !applies.outdatePlan():
+		case !applies.isPlanOutdated():
 			return result, nil
 		default:
 			applies.await(ctx)

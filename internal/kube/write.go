@@ -133,14 +133,13 @@ func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change fu
 }
 
 func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Patch) (*object.Object, error) {
-	metadata := object.Patch{}
-	switch given := patch["metadata"].(type) {
-	case object.Patch:
-		metadata = given
-	case map[string]any:
-		metadata = given
+	metadata, given := patch["metadata"].(object.Patch)
+	if !given {
+		metadata = object.Patch{}
+		patch["metadata"] = metadata
 	}
-	metadata["uid"], metadata["resourceVersion"], patch["metadata"] = live.UID, live.Version, metadata
+	// These make the patch fail if the object has changed.
+	metadata["uid"], metadata["resourceVersion"] = live.UID, live.Version
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
@@ -225,11 +224,7 @@ func (c *Client) Detach(ctx context.Context, ref object.Ref, uid string, doomed 
 // RemoveFinalizers removes some of an object's finalizers.
 func (c *Client) RemoveFinalizers(ctx context.Context, ref object.Ref, uid string, names []string) error {
 	_, err := c.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) {
-		others := slices.DeleteFunc(slices.Clone(live.Finalizers), func(name string) bool { return slices.Contains(names, name) })
-		if len(others) == len(live.Finalizers) {
-			return nil, nil
-		}
-		return object.Patch{"metadata": object.Patch{"finalizers": others}}, nil
+		return live.WithoutFinalizers(names), nil
 	})
 	if errors.Is(err, ErrGone) {
 		return nil

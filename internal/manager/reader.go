@@ -22,8 +22,6 @@ const (
 	ByName
 	// WithNamespace is only by lying in a doomed Namespace.
 	WithNamespace
-	// Again is for a count of the members, in a job whose plan has settled all else.
-	Again
 )
 
 // Reader is what a tool reads a release with.

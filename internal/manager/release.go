@@ -86,18 +86,23 @@ type Leftover struct {
 	Foreign bool
 }
 
-// HandOver leaves the members to the manager's own controller.
-func (r *Release) HandOver() {
+// LetControllerFinalize drops all that the job would do in the place of the manager's controller.
+func (r *Release) LetControllerFinalize() {
 	r.Control = First
-	r.ControllerDeletes = true
-	r.HandedOver = true
 	r.Pruning = nil
 	r.Uninstall = nil
 	r.Discards = nil
 }
 
-// IsBeyondKeeping reports whether the manager's own controller will delete a member, whatever the job's rules say.
-func (r *Release) IsBeyondKeeping(m Member) bool {
+// HandOver leaves the members to the manager's own controller.
+func (r *Release) HandOver() {
+	r.LetControllerFinalize()
+	r.ControllerDeletes = true
+	r.HandedOver = true
+}
+
+// CannotKeep reports whether the manager's own controller will delete a member, whatever the job's rules say.
+func (r *Release) CannotKeep(m Member) bool {
 	return r.ControllerDeletes && m.Object != nil && (r.ControllerKeeps == nil || !r.ControllerKeeps(m))
 }
 

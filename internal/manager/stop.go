@@ -2,8 +2,10 @@ package manager
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
+	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/object"
 )
 
@@ -16,6 +18,25 @@ func Original[T any](o *object.Object) (T, bool) {
 	var original T
 	err := json.Unmarshal([]byte(o.Annotations[StoppedKey]), &original)
 	return original, err == nil
+}
+
+// Stop is the part of the annotation StoppedKey that every tool has.
+type Stop struct {
+	Job string `json:"job"`
+	// Suspended says that the manager was suspended before the stop, and Going that it was terminating.
+	Suspended bool `json:"suspended,omitempty"`
+	Going     bool `json:"going,omitempty"`
+}
+
+// MayRestore reports whether a job may undo this stop. Once that job has asked the
+// manager to go, it may not: the controller would prune what the job has kept.
+func (s Stop) MayRestore(live *object.Object, job string) bool {
+	return s.Job == job && (s.Going || !live.Terminating())
+}
+
+// IgnoresOperations reports whether a job goes ahead without waiting for an apply that is under way.
+func IgnoresOperations(spec *v1.Spec) bool {
+	return slices.Contains(spec.GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS)
 }
 
 // No stop interrupts an apply that has begun. So a manager counts as stopped only once its

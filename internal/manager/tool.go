@@ -113,11 +113,7 @@ func (Defaults) Restore(*object.Object, string) (object.Patch, error) { return n
 
 // Finish removes the pruning finalizers.
 func (Defaults) Finish(live *object.Object, pruning []string) object.Patch {
-	others := Finalizers(live, func(name string) bool { return !slices.Contains(pruning, name) })
-	if len(others) == len(live.Finalizers) {
-		return nil
-	}
-	return object.Patch{"metadata": object.Patch{"finalizers": others}}
+	return live.WithoutFinalizers(pruning)
 }
 
 // Explain implements Tool.

@@ -189,7 +189,21 @@ func (o *Object) Decode(into any) error {
 }
 
 // Patch is a JSON merge patch, in which nil removes a field.
-type Patch map[string]any
+type Patch = map[string]any
+
+// FinalizersExcept returns an object's finalizers without some.
+func (o *Object) FinalizersExcept(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return slices.Contains(names, name) })
+}
+
+// WithoutFinalizers returns the patch that removes some finalizers, or nil if the object has none of them.
+func (o *Object) WithoutFinalizers(names []string) Patch {
+	others := o.FinalizersExcept(names)
+	if len(others) == len(o.Finalizers) {
+		return nil
+	}
+	return Patch{"metadata": Patch{"finalizers": others}}
+}
 
 // Tag returns the value of an annotation or, failing that, of a label.
 func (o *Object) Tag(key string) string { return cmp.Or(o.Annotations[key], o.Labels[key]) }

@@ -38,18 +38,18 @@ func (b *builder) comesBack(o *object.Object) bool {
 		return object.PutBack(o.Ref())
 	}
 	live, err := b.Get(original)
-	return !o.Terminating() && !b.uncopied[o.UID] && (live != nil || err != nil)
+	return !o.Terminating() && !b.deletableCopies[o.UID] && (live != nil || err != nil)
 }
 
-// noteUncopied has the next pass follow the copies that can go after all.
-func (b *builder) noteUncopied() {
+// noteDeletableCopies has the next pass follow the copies that can go after all.
+func (b *builder) noteDeletableCopies() {
 	for _, n := range where(b.nodes, (*node).doomed) {
 		original, isCopy := tools.CopyOf(n.obj)
-		if !isCopy || b.uncopied[n.obj.UID] || b.namespaceOf(n).doomed() {
+		if !isCopy || b.deletableCopies[n.obj.UID] || b.namespaceOf(n).doomed() {
 			continue
 		}
 		if b.at(original).doomed() || b.crdOf(n).doomed() {
-			b.uncopied[n.obj.UID], b.grew = true, true
+			b.deletableCopies[n.obj.UID], b.grew = true, true
 		}
 	}
 }

@@ -61,9 +61,9 @@ type knowledge struct {
 	held map[string]string
 	// excused are the members whose Delete=confirm is Argo CD's to honour.
 	excused map[string]bool
-	// uncopied are the copies that stay gone, because their original or their CRD is in the job.
-	uncopied map[string]bool
-	grew     bool
+	// deletableCopies are the copies that stay gone, because their original or their CRD is in the job.
+	deletableCopies map[string]bool
+	grew            bool
 }
 
 // Containers are opened last, so that whatever belongs to the job in its own
@@ -78,7 +78,7 @@ const (
 
 // doom finds everything that a request deletes or keeps.
 func doom(s *object.Snapshot, in Input) *builder {
-	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}, uncopied: map[string]bool{}}
+	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}, deletableCopies: map[string]bool{}}
 	for {
 		b := &builder{
 			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
@@ -135,7 +135,7 @@ func (b *builder) follow() {
 	b.followQueues()
 	b.reachTerminating()
 	b.followQueues()
-	b.noteUncopied()
+	b.noteDeletableCopies()
 	b.spareMembers()
 	b.handOverReleases()
 	b.reportDependents()

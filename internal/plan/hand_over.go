@@ -76,8 +76,7 @@ func (b *builder) leaveContents(container *node, because string) {
 	for _, n := range contents {
 		// Its members go with the container too, or it would not have been left. So its controller may finalize it.
 		if n.release != nil {
-			n.release.Control = manager.First
-			n.release.Pruning, n.release.Uninstall, n.release.Discards = nil, nil, nil
+			n.release.LetControllerFinalize()
 		}
 	}
 	if leaveTo(container, b.withCascade(contents)) {

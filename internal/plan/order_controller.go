@@ -174,19 +174,32 @@ func (b *builder) configuredBackends(w *object.Workload) []*node {
 			continue
 		}
 		// One that cannot be read only costs this ordering.
-		settings := object.BodyOf[corev1.ConfigMap](b.Snapshot, ref)
+		settings, _ := b.Body(ref)
 		if settings == nil {
 			continue
 		}
-		words := object.SplitWords(slices.Collect(maps.Values(settings.Data)))
-		slices.Sort(words)
-		for _, word := range slices.Compact(words) {
-			if service := serviceAt(word, ref.Namespace); b.Peek(service) != nil {
+		words, _ := object.Once(b.Snapshot, settings, wordsOf)
+		for _, word := range words {
+			service := serviceAt(word, ref.Namespace)
+			if b.Peek(service) != nil {
 				nodes = append(nodes, b.backend(service).nodes...)
 			}
 		}
 	}
 	return nodes
+}
+
+// settingsWords are the distinct words in the values of a ConfigMap.
+type settingsWords []string
+
+func wordsOf(configMap *object.Object) (settingsWords, error) {
+	body, _ := configMap.Body.(*corev1.ConfigMap)
+	if body == nil {
+		return nil, nil
+	}
+	words := object.SplitWords(slices.Collect(maps.Values(body.Data)))
+	slices.Sort(words)
+	return slices.Compact(words), nil
 }
 
 // partOfLabel names the application that an object is a part of.

@@ -116,7 +116,7 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 		}
 		// A Namespace's contents are not its dependents, and must not go before a hook has run.
 		b.edges = append(b.edges, edge{rule: stopFirst, first: []*node{r.manager}, then: all, exact: true})
-		// Its controller deletes nested managers, which must not prune by then.
+		// OLM deletes an operator's managers along with it, so they are stopped first.
 		for _, n := range all {
 			if r.ControllerDeletes && n.release != nil && n.release.stop != nil && !slices.Contains(n.owners, r.manager) {
 				b.before(stopFirst, []*node{n.release.stop}, []*node{r.manager})

@@ -241,7 +241,7 @@ func (b *builder) refuseKeptAlone() {
 	for _, r := range b.releases {
 		var exposed []*object.Object
 		for _, m := range r.Members {
-			if r.IsBeyondKeeping(m) {
+			if r.CannotKeep(m) {
 				exposed = append(exposed, m.Object)
 				// Its controller's DELETE cascades.
 				exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[m.Object.UID]}, (*node).doomed)))...)

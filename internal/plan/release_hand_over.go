@@ -71,7 +71,7 @@ func (b *builder) handOverNested() {
 		}
 		for _, r := range b.releases {
 			emptiedByJob := r.Control == manager.Stopped || r.Control == manager.Begun
-			if emptiedByJob && r.manager.isControllersToDelete(handedOver) {
+			if emptiedByJob && r.manager.isLeftToController(handedOver) {
 				b.handOverRelease(r)
 				again = true
 			}
@@ -79,9 +79,9 @@ func (b *builder) handOverNested() {
 	}
 }
 
-// isControllersToDelete reports whether a node, or anything that brought it into the job, is left to a controller.
+// isLeftToController reports whether a node, or anything that brought it into the job, is left to a controller.
 // In a retry, the manager that it was left to may be gone.
-func (n *node) isControllersToDelete(handedOver map[*node]bool) bool {
+func (n *node) isLeftToController(handedOver map[*node]bool) bool {
 	for ; n != nil; n = n.parent {
 		if handedOver[n] || n.action == v1.Resource_AWAIT {
 			return true

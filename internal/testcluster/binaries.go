@@ -2,17 +2,13 @@ package testcluster
 
 import (
 	"context"
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
-	"github.com/gofrs/flock"
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
@@ -36,23 +32,7 @@ func Binaries(ctx context.Context) (string, error) {
 		}
 		return filepath.Abs(dir)
 	}
-	module, pins, err := findToolsModule()
-	if err != nil {
-		return "", err
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", fmt.Errorf("find a place for the control plane: %w", err)
-	}
-	sum := sha256.Sum256(pins)
-	dir := filepath.Join(cache, "teardown", fmt.Sprintf("controlplane-%x", sum[:6]))
-	if checkBinaries(dir) == nil {
-		return dir, nil
-	}
-	if err := buildOnce(ctx, module, dir); err != nil {
-		return "", fmt.Errorf("build the control plane: %w", err)
-	}
-	return dir, nil
+	return buildOnce(ctx, "controlplane", buildControlPlane)
 }
 
 func checkBinaries(dir string) error {
@@ -68,58 +48,8 @@ func checkBinaries(dir string) error {
 	return nil
 }
 
-// findToolsModule also searches from the working directory, because -trimpath
-// leaves this file without a usable path.
-func findToolsModule() (dir string, pins []byte, err error) {
-	_, source, _, _ := runtime.Caller(0)
-	working, err := os.Getwd()
-	if err != nil {
-		return "", nil, fmt.Errorf("find tools/controlplane: %w", err)
-	}
-	for _, at := range []string{filepath.Dir(source), working} {
-		for ; filepath.IsAbs(at) && at != filepath.Dir(at); at = filepath.Dir(at) {
-			dir = filepath.Join(at, "tools", "controlplane")
-			if pins, err = os.ReadFile(filepath.Join(dir, "go.mod")); err == nil {
-				return dir, pins, nil
-			}
-		}
-	}
-	return "", nil, fmt.Errorf("tools/controlplane/go.mod not found: run inside a clone, or set %s", BinariesVariable)
-}
-
-// buildOnce takes a lock because go test runs several packages side by side.
-func buildOnce(ctx context.Context, module, dir string) (err error) {
-	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
-		return err
-	}
-	lock := flock.New(dir + ".lock")
-	locked, err := lock.TryLock()
-	if err == nil && !locked {
-		fmt.Fprintln(os.Stderr, "Waiting for another process that is building the test control plane.")
-		_, err = lock.TryLockContext(ctx, 250*time.Millisecond)
-	}
-	if err != nil {
-		return fmt.Errorf("lock %s: %w", lock.Path(), err)
-	}
-	defer func() { err = errors.Join(err, lock.Unlock()) }()
-	if checkBinaries(dir) == nil {
-		return nil
-	}
-
-	fmt.Fprintf(os.Stderr, "Building etcd, kube-apiserver and kube-controller-manager into %s.\n"+
-		"Tests, demo and benchmark run against a real control plane. This happens once and takes several minutes;\n"+
-		"to skip it, set %s to a folder that holds the three programs.\n", dir, BinariesVariable)
-	partial := dir + ".partial"
-	if err := errors.Join(os.RemoveAll(partial), os.RemoveAll(dir)); err != nil {
-		return err
-	}
-	if err := build(ctx, module, partial); err != nil {
-		return errors.Join(err, os.RemoveAll(partial))
-	}
-	return os.Rename(partial, dir)
-}
-
-func build(ctx context.Context, module, dir string) error {
+func buildControlPlane(ctx context.Context, module, dir string) error {
+	fmt.Fprintf(os.Stderr, "To skip this, set %s to a folder that holds etcd, kube-apiserver and kube-controller-manager.\n", BinariesVariable)
 	pinned, err := runGo(ctx, module, "list", "-m", "-f", "{{.Version}}", "k8s.io/kubernetes")
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ type Controllers struct {
 	// artifacts is the URL of what source-controller would serve.
 	artifacts string
 	files     sync.Map
+	processes []*process
 
 	mu    sync.Mutex
 	holds []Middleware
@@ -37,18 +38,34 @@ func (c *Cluster) StartControllers(ctx context.Context) (*Controllers, error) {
 	if err := requireOnlyLoopback(); err != nil {
 		return nil, err
 	}
+	r, err := c.StartRealFlux(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.startArgoCD(ctx); err != nil {
+		return nil, err
+	}
+	return r, r.startHelmOperator(ctx)
+}
+
+// StartRealFlux installs and starts Flux alone, with more flags for its controllers.
+func (c *Cluster) StartRealFlux(ctx context.Context, flags ...string) (*Controllers, error) {
 	proxy, err := c.StartProxy()
 	if err != nil {
 		return nil, err
 	}
 	r := &Controllers{cluster: c, Proxy: proxy}
 	proxy.Use(r.applyHolds)
-	for _, start := range []func(context.Context) error{r.startFlux, r.startArgoCD, r.startHelmOperator} {
-		if err := start(ctx); err != nil {
-			return nil, err
-		}
+	return r, r.startFlux(ctx, flags)
+}
+
+// Kill ends the controllers as the loss of their node would: they finish nothing, and give up no Lease.
+func (r *Controllers) Kill() error {
+	var err error
+	for _, p := range r.processes {
+		err = errors.Join(err, p.kill())
 	}
-	return r, nil
+	return err
 }
 
 // requireOnlyLoopback is needed because Argo CD serves its metrics on every interface.
@@ -98,6 +115,7 @@ func (r *Controllers) start(ctx context.Context, p program) error {
 		return err
 	}
 	c.onStop(process.kill)
+	r.processes = append(r.processes, process)
 	return c.awaitProgram(ctx, process, func(context.Context) error {
 		log, err := os.ReadFile(process.log)
 		if err == nil && !strings.Contains(string(log), p.ready) {

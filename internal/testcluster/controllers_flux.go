@@ -20,7 +20,7 @@ import (
 const sourceGroup = "source.toolkit.fluxcd.io"
 
 // startFlux runs kustomize-controller and helm-controller. Publish and PublishChart play source-controller.
-func (r *Controllers) startFlux(ctx context.Context) error {
+func (r *Controllers) startFlux(ctx context.Context, flags []string) error {
 	dir, err := fluxTool.binaries(ctx)
 	if err != nil {
 		return err
@@ -35,20 +35,37 @@ func (r *Controllers) startFlux(ctx context.Context) error {
 	if err := r.serveArtifacts(); err != nil {
 		return err
 	}
+	args := append([]string{
+		"--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0", "--enable-leader-election",
+		"--concurrent=50", "--requeue-dependency=1s",
+	}, flags...)
 	for _, name := range []string{"kustomize-controller", "helm-controller"} {
+		if _, err := r.cluster.Apply(ctx, "flux-system", fluxDeployment(name, args)); err != nil {
+			return err
+		}
 		err := r.start(ctx, program{
-			name: name, path: filepath.Join(dir, name), ready: "Starting workers",
+			name: name, path: filepath.Join(dir, name), args: args, ready: "Starting workers",
 			environment: []string{"RUNTIME_NAMESPACE=flux-system"},
-			args: []string{
-				"--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0", "--enable-leader-election",
-				"--concurrent=50", "--requeue-dependency=1s",
-			},
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// fluxDeployment shows a controller's flags where an installed Flux has them. No kubelet runs it.
+func fluxDeployment(name string, args []string) string {
+	return fmt.Sprintf(`apiVersion: apps/v1
+kind: Deployment
+metadata: {name: %[1]s}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: %[1]s}}
+  template:
+    metadata: {labels: {app: %[1]s}}
+    spec: {containers: [{name: manager, image: example.invalid/flux, args: ["%[2]s"]}]}
+`, name, strings.Join(args, `", "`))
 }
 
 func fluxCRDs(dir string) (string, error) {

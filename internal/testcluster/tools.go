@@ -2,15 +2,9 @@ package testcluster
 
 import (
 	"context"
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
-	"time"
-
-	"github.com/gofrs/flock"
 )
 
 // tool is a folder under tools/ whose go.mod pins some programs.
@@ -46,50 +40,14 @@ func BuildControllers(ctx context.Context) error {
 
 // binaries returns the folder that holds a tool's programs, and builds them on first use.
 func (t tool) binaries(ctx context.Context) (string, error) {
-	controlPlane, _, err := findToolsModule()
-	if err != nil {
-		return "", err
-	}
-	module := filepath.Join(filepath.Dir(controlPlane), t.folder)
-	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
-	if err != nil {
-		return "", fmt.Errorf("read the pinned versions of %s: %w", t.folder, err)
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", fmt.Errorf("find a place for %s: %w", t.folder, err)
-	}
-	sum := sha256.Sum256(pins)
-	dir := filepath.Join(cache, "teardown", fmt.Sprintf("%s-%x", t.folder, sum[:6]))
-	if err := t.buildOnce(ctx, module, dir); err != nil {
-		return "", fmt.Errorf("build tools/%s: %w", t.folder, err)
-	}
-	return dir, nil
-}
-
-func (t tool) buildOnce(ctx context.Context, module, dir string) (err error) {
-	if err := os.MkdirAll(filepath.Dir(dir), 0o750); err != nil {
-		return err
-	}
-	lock := flock.New(dir + ".lock")
-	if _, err := lock.TryLockContext(ctx, 250*time.Millisecond); err != nil {
-		return fmt.Errorf("lock %s: %w", lock.Path(), err)
-	}
-	defer func() { err = errors.Join(err, lock.Unlock()) }()
-	if _, err := os.Stat(filepath.Join(dir, path.Base(t.packages[0]))); err == nil {
-		return nil
-	}
-	fmt.Fprintf(os.Stderr, "Building tools/%s into %s. This happens once and takes a few minutes.\n", t.folder, dir)
-	partial := dir + ".partial"
-	if err := errors.Join(os.RemoveAll(partial), os.RemoveAll(dir)); err != nil {
-		return err
-	}
-	for _, pkg := range t.packages {
-		if err := t.build(ctx, module, pkg, partial); err != nil {
-			return err
+	return buildOnce(ctx, t.folder, func(ctx context.Context, module, dir string) error {
+		for _, pkg := range t.packages {
+			if err := t.build(ctx, module, pkg, dir); err != nil {
+				return err
+			}
 		}
-	}
-	return os.Rename(partial, dir)
+		return nil
+	})
 }
 
 func (t tool) build(ctx context.Context, module, pkg, dir string) error {

@@ -18,29 +18,23 @@ const (
 
 // original is an Application's policy before it was stopped.
 type original struct {
-	Job       string           `json:"job"`
-	Suspended bool             `json:"suspended,omitempty"`
+	manager.Stop
 	Automated *json.RawMessage `json:"automated,omitempty"`
-	// Going says that it was terminating before the stop.
-	Going bool `json:"going,omitempty"`
 	// Cascade holds its resources finalizers, and Finished says that teardown has removed them.
 	Cascade  []string `json:"cascade,omitempty"`
 	Finished bool     `json:"finished,omitempty"`
 	// Withdrawn says that the stop took back a sync that had not begun, and Terminated that it ended one that had.
 	Withdrawn  bool `json:"withdrawn,omitempty"`
 	Terminated bool `json:"terminated,omitempty"`
-	// Unskipped says that the stop itself leaves it without skipKey, until that sync has ended.
-	Unskipped bool `json:"unskipped,omitempty"`
+	// AwaitsSync says that the stop does not set skipKey yet, so that Argo CD can end that sync.
+	AwaitsSync bool `json:"unskipped,omitempty"`
 }
 
 // originalOf returns an Application's own policy, for a job to note. What somebody has set since a stop counts as their own.
 func originalOf(live *object.Object, app *application, job string) original {
 	before, stopped := manager.Original[original](live)
-	if !stopped {
-		before = original{Suspended: true, Going: live.Terminating()}
-	}
-	if !before.holds(live, app) {
-		before = original{Going: live.Terminating()}
+	if !stopped || !before.holds(live, app) {
+		before = original{Stop: manager.Stop{Suspended: isSkipped(live), Going: live.Terminating()}}
 	}
 	before.Job = job
 	before.Suspended = before.Suspended && isSkipped(live)
@@ -55,7 +49,7 @@ func originalOf(live *object.Object, app *application, job string) original {
 
 // holds reports whether nobody has resumed an Application since its stop.
 func (o original) holds(live *object.Object, app *application) bool {
-	return isSkipped(live) || o.Unskipped && app.Spec.SyncPolicy.Automated == nil
+	return isSkipped(live) || o.AwaitsSync && app.Spec.SyncPolicy.Automated == nil
 }
 
 func (o original) annotation() string {
@@ -82,8 +76,8 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": nil}}
 	}
 	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
-	before.Unskipped = app.isSyncing() && !live.Terminating() && !before.Suspended
-	if before.Unskipped {
+	before.AwaitsSync = app.isSyncing() && !live.Terminating() && !before.Suspended
+	if before.AwaitsSync {
 		if isSkipped(live) {
 			annotations[skipKey] = nil
 		}
@@ -151,8 +145,7 @@ func (Tool) Activity(_ *object.Snapshot, live *object.Object, _ time.Time) (mana
 // Restore implements manager.Tool.
 func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 	before, stopped := manager.Original[original](live)
-	// Once the job has asked it to go, its controller would prune what the job kept.
-	if !stopped || before.Job != job || live.Terminating() && !before.Going {
+	if !stopped || !before.MayRestore(live, job) {
 		return nil, nil
 	}
 	var app application
@@ -187,7 +180,7 @@ func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 func (Tool) Finish(live *object.Object, pruning []string) object.Patch {
 	metadata, annotations := object.Patch{}, object.Patch{}
 	before, stopped := manager.Original[original](live)
-	others := manager.Finalizers(live, func(name string) bool { return !slices.Contains(pruning, name) })
+	others := live.FinalizersExcept(pruning)
 	if len(others) < len(live.Finalizers) {
 		metadata["finalizers"] = others
 		before.Finished = true

@@ -100,7 +100,7 @@ func lastRenewal(s *object.Snapshot, o *object.Object, work *metav1.Condition) (
 	if o.Labels["sharding.fluxcd.io/key"] != "" {
 		return time.Time{}, false
 	}
-	ref := object.Ref{Kind: object.Lease, Namespace: "flux-system", Name: controllers[o.Type.GroupKind] + "-leader-election"}
+	ref := object.Ref{Kind: object.Lease, Namespace: defaultNamespace, Name: controllers[o.Type.GroupKind] + "-leader-election"}
 	lease := object.BodyOf[coordinationv1.Lease](s, ref)
 	if lease == nil || lease.Spec.RenewTime == nil {
 		return time.Time{}, false

@@ -108,14 +108,9 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	}
 	release.Control = manager.Stopped
 	release.Pruning = []string{finalizer}
-	if b.Spec.ServiceAccountName != "" {
-		account := object.Ref{Kind: object.ServiceAccount, Namespace: o.Namespace, Name: b.Spec.ServiceAccountName}
-		release.Needs = []object.Ref{account}
-		// One that cannot be read is most likely there, and the caller's own rights still apply.
-		live, err := r.Get(account)
-		if live == nil && err == nil {
-			policy.Keeps = cmp.Or(policy.Keeps, "has lost its "+account.String()+", so Flux would delete nothing")
-		}
+	if policy.Keeps == "" {
+		release.Needs = accountsOf(r.Snapshot, o, &b)
+		policy.Keeps = whyAccountIsLost(r, release.Needs)
 	}
 	if o.Is(Kustomization) {
 		readKustomization(r, release, &b, policy)
@@ -138,7 +133,7 @@ func isMarked(o *object.Object) bool {
 // isAboutToPrune reports whether Flux will finalize a manager as soon as it has finished an apply.
 // If it found that manager suspended, it would let it go, and nothing would list what that apply had added.
 func isAboutToPrune(r *manager.Reader, o *object.Object, b *body) bool {
-	if !o.Terminating() || b.Spec.Suspend || slices.Contains(r.Spec().GetAllow(), v1.Refusal_OPERATION_IN_PROGRESS) {
+	if !o.Terminating() || b.Spec.Suspend || manager.IgnoresOperations(r.Spec()) {
 		return false
 	}
 	return activityOf(r.Snapshot, o, b, r.Now).InProgress(r.Now)

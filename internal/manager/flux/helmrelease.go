@@ -32,7 +32,7 @@ func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, polic
 	}
 	r.ApplyPolicy(release, policy)
 	readChart(r, release, b, policy)
-	if release.Uninstall.HasHooks() && r.Reach != manager.Again {
+	if release.Uninstall.HasHooks() {
 		guardHooks(r, release, b)
 	}
 }
@@ -100,7 +100,7 @@ func readChart(r *manager.Reader, release *manager.Release, b *body, policy mana
 
 // guardHooks keeps the caller from creating hooks that helm-controller would create with a tenant's rights.
 func guardHooks(r *manager.Reader, release *manager.Release, b *body) {
-	because := whyImpersonated(r.Snapshot, b)
+	because := whyImpersonated(r.Snapshot, release.Manager, b)
 	switch {
 	case because == "":
 	case r.Reach == manager.WithNamespace:
@@ -116,32 +116,6 @@ func guardHooks(r *manager.Reader, release *manager.Release, b *body) {
 	default:
 		r.HandOver(release, because)
 	}
-}
-
-// whyImpersonated says why a HelmRelease's hooks may not run with helm-controller's own rights, or returns "".
-func whyImpersonated(s *object.Snapshot, b *body) string {
-	if b.Spec.ServiceAccountName != "" {
-		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
-	}
-	const unknown = "helm-controller's settings cannot be read, and may run its hooks as a tenant"
-	deployments, err := s.List(object.Deployment, "")
-	if object.Failed(err) {
-		return unknown
-	}
-	for _, o := range deployments {
-		// A shard's name has a suffix.
-		if !strings.HasPrefix(o.Name, controllers[HelmRelease]) {
-			continue
-		}
-		workload := s.Workload(o)
-		switch {
-		case workload == nil:
-			return unknown
-		case slices.Contains(workload.Words, "--default-service-account"):
-			return "helm-controller runs hooks as a tenant's ServiceAccount"
-		}
-	}
-	return ""
 }
 
 // releaseName returns the name under which Flux has installed a release, or would.

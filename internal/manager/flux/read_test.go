@@ -58,6 +58,33 @@ func TestReadKustomization(t *testing.T) {
 	})
 }
 
+// controller is a Deployment, given as "namespace/name", with some arguments.
+func controller(name, args string) string {
+	return "Deployment " + name + " | | spec: {template: {spec: {containers: [{name: manager, args: [" + args + "]}]}}}"
+}
+
+func TestTheDefaultAccount(t *testing.T) {
+	scene := func(spec string, more ...string) []string {
+		return append([]string{kustomization("prune: true, "+spec, inventory), memberA}, more...)
+	}
+	const name, flag = "flux-system/kustomize-controller", "--default-service-account"
+	const deletes, keeps = "stopped; deletes a", "stopped; keeps a"
+	lockedDown := controller(name, flag+"=tenant")
+	managertest.Run(t, Tool{}, map[string]managertest.Case{
+		"is there":                {Objects: scene("", lockedDown, "ServiceAccount tenant"), Want: deletes},
+		"is lost":                 {Objects: scene("", lockedDown, "ServiceAccount flux-system/tenant"), Want: keeps},
+		"is lost, with --prune":   {Objects: scene("", lockedDown), Spec: "prune: true", Want: deletes},
+		"is its own argument":     {Objects: scene("", controller(name, flag+", tenant")), Want: keeps},
+		"is a shard's":            {Objects: scene("", controller(name+"-shard1", flag+"=tenant")), Want: keeps},
+		"is in another namespace": {Objects: scene("", controller("gitops/kustomize-controller", flag+"=tenant")), Want: keeps},
+		"is overridden":           {Objects: scene("serviceAccountName: own", lockedDown, "ServiceAccount own"), Want: deletes},
+		"is empty":                {Objects: scene("", controller(name, flag+"=, --log-level=info")), Want: deletes},
+		"is a variable":           {Objects: scene("", controller(name, flag+"=$(ACCOUNT)")), Want: deletes},
+		"is helm-controller's":    {Objects: scene("", controller("flux-system/helm-controller", flag+"=tenant")), Want: deletes},
+		"is hidden":               {Objects: scene("", lockedDown), Forbidden: []string{"Deployment"}, Want: deletes},
+	})
+}
+
 func TestReadByLabel(t *testing.T) {
 	labelled := func(name, hour, applier string) string {
 		return fmt.Sprintf("ConfigMap %s | %s, creationTimestamp: '2027-01-01T%s:00:00Z', managedFields: [{manager: %s}]", name, ownLabels, hour, applier)
@@ -111,14 +138,14 @@ func TestWhoRunsTheHooks(t *testing.T) {
 	scene := func(spec string, args string) []string {
 		return []string{
 			helmRelease(spec, history), record("deployed", managertest.HelmHook("drain", "pre-delete", "")), "ServiceAccount tenant",
-			"Deployment flux-system/helm-controller | | spec: {template: {spec: {containers: [{name: manager, args: [" + args + "]}]}}}",
+			controller("flux-system/helm-controller", args),
 		}
 	}
 	const tenant, handedOver = "serviceAccountName: tenant", "handed over; lacks a; warns LEFT_TO_CONTROLLER"
 	managertest.Run(t, Tool{}, map[string]managertest.Case{
 		"an administrator's":  {Objects: scene("", "--log-level=info"), Want: "stopped; lacks a; runs drain"},
 		"a tenant's":          {Objects: scene(tenant, ""), Want: handedOver},
-		"a tenant's by flag":  {Objects: scene("", "--default-service-account=default"), Want: handedOver},
+		"a tenant's by flag":  {Objects: scene("", "--default-service-account=tenant"), Want: handedOver},
 		"perhaps a tenant's":  {Objects: scene("", ""), Forbidden: []string{"Deployment"}, Want: handedOver},
 		"with --no-hooks":     {Objects: scene(tenant, ""), Spec: "noHooks: true", Want: "stopped; lacks a; warns HOOKS_SKIPPED"},
 		"with its Namespace":  {Objects: scene(tenant, ""), Reach: manager.WithNamespace, Want: "stopped; lacks a; warns HOOKS_SKIPPED"},

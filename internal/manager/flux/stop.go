@@ -14,12 +14,9 @@ const requestKey = "reconcile.fluxcd.io/requestedAt"
 
 // original is a manager's policy before it was stopped.
 type original struct {
-	Job       string `json:"job"`
-	Suspended bool   `json:"suspended,omitempty"`
+	manager.Stop
 	// Generation is the manager's, once stopped.
 	Generation int64 `json:"generation,omitempty"`
-	// Going says that it was terminating before the stop.
-	Going bool `json:"going,omitempty"`
 }
 
 // request is the value of requestKey for one stop.
@@ -45,7 +42,7 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 		return nil, nil
 	}
 	if !stopped {
-		before = original{Suspended: b.Spec.Suspend, Generation: b.Metadata.Generation, Going: live.Terminating()}
+		before = original{Stop: manager.Stop{Suspended: b.Spec.Suspend, Going: live.Terminating()}, Generation: b.Metadata.Generation}
 		if !b.Spec.Suspend {
 			before.Generation++
 		}
@@ -66,8 +63,7 @@ func (Tool) IsStopped(live *object.Object) bool {
 // Restore implements manager.Tool.
 func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 	before, stopped := manager.Original[original](live)
-	// Once the job has asked it to go, its controller would prune what the job kept.
-	if !stopped || before.Job != job || live.Terminating() && !before.Going {
+	if !stopped || !before.MayRestore(live, job) {
 		return nil, nil
 	}
 	patch := object.Patch{"metadata": object.Patch{"annotations": object.Patch{manager.StoppedKey: nil, requestKey: nil}}}

@@ -1,3 +1,4 @@
+// Package managertest runs a tool on objects that are held in memory, for table tests.
 package managertest
 
 import (
@@ -16,7 +17,17 @@ import (
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/object/objecttest"
 )
+
+// Cluster is a cluster in memory that a tool can read.
+type Cluster struct {
+	*objecttest.Cluster
+	t *testing.T
+}
+
+// New takes objects as objecttest.New does.
+func New(t *testing.T, objects ...string) *Cluster { return &Cluster{objecttest.New(t, objects...), t} }
 
 // Case is one row of a table: a cluster, a job, and the release that a tool must read.
 type Case struct {

@@ -12,7 +12,7 @@ import (
 func TestRead(t *testing.T) {
 	const (
 		subscription = "Subscription widgets | | status: {installedCSV: v1, currentCSV: v2}"
-		csv          = "ClusterServiceVersion v1 | | spec: {customresourcedefinitions: {owned: [{name: widgets.example.com}]}}"
+		csv          = "ClusterServiceVersion v1 | | spec: {customresourcedefinitions: {owned: [{name: widgets.acme.io}]}}"
 		copied       = "ClusterServiceVersion v1 | labels: {olm.copiedFrom: operators}"
 		owner        = "labels: {olm.owner: v1, olm.owner.kind: ClusterServiceVersion, olm.owner.namespace: "
 	)
@@ -23,8 +23,8 @@ func TestRead(t *testing.T) {
 		"whose CSV is a copy": {Objects: []string{subscription, copied}, Want: "first; lacks v2; leaves v1; warns NOT_A_MEMBER"},
 		"a copy":              {Objects: []string{copied}, Want: "nothing"},
 		"a CSV": {
-			Objects: []string{csv, "ClusterRole own | " + owner + "shop}", "ClusterRole other | " + owner + "other}", "CustomResourceDefinition widgets.example.com"},
-			Want:    "first; deletes own; leaves widgets.example.com",
+			Objects: []string{csv, "ClusterRole own | " + owner + "shop}", "ClusterRole other | " + owner + "other}", "CustomResourceDefinition widgets.acme.io"},
+			Want:    "first; deletes own; leaves widgets.acme.io",
 		},
 	})
 }

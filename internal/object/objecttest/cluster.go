@@ -1,5 +1,5 @@
-// Package managertest runs a tool on objects that are held in memory, for table tests.
-package managertest
+// Package objecttest holds objects in memory, for the table tests of code that reads a snapshot.
+package objecttest
 
 import (
 	"encoding/json"
@@ -20,8 +20,12 @@ import (
 )
 
 // served are the kinds that every Cluster has. Those with a star are cluster-scoped.
-const served = `ConfigMap Secret ServiceAccount Endpoints Service *Namespace Deployment.apps Job.batch Lease.coordination.k8s.io
-*ClusterRole.rbac.authorization.k8s.io *CustomResourceDefinition.apiextensions.k8s.io Widget.example.com
+const served = `*Namespace *Node *PersistentVolume PersistentVolumeClaim ConfigMap Secret ServiceAccount Service Endpoints Event
+Pod ReplicationController Deployment.apps ReplicaSet.apps StatefulSet.apps DaemonSet.apps Job.batch CronJob.batch
+Lease.coordination.k8s.io EndpointSlice.discovery.k8s.io Role.rbac.authorization.k8s.io RoleBinding.rbac.authorization.k8s.io
+*ClusterRole.rbac.authorization.k8s.io *ClusterRoleBinding.rbac.authorization.k8s.io
+*ValidatingWebhookConfiguration.admissionregistration.k8s.io *MutatingWebhookConfiguration.admissionregistration.k8s.io
+*CustomResourceDefinition.apiextensions.k8s.io *APIService.apiregistration.k8s.io Widget.acme.io
 Kustomization.kustomize.toolkit.fluxcd.io HelmRelease.helm.toolkit.fluxcd.io HelmChart.source.toolkit.fluxcd.io
 Application.argoproj.io ApplicationSet.argoproj.io Subscription.operators.coreos.com ClusterServiceVersion.operators.coreos.com`
 
@@ -42,9 +46,14 @@ var catalog = func() *object.Catalog {
 type Cluster struct {
 	// Forbidden are the kinds that cannot be read.
 	Forbidden []string
+	// Objects are in the order that they were given.
+	Objects []*object.Object
+	// Reads counts the reads that have been answered.
+	Reads int
 
-	t         *testing.T
-	documents [][]byte
+	t *testing.T
+	// first is the first object as JSON, which patches apply to.
+	first []byte
 }
 
 // New takes each object as "Kind [namespace/]name | more metadata | more fields", in YAML's flow
@@ -66,13 +75,16 @@ func New(t *testing.T, objects ...string) *Cluster {
 		metadata := "name: " + name + ", uid: " + name + ", namespace: " + namespace + ", " + parts[1]
 		document, err := yaml.YAMLToJSON([]byte("{apiVersion: " + served.APIVersion + ", kind: " + kind + ", metadata: {" + metadata + "}, " + parts[2] + "}"))
 		require.NoError(t, err, text)
-		c.documents = append(c.documents, document)
+		if c.first == nil {
+			c.first = document
+		}
+		c.Objects = append(c.Objects, c.decode(document))
 	}
 	return c
 }
 
 // First returns the first object, as it is now.
-func (c *Cluster) First() *object.Object { return c.decode(c.documents[0]) }
+func (c *Cluster) First() *object.Object { return c.Objects[0] }
 
 // Patch applies a merge patch to the first object. A change to its spec counts as a generation.
 func (c *Cluster) Patch(patch object.Patch) {
@@ -95,8 +107,9 @@ func (c *Cluster) Edit(text string) {
 
 func (c *Cluster) merge(patch object.Patch) {
 	var err error
-	c.documents[0], err = jsonpatch.MergePatch(c.documents[0], c.encode(patch))
+	c.first, err = jsonpatch.MergePatch(c.first, c.encode(patch))
 	require.NoError(c.t, err)
+	c.Objects[0] = c.decode(c.first)
 }
 
 func (c *Cluster) encode(value any) []byte {
@@ -108,7 +121,7 @@ func (c *Cluster) encode(value any) []byte {
 // Field returns a part of the first object, or nil.
 func (c *Cluster) Field(path ...string) any {
 	var value any
-	require.NoError(c.t, json.Unmarshal(c.documents[0], &value))
+	require.NoError(c.t, json.Unmarshal(c.first, &value))
 	for _, key := range path {
 		fields, _ := value.(map[string]any)
 		value = fields[key]
@@ -129,14 +142,20 @@ func (c *Cluster) Settle(think func(*object.Snapshot)) {
 }
 
 func (c *Cluster) answer(read object.Read) (answer object.Answer) {
+	c.Reads++
 	if slices.Contains(c.Forbidden, read.Kind.Kind) {
 		return object.Answer{Err: apierrors.NewForbidden(schema.GroupResource{Resource: read.Kind.Kind}, read.Name, errors.New("no right"))}
 	}
-	for _, document := range c.documents {
-		o := c.decode(document)
-		if o.Is(read.Kind) && (read.Namespace == "" || read.Namespace == o.Namespace) && (read.Name == "" || read.Name == o.Name) {
-			answer.Objects = append(answer.Objects, o)
+	for _, o := range c.Objects {
+		inNamespace := read.Namespace == "" || read.Namespace == o.Namespace
+		if !o.Is(read.Kind) || !inNamespace || read.Name != "" && read.Name != o.Name {
+			continue
 		}
+		copied := *o
+		if !read.Full {
+			copied.Body = nil
+		}
+		answer.Objects = append(answer.Objects, &copied)
 	}
 	return answer
 }
@@ -149,12 +168,16 @@ func (c *Cluster) decode(document []byte) *object.Object {
 	o := &object.Object{
 		Type: served, Namespace: m.Namespace, Name: m.Name, UID: string(m.UID), Created: m.CreationTimestamp.Time,
 		Labels: m.Labels, Annotations: m.Annotations, Finalizers: m.Finalizers, Body: json.RawMessage(document),
+		ByControlPlane: len(m.ManagedFields) > 0,
 	}
 	if m.DeletionTimestamp != nil {
 		o.Deletion = m.DeletionTimestamp.Time
 	}
 	for _, owner := range m.OwnerReferences {
-		o.Owners = append(o.Owners, object.Owner{Name: owner.Name, UID: owner.Name, Controller: owner.Controller != nil})
+		o.Owners = append(o.Owners, object.Owner{
+			Kind: object.GroupKind(owner.APIVersion, owner.Kind), Name: owner.Name, UID: owner.Name,
+			Controller: owner.Controller != nil, Blocks: true,
+		})
 	}
 	for _, entry := range m.ManagedFields {
 		o.Appliers = append(o.Appliers, entry.Manager)

@@ -1,0 +1,101 @@
+package flux
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/object"
+)
+
+// A controller acts as the ServiceAccount in a manager's spec or, without one, as the one
+// that its own --default-service-account names. Both are in the manager's namespace.
+
+const (
+	defaultAccountFlag = "--default-service-account"
+	// defaultNamespace is where Flux is installed, unless somebody chose otherwise.
+	defaultNamespace = "flux-system"
+)
+
+// accountsOf returns the ServiceAccounts that a manager's controller may act as.
+// There are several only where controllers of one kind disagree.
+func accountsOf(s *object.Snapshot, o *object.Object, b *body) []object.Ref {
+	names := []string{b.Spec.ServiceAccountName}
+	if b.Spec.ServiceAccountName == "" {
+		names = defaultAccounts(s, o)
+	}
+	var accounts []object.Ref
+	for _, name := range names {
+		accounts = append(accounts, object.Ref{Kind: object.ServiceAccount, Namespace: o.Namespace, Name: name})
+	}
+	return accounts
+}
+
+// defaultAccounts returns the values of --default-service-account, as far as the caller can see them.
+func defaultAccounts(s *object.Snapshot, o *object.Object) []string {
+	// A list of the whole cluster costs more, and fewer callers may make it.
+	found, _ := controllersOf(s, o, defaultNamespace)
+	if len(found) == 0 && !s.Pending() {
+		found, _ = controllersOf(s, o, "")
+	}
+	var names []string
+	for _, controller := range found {
+		for i, word := range controller.Words {
+			// What follows may be the next flag, or a variable that only the kubelet expands.
+			if i > 0 && controller.Words[i-1] == defaultAccountFlag && len(validation.IsDNS1123Subdomain(word)) == 0 {
+				names = append(names, word)
+			}
+		}
+	}
+	return names
+}
+
+// controllersOf returns the Deployments of a manager's controller, in a namespace or, with "",
+// anywhere. It also reports whether they could all be read.
+func controllersOf(s *object.Snapshot, o *object.Object, namespace string) (found []*object.Workload, complete bool) {
+	deployments, err := s.List(object.Deployment, namespace)
+	complete = !object.Failed(err)
+	for _, deployment := range deployments {
+		// A shard's name has a suffix.
+		if !strings.HasPrefix(deployment.Name, controllers[o.Type.GroupKind]) {
+			continue
+		}
+		workload := s.Workload(deployment)
+		if workload == nil {
+			complete = false
+			continue
+		}
+		found = append(found, workload)
+	}
+	return found, complete
+}
+
+// whyAccountIsLost says that Flux would skip its pruning for want of an account, or returns "".
+func whyAccountIsLost(r *manager.Reader, accounts []object.Ref) string {
+	for _, account := range accounts {
+		// One that cannot be read is most likely there, and the caller's own rights still apply.
+		live, err := r.Get(account)
+		if live == nil && err == nil {
+			return "has lost its " + account.String() + ", so Flux would delete nothing"
+		}
+	}
+	return ""
+}
+
+// whyImpersonated says why a HelmRelease's hooks may not run with helm-controller's own rights, or returns "".
+func whyImpersonated(s *object.Snapshot, o *object.Object, b *body) string {
+	if b.Spec.ServiceAccountName != "" {
+		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
+	}
+	found, complete := controllersOf(s, o, "")
+	hasDefault := func(controller *object.Workload) bool { return slices.Contains(controller.Words, defaultAccountFlag) }
+	switch {
+	case slices.ContainsFunc(found, hasDefault):
+		return "helm-controller runs hooks as a tenant's ServiceAccount"
+	case !complete:
+		return "helm-controller's settings cannot be read, and may run its hooks as a tenant"
+	}
+	return ""
+}
