@@ -118,38 +118,3 @@ func TestATenantsAccountOutlivesItsManager(t *testing.T) {
 	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
 	w.requireGone(all...)
 }
-
-func TestWhatAControllerLeavesGoesOnlyWithPrune(t *testing.T) {
-	w := newWorld(t)
-	members := w.applyManagers(configMap("direct", w.trackingID("/ConfigMap", "direct")) + configMap("nested", w.fluxLabels()) +
-		w.unattendedKustomization("", "nested__ConfigMap"))
-	w.patch(members[2], "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
-	app := w.apply(w.unattendedApplication("pre-delete-finalizer.argocd.argoproj.io", ""))[0]
-
-	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: kustomization}, timeout: 1s}]"))
-	w.awaitTerminating(app)
-	w.release(app)
-
-	w.finish(id, v1.Job_FAILED)
-	id = w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_FAILED).GetId()
-	w.requireAlive(members...)
-	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
-	w.retried(&v1.RetryJobRequest{Id: id, Prune: new(true), ResourceTimeout: "1m"}, v1.Job_SUCCEEDED)
-	w.requireGone(members...)
-}
-
-func TestAManagerThatAnAwaitedMemberOwnsIsLeftToItsControllerToo(t *testing.T) {
-	w := newWorld(t)
-	owner := w.apply(configMap("owner", w.trackingID("/ConfigMap", "owner")))[0]
-	below := w.applyManagers(configMap("nested", w.fluxLabels()) + w.unattendedKustomization("", "nested__ConfigMap"))
-	w.patch(below[1], ownerPatch(owner))
-	app := w.apply(w.unattendedApplication("pre-delete-finalizer.argocd.argoproj.io", ""))[0]
-
-	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}]"))
-	w.awaitTerminating(app)
-	w.release(app)
-
-	w.finish(id, v1.Job_FAILED)
-	w.requireAlive(append(below, owner)...)
-	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
-}

@@ -102,14 +102,14 @@ func adoptingAndCopying(in installation) {
 	})
 }
 
-// movedMember is in the first wave, so that a sync that is held later does not take it back.
-var movedMember = configMap("moved", syncWave("-1"))
+// movedMember is of a kind that Argo CD applies before late, so that a sync that is held does not take it back.
+var movedMember = bare("networking.k8s.io/v1", "NetworkPolicy", "moved") + "spec: {podSelector: {}}\n"
 
 // moveMember gives the member "moved" to another Application, and waits until Argo CD has seen that.
 func (in installation) moveMember(metadata string) {
 	in.patch(in.manager, "spec: {syncPolicy: {automated: null}}")
 	in.await("Argo CD to see the move", func() bool {
-		in.patch(in.configMapNamed("moved"), "metadata: {"+metadata+"}")
+		in.patch(in.inNamespace("networking.k8s.io/v1", "NetworkPolicy", "moved"), "metadata: {"+metadata+"}")
 		return in.condition(in.manager, "SharedResourceWarning", "message") != ""
 	})
 }
@@ -137,9 +137,9 @@ func TestRealApplicationRows(t *testing.T) {
 		"PostDelete hooks":             {members: settings + farewell, left: []string{"ConfigMap farewell"}},
 		"remote":                       {members: settings, spec: argoRemote},
 		"a member has moved": {
-			members: settings + movedMember, left: []string{"ConfigMap moved"},
+			members: settings + movedMember, left: []string{"NetworkPolicy moved"},
 			prepare: func(in installation) {
-				in.moveMember("annotations: {argocd.argoproj.io/tracking-id: 'other:/ConfigMap:" + in.namespace + "/moved'}")
+				in.moveMember("annotations: {argocd.argoproj.io/tracking-id: 'other:networking.k8s.io/NetworkPolicy:" + in.namespace + "/moved'}")
 			},
 		},
 		"a member has an owner, and a stranger its tracking ID": {
@@ -149,25 +149,20 @@ func TestRealApplicationRows(t *testing.T) {
 	})
 }
 
-// This test changes a setting of the whole Argo CD, so it runs before the parallel ones.
 func TestRealArgoCDTrackingByLabel(t *testing.T) {
 	const key = "example.com/application"
-	w := realWorldOf(t)
-	argoSettings := testcluster.Ref{APIVersion: "v1", Kind: "ConfigMap", Namespace: testcluster.ArgoCDNamespace, Name: "argocd-cm"}
-	w.patch(argoSettings, "data: {application.resourceTrackingMethod: label, application.instanceLabelKey: "+key+"}")
-	defer w.patch(argoSettings, "data: null")
-
-	t.Run("rows", func(t *testing.T) {
-		playRows(t, realWorldOf, application, map[string]row{
-			"a member has moved, and a stranger has the usual label": {
-				members: settings + movedMember, left: []string{"ConfigMap moved", "ConfigMap stranger"},
-				prepare: func(in installation) {
-					require.Equal(in, in.manager.Name, in.liveField(in.configMapNamed("settings"), "metadata", "labels", key))
-					in.apply(configMap("stranger", "labels: {app.kubernetes.io/instance: "+in.manager.Name+"}"))
-					in.moveMember("labels: {" + key + ": other}")
-				},
+	newWorld := startOwn(t, func(c *testcluster.Controllers) error {
+		return c.StartArgoCD(t.Context(), "application.resourceTrackingMethod: label, application.instanceLabelKey: "+key)
+	})
+	playRows(t, newWorld, application, map[string]row{
+		"a member has moved, and a stranger has the usual label": {
+			members: settings + movedMember, left: []string{"NetworkPolicy moved", "ConfigMap stranger"},
+			prepare: func(in installation) {
+				require.Equal(in, in.manager.Name, in.liveField(in.configMapNamed("settings"), "metadata", "labels", key))
+				in.apply(configMap("stranger", "labels: {app.kubernetes.io/instance: "+in.manager.Name+"}"))
+				in.moveMember("labels: {" + key + ": other}")
 			},
-		})
+		},
 	})
 }
 

@@ -11,13 +11,8 @@ import (
 
 var fluxInstallers = map[string]installer{"Kustomization": kustomization, "HelmRelease": helmRelease}
 
-// startOwnFlux gives a test a cluster and a Flux of its own, and returns what makes a world there.
 func startOwnFlux(t *testing.T, flags ...string) func(*testing.T) realWorld {
-	needControllers(t)
-	t.Parallel()
-	cluster := startCluster(t, testcluster.Options{})
-	flux := must(cluster.StartRealFlux(t.Context(), flags...))(t)
-	return func(t *testing.T) realWorld { return realWorld{worldOn(t, cluster), flux} }
+	return startOwn(t, func(c *testcluster.Controllers) error { return c.StartFlux(t.Context(), flags...) })
 }
 
 func (in installation) tenant() testcluster.Ref {

@@ -58,6 +58,16 @@ func realWorldOf(t *testing.T) realWorld {
 	return realWorld{worldOn(t, managed), controllers}
 }
 
+// startOwn gives a test a cluster and controllers of its own, and returns what makes a world there.
+func startOwn(t *testing.T, start func(*testcluster.Controllers) error) func(*testing.T) realWorld {
+	needControllers(t)
+	t.Parallel()
+	cluster := startCluster(t, testcluster.Options{})
+	controllers := must(cluster.NewControllers())(t)
+	require.NoError(t, start(controllers))
+	return func(t *testing.T) realWorld { return realWorld{worldOn(t, cluster), controllers} }
+}
+
 // installation is a manager that a real controller looks after.
 type installation struct {
 	realWorld

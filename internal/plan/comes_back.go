@@ -6,27 +6,29 @@ import (
 	"teardown.dev/teardown/internal/object"
 )
 
-// leaveToKubernetes takes out what would only come back if it were deleted.
+// leaveToKubernetes takes out what would only come back if it were deleted, and puts each copy after its original.
 func (b *builder) leaveToKubernetes() {
 	for _, n := range b.nodes {
 		if !n.doomed() {
 			continue
 		}
-		returns := b.comesBack(n.obj)
 		original, isCopy := tools.CopyOf(n.obj)
+		returns := b.comesBack(n.obj)
+		if b.deletableCopies[n.obj.UID] && !b.staysGone(n) {
+			// Its original has come to be kept since an earlier pass.
+			returns = b.Peek(original) != nil && !n.obj.Terminating()
+		}
 		switch {
 		case (returns || n.record || tools.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
 			n.leave()
-		case !returns:
-			// What only comes with its CRD goes together with the original.
-			if isCopy && b.at(original).doomed() && (n.targeted || !b.crdOf(n).doomed()) {
-				n.hosts = append(n.hosts, b.at(original))
-			}
 		// Nobody asked for these to be kept, so nothing checks that they stay.
-		case isCopy:
+		case returns && isCopy:
 			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back"
-		default:
+		case returns:
 			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
+		// A copy that is in the job only through its CRD follows the CRD instead.
+		case isCopy && b.at(original).doomed() && (n.targeted || !b.crdOf(n).doomed()):
+			n.hosts = append(n.hosts, b.at(original))
 		}
 	}
 }
@@ -41,14 +43,16 @@ func (b *builder) comesBack(o *object.Object) bool {
 	return !o.Terminating() && !b.deletableCopies[o.UID] && (live != nil || err != nil)
 }
 
+// staysGone reports whether a node is a copy whose original or CRD is deleted too.
+func (b *builder) staysGone(n *node) bool {
+	original, isCopy := tools.CopyOf(n.obj)
+	return isCopy && (b.at(original).doomed() || b.crdOf(n).doomed())
+}
+
 // noteDeletableCopies has the next pass follow the copies that can go after all.
 func (b *builder) noteDeletableCopies() {
 	for _, n := range where(b.nodes, (*node).doomed) {
-		original, isCopy := tools.CopyOf(n.obj)
-		if !isCopy || b.deletableCopies[n.obj.UID] || b.namespaceOf(n).doomed() {
-			continue
-		}
-		if b.at(original).doomed() || b.crdOf(n).doomed() {
+		if b.staysGone(n) && !b.deletableCopies[n.obj.UID] && !b.namespaceOf(n).doomed() {
 			b.deletableCopies[n.obj.UID], b.grew = true, true
 		}
 	}

@@ -252,7 +252,7 @@ func (b *builder) expand(n *node) {
 		}
 		return
 	}
-	// It goes only with its Namespace, and so then do its dependents.
+	// What would be put back is not deleted, so its dependents are not followed.
 	if b.comesBack(n.obj) {
 		return
 	}

@@ -39,10 +39,13 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 			return content.orphan || content.release != nil && b.actsFor(content)
 		})
 		switch {
-		case onlyTheJobCanEmptyIt, n.obj.Terminating():
+		case n.obj.Terminating():
 			return ""
 		case n.action == v1.Resource_AWAIT:
+			// They may spare it, so nothing may be deleted for its sake.
 			return "somebody else deletes it"
+		case onlyTheJobCanEmptyIt:
+			return ""
 		case b.goesOnlyWithOwner(n):
 			return "you may not delete it, though its owner may take it along"
 		case !b.ownersAreCertain(n):

@@ -34,6 +34,9 @@ func (b *builder) refuse() {
 		case n.release != nil:
 			check.instances(n.obj, n.release.Operands, false)
 		}
+		if n.release != nil || n.obj.Is(object.CRD) {
+			b.refuseActingForAwaited(n)
+		}
 	}
 	b.refuseKeptAlone()
 	b.refuseInUse()

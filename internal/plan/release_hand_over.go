@@ -63,15 +63,15 @@ func (b *builder) handOverRelease(r *release) {
 func (b *builder) handOverNested() {
 	for again := true; again; {
 		again = false
-		handedOver := map[*node]bool{}
+		leftMembers := map[*node]bool{}
 		for _, r := range b.releases {
 			for _, n := range r.members {
-				handedOver[n] = handedOver[n] || r.HandedOver
+				leftMembers[n] = leftMembers[n] || r.HandedOver
 			}
 		}
 		for _, r := range b.releases {
 			emptiedByJob := r.Control == manager.Stopped || r.Control == manager.Begun
-			if emptiedByJob && r.manager.isLeftToController(handedOver) {
+			if emptiedByJob && r.manager.isLeftToController(leftMembers) {
 				b.handOverRelease(r)
 				again = true
 			}
@@ -79,11 +79,12 @@ func (b *builder) handOverNested() {
 	}
 }
 
-// isLeftToController reports whether a node, or anything that brought it into the job, is left to a controller.
-// In a retry, the manager that it was left to may be gone.
-func (n *node) isLeftToController(handedOver map[*node]bool) bool {
-	for ; n != nil; n = n.parent {
-		if handedOver[n] || n.action == v1.Resource_AWAIT {
+// isLeftToController reports whether a node, or what brought it into the job, is awaited or is
+// one of some members. In a retry, the manager that it was left to may be gone.
+func (n *node) isLeftToController(members map[*node]bool) bool {
+	for at := n; at != nil; at = at.parent {
+		// The job deletes a target whatever a controller does.
+		if at.action == v1.Resource_AWAIT || members[at] && (at == n || !at.targeted) {
 			return true
 		}
 	}
@@ -92,11 +93,34 @@ func (n *node) isLeftToController(handedOver map[*node]bool) bool {
 
 // awaitMembers keeps the job from deleting what a controller turns out to leave, unless the job has a reason of its own.
 func (b *builder) awaitMembers(r *release) {
-	for _, n := range where(r.members, (*node).doomed) {
+	for _, n := range where(slices.Concat(r.members, r.records), (*node).doomed) {
 		namespace := b.namespaceOf(n)
 		inTarget := namespace.doomed() && namespace.targeted
 		if n.parent == r.manager && !n.targeted && !inTarget {
 			n.action = v1.Resource_AWAIT
+		}
+	}
+}
+
+// refuseActingForAwaited refuses what the job would have to do ahead of a CRD or an operator that it only awaits.
+// Whoever is to delete that one may spare it.
+func (b *builder) refuseActingForAwaited(n *node) {
+	if n.obj.Terminating() || !n.isLeftToController(nil) {
+		return
+	}
+	unnamed := func(other *node) bool { return other.doomed() && !other.targeted }
+	if n.obj.Is(object.CRD) {
+		// Only an instance's own DELETE could orphan these.
+		kept := where(withDependents(where(b.contentsOf(n), unnamed)), (*node).kept)
+		Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keptItself}.refuseKept(n.obj, objects(kept))
+	}
+	if n.release == nil || len(n.release.Operands) == 0 {
+		return
+	}
+	for _, operand := range where(n.brought, unnamed) {
+		if operand.action == v1.Resource_DELETE && slices.ContainsFunc(n.release.Operands, func(s object.Scope) bool { return s.Kind == operand.ref.Kind }) {
+			message := n.ref.String() + " is left to a controller that may spare it, but its instances would have to go first"
+			b.findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, "name those instances too, or --prune", operand.obj)
 		}
 	}
 }

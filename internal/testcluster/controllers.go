@@ -35,28 +35,31 @@ type Controllers struct {
 
 // StartControllers installs and starts them all. The cluster must not have ManagerCRDs.
 func (c *Cluster) StartControllers(ctx context.Context) (*Controllers, error) {
-	if err := requireOnlyLoopback(); err != nil {
-		return nil, err
-	}
-	r, err := c.StartRealFlux(ctx)
+	r, err := c.NewControllers()
 	if err != nil {
 		return nil, err
 	}
-	if err := r.startArgoCD(ctx); err != nil {
+	if err := r.StartFlux(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.StartArgoCD(ctx, ""); err != nil {
 		return nil, err
 	}
 	return r, r.startHelmOperator(ctx)
 }
 
-// StartRealFlux installs and starts Flux alone, with more flags for its controllers.
-func (c *Cluster) StartRealFlux(ctx context.Context, flags ...string) (*Controllers, error) {
+// NewControllers starts none yet, for a test that needs one tool with settings of its own.
+func (c *Cluster) NewControllers() (*Controllers, error) {
+	if err := requireOnlyLoopback(); err != nil {
+		return nil, err
+	}
 	proxy, err := c.StartProxy()
 	if err != nil {
 		return nil, err
 	}
 	r := &Controllers{cluster: c, Proxy: proxy}
 	proxy.Use(r.applyHolds)
-	return r, r.startFlux(ctx, flags)
+	return r, nil
 }
 
 // Kill ends the controllers as the loss of their node would: they finish nothing, and give up no Lease.

@@ -19,8 +19,9 @@ import (
 
 const sourceGroup = "source.toolkit.fluxcd.io"
 
-// startFlux runs kustomize-controller and helm-controller. Publish and PublishChart play source-controller.
-func (r *Controllers) startFlux(ctx context.Context, flags []string) error {
+// StartFlux runs kustomize-controller and helm-controller, with more flags.
+// Publish and PublishChart play source-controller.
+func (r *Controllers) StartFlux(ctx context.Context, flags ...string) error {
 	dir, err := fluxTool.binaries(ctx)
 	if err != nil {
 		return err

@@ -81,8 +81,8 @@ func (t Tool) LatestRecords(objects []*object.Object) map[string]*object.Object 
 func Records(s *object.Snapshot, namespace, name string) ([]*object.Object, error) {
 	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
 		all, err := s.List(kind, namespace)
-		// ConfigMaps are Helm's rarer driver, so only Secrets must be readable.
-		if err != nil && kind == object.Secret {
+		// ConfigMaps are Helm's rarer driver, so a caller needs no right to list them.
+		if err != nil && kind == object.Secret || object.Broken(err) {
 			return nil, fmt.Errorf("looking for %s: %w", target.HelmName(namespace, name), err)
 		}
 		// A list is sorted by name, and a release's records share a prefix.

@@ -17,7 +17,7 @@ import (
 type Operation struct {
 	// Record is nil if the release has none.
 	Record *object.Object
-	// Pending and Uninstalling are its status.
+	// Pending says that an install, upgrade or rollback has not ended, and Uninstalling that an uninstall has begun.
 	Pending, Uninstalling bool
 	// Members counts the objects in its manifest.
 	Members int

@@ -45,8 +45,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 // reconcileTime is how long an operator may take to find what its release lacks, apart from the time for each member.
 const reconcileTime = 2 * time.Second
 
-// Activity implements manager.Tool. An operator does not say that it is putting members back. But it does one
-// thing at a time, so it has finished with that once it begins to uninstall.
+// Activity implements manager.Tool. Nothing shows whether an operator is putting members back. But it works
+// on one thing at a time, so once the record says "uninstalling", it puts nothing back any more.
 func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (manager.Activity, error) {
 	operation, err := helm.ReadOperation(s, live.Namespace, live.Name, now)
 	switch {

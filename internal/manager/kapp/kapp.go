@@ -40,7 +40,7 @@ func (Tool) Hooks(*object.Catalog, *object.Object, ...manager.Event) ([]manager.
 // Mark returns nil, since a record says nothing of a deletion's progress.
 func (Tool) Mark(*object.Object, manager.Progress) (object.Patch, error) { return nil, nil }
 
-// LatestRecords returns none, since no record has hooks to speak for.
+// LatestRecords returns none, since the callers look for skipped hooks, and kapp has no hooks.
 func (Tool) LatestRecords([]*object.Object) map[string]*object.Object { return nil }
 
 // Disown implements manager.Installer.

@@ -40,7 +40,7 @@ func (Tool) Order(s *object.Snapshot, subjects []manager.Subject) (string, []man
 	var rules []rule
 	ruled := map[rule][]int{}
 	for i, subject := range subjects {
-		for _, text := range values(s, subject, object.KappRuleKey, nil) {
+		for _, text := range annotationValues(s, subject, object.KappRuleKey, nil) {
 			r, ok := parseRule(subject.Labels[appLabel], text)
 			if !ok {
 				continue
@@ -86,7 +86,7 @@ func groupMembers(s *object.Snapshot, subjects []manager.Subject) map[group][]in
 		for _, name := range builtInGroups[subject.Type.GroupKind] {
 			builtIn = append(builtIn, "change-groups.kapp.k14s.io/"+name)
 		}
-		for _, name := range values(s, subject, object.KappGroupKey, builtIn) {
+		for _, name := range annotationValues(s, subject, object.KappGroupKey, builtIn) {
 			g := group{app: subject.Labels[appLabel], name: name}
 			members[g] = append(members[g], i)
 		}
@@ -94,8 +94,8 @@ func groupMembers(s *object.Snapshot, subjects []manager.Subject) map[group][]in
 	return members
 }
 
-// values adds those of an annotation and of its suffixed forms to some others, and fills in their placeholders.
-func values(s *object.Snapshot, subject manager.Subject, key string, all []string) []string {
+// annotationValues returns some defaults, and then the values of the annotations KEY and KEY.SUFFIX. It fills in their placeholders.
+func annotationValues(s *object.Snapshot, subject manager.Subject, key string, all []string) []string {
 	for _, annotations := range []map[string]string{subject.Annotations, subject.Hints} {
 		for name, value := range annotations {
 			if suffix, ok := strings.CutPrefix(name, key); ok && (suffix == "" || suffix[0] == '.') {
