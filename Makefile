@@ -17,11 +17,11 @@ build:
 	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardownd ./cmd/server
 
 control-plane:
-	@go run ./internal/testcluster/cmd/controlplane build >/dev/null
+	@go run ./test/testcluster/cmd/controlplane build >/dev/null
 
 # One package at a time, since most start a control plane of their own.
 test: control-plane
-	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
+	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
 	RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m ./...
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
@@ -29,13 +29,13 @@ test: control-plane
 OLDEST_VERSION := 1.30
 OLDEST := $(CURDIR)/bin/kubernetes-$(OLDEST_VERSION)
 # What most depends on the version: deletion, order, keeping and refusals. `OLDEST_TESTS=.` runs them all.
-OLDEST_FILES := $(wildcard $(patsubst %,e2e/%*_test.go,delete order keep refusal guard left))
+OLDEST_FILES := $(wildcard $(patsubst %,test/e2e/%*_test.go,delete order keep refusal guard left))
 OLDEST_TESTS ?= ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(OLDEST_FILES) | paste -sd '|' -))$$
 
 test-oldest: $(OLDEST)/bin/kube-apiserver
-	ln -sf "$$(go run ./internal/testcluster/cmd/controlplane build)/etcd" $(OLDEST)/bin/etcd
-	@go run ./internal/testcluster/cmd/controlplane helm >/dev/null
-	@TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./e2e -run '$(OLDEST_TESTS)'
+	ln -sf "$$(go run ./test/testcluster/cmd/controlplane build)/etcd" $(OLDEST)/bin/etcd
+	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
+	@TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./test/e2e -run '$(OLDEST_TESTS)'
 	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 ./deploy -run 'TestThe(Authentication|GitHub|GitLab)Example'
 
 $(OLDEST)/bin/kube-apiserver:
@@ -50,13 +50,13 @@ lint: $(TOOLS)/golangci-lint bin/imports
 generate: bin/imports
 	$(TOOLS)/buf format -w proto
 	$(TOOLS)/buf generate
-	go run ./internal/cli/refdoc docs/reference
+	go run ./hack/refdoc docs/reference
 	$(MAKE) --no-print-directory api-reference
 
 check-generated: generate
 	@test -z "$$(git status --porcelain $(GENERATED))" || { git status --short $(GENERATED); echo "generated files are out of date: run make generate"; exit 1; }
 
-include $(wildcard mk/*.mk)
+include $(wildcard hack/*.mk)
 
 $(TOOLS)/buf: tools/buf/go.mod tools/buf/imports/main.go
 	GOBIN=$(TOOLS) go -C tools/buf install tool ./imports

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
-	"teardown.dev/teardown/internal/testcluster"
-	"teardown.dev/teardown/internal/testdb"
+	"teardown.dev/teardown/test/testcluster"
+	"teardown.dev/teardown/test/testdb"
 )
 
 func TestTheChartServesACallerInAPod(t *testing.T) {

@@ -3,16 +3,14 @@ package deploy
 import (
 	"context"
 	"errors"
-	"flag"
-	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/testcluster"
-	"teardown.dev/teardown/internal/testserver"
+	"teardown.dev/teardown/test/suite"
+	"teardown.dev/teardown/test/testcluster"
+	"teardown.dev/teardown/test/testserver"
 )
 
 var (
@@ -25,53 +23,36 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	code, err := runTests(context.Background(), m)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
+	suite.Main(m, 4, setUp)
 }
 
-func runTests(ctx context.Context, m *testing.M) (code int, err error) {
-	// These tests mostly wait, so more run at once than there are cores.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		return 0, err
-	}
+func setUp(s *suite.Suite) (err error) {
+	ctx := context.Background()
 	if helmProgram, err = testcluster.Helm(ctx); err != nil {
-		return 0, err
+		return err
 	}
-	if bin, err = os.MkdirTemp("", "teardown-deploy-"); err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
-	for name, pkg := range map[string]string{
-		"teardown": testserver.ClientPackage, "teardownd": testserver.ServerPackage, "resume": "../examples/resume",
-	} {
-		if err := testserver.Build(ctx, pkg, filepath.Join(bin, name)); err != nil {
-			return 0, err
-		}
+	bin = s.Dir
+	if err := errors.Join(s.BuildPrograms(), testserver.Build(ctx, "../examples/resume", filepath.Join(bin, "resume"))); err != nil {
+		return err
 	}
 
 	if identity, err = startIssuer(); err != nil {
-		return 0, err
+		return err
 	}
-	defer identity.Close()
+	s.Cleanup(func() error {
+		identity.Close()
+		return nil
+	})
 	authentication := filepath.Join(bin, "authentication.yaml")
 	if err := identity.configure("pipelines/authentication.yaml", authentication); err != nil {
-		return 0, err
+		return err
 	}
-	cluster, err = testcluster.Start(ctx, testcluster.Options{
-		Fast: true, Audit: true, APIServerFlags: []string{"--authentication-config=" + authentication},
-	})
+	cluster, err = s.StartCluster(testcluster.Options{Audit: true, APIServerFlags: []string{"--authentication-config=" + authentication}})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	if _, err := cluster.StartKubelet(ctx, testcluster.KubeletOptions{}); err != nil {
-		return 0, err
-	}
-	return m.Run(), nil
+	_, err = cluster.StartKubelet(ctx, testcluster.KubeletOptions{})
+	return err
 }
 
 // must unwraps a call that set-up depends on: must(f())(t).

@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // pipeline is a release, the examples' RBAC, and a preview to delete.

@@ -18,8 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"teardown.dev/teardown/internal/testcluster"
-	"teardown.dev/teardown/internal/testserver"
+	"teardown.dev/teardown/test/testcluster"
+	"teardown.dev/teardown/test/testserver"
 )
 
 const chart = "helm/teardown"

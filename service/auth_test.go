@@ -20,9 +20,9 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/testcluster"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // method is an RPC and its route, from the service's descriptor.

@@ -13,9 +13,9 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/testcluster"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 func TestAPipelineOverREST(t *testing.T) {

@@ -2,20 +2,17 @@ package service_test
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
@@ -30,10 +27,11 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/engine"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/testcluster"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store/bolt"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/suite"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 const (
@@ -47,20 +45,11 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	var err error
-	code := 1
-	if cluster, err = testcluster.Start(context.Background(), testcluster.Options{Fast: true}); err == nil {
-		code = m.Run()
-		err = cluster.Stop()
-	}
-	if err == nil && code == 0 {
-		err = goleak.Find()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
+	suite.Main(m, 2, func(s *suite.Suite) (err error) {
+		s.CheckLeaks()
+		cluster, err = s.StartCluster(testcluster.Options{})
+		return err
+	})
 }
 
 // server is a service on the shared cluster, with a store and a namespace of its own.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/spec"
 	"teardown.dev/teardown/store"
 )
 
@@ -84,7 +84,7 @@ func (s *Service) toStatus(ctx context.Context, err error) *status.Status {
 	if bad, ok := errors.AsType[badRequest](err); ok {
 		return detailed(codes.InvalidArgument, "BAD_INPUT", err, bad.details())
 	}
-	if bad, ok := errors.AsType[*target.Error](err); ok {
+	if bad, ok := errors.AsType[*spec.Error](err); ok {
 		return detailed(codes.InvalidArgument, "BAD_INPUT", err, invalid(bad.Field, bad.Err.Error()).details())
 	}
 	// gRPC's own: a stream that broke, or a query parameter of the wrong type.

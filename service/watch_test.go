@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/testcluster"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // watch returns once the server has accepted the stream.

@@ -16,11 +16,11 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/testdb"
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/bolt"
 	"teardown.dev/teardown/store/postgres"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/testdb"
 )
 
 const (

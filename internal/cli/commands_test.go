@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 func TestRunDeletesAndReports(t *testing.T) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +13,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/suite"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // helmUser has a kubeconfig whose current context, "here", has the user's namespace.
@@ -81,9 +81,7 @@ func (u *helmUser) teardown(line string, variables ...string) *process {
 
 func TestHelmsContextChoosesTheCluster(t *testing.T) {
 	u := newHelmUser(t)
-	other, err := testcluster.Start(context.Background(), testcluster.Options{Fast: true})
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, other.Stop()) })
+	other := suite.OwnCluster(t, testcluster.Options{})
 	u.addContext("there", other, u.namespace)
 	const there = "HELM_KUBECONTEXT=there"
 	namesake := u.install("namesake", u.namespace)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 func (u *user) deleter() *testcluster.Account {

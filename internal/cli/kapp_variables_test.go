@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // deployKappApp makes the app "shop", which holds one ConfigMap, and returns that.

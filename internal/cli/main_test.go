@@ -15,31 +15,24 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/suite"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // asCommand makes the test binary act as teardown, so that tests get real
 // processes, signals, pipes and file locks.
 const asCommand = "TEARDOWN_TEST_AS_COMMAND"
 
-var shared struct {
-	once    sync.Once
-	cluster *testcluster.Cluster
-	err     error
-}
+var shared *testcluster.Cluster
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		os.Exit(Main(os.Args))
 	}
-	status := m.Run()
-	if shared.cluster != nil {
-		if err := shared.cluster.Stop(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			status = 1
-		}
-	}
-	os.Exit(status)
+	suite.Main(m, 2, func(s *suite.Suite) (err error) {
+		shared, err = s.StartCluster(testcluster.Options{})
+		return err
+	})
 }
 
 // user is somebody with a namespace of their own, and a home with no jobs.
@@ -53,17 +46,13 @@ type user struct {
 
 func newUser(t *testing.T) *user {
 	t.Parallel()
-	shared.once.Do(func() {
-		shared.cluster, shared.err = testcluster.Start(context.Background(), testcluster.Options{Fast: true})
-	})
-	require.NoError(t, shared.err)
-	namespace, err := shared.cluster.NewNamespace(t.Context(), "cli")
+	namespace, err := shared.NewNamespace(t.Context(), "cli")
 	require.NoError(t, err)
 	// This path is too long for a Unix socket.
 	home := filepath.Join(t.TempDir(), strings.Repeat("long", 30))
 	require.NoError(t, os.Mkdir(home, 0o700))
-	return &user{t: t, cluster: shared.cluster, namespace: namespace, home: home, env: []string{
-		asCommand + "=1", "HOME=" + home, "XDG_STATE_HOME=" + home, "KUBECONFIG=" + shared.cluster.Kubeconfig,
+	return &user{t: t, cluster: shared, namespace: namespace, home: home, env: []string{
+		asCommand + "=1", "HOME=" + home, "XDG_STATE_HOME=" + home, "KUBECONFIG=" + shared.Kubeconfig,
 	}}
 }
 

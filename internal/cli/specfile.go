@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // protojson says where it failed, but in the JSON that YAML became.
@@ -49,7 +49,7 @@ func parseSpec(source, text string) (*v1.Spec, error) {
 // onlyDocument converts YAML to JSON. The library would ignore a second
 // document, and expand aliases without limit.
 func onlyDocument(text string) ([]byte, error) {
-	switch count, err := target.CountYAML(text); {
+	switch count, err := spec.CountYAML(text); {
 	case err != nil:
 		return nil, err
 	case count > 1:

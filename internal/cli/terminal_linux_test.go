@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 // onTerminal starts a command on a terminal of its own, and returns its keyboard.

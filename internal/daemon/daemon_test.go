@@ -26,9 +26,9 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/daemon"
-	"teardown.dev/teardown/internal/testcluster"
 	"teardown.dev/teardown/internal/version"
 	"teardown.dev/teardown/store/bolt"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 func TestCommandLogsItsAddressesAndStops(t *testing.T) {

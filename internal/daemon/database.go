@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/store/bolt"
 	"teardown.dev/teardown/store/postgres"
 )
@@ -82,7 +82,7 @@ not start the old server again. Jobs that an earlier import copied are left alon
 			if err != nil {
 				return fmt.Errorf("importing %s: %w", args[0], err)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Copied %s, %d unfinished; %d already there.\n", object.Count(count.Jobs, "job"), count.Unfinished, count.Present)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Copied %s, %d unfinished; %d already there.\n", snapshot.Count(count.Jobs, "job"), count.Unfinished, count.Present)
 			return err
 		},
 	}

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -19,7 +17,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/daemon"
-	"teardown.dev/teardown/internal/testcluster"
+	"teardown.dev/teardown/test/suite"
+	"teardown.dev/teardown/test/testcluster"
 )
 
 const (
@@ -31,20 +30,11 @@ const (
 var cluster *testcluster.Cluster
 
 func TestMain(m *testing.M) {
-	var err error
-	code := 1
-	if cluster, err = testcluster.Start(context.Background(), testcluster.Options{Fast: true}); err == nil {
-		code = m.Run()
-		err = cluster.Stop()
-	}
-	if err == nil && code == 0 {
-		err = goleak.Find()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
+	suite.Main(m, 2, func(s *suite.Suite) (err error) {
+		s.CheckLeaks()
+		cluster, err = s.StartCluster(testcluster.Options{})
+		return err
+	})
 }
 
 func options(t *testing.T) daemon.Options {

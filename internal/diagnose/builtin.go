@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -23,27 +23,27 @@ const (
 )
 
 // notAsked describes an object that holds another, and that nobody is deleting.
-func notAsked(sort v1.Blocker_Type, what, advice string) func(*object.Object) *v1.Blocker {
-	return func(o *object.Object) *v1.Blocker {
+func notAsked(sort v1.Blocker_Type, what, advice string) func(*snapshot.Object) *v1.Blocker {
+	return func(o *snapshot.Object) *v1.Blocker {
 		return &v1.Blocker{Type: sort, Summary: o.String() + " " + what, Object: o.Reference(), NextSteps: []*v1.NextStep{step(advice, "teardown run "+o.Ref().Args())}}
 	}
 }
 
 // namespace lists the contents itself, since a Namespace's conditions claim
 // that nothing remains for as long as a Pod does.
-func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
+func (e *explainer) namespace(o *snapshot.Object) []*v1.Blocker {
 	var blockers []*v1.Blocker
 	for _, name := range e.unavailable() {
 		blockers = append(blockers, e.apiService(name))
 	}
 	hidden := slices.ContainsFunc(slices.Collect(maps.Values(e.Unlisted(o.Name))), apierrors.IsForbidden)
 	// The APIServices are there already, by their own word.
-	broken := slices.DeleteFunc(e.Unreadable(o.Name), func(u object.Unreadable) bool { return u.Kind.Kind == "" })
+	broken := slices.DeleteFunc(e.Unreadable(o.Name), func(u snapshot.Unreadable) bool { return u.Kind.Kind == "" })
 	blockers = e.addUnreadable(blockers, broken)
 	blockers = blockers[:min(len(blockers), widest)]
 
 	all := e.Contents(o.Name)
-	holding := slices.DeleteFunc(slices.Clone(all), func(o *object.Object) bool { return !o.Terminating() })
+	holding := slices.DeleteFunc(slices.Clone(all), func(o *snapshot.Object) bool { return !o.Terminating() })
 	due := o.Deletion.Add(namespacePatience)
 	if e.until(due); len(holding)+len(blockers) == 0 {
 		overdue := e.Now.After(due)
@@ -66,7 +66,7 @@ func (e *explainer) namespace(o *object.Object) []*v1.Blocker {
 func (e *explainer) unavailable() []string {
 	var names, well []string
 	for _, a := range e.Aggregates() {
-		if slices.ContainsFunc(a.Conditions, func(c object.Condition) bool { return c.Type == "Available" && c.Status == "False" }) {
+		if slices.ContainsFunc(a.Conditions, func(c snapshot.Condition) bool { return c.Type == "Available" && c.Status == "False" }) {
 			names = append(names, a.Name)
 		} else {
 			well = append(well, a.Name)
@@ -74,7 +74,7 @@ func (e *explainer) unavailable() []string {
 	}
 	for _, gv := range e.Stale {
 		name := gv.Version + "." + gv.Group
-		if !slices.Contains(names, name) && !slices.Contains(well, name) && !e.absent(object.Ref{Kind: object.APIService, Name: name}) {
+		if !slices.Contains(names, name) && !slices.Contains(well, name) && !e.absent(snapshot.Ref{Kind: snapshot.APIService, Name: name}) {
 			names = append(names, name)
 		}
 	}
@@ -83,8 +83,8 @@ func (e *explainer) unavailable() []string {
 
 // namespaceConditions relays the namespace controller's last pass. What that
 // found remaining may be out of date, so it counts only where some kind is hidden.
-func (e *explainer) namespaceConditions(o *object.Object, overdue, hidden bool) []*v1.Blocker {
-	body := object.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
+func (e *explainer) namespaceConditions(o *snapshot.Object, overdue, hidden bool) []*v1.Blocker {
+	body := snapshot.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
 	if body == nil {
 		return nil
 	}
@@ -117,22 +117,22 @@ func (e *explainer) namespaceConditions(o *object.Object, overdue, hidden bool) 
 	return blockers[:min(len(blockers), widest)]
 }
 
-func (e *explainer) instances(b *v1.Blocker, crd *object.Object) {
+func (e *explainer) instances(b *v1.Blocker, crd *snapshot.Object) {
 	t := e.Defined(crd.Name)
 	if t == nil {
 		return
 	}
 	b.Type, b.Summary = v1.Blocker_CONTENTS, b.GetSummary()+": its instances must go first"
 	all, err := e.List(t.GroupKind, "")
-	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); object.Failed(err) {
-		b.Causes = append(b.Causes, e.failure(object.Ref{Kind: t.GroupKind}, err))
+	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); snapshot.Failed(err) {
+		b.Causes = append(b.Causes, e.failure(snapshot.Ref{Kind: t.GroupKind}, err))
 	}
 }
 
-func (e *explainer) foreground(b *v1.Blocker, o *object.Object) {
+func (e *explainer) foreground(b *v1.Blocker, o *snapshot.Object) {
 	b.Type, b.Summary = v1.Blocker_FOREGROUND_DELETION, b.GetSummary()+": somebody began a foreground deletion, which waits for its dependents"
-	blocking := slices.DeleteFunc(slices.Clone(e.Children(o)), func(child *object.Object) bool {
-		return !slices.ContainsFunc(child.Owners, func(owner object.Owner) bool { return owner.UID == o.UID && owner.Blocks })
+	blocking := slices.DeleteFunc(slices.Clone(e.Children(o)), func(child *snapshot.Object) bool {
+		return !slices.ContainsFunc(child.Owners, func(owner snapshot.Owner) bool { return owner.UID == o.UID && owner.Blocks })
 	})
 	b.Causes = e.holders(v1.Blocker_FOREGROUND_DELETION, blocking, notAsked(v1.Blocker_FOREGROUND_DELETION, "has not been collected", "Delete it"))
 	if len(blocking) == 0 {
@@ -148,8 +148,8 @@ func (e *explainer) orphaning(b *v1.Blocker) {
 }
 
 // awaited explains an object that somebody else should have begun to delete.
-func (e *explainer) awaited(o *object.Object) *v1.Blocker {
-	if o.Is(object.Volume) {
+func (e *explainer) awaited(o *snapshot.Object) *v1.Blocker {
+	if o.Is(snapshot.Volume) {
 		b := &v1.Blocker{Summary: "it is to be reclaimed"}
 		e.volume(b, o)
 		return b
@@ -160,18 +160,18 @@ func (e *explainer) awaited(o *object.Object) *v1.Blocker {
 	}
 }
 
-func (e *explainer) pod(o *object.Object) []*v1.Blocker {
+func (e *explainer) pod(o *snapshot.Object) []*v1.Blocker {
 	w := e.Workload(o)
 	if w == nil || w.Node == "" || (w.Succeeded || w.Failed) && len(o.Finalizers) > 0 {
 		return nil
 	}
-	node := object.Ref{Kind: object.Node, Name: w.Node}
+	node := snapshot.Ref{Kind: snapshot.Node, Name: w.Node}
 	force := step("Only if its containers are certainly stopped, remove the Pod without waiting", "teardown run "+o.Ref().Args()+" --grace-period 0s")
 	down := &v1.Blocker{
 		Type: v1.Blocker_NODE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: node.Kind.Kind, Name: node.Name},
 		NextSteps: []*v1.NextStep{step("Bring the Node back, so that its kubelet can stop the Pod", "kubectl describe "+node.Args()), force},
 	}
-	if body := object.BodyOf[corev1.Node](e.Snapshot, node); body != nil {
+	if body := snapshot.BodyOf[corev1.Node](e.Snapshot, node); body != nil {
 		i := slices.IndexFunc(body.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 		if i < 0 || body.Status.Conditions[i].Status != corev1.ConditionTrue {
 			if down.Summary = node.String() + " is not ready"; i >= 0 {
@@ -201,15 +201,15 @@ func (e *explainer) pod(o *object.Object) []*v1.Blocker {
 	return []*v1.Blocker{down}
 }
 
-func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
+func (e *explainer) claim(b *v1.Blocker, o *snapshot.Object) {
 	if _, read := e.mounts[o.Namespace]; !read {
-		e.mounts[o.Namespace] = map[string][]*object.Object{}
-		pods, _ := e.Bodies(object.Pod, o.Namespace)
+		e.mounts[o.Namespace] = map[string][]*snapshot.Object{}
+		pods, _ := e.Bodies(snapshot.Pod, o.Namespace)
 		for _, pod := range pods {
 			// Even a finished Pod holds its claims, but one that was never scheduled does not.
-			if w, _ := pod.Body.(*object.Workload); w != nil && w.Node != "" {
+			if w, _ := pod.Body.(*snapshot.Workload); w != nil && w.Node != "" {
 				for _, ref := range w.Needs {
-					if ref.Kind == object.Claim {
+					if ref.Kind == snapshot.Claim {
 						e.mounts[o.Namespace][ref.Name] = append(e.mounts[o.Namespace][ref.Name], pod)
 					}
 				}
@@ -219,7 +219,7 @@ func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
 	if pods := e.mounts[o.Namespace][o.Name]; len(pods) > 0 {
 		b.Type, b.Summary = v1.Blocker_CLAIM_IN_USE, b.GetSummary()+": Pods still mount it"
 		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, notAsked(v1.Blocker_CLAIM_IN_USE, "mounts it", "Delete the Pod, or what owns it, if whoever runs it agrees"))
-	} else if _, err := e.List(object.Pod, o.Namespace); object.Failed(err) {
+	} else if _, err := e.List(snapshot.Pod, o.Namespace); snapshot.Failed(err) {
 		b.Causes = []*v1.Blocker{{
 			Type: v1.Blocker_CLAIM_IN_USE, Summary: "a Pod still mounts it", Guess: true, Evidence: []string{Clip(err.Error())},
 			NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list Pods", "teardown why "+o.Ref().Args())},
@@ -227,14 +227,14 @@ func (e *explainer) claim(b *v1.Blocker, o *object.Object) {
 	}
 }
 
-func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
-	body := object.BodyOf[corev1.PersistentVolume](e.Snapshot, o.Ref())
+func (e *explainer) volume(b *v1.Blocker, o *snapshot.Object) {
+	body := snapshot.BodyOf[corev1.PersistentVolume](e.Snapshot, o.Ref())
 	if b.Type = v1.Blocker_VOLUME; body == nil {
 		b.Causes = append(b.Causes, e.unknown(o))
 		return
 	}
 	if to := body.Spec.ClaimRef; to != nil {
-		ref := object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name}
+		ref := snapshot.Ref{Kind: snapshot.Claim, Namespace: to.Namespace, Name: to.Name}
 		claim, err := e.Get(ref)
 		if err != nil && body.Status.Phase == corev1.VolumeBound {
 			b.Summary += ": it is still bound to " + ref.String()
@@ -243,7 +243,7 @@ func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
 		}
 		if claim != nil && claim.UID == string(to.UID) {
 			b.Summary += ": it is still bound"
-			b.Causes = e.holders(v1.Blocker_VOLUME, []*object.Object{claim}, notAsked(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed"))
+			b.Causes = e.holders(v1.Blocker_VOLUME, []*snapshot.Object{claim}, notAsked(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed"))
 			return
 		}
 	}
@@ -251,7 +251,7 @@ func (e *explainer) volume(b *v1.Blocker, o *object.Object) {
 	if body.Status.Message != "" {
 		b.Evidence = append(b.Evidence, Clip(body.Status.Message))
 	}
-	attachments, _ := e.Bodies(object.VolumeAttachment, "")
+	attachments, _ := e.Bodies(snapshot.VolumeAttachment, "")
 	for _, attachment := range attachments {
 		if a, _ := attachment.Body.(*storagev1.VolumeAttachment); a != nil && a.Spec.Source.PersistentVolumeName != nil && *a.Spec.Source.PersistentVolumeName == o.Name && len(b.Evidence) < widest {
 			b.Evidence = append(b.Evidence, "it is still attached to Node "+a.Spec.NodeName)

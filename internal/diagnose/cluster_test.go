@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/object/objecttest"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/snapshot/snapshottest"
 )
 
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -17,17 +17,17 @@ const (
 )
 
 // cluster is a cluster in memory.
-type cluster struct{ *objecttest.Cluster }
+type cluster struct{ *snapshottest.Cluster }
 
-// newCluster takes objects as objecttest.New does.
+// newCluster takes objects as snapshottest.New does.
 func newCluster(t *testing.T, forbidden []string, objects ...string) cluster {
-	c := objecttest.New(t, objects...)
+	c := snapshottest.New(t, objects...)
 	c.Forbidden = forbidden
 	return cluster{c}
 }
 
 func (c cluster) explain(subjects ...Subject) (findings []Finding) {
-	c.Settle(func(s *object.Snapshot) { findings, _ = Explain(s, Context{Now: now}, subjects) })
+	c.Settle(func(s *snapshot.Snapshot) { findings, _ = Explain(s, Context{Now: now}, subjects) })
 	return findings
 }
 

@@ -5,17 +5,17 @@ import (
 	"strings"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 type controllerKey struct {
-	object.Scope
+	snapshot.Scope
 	finalizer, setter string
 }
 
 // controller says what is wrong with whoever should remove a finalizer. Objects
 // of one kind and namespace share the answer.
-func (e *explainer) controller(o *object.Object, finalizer string) *v1.Blocker {
+func (e *explainer) controller(o *snapshot.Object, finalizer string) *v1.Blocker {
 	key := controllerKey{o.Ref().Scope(), finalizer, o.Setters[finalizer]}
 	b, known := e.controllers[key]
 	if !known {
@@ -27,23 +27,23 @@ func (e *explainer) controller(o *object.Object, finalizer string) *v1.Blocker {
 
 // findController goes by RBAC: a controller's role names the kinds that it
 // looks after, where an administrator's covers them by a wildcard.
-func (e *explainer) findController(t *object.Type, key controllerKey) *v1.Blocker {
+func (e *explainer) findController(t *snapshot.Type, key controllerKey) *v1.Blocker {
 	grants, err := e.Grants(key.Namespace)
-	var named, wildcard []object.Ref
+	var named, wildcard []snapshot.Ref
 	for _, grant := range grants {
 		// The control plane's controllers have no Pods, and set no third party's finalizer.
 		if strings.HasPrefix(grant.Name, "system:controller:") || grant.Labels["kubernetes.io/bootstrapping"] != "" || !grant.Allows(t, "update", "patch") {
 			continue
 		}
 		// Operators add their kinds to the roles that people and pipelines are given.
-		if forPeople := grant.Role.Kind == object.ClusterRole && (grant.Role.Name == "admin" || grant.Role.Name == "edit"); grant.Names(t, "update", "patch") && !forPeople {
+		if forPeople := grant.Role.Kind == snapshot.ClusterRole && (grant.Role.Name == "admin" || grant.Role.Name == "edit"); grant.Names(t, "update", "patch") && !forPeople {
 			named = append(named, grant.Accounts()...)
 		} else {
 			wildcard = append(wildcard, grant.Accounts()...)
 		}
 	}
 	// A dashboard or a backup tool may have a role for the kind too.
-	alike := slices.DeleteFunc(slices.Clone(named), func(account object.Ref) bool { return !resembles(account, t, key) })
+	alike := slices.DeleteFunc(slices.Clone(named), func(account snapshot.Ref) bool { return !resembles(account, t, key) })
 	if len(alike) > 0 && !t.Builtin {
 		named = alike
 	}
@@ -55,7 +55,7 @@ func (e *explainer) findController(t *object.Type, key controllerKey) *v1.Blocke
 	}
 	others, _ := e.running(wildcard)
 	candidates = append(candidates, others...)
-	if likely := slices.DeleteFunc(slices.Clone(candidates), func(o *object.Object) bool { return !resembles(o.Ref(), t, key) }); len(likely) > 0 {
+	if likely := slices.DeleteFunc(slices.Clone(candidates), func(o *snapshot.Object) bool { return !resembles(o.Ref(), t, key) }); len(likely) > 0 {
 		return e.best(likely, false)
 	}
 	if len(named) > 0 && !t.Builtin {
@@ -79,7 +79,7 @@ func (e *explainer) findController(t *object.Type, key controllerKey) *v1.Blocke
 }
 
 // running returns the workloads that run as some accounts, and whether all could be read.
-func (e *explainer) running(accounts []object.Ref) (workloads []*object.Object, complete bool) {
+func (e *explainer) running(accounts []snapshot.Ref) (workloads []*snapshot.Object, complete bool) {
 	complete = true
 	seen := map[string]bool{}
 	for _, account := range accounts {
@@ -90,7 +90,7 @@ func (e *explainer) running(accounts []object.Ref) (workloads []*object.Object, 
 		all, ok := e.TopWorkloads(account.Namespace)
 		complete = complete && ok
 		for _, o := range all {
-			if w := e.Workload(o); slices.Contains(accounts, w.Account) && !o.Terminating() && !w.Succeeded && !o.Is(object.Job, object.CronJob) {
+			if w := e.Workload(o); slices.Contains(accounts, w.Account) && !o.Terminating() && !w.Succeeded && !o.Is(snapshot.Job, snapshot.CronJob) {
 				workloads = append(workloads, o)
 			}
 		}
@@ -99,7 +99,7 @@ func (e *explainer) running(accounts []object.Ref) (workloads []*object.Object, 
 }
 
 // best describes the healthiest candidate: if any works, none is to blame.
-func (e *explainer) best(candidates []*object.Object, sure bool) *v1.Blocker {
+func (e *explainer) best(candidates []*snapshot.Object, sure bool) *v1.Blocker {
 	var first *v1.Blocker
 	for _, o := range candidates {
 		b := e.health(o, "its controller, "+o.String()+",")
@@ -119,7 +119,7 @@ func (e *explainer) best(candidates []*object.Object, sure bool) *v1.Blocker {
 }
 
 // health says what is wrong with a workload, or returns nil.
-func (e *explainer) health(o *object.Object, called string) *v1.Blocker {
+func (e *explainer) health(o *snapshot.Object, called string) *v1.Blocker {
 	w := e.Workload(o)
 	b := &v1.Blocker{Object: o.Reference()}
 	switch {
@@ -130,7 +130,7 @@ func (e *explainer) health(o *object.Object, called string) *v1.Blocker {
 	case e.absent(w.Account):
 		b.Type, b.Summary = v1.Blocker_CONTROLLER_FORBIDDEN, called+" has lost "+w.Account.String()
 		b.NextSteps = []*v1.NextStep{step("Create the account again, and restart its Pods",
-			"kubectl create serviceaccount "+object.Quote(w.Account.Name)+" -n "+object.Quote(w.Account.Namespace))}
+			"kubectl create serviceaccount "+snapshot.Quote(w.Account.Name)+" -n "+snapshot.Quote(w.Account.Namespace))}
 		return b
 	}
 	troubles, ready := e.troubles(o, w)
@@ -143,16 +143,16 @@ func (e *explainer) health(o *object.Object, called string) *v1.Blocker {
 }
 
 // troubles returns what a workload and its Pods say is wrong, and whether one is ready.
-func (e *explainer) troubles(o *object.Object, w *object.Workload) (troubles []string, ready bool) {
+func (e *explainer) troubles(o *snapshot.Object, w *snapshot.Workload) (troubles []string, ready bool) {
 	if w.Trouble != "" {
 		troubles = append(troubles, Clip(w.Trouble))
 	}
-	pods, err := e.List(object.Pod, o.Namespace)
-	if err != nil || o.Is(object.Pod) {
+	pods, err := e.List(snapshot.Pod, o.Namespace)
+	if err != nil || o.Is(snapshot.Pod) {
 		return troubles, w.Ready > 0
 	}
 	for _, pod := range pods {
-		if !object.Selects(w.PodLabels, pod.Labels) || pod.Terminating() {
+		if !snapshot.Selects(w.PodLabels, pod.Labels) || pod.Terminating() {
 			continue
 		}
 		if own := e.Workload(pod); own != nil && own.Ready > 0 {
@@ -165,14 +165,14 @@ func (e *explainer) troubles(o *object.Object, w *object.Workload) (troubles []s
 }
 
 // byName looks for a controller that no binding names, and that may have lost its rights.
-func (e *explainer) byName(t *object.Type, key controllerKey, grants []object.Grant) *v1.Blocker {
-	var found *object.Object
+func (e *explainer) byName(t *snapshot.Type, key controllerKey, grants []snapshot.Grant) *v1.Blocker {
+	var found *snapshot.Object
 	for _, namespace := range []string{"", key.Namespace} {
-		deployments, err := e.List(object.Deployment, namespace)
-		if i := slices.IndexFunc(deployments, func(o *object.Object) bool { return resembles(o.Ref(), t, key) }); i >= 0 {
+		deployments, err := e.List(snapshot.Deployment, namespace)
+		if i := slices.IndexFunc(deployments, func(o *snapshot.Object) bool { return resembles(o.Ref(), t, key) }); i >= 0 {
 			found = deployments[i]
 		}
-		if !object.Failed(err) {
+		if !snapshot.Failed(err) {
 			break
 		}
 	}
@@ -183,9 +183,9 @@ func (e *explainer) byName(t *object.Type, key controllerKey, grants []object.Gr
 			NextSteps: []*v1.NextStep{step("Install or start the controller again, and let it finish", "")},
 		}
 	}
-	who := object.AccountIdentity(e.Workload(found).Account)
-	if slices.ContainsFunc(grants, func(g object.Grant) bool { return g.Covers(who) && g.Allows(t, "update", "patch") }) {
-		return e.best([]*object.Object{found}, false)
+	who := snapshot.AccountIdentity(e.Workload(found).Account)
+	if slices.ContainsFunc(grants, func(g snapshot.Grant) bool { return g.Covers(who) && g.Allows(t, "update", "patch") }) {
+		return e.best([]*snapshot.Object{found}, false)
 	}
 	user := who.User
 	return &v1.Blocker{
@@ -197,7 +197,7 @@ func (e *explainer) byName(t *object.Type, key controllerKey, grants []object.Gr
 }
 
 // resembles reports whether a workload's or account's name suggests that it set a finalizer.
-func resembles(o object.Ref, t *object.Type, key controllerKey) bool {
+func resembles(o snapshot.Ref, t *snapshot.Type, key controllerKey) bool {
 	words := []string{key.setter}
 	if !t.Builtin {
 		words = append(words, strings.ToLower(t.Kind))
@@ -215,7 +215,7 @@ func controllerLike(name string) bool {
 }
 
 // hook explains a Helm hook that has not succeeded.
-func (e *explainer) hook(o *object.Object) *v1.Blocker {
+func (e *explainer) hook(o *snapshot.Object) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_HOOK, Summary: "the hook has not finished"}
 	look := step("Read its log", "kubectl logs "+o.Ref().Args())
 	if w := e.Workload(o); w != nil {
@@ -231,9 +231,9 @@ func (e *explainer) hook(o *object.Object) *v1.Blocker {
 		b.Evidence = append(b.Evidence, Clip(warning))
 	}
 	if b.NextSteps = []*v1.NextStep{look}; e.Job != "" {
-		skip := "teardown retry " + object.Quote(e.Job) + " --no-hooks"
+		skip := "teardown retry " + snapshot.Quote(e.Job) + " --no-hooks"
 		if !e.final {
-			skip = "teardown cancel " + object.Quote(e.Job) + "; " + skip
+			skip = "teardown cancel " + snapshot.Quote(e.Job) + "; " + skip
 		}
 		b.NextSteps = append(b.NextSteps, step("Or go on without the hooks. What they were to do stays undone", skip))
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Context is when, and for which job, objects are explained.
@@ -29,7 +29,7 @@ type Context struct {
 
 // Subject is one object to explain.
 type Subject struct {
-	object.Ref
+	snapshot.Ref
 	// Err is the last answer to a request to delete or change it.
 	Err error
 	// Unanswered is since when its DELETE has had no answer, or zero.
@@ -46,7 +46,7 @@ type Subject struct {
 // Finding is what was learnt about a subject.
 type Finding struct {
 	// Object is nil if it is gone or, with Err, unreadable.
-	Object   *object.Object
+	Object   *snapshot.Object
 	Err      error
 	Blockers []*v1.Blocker
 }
@@ -62,34 +62,34 @@ const (
 )
 
 type explainer struct {
-	*object.Snapshot
+	*snapshot.Snapshot
 	Context
 	// outdated is when an answer changes by the mere passing of time.
 	outdated time.Time
 	// path holds the objects that led to the present one.
-	path []*object.Object
+	path []*snapshot.Object
 	// final is the present subject's, and named counts the holders in its tree.
 	final bool
 	named int
 
 	// Objects that are stuck alike share these.
-	services    map[object.Ref]*v1.Blocker
+	services    map[snapshot.Ref]*v1.Blocker
 	controllers map[controllerKey]*v1.Blocker
-	hooks       []object.Webhook
+	hooks       []snapshot.Webhook
 	events      map[string]map[string]*corev1.Event
-	mounts      map[string]map[string][]*object.Object
+	mounts      map[string]map[string][]*snapshot.Object
 }
 
-func newExplainer(s *object.Snapshot, c Context) *explainer {
+func newExplainer(s *snapshot.Snapshot, c Context) *explainer {
 	return &explainer{
-		Snapshot: s, Context: c, controllers: map[controllerKey]*v1.Blocker{}, services: map[object.Ref]*v1.Blocker{},
-		events: map[string]map[string]*corev1.Event{}, mounts: map[string]map[string][]*object.Object{},
+		Snapshot: s, Context: c, controllers: map[controllerKey]*v1.Blocker{}, services: map[snapshot.Ref]*v1.Blocker{},
+		events: map[string]map[string]*corev1.Event{}, mounts: map[string]map[string][]*snapshot.Object{},
 	}
 }
 
 // Explain finds each subject's blockers. outdated is when they should be looked
 // for again even if nothing changes, or zero.
-func Explain(s *object.Snapshot, c Context, subjects []Subject) (findings []Finding, outdated time.Time) {
+func Explain(s *snapshot.Snapshot, c Context, subjects []Subject) (findings []Finding, outdated time.Time) {
 	e := newExplainer(s, c)
 	e.readScattered(subjects)
 	findings = make([]Finding, len(subjects))
@@ -121,7 +121,7 @@ func (e *explainer) readScattered(subjects []Subject) {
 		}
 		for namespace := range all {
 			// An error comes up again where the object itself is asked for.
-			if _, _ = e.List(kind, namespace); kind != object.Secret && kind != object.ConfigMap {
+			if _, _ = e.List(kind, namespace); kind != snapshot.Secret && kind != snapshot.ConfigMap {
 				_, _ = e.Bodies(kind, namespace)
 			}
 		}
@@ -149,7 +149,7 @@ func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
 		blockers = append(blockers, e.terminating(o)...)
 	case subject.Awaited:
 		blockers = append(blockers, e.awaited(o))
-	case e.Job == "" && o.Is(object.Namespace):
+	case e.Job == "" && o.Is(snapshot.Namespace):
 		blockers = e.addUnreadable(blockers, e.UnreadableIn(o.Ref()))
 	}
 	if len(blockers) == 0 && subject.Final && (found.Object.Terminating() || e.Job != "") {
@@ -158,7 +158,7 @@ func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
 	return blockers
 }
 
-func (e *explainer) unknown(o *object.Object) *v1.Blocker {
+func (e *explainer) unknown(o *snapshot.Object) *v1.Blocker {
 	return &v1.Blocker{
 		Type: v1.Blocker_UNKNOWN, Summary: "the cause is not known",
 		NextSteps: []*v1.NextStep{step("Look at the object and its Events", "kubectl describe "+o.Ref().Args())},
@@ -166,7 +166,7 @@ func (e *explainer) unknown(o *object.Object) *v1.Blocker {
 }
 
 // terminating explains an object that has been asked to go.
-func (e *explainer) terminating(o *object.Object) []*v1.Blocker {
+func (e *explainer) terminating(o *snapshot.Object) []*v1.Blocker {
 	if len(e.path) >= deepest || slices.Contains(e.path, o) {
 		return nil
 	}
@@ -175,9 +175,9 @@ func (e *explainer) terminating(o *object.Object) []*v1.Blocker {
 
 	var blockers []*v1.Blocker
 	switch {
-	case o.Is(object.Namespace):
+	case o.Is(snapshot.Namespace):
 		blockers = e.namespace(o)
-	case o.Is(object.Pod):
+	case o.Is(snapshot.Pod):
 		blockers = e.pod(o)
 	}
 	for _, name := range o.Finalizers[:min(len(o.Finalizers), 2*widest)] {
@@ -187,11 +187,11 @@ func (e *explainer) terminating(o *object.Object) []*v1.Blocker {
 }
 
 // holders explains some objects that hold another, one blocker for each distinct cause.
-func (e *explainer) holders(sort v1.Blocker_Type, objects []*object.Object, idle func(*object.Object) *v1.Blocker) []*v1.Blocker {
+func (e *explainer) holders(sort v1.Blocker_Type, objects []*snapshot.Object, idle func(*snapshot.Object) *v1.Blocker) []*v1.Blocker {
 	// A sample is enough to find the causes, and keeps the reads bounded.
 	const sample = 20
 	var blockers []*v1.Blocker
-	perKind, sampled := map[*object.Type]int{}, map[*object.Type]int{}
+	perKind, sampled := map[*snapshot.Type]int{}, map[*snapshot.Type]int{}
 	for _, o := range objects {
 		perKind[o.Type]++
 	}
@@ -234,15 +234,15 @@ func step(description, command string) *v1.NextStep {
 
 // again is the command that tries an object once more, with some flags. A job
 // can be retried only once it has ended.
-func (e *explainer) again(ref object.Ref, flags string) string {
+func (e *explainer) again(ref snapshot.Ref, flags string) string {
 	// Freeing one of a Namespace's contents would leave it held by the others.
-	inside := len(e.path) > 1 && e.path[0].Is(object.Namespace)
+	inside := len(e.path) > 1 && e.path[0].Is(snapshot.Namespace)
 	if inside {
 		ref = e.path[0].Ref()
 	}
 	switch {
 	case e.Job != "" && e.final && (len(e.path) <= 1 || inside):
-		return strings.TrimSpace("teardown retry " + object.Quote(e.Job) + " " + flags)
+		return strings.TrimSpace("teardown retry " + snapshot.Quote(e.Job) + " " + flags)
 	case ref.Name == "":
 		return ""
 	}
@@ -250,7 +250,7 @@ func (e *explainer) again(ref object.Ref, flags string) string {
 }
 
 // absent reports whether an object is known not to exist.
-func (e *explainer) absent(ref object.Ref) bool {
+func (e *explainer) absent(ref snapshot.Ref) bool {
 	o, err := e.Get(ref)
 	return o == nil && err == nil
 }

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -182,7 +182,7 @@ func TestATreeIsBoundedWhateverHoldsIt(t *testing.T) {
 	}
 	grow("x", 3)
 
-	blockers := newCluster(t, nil, texts...).explain(Subject{Ref: object.Ref{Kind: object.Namespace, Name: "shop"}})[0].Blockers
+	blockers := newCluster(t, nil, texts...).explain(Subject{Ref: snapshot.Ref{Kind: snapshot.Namespace, Name: "shop"}})[0].Blockers
 
 	require.NotEmpty(t, blockers)
 	require.Less(t, proto.Size(&v1.Resource{Blockers: blockers}), 16<<10)

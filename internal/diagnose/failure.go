@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // The API server names the culprit only in its message.
@@ -25,12 +25,12 @@ var (
 )
 
 // failure explains a request's error.
-func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
+func (e *explainer) failure(ref snapshot.Ref, err error) *v1.Blocker {
 	text := err.Error()
 	b := &v1.Blocker{Type: v1.Blocker_API_ERROR, Summary: "the API server fails, or cannot be reached", Evidence: []string{Clip(text)}}
-	var stale object.StaleError
-	var unserved object.UnservedError
-	denied, called := deniedBy.FindStringSubmatch(text), object.FailedWebhook(err)
+	var stale snapshot.StaleError
+	var unserved snapshot.UnservedError
+	denied, called := deniedBy.FindStringSubmatch(text), snapshot.FailedWebhook(err)
 	policy, right := deniedPolicy.FindStringSubmatch(text), cannot.FindStringSubmatch(text)
 	switch {
 	case denied != nil:
@@ -43,7 +43,7 @@ func (e *explainer) failure(ref object.Ref, err error) *v1.Blocker {
 		e.policy(b, ref, policy[1], policy[2])
 	case right != nil:
 		forbidden(b, right[1], right[2], right[3], right[4], right[5])
-	case object.ConversionFails(err):
+	case snapshot.ConversionFails(err):
 		e.conversion(b, ref)
 	case errors.As(err, &stale):
 		return e.apiService(stale.Version + "." + stale.Group)
@@ -77,9 +77,9 @@ func timedOut(err error) bool {
 
 // unanswered explains a DELETE that hangs. The API server names a silent webhook
 // only when it gives up on it, which can take 30 s.
-func (e *explainer) unanswered(o *object.Object, since time.Time) []*v1.Blocker {
+func (e *explainer) unanswered(o *snapshot.Object, since time.Time) []*v1.Blocker {
 	suspects := e.covering(o, admissionv1.Delete)
-	if dead := slices.DeleteFunc(slices.Clone(suspects), func(w object.Webhook) bool { return e.service(w.Service) == nil }); len(dead) > 0 {
+	if dead := slices.DeleteFunc(slices.Clone(suspects), func(w snapshot.Webhook) bool { return e.service(w.Service) == nil }); len(dead) > 0 {
 		suspects = dead
 	}
 	var blockers []*v1.Blocker
@@ -100,8 +100,8 @@ func (e *explainer) unanswered(o *object.Object, since time.Time) []*v1.Blocker 
 }
 
 // covering returns the webhooks that an operation on an object must pass.
-func (e *explainer) covering(o *object.Object, operation admissionv1.OperationType) []object.Webhook {
-	var all []object.Webhook
+func (e *explainer) covering(o *snapshot.Object, operation admissionv1.OperationType) []snapshot.Webhook {
+	var all []snapshot.Webhook
 	for _, w := range e.webhooks() {
 		if w.Covers(o.Type, operation) && w.Selects(e.Snapshot, o) {
 			all = append(all, w)
@@ -112,19 +112,19 @@ func (e *explainer) covering(o *object.Object, operation admissionv1.OperationTy
 
 // webhookNamed finds a webhook. Its name is unique only within its
 // configuration, so one that guards the object wins over a namesake.
-func (e *explainer) webhookNamed(ref object.Ref, name string) object.Webhook {
+func (e *explainer) webhookNamed(ref snapshot.Ref, name string) snapshot.Webhook {
 	all := e.webhooks()
 	if o := e.Peek(ref); o != nil {
 		all = slices.Concat(e.covering(o, admissionv1.Delete), e.covering(o, admissionv1.Update), all)
 	}
-	if i := slices.IndexFunc(all, func(w object.Webhook) bool { return w.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(all, func(w snapshot.Webhook) bool { return w.Name == name }); i >= 0 {
 		return all[i]
 	}
-	return object.Webhook{Name: name}
+	return snapshot.Webhook{Name: name}
 }
 
 // webhook says what a webhook does and, if it does not answer, its Service's state.
-func (e *explainer) webhook(b *v1.Blocker, w object.Webhook, does string) {
+func (e *explainer) webhook(b *v1.Blocker, w snapshot.Webhook, does string) {
 	if w.Configuration == nil {
 		b.Summary = "admission webhook " + Clip(w.Name) + " " + does
 		b.NextSteps = append(b.NextSteps, step("Have an administrator find its configuration", "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"))
@@ -141,7 +141,7 @@ func (e *explainer) webhook(b *v1.Blocker, w object.Webhook, does string) {
 }
 
 // backend adds the state of the Service, or the URL, that a blocker depends on.
-func (e *explainer) backend(b *v1.Blocker, service object.Ref, url string) {
+func (e *explainer) backend(b *v1.Blocker, service snapshot.Ref, url string) {
 	if service.Name == "" {
 		b.NextSteps = append(b.NextSteps, step("Bring back the server at "+Clip(url), ""))
 	} else if cause := e.service(service); cause != nil {
@@ -152,7 +152,7 @@ func (e *explainer) backend(b *v1.Blocker, service object.Ref, url string) {
 }
 
 // service explains a Service that cannot answer, or returns nil if it looks well.
-func (e *explainer) service(ref object.Ref) *v1.Blocker {
+func (e *explainer) service(ref snapshot.Ref) *v1.Blocker {
 	b, known := e.services[ref]
 	if !known && ref.Name != "" {
 		b = e.serviceDown(ref)
@@ -161,7 +161,7 @@ func (e *explainer) service(ref object.Ref) *v1.Blocker {
 	return b
 }
 
-func (e *explainer) serviceDown(ref object.Ref) *v1.Blocker {
+func (e *explainer) serviceDown(ref snapshot.Ref) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_SERVICE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name}}
 	live, err := e.Body(ref)
 	if live == nil {
@@ -177,7 +177,7 @@ func (e *explainer) serviceDown(ref object.Ref) *v1.Blocker {
 	b.Summary, b.NextSteps = ref.String()+" has no ready endpoints", []*v1.NextStep{step("Get its Pods running", "kubectl describe "+ref.Args())}
 	workloads, _ := e.TopWorkloads(ref.Namespace)
 	for _, o := range workloads {
-		if body, _ := live.Body.(*corev1.Service); object.Selects(body.Spec.Selector, e.Workload(o).PodLabels) && len(b.Causes) < widest {
+		if body, _ := live.Body.(*corev1.Service); snapshot.Selects(body.Spec.Selector, e.Workload(o).PodLabels) && len(b.Causes) < widest {
 			if cause := e.health(o, o.String()); cause != nil {
 				b.Causes, b.NextSteps = append(b.Causes, cause), nil
 			}
@@ -186,13 +186,13 @@ func (e *explainer) serviceDown(ref object.Ref) *v1.Blocker {
 	return b
 }
 
-func (e *explainer) policy(b *v1.Blocker, ref object.Ref, policy, binding string) {
+func (e *explainer) policy(b *v1.Blocker, ref snapshot.Ref, policy, binding string) {
 	b.Type, b.Summary = v1.Blocker_ADMISSION_POLICY, "ValidatingAdmissionPolicy "+policy+" denies the request"
-	b.Object = &v1.Reference{ApiVersion: object.AdmissionPolicy.Group + "/v1", Kind: object.AdmissionPolicy.Kind, Name: policy}
+	b.Object = &v1.Reference{ApiVersion: snapshot.AdmissionPolicy.Group + "/v1", Kind: snapshot.AdmissionPolicy.Kind, Name: policy}
 	b.NextSteps = []*v1.NextStep{step("Do what its message asks, and try again", e.again(ref, ""))}
 	if binding != "" {
 		b.NextSteps = append(b.NextSteps, step("If the policy is obsolete, unbind it. Whatever it guards is then unguarded",
-			"teardown run "+object.Ref{Kind: object.AdmissionBinding, Name: binding}.Args()))
+			"teardown run "+snapshot.Ref{Kind: snapshot.AdmissionBinding, Name: binding}.Args()))
 	}
 }
 
@@ -210,35 +210,35 @@ func forbidden(b *v1.Blocker, user, verb, resource, group, namespace string) {
 func grant(user, verbs, plural, namespace string) string {
 	// The name differs for each grant, since kubectl creates no role twice.
 	who := strings.NewReplacer("system:serviceaccount:", "", "/", "-", "%", "-").Replace(user)
-	name := object.Quote(who + ":" + verbs[strings.LastIndex(verbs, ",")+1:] + ":" + strings.ReplaceAll(plural, "/", "-"))
+	name := snapshot.Quote(who + ":" + verbs[strings.LastIndex(verbs, ",")+1:] + ":" + strings.ReplaceAll(plural, "/", "-"))
 	role, scope := "clusterrole", ""
 	if namespace != "" {
-		role, scope = "role", " -n "+object.Quote(namespace)
+		role, scope = "role", " -n "+snapshot.Quote(namespace)
 	}
 	return fmt.Sprintf("kubectl create %[1]s %[2]s --verb=%[3]s --resource=%[4]s%[5]s && kubectl create %[1]sbinding %[2]s --%[1]s=%[2]s --user=%[6]s%[5]s",
-		role, name, object.Quote(verbs), object.Quote(plural), scope, object.Quote(user))
+		role, name, snapshot.Quote(verbs), snapshot.Quote(plural), scope, snapshot.Quote(user))
 }
 
-func (e *explainer) conversion(b *v1.Blocker, ref object.Ref) {
+func (e *explainer) conversion(b *v1.Blocker, ref snapshot.Ref) {
 	b.Type, b.Summary = v1.Blocker_CONVERSION_WEBHOOK, "the conversion webhook of "+ref.Kind.String()+" fails"
 	t, _ := e.Type(ref.Kind)
 	if t == nil {
 		return
 	}
-	crd := object.Ref{Kind: object.CRD, Name: t.Plural()}
-	b.Object = &v1.Reference{ApiVersion: object.CRD.Group + "/v1", Kind: object.CRD.Kind, Name: crd.Name}
+	crd := snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}
+	b.Object = &v1.Reference{ApiVersion: snapshot.CRD.Group + "/v1", Kind: snapshot.CRD.Kind, Name: crd.Name}
 	if definition, err := e.Definition(crd.Name); err == nil && !definition.Kind.Empty() {
 		e.backend(b, definition.Converter, definition.ConverterURL)
 	}
 	b.NextSteps = append(b.NextSteps, step("If every object of this kind is to go, turn conversion off. Fields that differ between versions may be lost",
-		object.ConversionOff(crd)))
+		snapshot.ConversionOff(crd)))
 }
 
 func (e *explainer) apiService(name string) *v1.Blocker {
-	ref := object.Ref{Kind: object.APIService, Name: name}
+	ref := snapshot.Ref{Kind: snapshot.APIService, Name: name}
 	b := &v1.Blocker{
 		Type: v1.Blocker_API_SERVICE, Summary: ref.String() + " is unavailable",
-		Object: &v1.Reference{ApiVersion: object.APIService.Group + "/v1", Kind: ref.Kind.Kind, Name: name},
+		Object: &v1.Reference{ApiVersion: snapshot.APIService.Group + "/v1", Kind: ref.Kind.Kind, Name: name},
 	}
 	for _, aggregate := range e.Aggregates() {
 		if aggregate.Name == name {

@@ -13,19 +13,19 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // finalizer explains one finalizer of a terminating object.
-func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
+func (e *explainer) finalizer(o *snapshot.Object, name string) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_FINALIZER, Summary: "finalizer " + name}
 	if setter := o.Setters[name]; setter != "" {
 		b.Evidence = append(b.Evidence, "set by "+Clip(setter))
 	}
 	switch name {
-	case object.ForegroundFinalizer:
+	case snapshot.ForegroundFinalizer:
 		e.foreground(b, o)
-	case object.OrphanFinalizer:
+	case snapshot.OrphanFinalizer:
 		e.orphaning(b)
 	case "customresourcecleanup.apiextensions.k8s.io":
 		e.instances(b, o)
@@ -44,19 +44,19 @@ func (e *explainer) finalizer(o *object.Object, name string) *v1.Blocker {
 		b.Causes = append(b.Causes, e.unknown(o))
 	}
 	// Of the control plane's own finalizers, none is safe to suggest removing.
-	if object.ThirdParty(name) {
+	if snapshot.ThirdParty(name) {
 		// The timeout is also that of all that the object held back, and a Namespace needs this long.
 		b.NextSteps = append(b.NextSteps, step("As a last resort, remove the finalizer. Whatever it was to clean up may leak",
-			e.again(o.Ref(), "--remove-finalizer "+object.Quote(name)+" --resource-timeout 30s")))
+			e.again(o.Ref(), "--remove-finalizer "+snapshot.Quote(name)+" --resource-timeout 30s")))
 	}
 	return b
 }
 
 // controlled finds why a third party has not removed its finalizer, likeliest cause first.
-func (e *explainer) controlled(o *object.Object, name string) []*v1.Blocker {
+func (e *explainer) controlled(o *snapshot.Object, name string) []*v1.Blocker {
 	causes := slices.Concat(e.paused(o), tools.For(o).Explain(e.Snapshot, o, name))
 	complaints := e.complaints(o)
-	if !object.ThirdParty(name) {
+	if !snapshot.ThirdParty(name) {
 		return append(causes, complaints...)
 	}
 	switch controller := e.controller(o, name); {
@@ -78,12 +78,12 @@ type status struct {
 		Paused, Suspend, Suspended any
 	}
 	Status struct {
-		Conditions []object.Condition
+		Conditions []snapshot.Condition
 	}
 }
 
-func (e *explainer) status(o *object.Object) status {
-	if o.Is(object.Secret, object.ConfigMap) || o.Is(object.Workloads...) {
+func (e *explainer) status(o *snapshot.Object) status {
+	if o.Is(snapshot.Secret, snapshot.ConfigMap) || o.Is(snapshot.Workloads...) {
 		return status{}
 	}
 	live, _ := e.Body(o.Ref())
@@ -91,14 +91,14 @@ func (e *explainer) status(o *object.Object) status {
 		return status{}
 	}
 	// A kind whose status has another shape just has nothing to add.
-	s, _ := object.Once(e.Snapshot, live, func(o *object.Object) (s status, err error) {
+	s, _ := snapshot.Once(e.Snapshot, live, func(o *snapshot.Object) (s status, err error) {
 		err = o.Decode(&s)
 		return s, err
 	})
 	return s
 }
 
-func (e *explainer) paused(o *object.Object) []*v1.Blocker {
+func (e *explainer) paused(o *snapshot.Object) []*v1.Blocker {
 	mark := func(what, undo string) []*v1.Blocker {
 		return []*v1.Blocker{{
 			Type: v1.Blocker_PAUSED, Summary: "it is paused by " + what,
@@ -112,7 +112,7 @@ func (e *explainer) paused(o *object.Object) []*v1.Blocker {
 		for _, key := range slices.Sorted(maps.Keys(tags.values)) {
 			word := key[strings.LastIndex(key, "/")+1:]
 			if slices.Contains([]string{"paused", "pause", "suspend", "suspended", "skip-reconcile"}, word) && !strings.EqualFold(tags.values[key], "false") {
-				return mark(key, "kubectl "+tags.verb+" "+o.Ref().Args()+" "+object.Quote(key+"-"))
+				return mark(key, "kubectl "+tags.verb+" "+o.Ref().Args()+" "+snapshot.Quote(key+"-"))
 			}
 		}
 	}
@@ -126,7 +126,7 @@ func (e *explainer) paused(o *object.Object) []*v1.Blocker {
 }
 
 // complaints relays an object's failing conditions and its latest warning Event.
-func (e *explainer) complaints(o *object.Object) []*v1.Blocker {
+func (e *explainer) complaints(o *snapshot.Object) []*v1.Blocker {
 	var said []string
 	// A warning since the deletion is about the deletion. A condition may be much older.
 	if warning := e.warning(o); warning != "" {
@@ -149,7 +149,7 @@ func (e *explainer) complaints(o *object.Object) []*v1.Blocker {
 }
 
 // failing goes by a condition's name, since most are good when true, but not all.
-func failing(c object.Condition) bool {
+func failing(c snapshot.Condition) bool {
 	named := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.Type, word) })
 	}
@@ -164,14 +164,14 @@ func failing(c object.Condition) bool {
 
 // warning returns an object's latest warning Event, unless that is from long
 // before its deletion. One list serves a whole namespace.
-func (e *explainer) warning(o *object.Object) string {
+func (e *explainer) warning(o *snapshot.Object) string {
 	// Events about cluster-scoped objects are kept in the default namespace.
 	namespace := cmp.Or(o.Namespace, "default")
 	latest, read := e.events[namespace]
 	if !read {
 		latest = map[string]*corev1.Event{}
 		e.events[namespace] = latest
-		events, _ := e.Bodies(object.Event, namespace)
+		events, _ := e.Bodies(snapshot.Event, namespace)
 		for _, event := range events {
 			body, _ := event.Body.(*corev1.Event)
 			if body == nil || body.Type != corev1.EventTypeWarning {
@@ -202,7 +202,7 @@ func lastSeen(event *corev1.Event) time.Time {
 }
 
 // blockedUpdates finds a dead webhook that stands between a controller and its finalizer.
-func (e *explainer) blockedUpdates(o *object.Object) []*v1.Blocker {
+func (e *explainer) blockedUpdates(o *snapshot.Object) []*v1.Blocker {
 	for _, w := range e.covering(o, admissionv1.Update) {
 		if !w.FailsOpen && e.service(w.Service) != nil {
 			b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE}
@@ -214,9 +214,9 @@ func (e *explainer) blockedUpdates(o *object.Object) []*v1.Blocker {
 }
 
 // guardedUpdates suspects a live webhook, whose denials only the controller hears.
-func (e *explainer) guardedUpdates(o *object.Object) []*v1.Blocker {
+func (e *explainer) guardedUpdates(o *snapshot.Object) []*v1.Blocker {
 	all := e.covering(o, admissionv1.Update)
-	i := slices.IndexFunc(all, func(w object.Webhook) bool { return !w.FailsOpen })
+	i := slices.IndexFunc(all, func(w snapshot.Webhook) bool { return !w.FailsOpen })
 	if i < 0 {
 		return nil
 	}
@@ -226,9 +226,9 @@ func (e *explainer) guardedUpdates(o *object.Object) []*v1.Blocker {
 	return []*v1.Blocker{b}
 }
 
-func (e *explainer) webhooks() []object.Webhook {
+func (e *explainer) webhooks() []snapshot.Webhook {
 	if e.hooks == nil {
-		e.hooks = append([]object.Webhook{}, e.Webhooks()...)
+		e.hooks = append([]snapshot.Webhook{}, e.Webhooks()...)
 	}
 	return e.hooks
 }

@@ -12,19 +12,19 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Orphan is an object whose reason for being is gone.
 type Orphan struct {
-	*object.Object
+	*snapshot.Object
 	Reason string
 }
 
 // Orphans finds what has been left behind in a namespace or, with "", in the
 // cluster. A false orphan invites a wrong deletion, so each rule needs proof
 // that something is gone: what cannot be read is taken to be there.
-func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
+func Orphans(s *snapshot.Snapshot, now time.Time, namespace string) []Orphan {
 	f := &finder{explainer: newExplainer(s, Context{Now: now}), namespace: namespace}
 	for _, installer := range tools.Installers {
 		f.abandoned = append(f.abandoned, installer.Abandoned(s))
@@ -33,15 +33,15 @@ func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
 	if s.Pending() {
 		return nil
 	}
-	found := map[*object.Object]string{}
-	note := func(o *object.Object, reason string) {
+	found := map[*snapshot.Object]string{}
+	note := func(o *snapshot.Object, reason string) {
 		// Somebody left a marked object on purpose, and a container may have found other users since.
-		if _, known := found[o]; reason != "" && !known && len(o.Markers()) == 0 && !object.PutBack(o.Ref()) && !o.Is(object.Namespace, object.CRD, object.Node) {
+		if _, known := found[o]; reason != "" && !known && len(o.Markers()) == 0 && !snapshot.PutBack(o.Ref()) && !o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node) {
 			found[o] = reason
 		}
 	}
 	for _, o := range contents {
-		for _, rule := range []func(*object.Object) string{f.ownerGone, f.releaseGone, f.managerGone, f.controllerGone, f.setGone} {
+		for _, rule := range []func(*snapshot.Object) string{f.ownerGone, f.releaseGone, f.managerGone, f.controllerGone, f.setGone} {
 			if _, known := found[o]; !known {
 				note(o, rule(o))
 			}
@@ -53,7 +53,7 @@ func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
 	f.spareUsed(found)
 
 	var orphans []Orphan
-	for _, o := range slices.SortedFunc(maps.Keys(found), object.Compare) {
+	for _, o := range slices.SortedFunc(maps.Keys(found), snapshot.Compare) {
 		orphans = append(orphans, Orphan{o, found[o]})
 	}
 	return orphans
@@ -61,37 +61,37 @@ func Orphans(s *object.Snapshot, now time.Time, namespace string) []Orphan {
 
 // spareUsed takes out what a workload that stays still needs, such as the claim
 // of an uninstalled release that its successor mounts.
-func (f *finder) spareUsed(found map[*object.Object]string) {
-	needed := map[string][]*object.Object{}
+func (f *finder) spareUsed(found map[*snapshot.Object]string) {
+	needed := map[string][]*snapshot.Object{}
 	for o := range found {
-		if o.Is(object.Claim, object.Secret, object.ConfigMap, object.ServiceAccount) {
+		if o.Is(snapshot.Claim, snapshot.Secret, snapshot.ConfigMap, snapshot.ServiceAccount) {
 			needed[o.Namespace] = append(needed[o.Namespace], o)
 		}
 	}
 	for namespace, objects := range needed {
 		workloads, _ := f.TopWorkloads(namespace)
-		workloads = slices.DeleteFunc(workloads, func(w *object.Object) bool { return found[w] != "" || w.Terminating() })
+		workloads = slices.DeleteFunc(workloads, func(w *snapshot.Object) bool { return found[w] != "" || w.Terminating() })
 		for _, o := range objects {
-			if slices.ContainsFunc(workloads, func(w *object.Object) bool { return f.uses(w, o) }) {
+			if slices.ContainsFunc(workloads, func(w *snapshot.Object) bool { return f.uses(w, o) }) {
 				delete(found, o)
 			}
 		}
 	}
 }
 
-func (f *finder) uses(workload, o *object.Object) bool {
+func (f *finder) uses(workload, o *snapshot.Object) bool {
 	w := f.Workload(workload)
-	return slices.Contains(w.Needs, o.Ref()) || o.Is(object.Claim) && object.ClaimedBy(o.Name, workload.Name, w.ClaimTemplates)
+	return slices.Contains(w.Needs, o.Ref()) || o.Is(snapshot.Claim) && snapshot.ClaimedBy(o.Name, workload.Name, w.ClaimTemplates)
 }
 
 type finder struct {
 	*explainer
 	namespace string
 	// abandoned has a test for each tool that keeps records.
-	abandoned []func(*object.Object) string
+	abandoned []func(*snapshot.Object) string
 }
 
-func (f *finder) ownerGone(o *object.Object) string {
+func (f *finder) ownerGone(o *snapshot.Object) string {
 	for _, reference := range o.Owners {
 		owner, err := f.Owner(o, reference)
 		t, stale := f.Type(reference.Kind)
@@ -106,7 +106,7 @@ func (f *finder) ownerGone(o *object.Object) string {
 	return "its owner, " + o.Owners[0].Kind.Kind + " " + o.Owners[0].Name + ", is gone"
 }
 
-func (f *finder) releaseGone(o *object.Object) string {
+func (f *finder) releaseGone(o *snapshot.Object) string {
 	// A manager may have applied a chart without installing it.
 	_, managed := tools.ManagerOf(o)
 	if managed || o.Derived() || copied(o) {
@@ -121,7 +121,7 @@ func (f *finder) releaseGone(o *object.Object) string {
 }
 
 // copied reports whether a tool that mirrors Secrets and ConfigMaps made an object.
-func copied(o *object.Object) bool {
+func copied(o *snapshot.Object) bool {
 	for key := range o.Annotations {
 		if strings.Contains(key, "reflector") || strings.Contains(key, "replicator") {
 			return true
@@ -132,17 +132,17 @@ func copied(o *object.Object) bool {
 
 // managerGone needs the manager's kind and namespace to be here: otherwise the
 // manager may well be in another cluster.
-func (f *finder) managerGone(o *object.Object) string {
+func (f *finder) managerGone(o *snapshot.Object) string {
 	claim, ok := tools.ManagerOf(o)
 	ref := claim.Ref
 	if !ok || claim.MaybeRemote || claim.Copied || o.Derived() || copied(o) {
 		return ""
 	}
-	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(object.Ref{Kind: object.Namespace, Name: ref.Namespace}) {
+	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace}) {
 		return ""
 	}
 	managers, err := f.List(ref.Kind, ref.Namespace)
-	if err != nil || slices.ContainsFunc(managers, func(m *object.Object) bool { return m.Name == ref.Name }) {
+	if err != nil || slices.ContainsFunc(managers, func(m *snapshot.Object) bool { return m.Name == ref.Name }) {
 		return ""
 	}
 	return "its manager, " + ref.String() + ", is not in this cluster"
@@ -150,8 +150,8 @@ func (f *finder) managerGone(o *object.Object) string {
 
 // controllerGone finds an object that is stuck, or would be, on a finalizer
 // whose controller has left its role behind.
-func (f *finder) controllerGone(o *object.Object) string {
-	i := slices.IndexFunc(o.Finalizers, object.ThirdParty)
+func (f *finder) controllerGone(o *snapshot.Object) string {
+	i := slices.IndexFunc(o.Finalizers, snapshot.ThirdParty)
 	if i < 0 || o.Type.Builtin {
 		return ""
 	}
@@ -169,8 +169,8 @@ func (f *finder) controllerGone(o *object.Object) string {
 
 // leased reports whether some controller may have renewed a Lease in a namespace just now.
 func (f *finder) leased(namespace string) bool {
-	leases, err := f.Bodies(object.Lease, namespace)
-	return err != nil || slices.ContainsFunc(leases, func(o *object.Object) bool {
+	leases, err := f.Bodies(snapshot.Lease, namespace)
+	return err != nil || slices.ContainsFunc(leases, func(o *snapshot.Object) bool {
 		lease, _ := o.Body.(*coordinationv1.Lease)
 		return lease != nil && lease.Spec.RenewTime != nil && f.Now.Sub(lease.Spec.RenewTime.Time) < time.Minute
 	})
@@ -180,27 +180,27 @@ var ordinal = regexp.MustCompile(`^.+-.+-\d+$`)
 
 // setGone finds a StatefulSet's claim. Nothing on a claim names its set, so it
 // must look like one in every way: its name, the set's labels, and made by the controller manager.
-func (f *finder) setGone(o *object.Object) string {
-	if !o.Is(object.Claim) || o.Derived() || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
+func (f *finder) setGone(o *snapshot.Object) string {
+	if !o.Is(snapshot.Claim) || o.Derived() || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
 		return ""
 	}
 	workloads, complete := f.TopWorkloads(o.Namespace)
-	if !complete || slices.ContainsFunc(workloads, func(w *object.Object) bool { return f.uses(w, o) }) {
+	if !complete || slices.ContainsFunc(workloads, func(w *snapshot.Object) bool { return f.uses(w, o) }) {
 		return ""
 	}
 	return "a claim of a StatefulSet that is gone"
 }
 
 // concerns reports whether something that points into a namespace is in scope.
-func (f *finder) concerns(o *object.Object, namespace string) bool {
+func (f *finder) concerns(o *snapshot.Object, namespace string) bool {
 	return f.namespace == "" || f.namespace == o.Namespace || f.namespace == namespace
 }
 
-func (f *finder) bindings(note func(*object.Object, string)) {
+func (f *finder) bindings(note func(*snapshot.Object, string)) {
 	cluster, _ := f.Bindings("")
-	namespaced, _ := f.Bodies(object.RoleBinding, f.namespace)
+	namespaced, _ := f.Bodies(snapshot.RoleBinding, f.namespace)
 	for _, o := range namespaced {
-		if b, ok := object.AsBinding(o); ok {
+		if b, ok := snapshot.AsBinding(o); ok {
 			cluster = append(cluster, b)
 		}
 	}
@@ -208,21 +208,21 @@ func (f *finder) bindings(note func(*object.Object, string)) {
 		// Kubernetes and its distributions bind accounts that are made only when needed.
 		accounts := b.Accounts()
 		system := strings.HasPrefix(b.Name, "system:") || b.Labels["kubernetes.io/bootstrapping"] != "" || b.Labels["addonmanager.kubernetes.io/mode"] != "" ||
-			slices.ContainsFunc(accounts, func(a object.Ref) bool { return a.Namespace == "kube-system" })
+			slices.ContainsFunc(accounts, func(a snapshot.Ref) bool { return a.Namespace == "kube-system" })
 		switch {
 		case system || len(b.Owners) > 0:
 		case f.concerns(b.Object, "") && f.absent(b.Role):
 			note(b.Object, "it binds "+b.Role.String()+", which is gone")
 		case len(accounts) > 0 && len(accounts) == len(b.Subjects) && f.concerns(b.Object, accounts[0].Namespace) &&
-			!slices.ContainsFunc(accounts, func(a object.Ref) bool { return !f.absent(a) }):
+			!slices.ContainsFunc(accounts, func(a snapshot.Ref) bool { return !f.absent(a) }):
 			note(b.Object, "it grants rights to "+accounts[0].String()+", which is gone")
 		}
 	}
 }
 
-func (f *finder) registrations(note func(*object.Object, string)) {
-	dead := map[*object.Object]object.Ref{}
-	alive := map[*object.Object]bool{}
+func (f *finder) registrations(note func(*snapshot.Object, string)) {
+	dead := map[*snapshot.Object]snapshot.Ref{}
+	alive := map[*snapshot.Object]bool{}
 	for _, w := range f.Webhooks() {
 		if w.Service.Name != "" && f.concerns(w.Configuration, w.Service.Namespace) && f.absent(w.Service) {
 			dead[w.Configuration] = w.Service
@@ -242,8 +242,8 @@ func (f *finder) registrations(note func(*object.Object, string)) {
 	}
 }
 
-func (f *finder) volumes(note func(*object.Object, string)) {
-	all, _ := f.Bodies(object.Volume, "")
+func (f *finder) volumes(note func(*snapshot.Object, string)) {
+	all, _ := f.Bodies(snapshot.Volume, "")
 	for _, o := range all {
 		v, _ := o.Body.(*corev1.PersistentVolume)
 		if v != nil && v.Spec.ClaimRef != nil && v.Status.Phase == corev1.VolumeReleased && f.concerns(o, v.Spec.ClaimRef.Namespace) &&

@@ -10,8 +10,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -78,16 +78,16 @@ type answer struct {
 	err error
 	// read says that the object was read after the error, and live is what that gave.
 	read bool
-	live *object.Object
+	live *snapshot.Object
 }
 
-func (r *run) attempt(ctx context.Context, ref object.Ref, d kube.Deletion, shortens bool) (a answer) {
+func (r *run) attempt(ctx context.Context, ref snapshot.Ref, d kube.Deletion, shortens bool) (a answer) {
 	if shortens {
 		if a.live, a.err = r.client.Get(ctx, ref, false); a.err != nil || a.live == nil || a.live.UID != d.UID {
 			a.read = a.err == nil
 			return a
 		}
-		if a.live.Has(object.OrphanFinalizer) || a.live.Has(object.ForegroundFinalizer) {
+		if a.live.Has(snapshot.OrphanFinalizer) || a.live.Has(snapshot.ForegroundFinalizer) {
 			return answer{Outcome: kube.Outcome{Object: a.live}}
 		}
 		d.Version = a.live.Version
@@ -220,7 +220,7 @@ func (r *run) noteDeletion(it *item) {
 	if r.deletions++; (!it.Last || it.inferred) && !it.LeftToNamespace {
 		r.unlooked, r.deletedAt = true, time.Now()
 	}
-	if r.graph.GetUnsettled() && slices.Contains(object.Workloads[1:], it.ref.Kind) {
+	if r.graph.GetUnsettled() && slices.Contains(snapshot.Workloads[1:], it.ref.Kind) {
 		r.straggledAt = time.Now()
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // A DELETE's precondition guards only its own object. What it cascades to is
@@ -82,7 +82,7 @@ func (r *run) scannedAt(namespace string) time.Time {
 // cannot be read, it keeps trying for as long as the object's timeout.
 func (r *run) resumeAfter(l *look, it *item, checks []*containerCheck) {
 	t := it.ticket()
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+	l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 		blind := slices.IndexFunc(checks, func(c *containerCheck) bool { return len(c.unreadable) > 0 })
 		switch {
 		case !t.valid():
@@ -114,7 +114,7 @@ func (r *run) sweptFor(it *item) bool {
 	case r.sweptAt.Before(it.readyAt) && (r.unlooked || r.sweeping) || r.sweptAt.Before(r.quietAt()):
 		l := r.sweep()
 		t := it.ticket()
-		l.then = append(l.then, func(_ *object.Snapshot, err error) {
+		l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 			if t.valid() {
 				r.set(it, r.untilSweep(err), r.proceed)
 			}

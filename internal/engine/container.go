@@ -9,14 +9,14 @@ import (
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // containerCheck is what a fresh list could not show of a Namespace's or CRD's contents.
 type containerCheck struct {
-	container  object.Ref
-	unreadable []object.Unreadable
+	container  snapshot.Ref
+	unreadable []snapshot.Unreadable
 	// blockers say why, and how to mend it.
 	blockers []*v1.Blocker
 }
@@ -25,17 +25,17 @@ type containerCheck struct {
 func (r *run) checkContainer(l *look, it *item) *containerCheck {
 	ref, onPurpose, job := it.ref, it.OnPurpose, r.job.GetId()
 	result := &containerCheck{container: ref}
-	check := func(s *object.Snapshot, kept func(*object.Object) (plan.Keep, bool), belongs func(*object.Object) bool) []*v1.Refusal {
+	check := func(s *snapshot.Snapshot, kept func(*snapshot.Object) (plan.Keep, bool), belongs func(*snapshot.Object) bool) []*v1.Refusal {
 		findings := &finding.List{}
-		container := &object.Object{Type: &object.Type{GroupKind: ref.Kind}, Name: ref.Name}
+		container := &snapshot.Object{Type: &snapshot.Type{GroupKind: ref.Kind}, Name: ref.Name}
 		plan.Containers{Snapshot: s, Spec: r.request.GetSpec(), Findings: findings, Kept: kept, Belongs: belongs}.Check(container, onPurpose)
 		return findings.Refusals()
 	}
-	if ref.Kind == object.Namespace {
+	if ref.Kind == snapshot.Namespace {
 		l.namespaces[ref.Name] = true
 	}
 	var gone bool
-	l.think = append(l.think, func(s *object.Snapshot) {
+	l.think = append(l.think, func(s *snapshot.Snapshot) {
 		// A container that has gone meanwhile has nothing left to check.
 		live, err := s.Get(ref)
 		gone = live == nil && err == nil
@@ -46,20 +46,20 @@ func (r *run) checkContainer(l *look, it *item) *containerCheck {
 		result.unreadable = s.UnreadableIn(ref)
 		result.blockers = diagnose.Unreadable(s, diagnose.Context{Now: time.Now(), Job: job}, result.unreadable)
 		// This pass only makes the reads. The one that counts needs the loop's state.
-		check(s, func(*object.Object) (plan.Keep, bool) { return plan.Keep{}, false }, func(*object.Object) bool { return true })
+		check(s, func(*snapshot.Object) (plan.Keep, bool) { return plan.Keep{}, false }, func(*snapshot.Object) bool { return true })
 	})
-	l.then = append(l.then, func(s *object.Snapshot, err error) {
+	l.then = append(l.then, func(s *snapshot.Snapshot, err error) {
 		if err != nil || gone || len(result.unreadable) > 0 || !it.open() || it.going() {
 			return
 		}
-		refusals := check(s, func(o *object.Object) (plan.Keep, bool) { return plan.Keep{Keeper: o}, r.kept(s, o) }, r.belongs)
+		refusals := check(s, func(o *snapshot.Object) (plan.Keep, bool) { return plan.Keep{Keeper: o}, r.kept(s, o) }, r.belongs)
 		if len(refusals) == 0 {
 			return
 		}
 		first := refusals[0]
 		var names []string
 		for _, o := range first.GetObjects()[:min(3, len(first.GetObjects()))] {
-			names = append(names, object.RefOf(o).String())
+			names = append(names, snapshot.RefOf(o).String())
 		}
 		r.skip(it, first.GetReason().String()+" since planning: "+first.GetMessage()+": "+strings.Join(names, ", "))
 	})
@@ -76,7 +76,7 @@ func (r *run) awaitReadable(it *item, check *containerCheck) {
 	waited := time.Since(it.readyAt)
 	remaining := it.Timeout.AsDuration() - waited
 	switch {
-	case it.waits > 0 && it.ref.Kind == object.Namespace:
+	case it.waits > 0 && it.ref.Kind == snapshot.Namespace:
 		// Marking it early only saves time. Its contents go on, and it waits for its own turn.
 		r.rest(it)
 		r.close(it.begin, v1.Resource_ABSENT, "")
@@ -93,7 +93,7 @@ func (r *run) awaitReadable(it *item, check *containerCheck) {
 }
 
 // kept reports whether an object must not die with its container.
-func (r *run) kept(s *object.Snapshot, o *object.Object) bool {
+func (r *run) kept(s *snapshot.Snapshot, o *snapshot.Object) bool {
 	if it := r.byUID[o.UID]; it != nil && it.isObject() {
 		sparedSince := it.state() == v1.Resource_SKIPPED || it.state() == v1.Resource_KEPT && it.Resource.GetEndTime() != nil
 		return it.Resource.GetAction() == v1.Resource_KEEP || sparedSince
@@ -106,8 +106,8 @@ func (r *run) kept(s *object.Snapshot, o *object.Object) bool {
 	return !o.Terminating() && (plan.Keeps(r.rules, o, ignored) != "" || r.keptAbove(s, o) != "")
 }
 
-func (r *run) belongs(o *object.Object) bool {
+func (r *run) belongs(o *snapshot.Object) bool {
 	recreated := r.byRef[o.Ref()] != nil && r.namespaceOf(o.Ref()) != nil
 	return r.byUID[o.UID] != nil || recreated || strings.HasPrefix(o.Annotations[manager.HookRunKey], r.record.GetUid()) ||
-		slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() })
+		slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return r.byUID[owner.UID].doomed() })
 }

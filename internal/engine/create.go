@@ -18,8 +18,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 	"teardown.dev/teardown/store"
 )
 
@@ -27,7 +27,7 @@ import (
 type preamble struct {
 	client         *kube.Client
 	cluster        *v1.Cluster
-	caller, server object.Identity
+	caller, server snapshot.Identity
 	request        *storev1.Request
 }
 
@@ -47,7 +47,7 @@ func (e *Engine) clientFor(caller *storev1.Caller) (*kube.Client, error) {
 }
 
 // greet starts reading a preamble. wait returns its catalog once all of it is there.
-func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble, wait func() (*object.Catalog, error), err error) {
+func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble, wait func() (*snapshot.Catalog, error), err error) {
 	p = &preamble{}
 	if p.client, err = e.clientFor(caller); err != nil {
 		return nil, nil, err
@@ -68,7 +68,7 @@ func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble
 	})
 	reads.Go(func() { p.caller, errs[2] = p.client.Caller(ctx) })
 	reads.Go(func() { p.server, errs[3] = p.client.Server(ctx) })
-	return p, func() (*object.Catalog, error) {
+	return p, func() (*snapshot.Catalog, error) {
 		reads.Wait()
 		cancel()
 		return p.client.Catalog(), cmp.Or(errs[:]...)
@@ -76,14 +76,14 @@ func (e *Engine) greet(ctx context.Context, caller *storev1.Caller) (p *preamble
 }
 
 // resolve turns a spec into a request, reading the preamble while manifests are parsed.
-func (e *Engine) resolve(ctx context.Context, caller *storev1.Caller, spec *v1.Spec) (*preamble, error) {
+func (e *Engine) resolve(ctx context.Context, caller *storev1.Caller, jobSpec *v1.Spec) (*preamble, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	p, wait, err := e.greet(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
-	p.request, err = target.Resolve(spec, wait)
+	p.request, err = spec.Resolve(jobSpec, wait)
 	return p, err
 }
 
@@ -107,7 +107,7 @@ func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*prea
 	if s.requestID != "" {
 		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(s.asked)
 		if err != nil {
-			return nil, &target.Error{Field: "spec", Err: err}
+			return nil, &spec.Error{Field: "spec", Err: err}
 		}
 		digest := sha256.Sum256(encoded)
 		record.RequestDigest = digest[:]
@@ -121,8 +121,8 @@ func (e *Engine) submit(ctx context.Context, s submission, resolve func() (*prea
 	now := time.Now()
 	record.Job = &v1.Job{
 		Id: cmp.Or(s.jobID, strings.ToLower(record.GetUid()[:10])), State: v1.Job_PLANNING, Message: "planning", Counts: &v1.Counts{},
-		CreateTime: timestamppb.New(now), Deadline: timestamppb.New(now.Add(target.JobTimeout(p.request.GetSpec()))),
-		Creator: p.caller.User, Cluster: p.cluster, Description: target.Describe(p.request), RetryOf: s.retryOf,
+		CreateTime: timestamppb.New(now), Deadline: timestamppb.New(now.Add(spec.JobTimeout(p.request.GetSpec()))),
+		Creator: p.caller.User, Cluster: p.cluster, Description: spec.Describe(p.request), RetryOf: s.retryOf,
 	}
 	first := &v1.Event{Sequence: 1, Time: record.GetJob().GetCreateTime(), Type: v1.Event_JOB, Job: record.GetJob(), Counts: record.GetJob().GetCounts()}
 	// Once the write is under way the job exists, whether or not the caller still listens.

@@ -11,7 +11,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -41,7 +41,7 @@ type diagnosis struct {
 	idle  int
 
 	// watched are the collections whose change sets changed.
-	watched      map[object.Scope]string
+	watched      map[snapshot.Scope]string
 	stopWatching context.CancelFunc
 }
 
@@ -80,7 +80,7 @@ type wait struct {
 func (r *run) explain(l *look, it *item, final bool, then func(diagnose.Finding)) {
 	if l.subjects == nil {
 		job := r.job.GetId()
-		l.think = append(l.think, func(s *object.Snapshot) {
+		l.think = append(l.think, func(s *snapshot.Snapshot) {
 			l.findings, l.outdated = diagnose.Explain(s, diagnose.Context{Now: time.Now(), Job: job}, l.subjects)
 		})
 	}
@@ -94,7 +94,7 @@ func (r *run) explain(l *look, it *item, final bool, then func(diagnose.Finding)
 	}
 	i := len(l.subjects)
 	l.refs, l.subjects = append(l.refs, it.ref), append(l.subjects, subject)
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+	l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 		if err != nil {
 			then(diagnose.Finding{Err: err})
 		} else {
@@ -192,7 +192,7 @@ func (r *run) diagnose(stuck []*item) {
 			}
 		})
 	}
-	l.then = append(l.then, func(s *object.Snapshot, err error) {
+	l.then = append(l.then, func(s *snapshot.Snapshot, err error) {
 		if d.looking, d.ended, d.cost, d.outdated = false, time.Now(), time.Since(l.began), l.outdated; err == nil {
 			r.watchSources(s)
 		}
@@ -215,12 +215,12 @@ func (r *run) block(it *item, blockers []*v1.Blocker) {
 }
 
 // watchSources waits for a change to what a diagnosis read, so that objects which only wait cost no requests.
-func (r *run) watchSources(s *object.Snapshot) {
+func (r *run) watchSources(s *snapshot.Snapshot) {
 	d, sources := &r.diagnosis, s.Sources()
 	crowded := len(sources) > mostWatched
-	maps.DeleteFunc(sources, func(scope object.Scope, _ string) bool {
+	maps.DeleteFunc(sources, func(scope snapshot.Scope, _ string) bool {
 		// Leases change all the time, and explain nothing.
-		return scope.Kind == object.Lease || crowded && len(s.Known(scope.Kind, scope.Namespace)) == 0
+		return scope.Kind == snapshot.Lease || crowded && len(s.Known(scope.Kind, scope.Namespace)) == 0
 	})
 	covered, unversioned := d.watched != nil, false
 	for scope, version := range sources {

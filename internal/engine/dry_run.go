@@ -10,8 +10,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -115,7 +115,7 @@ func (r *run) sendDryRun(it *item) {
 
 func (r *run) dryRunAnswered(it *item, sent time.Time, err error) {
 	last := it.dryRun
-	denial, denied := errors.AsType[*object.Denial](err)
+	denial, denied := errors.AsType[*snapshot.Denial](err)
 	if err != nil && last.failures == 0 {
 		last.failingSince = sent
 	}

@@ -12,8 +12,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/store"
 )
 
@@ -45,7 +45,7 @@ func (r *run) conclude() {
 	case r.judgeEarly():
 	case r.unlooked || r.sweptAt.Before(r.quietAt()):
 		r.noteAllAsked()
-		r.sweep().then = append(r.sweep().then, func(_ *object.Snapshot, err error) {
+		r.sweep().then = append(r.sweep().then, func(_ *snapshot.Snapshot, err error) {
 			if pause := r.untilSweep(err); pause > 0 {
 				r.pausing = true
 				r.later(pause, func() { r.pausing = false })
@@ -183,7 +183,7 @@ func (r *run) listLeftovers(stops []*item) {
 	const mostLeftovers = 100
 	leftovers := plan.Leftovers(r.graph, func(step int32) bool { return succeeded(r.items[step].state()) })
 	add := func(it *item, reason string) {
-		leftovers = append(leftovers, &v1.Leftover{Object: object.ReferenceTo(it.Resource), Reason: reason})
+		leftovers = append(leftovers, &v1.Leftover{Object: snapshot.ReferenceTo(it.Resource), Reason: reason})
 	}
 	for _, stop := range stops {
 		add(stop, "teardown stopped it, and it stays stopped: retry the job, or resume it")
@@ -223,12 +223,12 @@ func (r *run) summary() string {
 	}
 	if r.refreshProblems(); len(r.job.GetProblems()) > 0 && r.end.state == v1.Job_FAILED {
 		first := r.job.GetProblems()[0]
-		message += "; " + object.RefOf(first).String() + ": " + first.GetReason()
+		message += "; " + snapshot.RefOf(first).String() + ": " + first.GetReason()
 	} else if r.end.state == v1.Job_FAILED && r.outage != nil {
 		message += "; " + r.outage.Error()
 	}
 	if n := len(r.job.GetUninspected()); n > 0 && r.end.state == v1.Job_SUCCEEDED {
-		message += "; " + object.Count(n, "kind") + " uninspected"
+		message += "; " + snapshot.Count(n, "kind") + " uninspected"
 	}
 	return message
 }

@@ -16,8 +16,8 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 var (
@@ -32,7 +32,7 @@ var (
 type helmTask struct {
 	*run
 	event    manager.Event
-	record   object.Ref
+	record   snapshot.Ref
 	uid      string
 	progress manager.Progress
 	hooks    []*hookRun
@@ -43,7 +43,7 @@ type hookRun struct {
 	// item belongs to the loop, and step to the task.
 	item *item
 	step *storev1.Step
-	ref  object.Ref
+	ref  snapshot.Ref
 }
 
 func (r *run) helmTask(it, record *item) *helmTask {
@@ -61,11 +61,11 @@ func (r *run) helmTask(it, record *item) *helmTask {
 	return t
 }
 
-func (t *helmTask) do(ctx context.Context) (*object.Object, error) {
+func (t *helmTask) do(ctx context.Context) (*snapshot.Object, error) {
 	if err := t.runHooks(ctx); err != nil {
 		return nil, err
 	}
-	live, err := t.client.Edit(ctx, t.record, t.uid, func(live *object.Object) (object.Patch, error) {
+	live, err := t.client.Edit(ctx, t.record, t.uid, func(live *snapshot.Object) (snapshot.Patch, error) {
 		installer := tools.InstallerOf(live)
 		if installer == nil {
 			return nil, errNoRecord
@@ -104,7 +104,7 @@ func (t *helmTask) runHooks(ctx context.Context) error {
 	}
 	// The plan leaves out those that an earlier job ran.
 	for _, h := range t.hooks {
-		i := slices.IndexFunc(hooks, func(stored manager.Hook) bool { return object.RefOf(stored.Reference) == h.ref })
+		i := slices.IndexFunc(hooks, func(stored manager.Hook) bool { return snapshot.RefOf(stored.Reference) == h.ref })
 		if i < 0 {
 			return fmt.Errorf("%w: its hooks differ", errFinal)
 		}
@@ -180,7 +180,7 @@ func (t *helmTask) runHook(ctx context.Context, h *hookRun) error {
 	return t.awaitHook(ctx, clock, h)
 }
 
-func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*object.Object, error) {
+func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*snapshot.Object, error) {
 	mark := fmt.Sprint(t.run.record.GetUid(), "-", h.step.GetResource().GetIndex())
 	existing, err := t.client.Read(ctx, h.ref)
 	if err != nil || existing != nil && existing.Annotations[manager.HookRunKey] == mark {
@@ -206,7 +206,7 @@ func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*objec
 	}
 	if existing != nil {
 		// Helm 3 would fail here, and Helm 4 updates it.
-		return t.client.Edit(ctx, h.ref, existing.UID, func(*object.Object) (object.Patch, error) { return body, nil })
+		return t.client.Edit(ctx, h.ref, existing.UID, func(*snapshot.Object) (snapshot.Patch, error) { return body, nil })
 	}
 	// Helm 3 creates a hook this way, which accepts all that Helm 4's server-side apply does, and more.
 	created, err := t.client.Create(ctx, h.ref, body)
@@ -222,21 +222,21 @@ func (t *helmTask) create(ctx context.Context, h *hookRun, resumed bool) (*objec
 
 // failedEarlier reports whether an object is another job's failed run of a hook.
 // Left in place, it would fail every retry.
-func failedEarlier(o *object.Object) bool {
-	outcome, _ := o.Body.(*object.Workload)
+func failedEarlier(o *snapshot.Object) bool {
+	outcome, _ := o.Body.(*snapshot.Workload)
 	return o.Annotations[manager.HookRunKey] != "" && outcome != nil && outcome.Failed
 }
 
 func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 	uid := h.step.GetResource().GetUid()
-	var outcome *object.Workload
+	var outcome *snapshot.Workload
 	if h.Runs {
 		t.inbox <- t.diagnoseSoon
-		live, ended, err := t.client.Await(clock, h.ref, func(live *object.Object) bool {
+		live, ended, err := t.client.Await(clock, h.ref, func(live *snapshot.Object) bool {
 			if live == nil || live.UID != uid {
 				return true
 			}
-			outcome, _ = live.Body.(*object.Workload)
+			outcome, _ = live.Body.(*snapshot.Workload)
 			return outcome != nil && (outcome.Succeeded || outcome.Failed)
 		})
 		subject := diagnose.Subject{Ref: h.ref, Hook: true}
@@ -260,7 +260,7 @@ func (t *helmTask) awaitHook(ctx, clock context.Context, h *hookRun) error {
 func (t *helmTask) fail(ctx context.Context, h *hookRun, state v1.Resource_State, reason string, subject diagnose.Subject) error {
 	var findings []diagnose.Finding
 	subject.Final = true
-	if _, err := t.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *object.Snapshot) {
+	if _, err := t.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *snapshot.Snapshot) {
 		findings, _ = diagnose.Explain(s, diagnose.Context{Now: time.Now(), Job: t.run.record.GetJob().GetId()}, []diagnose.Subject{subject})
 	}); err != nil {
 		return err
@@ -308,7 +308,7 @@ func (t *helmTask) tidy(ctx context.Context, h *hookRun) error {
 }
 
 // remove deletes a hook's object and sees it go, unless something keeps it.
-func (t *helmTask) remove(ctx context.Context, ref object.Ref, uid string) (kept string, err error) {
+func (t *helmTask) remove(ctx context.Context, ref snapshot.Ref, uid string) (kept string, err error) {
 	for failures := 0; ; failures++ {
 		live, err := t.client.Read(ctx, ref)
 		if live == nil || live.UID != uid {
@@ -320,7 +320,7 @@ func (t *helmTask) remove(ctx context.Context, ref object.Ref, uid string) (kept
 		if kept := plan.Keeps(t.rules, live, nil); kept != "" {
 			return kept, nil
 		}
-		if ref.Kind == object.Namespace {
+		if ref.Kind == snapshot.Namespace {
 			return "a Namespace, which is deleted only by a plan that has checked its contents", nil
 		}
 		if _, err = t.client.Delete(ctx, kube.Deletion{Ref: ref, UID: uid, Version: live.Version}); err == nil {
@@ -330,7 +330,7 @@ func (t *helmTask) remove(ctx context.Context, ref object.Ref, uid string) (kept
 			return "", err
 		}
 	}
-	_, gone, err := t.client.Await(ctx, ref, func(live *object.Object) bool { return live == nil || live.UID != uid })
+	_, gone, err := t.client.Await(ctx, ref, func(live *snapshot.Object) bool { return live == nil || live.UID != uid })
 	if !gone && err == nil {
 		err = fmt.Errorf("%s is still there", ref)
 	}

@@ -10,9 +10,9 @@ import (
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // mostExplained bounds the distinct causes in one answer.
@@ -24,18 +24,18 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	if err != nil {
 		return nil, err
 	}
-	var t *object.Type
+	var t *snapshot.Type
 	if call.GetKind() != "" || call.GetName() != "" {
-		if t, err = target.FindType(client.Catalog(), call.GetApiVersion(), call.GetKind()); err != nil {
-			return nil, &target.Error{Field: "kind", Err: err}
+		if t, err = spec.FindType(client.Catalog(), call.GetApiVersion(), call.GetKind()); err != nil {
+			return nil, &spec.Error{Field: "kind", Err: err}
 		}
 	}
-	var choose func(*object.Snapshot) ([]diagnose.Subject, error)
+	var choose func(*snapshot.Snapshot) ([]diagnose.Subject, error)
 	var tried bool
 	if call.GetName() != "" {
 		choose, err = named(t, call, &tried)
 	} else if choose = terminating(t, call.GetNamespace()); t == nil || t.Namespaced {
-		err = target.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
+		err = spec.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
 	}
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	var subjects []diagnose.Subject
 	var findings []diagnose.Finding
 	var listErr error
-	s, err := client.Look(ctx, kube.Survey{Lenient: true, Patience: 5 * time.Second}, func(s *object.Snapshot) {
+	s, err := client.Look(ctx, kube.Survey{Lenient: true, Patience: 5 * time.Second}, func(s *snapshot.Snapshot) {
 		if subjects, listErr = choose(s); !s.Pending() {
 			findings, _ = diagnose.Explain(s, diagnose.Context{Now: time.Now()}, subjects)
 		}
@@ -72,12 +72,12 @@ func (e *Engine) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 
 // named chooses one object. If nobody has asked it to go, a dry run shows what would refuse,
 // where one is safe. tried is set to whether one was made.
-func named(t *object.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(*object.Snapshot) ([]diagnose.Subject, error), error) {
-	ref, err := target.Locate(t, call.GetNamespace(), call.GetName())
+func named(t *snapshot.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(*snapshot.Snapshot) ([]diagnose.Subject, error), error) {
+	ref, err := spec.Locate(t, call.GetNamespace(), call.GetName())
 	if err != nil {
-		return nil, &target.Error{Field: "name", Err: err}
+		return nil, &spec.Error{Field: "name", Err: err}
 	}
-	return func(s *object.Snapshot) ([]diagnose.Subject, error) {
+	return func(s *snapshot.Snapshot) ([]diagnose.Subject, error) {
 		subject := diagnose.Subject{Ref: ref.Stored(), Final: true}
 		// The diagnosis reports an object that cannot be read.
 		live, _ := s.Get(subject.Ref)
@@ -93,14 +93,14 @@ func named(t *object.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(
 }
 
 // terminating chooses everything that is on its way out, of one type if one is given.
-func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]diagnose.Subject, error) {
-	return func(s *object.Snapshot) (subjects []diagnose.Subject, err error) {
-		var all []*object.Object
+func terminating(t *snapshot.Type, namespace string) func(*snapshot.Snapshot) ([]diagnose.Subject, error) {
+	return func(s *snapshot.Snapshot) (subjects []diagnose.Subject, err error) {
+		var all []*snapshot.Object
 		if t != nil {
-			all, err = s.List(object.Ref{Kind: t.GroupKind}.Stored().Kind, namespace)
+			all, err = s.List(snapshot.Ref{Kind: t.GroupKind}.Stored().Kind, namespace)
 		} else if all = s.Contents(namespace); namespace != "" {
-			if own, _ := s.Get(object.Ref{Kind: object.Namespace, Name: namespace}); own != nil {
-				all = append([]*object.Object{own}, all...)
+			if own, _ := s.Get(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}); own != nil {
+				all = append([]*snapshot.Object{own}, all...)
 			}
 		}
 		for _, o := range all {
@@ -112,7 +112,7 @@ func terminating(t *object.Type, namespace string) func(*object.Snapshot) ([]dia
 	}
 }
 
-func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding, tried bool) *v1.Resource {
+func explained(s *snapshot.Snapshot, ref snapshot.Ref, found diagnose.Finding, tried bool) *v1.Resource {
 	resource := &v1.Resource{Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name, Blockers: found.Blockers}
 	if t, _ := s.Type(ref.Kind); t != nil {
 		resource.ApiVersion = t.APIVersion
@@ -137,15 +137,15 @@ func explained(s *object.Snapshot, ref object.Ref, found diagnose.Finding, tried
 
 // Orphans finds what has been left behind.
 func (e *Engine) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.ListOrphansRequest) (*v1.ListOrphansResponse, error) {
-	if err := target.CheckScope(call.GetNamespace(), call.GetAllNamespaces()); err != nil {
+	if err := spec.CheckScope(call.GetNamespace(), call.GetAllNamespaces()); err != nil {
 		return nil, err
 	}
 	client, err := e.inspector(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
-	find := func() (orphans []diagnose.Orphan, s *object.Snapshot, err error) {
-		s, err = client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
+	find := func() (orphans []diagnose.Orphan, s *snapshot.Snapshot, err error) {
+		s, err = client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
 		return orphans, s, err
 	}
 	// Lists are not made at one instant, so what is being installed can look
@@ -167,7 +167,7 @@ func (e *Engine) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.L
 		if suspected[o.UID] {
 			response.Items = append(response.Items, &v1.Orphan{
 				ApiVersion: o.Type.APIVersion, Kind: o.Type.Kind, Reason: o.Reason,
-				Metadata: &v1.Orphan_Metadata{Name: o.Name, Namespace: o.Namespace, Annotations: map[string]string{object.UIDKey: o.UID}},
+				Metadata: &v1.Orphan_Metadata{Name: o.Name, Namespace: o.Namespace, Annotations: map[string]string{snapshot.UIDKey: o.UID}},
 			})
 		}
 	}

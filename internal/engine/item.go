@@ -8,14 +8,14 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // item is a step, with what is not stored about it.
 type item struct {
 	*storev1.Step
-	ref   object.Ref
+	ref   snapshot.Ref
 	scope *scope
 
 	// waits counts the orders that still hold it, and holds are those that it is first in.
@@ -130,7 +130,7 @@ func (r *run) index(steps []*storev1.Step) {
 }
 
 func (r *run) add(step *storev1.Step) *item {
-	it := &item{Step: step, ref: object.RefOf(step.GetResource())}
+	it := &item{Step: step, ref: snapshot.RefOf(step.GetResource())}
 	it.sent = it.Resource.GetStartTime() != nil
 	r.items = append(r.items, it)
 	if step.GetTask() != storev1.Step_TASK_UNSPECIFIED {
@@ -172,9 +172,9 @@ func (r *run) tie(it *item) {
 	if other := r.leftTo(it); other != nil {
 		r.left[other] = append(r.left[other], it)
 	}
-	if it.ref.Kind == object.CronJob && it.doomed() {
+	if it.ref.Kind == snapshot.CronJob && it.doomed() {
 		// A Job that it starts at the last moment may be collected before any list finds it, and leave Pods.
-		r.scope(object.Scope{Kind: object.Job, Namespace: it.ref.Namespace}).wanted = true
+		r.scope(snapshot.Scope{Kind: snapshot.Job, Namespace: it.ref.Namespace}).wanted = true
 	}
 	if it.Straggler {
 		r.stragglers = append(r.stragglers, it)
@@ -261,8 +261,8 @@ func walk(from *item, next func(*item) []*item) []*item {
 }
 
 // namespaceOf returns the doomed Namespace that a name is in, or nil.
-func (r *run) namespaceOf(ref object.Ref) *item {
-	if namespace := r.byRef[object.Ref{Kind: object.Namespace, Name: ref.Namespace}]; namespace.doomed() {
+func (r *run) namespaceOf(ref snapshot.Ref) *item {
+	if namespace := r.byRef[snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace}]; namespace.doomed() {
 		return namespace
 	}
 	return nil

@@ -12,12 +12,12 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // detachment takes a kept object away from its doomed owners.
 type detachment struct {
-	ref    object.Ref
+	ref    snapshot.Ref
 	uid    string
 	owners []string
 }
@@ -53,7 +53,7 @@ func (r *run) detachedFirst(owner *item) []detachment {
 	}
 	orphans := owner.Resource.GetOrphan() && !owner.terminating
 	for _, dependent := range owner.dependents {
-		if dependent.Bound && dependent.Resource.GetOrphan() || orphans && owner.ref.Kind == object.CRD {
+		if dependent.Bound && dependent.Resource.GetOrphan() || orphans && owner.ref.Kind == snapshot.CRD {
 			for _, below := range append(dependent.descendants(), dependent) {
 				add(below, func(*item) bool { return true })
 			}
@@ -76,7 +76,7 @@ func (r *run) clear(l *lane, it *item) bool {
 	detachments := r.detachedFirst(it)
 	// A controller that has the manager queued would prune in spite of the stop.
 	finishes := len(it.PruningFinalizers) > 0 && it.stop != nil && tools.TraitsOf(it.ref.Kind).StopHaltsFinalizing
-	watches := it.ref.Kind == object.Namespace && (it.Last || it.scope.version == "")
+	watches := it.ref.Kind == snapshot.Namespace && (it.Last || it.scope.version == "")
 	if it.cleared = true; len(detachments) == 0 && !finishes && !watches {
 		return false
 	}
@@ -89,7 +89,7 @@ func (r *run) clear(l *lane, it *item) bool {
 		for _, d := range detachments {
 			group.Go(func() error { return d.apply(groupCtx, r.client) })
 		}
-		var live *object.Object
+		var live *snapshot.Object
 		err := group.Wait()
 		if err == nil && len(detachments) > 0 {
 			// An adoption that has landed by then is one that the collector knows of.

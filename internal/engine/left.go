@@ -9,8 +9,8 @@ import (
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // An object that the job does not delete itself may be left to its Namespace, its CRD or its
@@ -53,7 +53,7 @@ func (r *run) leftTo(it *item) *item {
 }
 
 func (it *item) isContainer() bool {
-	return it.ref.Kind == object.Namespace || it.ref.Kind == object.CRD
+	return it.ref.Kind == snapshot.Namespace || it.ref.Kind == snapshot.CRD
 }
 
 // crdOf returns the doomed CRD of an item's kind, or nil.
@@ -63,7 +63,7 @@ func (r *run) crdOf(it *item) *item {
 	if t, _ := r.client.Catalog().Type(it.ref.Kind); t != nil {
 		name = t.Plural()
 	}
-	crd := r.byRef[object.Ref{Kind: object.CRD, Name: name}]
+	crd := r.byRef[snapshot.Ref{Kind: snapshot.CRD, Name: name}]
 	if !crd.doomed() {
 		return nil
 	}
@@ -114,7 +114,7 @@ func (r *run) takerOf(it *item, denial error) *item {
 	// The garbage collector has every right, but admission may deny it as it does the caller.
 	byOwner := r.collected(it) && kube.Classify(denial) == kube.Forbidden
 	if container != nil && !byOwner {
-		if container.ref.Kind == object.CRD && container.going() {
+		if container.ref.Kind == snapshot.CRD && container.going() {
 			return nil
 		}
 		return container
@@ -179,7 +179,7 @@ func (r *run) takeBack(kept *item) {
 		}
 		it.Resource.Action, it.LeftToNamespace, it.LeftTo = v1.Resource_DELETE, false, nil
 		r.touch(it)
-		if object.PutBack(it.ref) {
+		if snapshot.PutBack(it.ref) {
 			it.Resource.Action = v1.Resource_NONE
 			r.close(it, v1.Resource_KEPT, "it would be put back while its Namespace lives")
 		}

@@ -14,7 +14,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // sight is what a job knows of how fresh its picture of the cluster is.
@@ -52,15 +52,15 @@ type looker struct {
 // look is one reading of the cluster, for any number of items.
 type look struct {
 	namespaces map[string]bool
-	scopes     map[object.Scope]bool
-	refs       []object.Ref
+	scopes     map[snapshot.Scope]bool
+	refs       []snapshot.Ref
 	// fallback are read one by one if their scope cannot be listed.
-	fallback []object.Ref
+	fallback []snapshot.Ref
 	// think run beside the loop, and must touch nothing of the run's.
-	think []func(*object.Snapshot)
-	then  []func(*object.Snapshot, error)
+	think []func(*snapshot.Snapshot)
+	then  []func(*snapshot.Snapshot, error)
 	// floors, if set, let the API server's cache answer.
-	floors map[object.Scope]string
+	floors map[snapshot.Scope]string
 	began  time.Time
 	// sweeps marks a last look.
 	sweeps bool
@@ -73,7 +73,7 @@ type look struct {
 
 func (r *run) next(l *looker) *look {
 	if l.next == nil {
-		l.next = &look{namespaces: map[string]bool{}, scopes: map[object.Scope]bool{}}
+		l.next = &look{namespaces: map[string]bool{}, scopes: map[snapshot.Scope]bool{}}
 	}
 	return l.next
 }
@@ -93,7 +93,7 @@ func (r *run) startLook(from *looker, survey kube.Survey) {
 	}
 	from.next, from.current, l.began = nil, l, time.Now()
 	if l.floors != nil {
-		survey.Floors = func(s object.Scope) string { return l.floors[s] }
+		survey.Floors = func(s snapshot.Scope) string { return l.floors[s] }
 	}
 	r.spawn(func(ctx context.Context) func() {
 		s, found, err := r.read(ctx, l, survey)
@@ -118,7 +118,7 @@ func (r *run) startLook(from *looker, survey kube.Survey) {
 }
 
 // read also checks which cluster answers, since in another one everything would look gone.
-func (r *run) read(ctx context.Context, l *look, survey kube.Survey) (s *object.Snapshot, found *v1.Cluster, err error) {
+func (r *run) read(ctx context.Context, l *look, survey kube.Survey) (s *snapshot.Snapshot, found *v1.Cluster, err error) {
 	var identifying sync.WaitGroup
 	var identifyErr error
 	identifying.Go(func() {
@@ -142,14 +142,14 @@ func (r *run) read(ctx context.Context, l *look, survey kube.Survey) (s *object.
 	return s, found, err
 }
 
-func (l *look) ask(s *object.Snapshot) {
+func (l *look) ask(s *snapshot.Snapshot) {
 	for namespace := range l.namespaces {
 		s.Scan(namespace)
 	}
-	unlisted := map[object.Scope]bool{}
+	unlisted := map[snapshot.Scope]bool{}
 	for scope := range l.scopes {
 		_, err := s.List(scope.Kind, scope.Namespace)
-		unlisted[scope] = err != nil && !errors.Is(err, object.ErrPending)
+		unlisted[scope] = err != nil && !errors.Is(err, snapshot.ErrPending)
 	}
 	for _, ref := range l.fallback {
 		if unlisted[ref.Scope()] {
@@ -165,7 +165,7 @@ func (l *look) ask(s *object.Snapshot) {
 }
 
 // remember notes what a snapshot listed, and when.
-func (r *run) remember(s *object.Snapshot, began time.Time) {
+func (r *run) remember(s *snapshot.Snapshot, began time.Time) {
 	began = latest(began, s.Began)
 	for _, namespace := range s.Scans() {
 		r.scanned[namespace] = latest(began, r.scanned[namespace])
@@ -183,7 +183,7 @@ func (r *run) remember(s *object.Snapshot, began time.Time) {
 }
 
 // takeIn updates the job from a snapshot.
-func (r *run) takeIn(s *object.Snapshot, l *look) {
+func (r *run) takeIn(s *snapshot.Snapshot, l *look) {
 	// A straggler's own dependents are recognised only once it has been.
 	objects := s.All()
 	for known := -1; known != len(r.items); {
@@ -192,7 +192,7 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 			r.checkNotGone(o, l)
 			r.see(o)
 		}
-		objects = slices.DeleteFunc(objects, func(o *object.Object) bool { return len(o.Owners) == 0 || r.byUID[o.UID] != nil })
+		objects = slices.DeleteFunc(objects, func(o *snapshot.Object) bool { return len(o.Owners) == 0 || r.byUID[o.UID] != nil })
 	}
 	r.remember(s, l.began)
 	r.noteUnreadable(s)
@@ -216,7 +216,7 @@ func (r *run) takeIn(s *object.Snapshot, l *look) {
 }
 
 // checkNotGone fails an object that the job took to be gone, and that a later consistent read has found.
-func (r *run) checkNotGone(o *object.Object, l *look) {
+func (r *run) checkNotGone(o *snapshot.Object, l *look) {
 	it := r.byUID[o.UID]
 	if !it.doomed() || it.state() != v1.Resource_DELETED || l.floors != nil || !l.began.After(it.Resource.GetEndTime().AsTime()) {
 		return
@@ -227,7 +227,7 @@ func (r *run) checkNotGone(o *object.Object, l *look) {
 }
 
 // noteUnreadable adds the kinds that have broken since planning to those that the job could not inspect.
-func (r *run) noteUnreadable(s *object.Snapshot) {
+func (r *run) noteUnreadable(s *snapshot.Snapshot) {
 	for _, namespace := range s.Scans() {
 		for _, kind := range s.Unreadable(namespace) {
 			named := slices.ContainsFunc(r.job.GetUninspected(), func(text string) bool {
@@ -241,7 +241,7 @@ func (r *run) noteUnreadable(s *object.Snapshot) {
 }
 
 // compare holds an item against the list of its scope.
-func (r *run) compare(s *object.Snapshot, it *item, version string) {
+func (r *run) compare(s *snapshot.Snapshot, it *item, version string) {
 	switch live := s.Peek(it.ref); {
 	// A list that is older than the object says nothing about it.
 	case live == nil && it.present() && !older(version, it.Version):
@@ -267,7 +267,7 @@ func (r *run) catchUp() {
 		}
 	}
 	r.errands++
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+	l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 		if err == nil {
 			r.errands, r.catchingUp = r.errands-1, false
 			r.startAll()

@@ -13,8 +13,8 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // A stopped manager goes only if it keeps one version from the moment that its controller was idle, through
@@ -26,14 +26,14 @@ var errChanged = errors.New("it has changed since its members were counted")
 
 // verifyManager takes a stopped manager on once it has no member left.
 func (r *run) verifyManager(it *item) {
-	var live *object.Object
+	var live *snapshot.Object
 	var release *manager.Release
 	t, ref, uid := it.ticket(), it.ref, it.Resource.GetUid()
 	l := r.sweep()
 	// A cached list might lack a new member.
 	l.floors = nil
-	l.think = append(l.think, func(s *object.Snapshot) { live, release = r.readRelease(s, ref, uid) })
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+	l.think = append(l.think, func(s *snapshot.Snapshot) { live, release = r.readRelease(s, ref, uid) })
+	l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 		if !t.valid() {
 			return
 		}
@@ -90,7 +90,7 @@ func (r *run) stopAgain(it *item) {
 }
 
 // readRelease reads a manager and its release again. Both are nil if the manager is gone. It touches nothing of the loop's.
-func (r *run) readRelease(s *object.Snapshot, ref object.Ref, uid string) (*object.Object, *manager.Release) {
+func (r *run) readRelease(s *snapshot.Snapshot, ref snapshot.Ref, uid string) (*snapshot.Object, *manager.Release) {
 	live, err := s.Body(ref)
 	switch {
 	case err != nil:
@@ -116,7 +116,7 @@ func (r *run) differenceFromPlan(release *manager.Release) string {
 		return "its members have become its own controller's to delete since planning: resume it, and retry the job"
 	}
 	for _, m := range release.Members {
-		unknown := m.Object == nil && object.Failed(m.Err) && r.rules.For(m.Ref, nil).Keep == nil
+		unknown := m.Object == nil && snapshot.Failed(m.Err) && r.rules.For(m.Ref, nil).Keep == nil
 		if m.KeptBecause == "" && r.isUnplanned(m.Ref) && (unknown || r.isToDelete(m.Object)) {
 			return "it has gained a member since planning, " + m.String() + ": retry the job"
 		}
@@ -130,19 +130,19 @@ func (r *run) differenceFromPlan(release *manager.Release) string {
 }
 
 // isUnplanned reports whether nothing in the job answers for a name. A planned object that has come back fails by itself.
-func (r *run) isUnplanned(ref object.Ref) bool {
+func (r *run) isUnplanned(ref snapshot.Ref) bool {
 	return r.byRef[ref] == nil && r.namespaceOf(ref) == nil
 }
 
-func (r *run) isToDelete(o *object.Object) bool {
+func (r *run) isToDelete(o *snapshot.Object) bool {
 	return o != nil && r.byUID[o.UID] == nil && plan.Keeps(r.rules, o, nil) == ""
 }
 
 // finishTask returns the work of removing the finalizers whose work the job has done. With a version, the object must still have it.
-func (r *run) finishTask(it *item, version string) func(context.Context) (*object.Object, error) {
+func (r *run) finishTask(it *item, version string) func(context.Context) (*snapshot.Object, error) {
 	ref, uid, pruning := it.ref, it.Resource.GetUid(), it.PruningFinalizers
-	return func(ctx context.Context) (*object.Object, error) {
-		return r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) {
+	return func(ctx context.Context) (*snapshot.Object, error) {
+		return r.client.Edit(ctx, ref, uid, func(live *snapshot.Object) (snapshot.Patch, error) {
 			if version != "" && live.Version != version {
 				return nil, errChanged
 			}

@@ -8,8 +8,8 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // applyPatience is the longest that planning waits for managers to finish applying.
@@ -21,23 +21,23 @@ type applyWait struct {
 	client *kube.Client
 	limit  time.Time
 	// applying are the managers that were at it when the last plan was made.
-	applying []object.Ref
+	applying []snapshot.Ref
 	// justChanged says that an apply may have ended between that plan's lists and its reading of the manager.
 	justChanged bool
 	// repeated says that the plan has been made again for that reason alone.
 	repeated bool
 }
 
-func newApplyWait(p *preamble, rules *target.Rules) *applyWait {
+func newApplyWait(p *preamble, rules *spec.Rules) *applyWait {
 	w := &applyWait{client: p.client}
 	if !manager.IgnoresOperations(p.request.GetSpec()) {
-		w.limit = time.Now().Add(min(applyPatience, rules.For(object.Ref{}, nil).Timeout(0)))
+		w.limit = time.Now().Add(min(applyPatience, rules.For(snapshot.Ref{}, nil).Timeout(0)))
 	}
 	return w
 }
 
 // note reads the activity of the managers that a plan stops.
-func (w *applyWait) note(s *object.Snapshot, result planned) {
+func (w *applyWait) note(s *snapshot.Snapshot, result planned) {
 	w.applying, w.justChanged = nil, false
 	if result.Plan == nil {
 		return
@@ -46,7 +46,7 @@ func (w *applyWait) note(s *object.Snapshot, result planned) {
 		if step.GetTask() != storev1.Step_STOP {
 			continue
 		}
-		ref := object.RefOf(step.GetResource())
+		ref := snapshot.RefOf(step.GetResource())
 		applying, changed := applyOf(s, ref)
 		if applying {
 			w.applying = append(w.applying, ref)
@@ -57,7 +57,7 @@ func (w *applyWait) note(s *object.Snapshot, result planned) {
 }
 
 // applyOf reports whether a manager is in an apply that is likely to end, and when its controller last began or ended one.
-func applyOf(s *object.Snapshot, ref object.Ref) (applying bool, changed time.Time) {
+func applyOf(s *snapshot.Snapshot, ref snapshot.Ref) (applying bool, changed time.Time) {
 	// The stop reports any error.
 	live, _ := s.Body(ref)
 	if live == nil {
@@ -78,7 +78,7 @@ func (w *applyWait) await(ctx context.Context) {
 	pauses := pollingPauses()
 	for busy := len(w.applying) > 0; busy && time.Now().Before(w.limit) && kube.Sleep(ctx, pauses.Step()); {
 		// If this fails, so does the next plan.
-		_, _ = w.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *object.Snapshot) {
+		_, _ = w.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *snapshot.Snapshot) {
 			busy = false
 			for _, ref := range w.applying {
 				applying, _ := applyOf(s, ref)

@@ -10,7 +10,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // These run after the loop.
@@ -41,7 +41,7 @@ func (r *run) restoreManagers(ctx context.Context) {
 	for _, stop := range slices.Backward(r.standingStops()) {
 		err := r.connect(ctx)
 		if err == nil {
-			_, err = r.client.Edit(ctx, stop.ref, stop.Resource.GetUid(), func(live *object.Object) (object.Patch, error) {
+			_, err = r.client.Edit(ctx, stop.ref, stop.Resource.GetUid(), func(live *snapshot.Object) (snapshot.Patch, error) {
 				return tools.For(live).Restore(live, r.record.GetUid())
 			})
 		}
@@ -62,7 +62,7 @@ func (r *run) noteLiftedStops(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*leastPatience)
 	defer cancel()
-	_, _ = r.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *object.Snapshot) {
+	_, _ = r.client.Look(ctx, kube.Survey{Lenient: true, Patience: leastPatience}, func(s *snapshot.Snapshot) {
 		for _, stop := range stops {
 			live, err := s.Body(stop.ref)
 			if err == nil {

@@ -14,8 +14,8 @@ import (
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // A patch does not interrupt what a manager's controller has begun. So a stop waits until the
@@ -25,7 +25,7 @@ import (
 // stopTask stops one manager. It runs beside the loop.
 type stopTask struct {
 	*run
-	ref     object.Ref
+	ref     snapshot.Ref
 	uid     string
 	ignored []string
 	// planned is the manager's version as the job last saw it.
@@ -64,7 +64,7 @@ func (r *run) stopManager(it, subject *item) {
 			var release *manager.Release
 			live, err := task.stop(ctx)
 			if err == nil && live != nil && task.changed && recounts {
-				_, err = r.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) { _, release = r.readRelease(s, task.ref, task.uid) })
+				_, err = r.client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) { _, release = r.readRelease(s, task.ref, task.uid) })
 			}
 			return func() {
 				if live != nil {
@@ -94,7 +94,7 @@ func (r *run) failUnstopped(subject *item, err stopError) {
 	if !subject.present() {
 		return
 	}
-	again := "teardown retry " + object.Quote(r.job.GetId())
+	again := "teardown retry " + snapshot.Quote(r.job.GetId())
 	subject.Resource.Blockers = []*v1.Blocker{{
 		Type:    v1.Blocker_CONTROLLER_REPORTS,
 		Summary: err.reason,
@@ -112,7 +112,7 @@ func pollingPauses() utilwait.Backoff {
 }
 
 // stop returns the manager once its controller is doing nothing, or nil if it is gone.
-func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
+func (t *stopTask) stop(ctx context.Context) (*snapshot.Object, error) {
 	pauses := pollingPauses()
 	// lastSign is the last sign of life, which has not changed since quietSince.
 	var lastSign string
@@ -153,7 +153,7 @@ func (t *stopTask) stop(ctx context.Context) (*object.Object, error) {
 	}
 }
 
-func (t *stopTask) nextPatch(live *object.Object) (object.Patch, error) {
+func (t *stopTask) nextPatch(live *snapshot.Object) (snapshot.Patch, error) {
 	if t.isKept(live) {
 		return nil, nil
 	}
@@ -161,13 +161,13 @@ func (t *stopTask) nextPatch(live *object.Object) (object.Patch, error) {
 	return tools.For(live).Stop(live, t.record.GetUid())
 }
 
-func (t *stopTask) isKept(live *object.Object) bool {
+func (t *stopTask) isKept(live *snapshot.Object) bool {
 	return !live.Terminating() && plan.Keeps(t.rules, live, t.ignored) != ""
 }
 
 // read returns the manager and its controller's activity.
-func (t *stopTask) read(ctx context.Context) (live *object.Object, activity manager.Activity, err error) {
-	_, lookErr := t.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) {
+func (t *stopTask) read(ctx context.Context) (live *snapshot.Object, activity manager.Activity, err error) {
+	_, lookErr := t.client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) {
 		live, err = s.Body(t.ref)
 		if live != nil && live.UID != t.uid {
 			live = nil

@@ -12,9 +12,9 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // mostNamesakes is how often a dependent of one name is deleted before it counts as recreated.
@@ -27,7 +27,7 @@ func older(version, than string) bool {
 }
 
 // see takes in a live object, from a watch, a list or a GET.
-func (r *run) see(o *object.Object) {
+func (r *run) see(o *snapshot.Object) {
 	it := r.byUID[o.UID]
 	switch {
 	case it == nil:
@@ -41,7 +41,7 @@ func (r *run) see(o *object.Object) {
 	case it.Resource.GetAction() == v1.Resource_KEEP:
 		r.retie(it, o)
 		// A controller may have adopted it again before its owner went.
-		if slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return r.byUID[owner.UID].doomed() && !r.byUID[owner.UID].present() }) && it.state() == v1.Resource_KEPT {
+		if slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return r.byUID[owner.UID].doomed() && !r.byUID[owner.UID].present() }) && it.state() == v1.Resource_KEPT {
 			r.rescue(it)
 		}
 	case !it.present():
@@ -55,10 +55,10 @@ func (r *run) see(o *object.Object) {
 }
 
 // retie notes the doomed owners that an object has gained since planning.
-func (r *run) retie(it *item, o *object.Object) {
+func (r *run) retie(it *item, o *snapshot.Object) {
 	for _, reference := range o.Owners {
 		owner := r.byUID[reference.UID]
-		if !owner.doomed() || it.Straggler && it.open() || !object.CanOwn(owner.ref.Namespace, o.Namespace) || slices.Contains(it.Owners, owner.Resource.GetIndex()) {
+		if !owner.doomed() || it.Straggler && it.open() || !snapshot.CanOwn(owner.ref.Namespace, o.Namespace) || slices.Contains(it.Owners, owner.Resource.GetIndex()) {
 			continue
 		}
 		it.Owners, owner.dependents = append(it.Owners, owner.Resource.GetIndex()), append(owner.dependents, it)
@@ -72,9 +72,9 @@ func (r *run) retie(it *item, o *object.Object) {
 }
 
 // keptAbove returns what keeps an object by way of an ancestor, or "".
-func (r *run) keptAbove(s *object.Snapshot, o *object.Object) string {
+func (r *run) keptAbove(s *snapshot.Snapshot, o *snapshot.Object) string {
 	var reason string
-	queue := []*object.Object{o}
+	queue := []*snapshot.Object{o}
 	for i := 0; i < len(queue); i++ {
 		at := queue[i]
 		if r.rules.For(at.Ref(), at.Labels).IgnoresKeep {
@@ -96,7 +96,7 @@ func (r *run) keptAbove(s *object.Snapshot, o *object.Object) string {
 }
 
 // recheck decides whether an object that has changed is still to be deleted.
-func (r *run) recheck(it *item, o *object.Object) {
+func (r *run) recheck(it *item, o *snapshot.Object) {
 	if reason := plan.Keeps(r.rules, o, it.IgnoredMarkers); reason != "" {
 		r.keep(it, v1.Resource_KEEP, reason)
 	} else if reason := r.disowned(it, o); reason != "" && r.namespaceOf(it.ref) == nil {
@@ -108,15 +108,15 @@ func (r *run) recheck(it *item, o *object.Object) {
 	}
 }
 
-func (r *run) boundSinceReview(claim *item, o *object.Object) bool {
+func (r *run) boundSinceReview(claim *item, o *snapshot.Object) bool {
 	reviewed := r.request.GetSpec().GetPlanDigest() != ""
-	return reviewed && claim.Unbound && claim.open() && o.Annotations[object.BoundKey] != ""
+	return reviewed && claim.Unbound && claim.open() && o.Annotations[snapshot.BoundKey] != ""
 }
 
 // disowned says why an object no longer belongs to what brought it into the job.
-func (r *run) disowned(it *item, o *object.Object) string {
+func (r *run) disowned(it *item, o *snapshot.Object) string {
 	if !o.HasTags(it.Badges) {
-		return target.LeftRelease
+		return spec.LeftRelease
 	}
 	outlivedOwners := it.outlivedOwners()
 	if !it.Dependent || it.Bound || it.Badges != nil || len(it.Owners) == 0 && !outlivedOwners {
@@ -126,14 +126,14 @@ func (r *run) disowned(it *item, o *object.Object) string {
 	for _, reference := range o.Owners {
 		owner := r.byUID[reference.UID]
 		if !owner.doomed() && (owner != nil || !slices.Contains(it.OwnerUids, reference.UID)) {
-			return target.AdoptedBy(reference)
+			return spec.AdoptedBy(reference)
 		}
 		owned = owned || owner.doomed() || outlivedOwners
 	}
 	if owned || r.orphanedByJob(it) {
 		return ""
 	}
-	return target.Detached
+	return spec.Detached
 }
 
 // outlivedOwners reports whether an object is in a retry only because its owners were in the earlier job, and are gone.
@@ -152,7 +152,7 @@ func (r *run) orphanedByJob(it *item) bool {
 }
 
 // seeStranger takes in an object that was not planned.
-func (r *run) seeStranger(o *object.Object) {
+func (r *run) seeStranger(o *snapshot.Object) {
 	namesake := r.byRef[o.Ref()]
 	if namesake != nil && older(o.Version, namesake.Version) {
 		return
@@ -160,13 +160,13 @@ func (r *run) seeStranger(o *object.Object) {
 	var owners []int32
 	foreign := false
 	for _, reference := range o.Owners {
-		if owner := r.byUID[reference.UID]; owner.doomed() && object.CanOwn(owner.ref.Namespace, o.Namespace) {
+		if owner := r.byUID[reference.UID]; owner.doomed() && snapshot.CanOwn(owner.ref.Namespace, o.Namespace) {
 			owners = append(owners, owner.Resource.GetIndex())
 		} else {
 			foreign = true
 		}
 	}
-	switch _, derived := object.ServiceOf(o); {
+	switch _, derived := snapshot.ServiceOf(o); {
 	case len(owners) > 0 && r.adopt(o, owners, foreign, namesake), derived && namesake != nil && namesake.Bound:
 		if namesake != nil {
 			r.gone(namesake, true)
@@ -178,7 +178,7 @@ func (r *run) seeStranger(o *object.Object) {
 
 // adopt adds a straggler: an object that a doomed owner gained after planning.
 // It reports whether it did.
-func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *item) bool {
+func (r *run) adopt(o *snapshot.Object, owners []int32, foreign bool, namesake *item) bool {
 	var ignored []string
 	reason := ""
 	for _, index := range owners {
@@ -187,12 +187,12 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 			reason = "the dependents of " + owner.ref.String() + " are orphaned"
 		}
 	}
-	if !o.Is(object.ReplicaSet, object.ControllerRevision, object.EndpointSlice) {
+	if !o.Is(snapshot.ReplicaSet, snapshot.ControllerRevision, snapshot.EndpointSlice) {
 		ignored = nil
 	}
 	// These take more with them than a job that is under way can check.
 	const unchecked = "it was made after planning, and what it holds has not been checked"
-	if !foreign && o.Is(object.Namespace, object.CRD, object.Node) {
+	if !foreign && o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node) {
 		reason = unchecked
 	}
 	if reason = cmp.Or(plan.Keeps(r.rules, o, ignored), reason); o.Terminating() {
@@ -202,7 +202,7 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 	if namesake != nil {
 		generation = namesake.generation + 1
 	}
-	if r.halted || reason == "" && (foreign || generation > mostNamesakes || r.job.GetCounts().GetTotal() >= 2*target.MaxObjects) {
+	if r.halted || reason == "" && (foreign || generation > mostNamesakes || r.job.GetCounts().GetTotal() >= 2*spec.MaxObjects) {
 		return false
 	}
 
@@ -240,7 +240,7 @@ func (r *run) adopt(o *object.Object, owners []int32, foreign bool, namesake *it
 }
 
 // seeGone takes in the word of a watch that an object was deleted.
-func (r *run) seeGone(o *object.Object) {
+func (r *run) seeGone(o *snapshot.Object) {
 	if it := r.byUID[o.UID]; it != nil && it.isObject() {
 		r.gone(it, false)
 	}

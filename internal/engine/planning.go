@@ -13,15 +13,15 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // planned is a plan, and the reading of the cluster that it rests on.
 type planned struct {
 	*plan.Plan
-	snapshot *object.Snapshot
+	snapshot *snapshot.Snapshot
 	began    time.Time
 }
 
@@ -29,7 +29,7 @@ type planned struct {
 const discoveryLag = 10 * time.Second
 
 func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
-	rules, err := target.CompileRules(p.request.GetSpec())
+	rules, err := spec.CompileRules(p.request.GetSpec())
 	if err != nil {
 		return planned{}, err
 	}
@@ -39,7 +39,7 @@ func makePlan(ctx context.Context, p *preamble, preview bool) (planned, error) {
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
 		input.Now = result.began
-		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *object.Snapshot) {
+		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) {
 			result.Plan = plan.Build(s, input)
 			applies.note(s, result)
 		})
@@ -89,23 +89,23 @@ func (e *Engine) Plan(ctx context.Context, caller *storev1.Caller, spec *v1.Spec
 func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
 	// A right may be granted by name, which only a question for each object shows.
 	const askedOneByOne = 20
-	byScope := map[object.Scope][]*object.Object{}
+	byScope := map[snapshot.Scope][]*snapshot.Object{}
 	for i, step := range p.Steps {
 		// The plan has already said what a dry run showed.
 		if o := p.Objects[i]; o != nil && step.GetResource().GetAction() == v1.Resource_DELETE && !step.GetDryRunDelete() {
 			byScope[o.Ref().Scope()] = append(byScope[o.Ref().Scope()], o)
 		}
 	}
-	denied := make(chan []*object.Object, len(byScope))
+	denied := make(chan []*snapshot.Object, len(byScope))
 	var group errgroup.Group
 	group.SetLimit(kube.MaxInFlight)
 	for scope, objects := range byScope {
 		group.Go(func() error {
-			if client.MayDelete(ctx, object.Ref{Kind: scope.Kind, Namespace: scope.Namespace}) {
+			if client.MayDelete(ctx, snapshot.Ref{Kind: scope.Kind, Namespace: scope.Namespace}) {
 				return nil
 			}
 			if len(objects) <= askedOneByOne {
-				objects = slices.DeleteFunc(objects, func(o *object.Object) bool { return client.MayDelete(ctx, o.Ref()) })
+				objects = slices.DeleteFunc(objects, func(o *snapshot.Object) bool { return client.MayDelete(ctx, o.Ref()) })
 			}
 			denied <- objects
 			return nil
@@ -149,7 +149,7 @@ func (r *run) begin(ctx context.Context, p *preamble) *ending {
 
 func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 	if p == nil {
-		var wait func() (*object.Catalog, error)
+		var wait func() (*snapshot.Catalog, error)
 		var err error
 		if p, wait, err = r.engine.greet(ctx, r.record.GetCaller()); err != nil {
 			return nil, err
@@ -190,7 +190,7 @@ func (r *run) tryBegin(ctx context.Context, p *preamble) (*ending, error) {
 		r.job.Refusals = refusals[:min(len(refusals), 5*mostWarnings)]
 		message := "nothing was changed: " + refusals[0].GetMessage()
 		if len(refusals) > 1 {
-			message += ", and " + object.Count(len(refusals)-1, "more refusal")
+			message += ", and " + snapshot.Count(len(refusals)-1, "more refusal")
 		}
 		return &ending{v1.Job_REFUSED, message}, nil
 	}
@@ -205,7 +205,7 @@ func (r *run) expectKinds(ctx context.Context) {
 		r.expect(scope.Kind)
 	}
 	if slices.ContainsFunc(r.items, (*item).GetViaProject) {
-		r.expect(object.Project)
+		r.expect(snapshot.Project)
 	}
 	r.client.CheckExpected(ctx)
 }

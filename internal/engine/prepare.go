@@ -10,8 +10,8 @@ import (
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // prepare runs a preparation. Its state is DELETING once begun, and DELETED once done.
@@ -62,12 +62,12 @@ func (r *run) abandon(it *item) {
 }
 
 // task returns a preparation's work, which runs beside the loop.
-func (r *run) task(it, subject *item) func(context.Context) (*object.Object, error) {
+func (r *run) task(it, subject *item) func(context.Context) (*snapshot.Object, error) {
 	switch it.Task {
 	case storev1.Step_RELABEL:
 		ref, uid := it.ref, it.Resource.GetUid()
-		return func(ctx context.Context) (*object.Object, error) {
-			live, err := r.client.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) { return tools.Disown(live), nil })
+		return func(ctx context.Context) (*snapshot.Object, error) {
+			live, err := r.client.Edit(ctx, ref, uid, func(live *snapshot.Object) (snapshot.Patch, error) { return tools.Disown(live), nil })
 			if errors.Is(err, kube.ErrGone) {
 				return nil, nil
 			}
@@ -75,7 +75,7 @@ func (r *run) task(it, subject *item) func(context.Context) (*object.Object, err
 		}
 	case storev1.Step_DISCARD:
 		discards := it.GetDiscards()
-		return func(ctx context.Context) (*object.Object, error) { return nil, r.discard(ctx, discards) }
+		return func(ctx context.Context) (*snapshot.Object, error) { return nil, r.discard(ctx, discards) }
 	default:
 		return r.helmTask(it, subject).do
 	}
@@ -83,7 +83,7 @@ func (r *run) task(it, subject *item) func(context.Context) (*object.Object, err
 
 // discard sends an object's DELETE, unless it has come to be kept.
 func (r *run) discard(ctx context.Context, reference *v1.Reference) error {
-	ref := object.RefOf(reference)
+	ref := snapshot.RefOf(reference)
 	live, err := r.client.Read(ctx, ref)
 	if live == nil || live.UID != reference.GetUid() || live.Terminating() || plan.Keeps(r.rules, live, nil) != "" {
 		return err

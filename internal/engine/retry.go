@@ -12,7 +12,7 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/plan"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/spec"
 	"teardown.dev/teardown/store"
 )
 
@@ -27,7 +27,7 @@ func (e *Engine) Retry(ctx context.Context, caller *storev1.Caller, call *v1.Ret
 			return nil, err
 		}
 		amend(request, proto.CloneOf(call))
-		if err := target.CheckOptions(request.GetSpec()); err != nil {
+		if err := spec.CheckOptions(request.GetSpec()); err != nil {
 			return nil, err
 		}
 		p, wait, err := e.greet(ctx, caller)
@@ -39,7 +39,7 @@ func (e *Engine) Retry(ctx context.Context, caller *storev1.Caller, call *v1.Ret
 			return nil, err
 		}
 		p.request = request
-		return p, target.ResolveRules(request, int(request.GetInheritedRules()), catalog)
+		return p, spec.ResolveRules(request, int(request.GetInheritedRules()), catalog)
 	})
 }
 
@@ -83,19 +83,19 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 	if job.GetStartTime() == nil {
 		if slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_INVALID_TARGET }) {
 			// A mistyped keep rule must not pass as one that has done its work.
-			return nil, &target.Error{Field: "id", Err: errors.New("that job's input was bad: correct it, and run it anew")}
+			return nil, &spec.Error{Field: "id", Err: errors.New("that job's input was bad: correct it, and run it anew")}
 		}
 		if slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_PLAN_CHANGED }) {
-			return nil, &target.Error{Field: "id", Err: errors.New("that job's objects changed after they were confirmed: run it anew, and confirm the new plan")}
+			return nil, &spec.Error{Field: "id", Err: errors.New("that job's objects changed after they were confirmed: run it anew, and confirm the new plan")}
 		}
 		// Its selectors are evaluated now, so the plan that was confirmed still has to hold.
 		request.Cluster = cmp.Or(request.GetCluster(), job.GetCluster())
 		return request, nil
 	}
 
-	spec := request.GetSpec()
-	spec.Targets = slices.DeleteFunc(spec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
-	spec.IgnoreNotFound, spec.PlanDigest = true, ""
+	jobSpec := request.GetSpec()
+	jobSpec.Targets = slices.DeleteFunc(jobSpec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
+	jobSpec.IgnoreNotFound, jobSpec.PlanDigest = true, ""
 	request.Entries = plan.Remainder(request.GetEntries(), steps)
 	request.Cluster, request.RecordUids, request.Pinned = job.GetCluster(), nil, true
 	var left bool
@@ -106,7 +106,7 @@ func (e *Engine) remainder(ctx context.Context, id string) (*storev1.Request, er
 		left = left || plan.Unfinished(step)
 	}
 	if !left {
-		return nil, &target.Error{Field: "id", Err: fmt.Errorf("job %s left none of its objects", id)}
+		return nil, &spec.Error{Field: "id", Err: fmt.Errorf("job %s left none of its objects", id)}
 	}
 	return request, nil
 }

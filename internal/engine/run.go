@@ -15,8 +15,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 	"teardown.dev/teardown/store"
 )
 
@@ -27,7 +27,7 @@ type run struct {
 	log     *slog.Logger
 	client  *kube.Client
 	request *storev1.Request
-	rules   *target.Rules
+	rules   *spec.Rules
 	record  *storev1.Record
 
 	job   *v1.Job
@@ -35,8 +35,8 @@ type run struct {
 	items []*item
 	byUID map[string]*item
 	// byRef holds the latest object of each name.
-	byRef  map[object.Ref]*item
-	scopes map[object.Scope]*scope
+	byRef  map[snapshot.Ref]*item
+	scopes map[snapshot.Scope]*scope
 
 	// tasks is the context of all that runs beside the loop.
 	tasks   context.Context
@@ -106,7 +106,7 @@ func (e *Engine) load(ctx context.Context, id string, lease store.Lease, accepte
 	}
 	r := &run{
 		engine: e, log: e.Log.With("job", id), record: record, job: proto.CloneOf(record.GetJob()), inbox: make(chan func(), 1024),
-		byUID: map[string]*item{}, byRef: map[object.Ref]*item{}, scopes: map[object.Scope]*scope{},
+		byUID: map[string]*item{}, byRef: map[snapshot.Ref]*item{}, scopes: map[snapshot.Scope]*scope{},
 		journal:  journal{lease: lease, sequence: record.GetSequence()},
 		schedule: schedule{lanes: map[schema.GroupKind]*lane{}},
 		leftObjects: leftObjects{
@@ -120,7 +120,7 @@ func (e *Engine) load(ctx context.Context, id string, lease store.Lease, accepte
 	} else if r.request, err = e.Store.Request(ctx, id); err != nil {
 		return nil, err
 	}
-	if r.rules, err = target.CompileRules(r.request.GetSpec()); err != nil || r.job.GetState() != v1.Job_RUNNING {
+	if r.rules, err = spec.CompileRules(r.request.GetSpec()); err != nil || r.job.GetState() != v1.Job_RUNNING {
 		return r, err
 	}
 	steps, err := e.steps(ctx, id)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -48,11 +48,11 @@ func (r *run) sweep() *look {
 	kept := slices.DeleteFunc(slices.Clone(r.items), func(it *item) bool {
 		// What a live owner makes, such as the Pods of a kept workload, comes and goes as it always does.
 		transient := len(it.Owners) == 0 && len(it.OwnerUids) > 0 &&
-			(slices.Contains(object.Workloads, it.ref.Kind) || strings.HasPrefix(it.Resource.GetReason(), "kept with "))
+			(slices.Contains(snapshot.Workloads, it.ref.Kind) || strings.HasPrefix(it.Resource.GetReason(), "kept with "))
 		return !it.isObject() || it.Resource.GetAction() != v1.Resource_KEEP || it.state() != v1.Resource_KEPT || transient
 	})
 	hasty := len(kept) == 0 && !shared && len(r.stragglers) == 0
-	floors := map[object.Scope]string{}
+	floors := map[snapshot.Scope]string{}
 	for key, scope := range r.scopes {
 		if (scope.hooks || slices.ContainsFunc(scope.items, (*item).doomed)) && !r.namespaceGone(key.Namespace) {
 			floors[key] = scope.version
@@ -75,7 +75,7 @@ func (r *run) sweep() *look {
 			l.refs = append(l.refs, it.ref)
 		}
 	}
-	l.then = append(l.then, func(s *object.Snapshot, err error) {
+	l.then = append(l.then, func(s *snapshot.Snapshot, err error) {
 		if r.sweeping = r.checks.next != nil && r.checks.next.sweeps; err != nil {
 			return
 		}
@@ -93,8 +93,8 @@ func (r *run) sweep() *look {
 }
 
 // confirmGone reads directly the deleted objects that a cached list still shows. Mostly the cache is just behind.
-func (r *run) confirmGone(cached *object.Snapshot) {
-	var refs []object.Ref
+func (r *run) confirmGone(cached *snapshot.Snapshot) {
+	var refs []snapshot.Ref
 	for _, o := range cached.All() {
 		if it := r.byUID[o.UID]; it.doomed() && it.state() == v1.Resource_DELETED {
 			refs = append(refs, it.ref)
@@ -106,14 +106,14 @@ func (r *run) confirmGone(cached *object.Snapshot) {
 	l := r.next(&r.checks)
 	l.refs = append(l.refs, refs...)
 	r.errands++
-	l.then = append(l.then, func(_ *object.Snapshot, err error) {
+	l.then = append(l.then, func(_ *snapshot.Snapshot, err error) {
 		r.errands--
 		r.unlooked = r.unlooked || err != nil
 	})
 }
 
 func (r *run) namespaceGone(name string) bool {
-	namespace := r.namespaceOf(object.Ref{Namespace: name})
+	namespace := r.namespaceOf(snapshot.Ref{Namespace: name})
 	return namespace != nil && !namespace.present()
 }
 

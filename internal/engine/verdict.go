@@ -11,8 +11,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/diagnose"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
 	"teardown.dev/teardown/internal/plan"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // afterForce is how long an object gets once its named finalizers are gone.
@@ -75,7 +75,7 @@ func (r *run) rule(it *item, found diagnose.Finding) {
 }
 
 // unforce takes back the record of a removal that failed, once a read shows that it had no effect.
-func (r *run) unforce(it *item, live *object.Object) {
+func (r *run) unforce(it *item, live *snapshot.Object) {
 	forced := it.Resource.GetForcedFinalizers()
 	if len(forced) == 0 || !it.forced || it.err == nil || live == nil || live.UID != it.Resource.GetUid() {
 		return
@@ -87,7 +87,7 @@ func (r *run) unforce(it *item, live *object.Object) {
 }
 
 // force removes the finalizers that a rule names, and reports whether it tries to.
-func (r *run) force(it *item, live *object.Object) bool {
+func (r *run) force(it *item, live *snapshot.Object) bool {
 	names := slices.DeleteFunc(slices.Clone(live.Finalizers), func(name string) bool { return !slices.Contains(it.RemoveFinalizers, name) })
 	overdue := it.Resource.GetDeadline() != nil && !time.Now().Before(it.deadline())
 	if len(names) == 0 || !live.Terminating() || !overdue || it.forced || r.expired {

@@ -7,12 +7,12 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/kube"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // scope is one kind in one namespace. Its objects share one watch, or one poll.
 type scope struct {
-	object.Scope
+	snapshot.Scope
 	items []*item
 	// hooks is set once a hook of this kind has been deleted.
 	hooks bool
@@ -36,12 +36,12 @@ const watchesPerKind = 16
 
 func (s *scope) watched() bool { return s.watching || s.wide != nil && s.wide.watching }
 
-func (r *run) scope(key object.Scope) *scope {
+func (r *run) scope(key snapshot.Scope) *scope {
 	s := r.scopes[key]
 	if s == nil {
 		s = &scope{Scope: key}
 		if r.scopes[key] = s; key.Namespace != "" {
-			r.scope(object.Scope{Kind: key.Kind})
+			r.scope(snapshot.Scope{Kind: key.Kind})
 		}
 	}
 	return s
@@ -66,7 +66,7 @@ func (r *run) watch(s *scope) {
 	if !s.wanted || s.watched() || s.unwatchable || s.version == "" {
 		return
 	}
-	if wide := r.scopes[object.Scope{Kind: s.Kind}]; wide != s && (wide.watching || wide.version != "" && !wide.unwatchable && r.watches[s.Kind] >= watchesPerKind) {
+	if wide := r.scopes[snapshot.Scope{Kind: s.Kind}]; wide != s && (wide.watching || wide.version != "" && !wide.unwatchable && r.watches[s.Kind] >= watchesPerKind) {
 		s.wide, wide.narrow = wide, append(wide.narrow, s)
 		if !wide.watching {
 			r.follow(wide)
@@ -117,7 +117,7 @@ func (r *run) poll(s *scope) {
 				l.fallback = append(l.fallback, it.ref)
 			}
 		}
-		l.then = append(l.then, func(*object.Snapshot, error) {
+		l.then = append(l.then, func(*snapshot.Snapshot, error) {
 			s.polling, s.polls = false, s.polls+1
 			if slices.ContainsFunc(s.items, (*item).awaited) || !s.unwatchable && s.polls < 8 {
 				r.poll(s)
@@ -134,7 +134,7 @@ func (it *item) awaited() bool {
 
 // watchNamespace runs beside the loop. Without the watch, polling is what is left.
 func (r *run) watchNamespace(ctx context.Context, name string) {
-	wait, err := r.client.WatchNamespace(ctx, name, func(o *object.Object) { r.inbox <- func() { r.seeGone(o) } })
+	wait, err := r.client.WatchNamespace(ctx, name, func(o *snapshot.Object) { r.inbox <- func() { r.seeGone(o) } })
 	if err == nil {
 		r.running.Go(wait)
 	}

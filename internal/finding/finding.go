@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // listed is how many objects one finding names.
@@ -16,8 +16,8 @@ const listed = 50
 
 // List is a set of findings. The zero value is empty and ready.
 type List struct {
-	refusals map[key]map[*object.Object]bool
-	warnings map[key]map[*object.Object]bool
+	refusals map[key]map[*snapshot.Object]bool
+	warnings map[key]map[*snapshot.Object]bool
 }
 
 type key struct {
@@ -25,12 +25,12 @@ type key struct {
 	message, resolution string
 }
 
-func note(into *map[key]map[*object.Object]bool, k key, objects []*object.Object) {
+func note(into *map[key]map[*snapshot.Object]bool, k key, objects []*snapshot.Object) {
 	if *into == nil {
-		*into = map[key]map[*object.Object]bool{}
+		*into = map[key]map[*snapshot.Object]bool{}
 	}
 	if (*into)[k] == nil {
-		(*into)[k] = map[*object.Object]bool{}
+		(*into)[k] = map[*snapshot.Object]bool{}
 	}
 	for _, o := range objects {
 		(*into)[k][o] = true
@@ -38,19 +38,19 @@ func note(into *map[key]map[*object.Object]bool, k key, objects []*object.Object
 }
 
 // Refuse notes why the job must not run, and the flags that would resolve it.
-func (l *List) Refuse(reason v1.Refusal_Reason, message, resolution string, objects ...*object.Object) {
+func (l *List) Refuse(reason v1.Refusal_Reason, message, resolution string, objects ...*snapshot.Object) {
 	note(&l.refusals, key{int32(reason), message, resolution}, objects)
 }
 
 // RefuseUnless is Refuse for a reason that the spec can allow.
-func (l *List) RefuseUnless(spec *v1.Spec, reason v1.Refusal_Reason, message, otherwise string, objects ...*object.Object) {
+func (l *List) RefuseUnless(spec *v1.Spec, reason v1.Refusal_Reason, message, otherwise string, objects ...*snapshot.Object) {
 	if !slices.Contains(spec.GetAllow(), reason) {
 		l.Refuse(reason, message, otherwise+", or --allow "+reason.String(), objects...)
 	}
 }
 
 // Warn notes something to know before the job runs.
-func (l *List) Warn(sort v1.Warning_Type, message string, objects ...*object.Object) {
+func (l *List) Warn(sort v1.Warning_Type, message string, objects ...*snapshot.Object) {
 	note(&l.warnings, key{sort: int32(sort), message: message}, objects)
 }
 
@@ -68,12 +68,12 @@ func (l *List) Warnings() []*v1.Warning {
 	})
 }
 
-func sorted[T any](findings map[key]map[*object.Object]bool, build func(key, []*v1.Reference, int32) T) []T {
+func sorted[T any](findings map[key]map[*snapshot.Object]bool, build func(key, []*v1.Reference, int32) T) []T {
 	var all []T
 	for _, k := range slices.SortedFunc(maps.Keys(findings), func(a, b key) int {
 		return cmp.Or(cmp.Compare(a.sort, b.sort), cmp.Compare(a.message, b.message), cmp.Compare(a.resolution, b.resolution))
 	}) {
-		objects := slices.SortedFunc(maps.Keys(findings[k]), object.Compare)
+		objects := slices.SortedFunc(maps.Keys(findings[k]), snapshot.Compare)
 		var references []*v1.Reference
 		for _, o := range objects[:min(len(objects), listed)] {
 			references = append(references, o.Reference())

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // The errors that end a whole call, rather than one object.
@@ -87,8 +87,8 @@ func notFound(err error, name string) bool {
 // NeedsRepair reports whether a whole kind cannot be read until somebody repairs
 // its conversion webhook, its APIService or its CRD.
 func NeedsRepair(err error) bool {
-	unserved := errors.As(err, &object.StaleError{}) || errors.As(err, &object.UnservedError{})
-	return unserved || object.ConversionFails(err)
+	unserved := errors.As(err, &snapshot.StaleError{}) || errors.As(err, &snapshot.UnservedError{})
+	return unserved || snapshot.ConversionFails(err)
 }
 
 // Denies reports whether RBAC or admission turned a request down.

@@ -28,7 +28,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/version"
 )
 
@@ -41,7 +41,7 @@ type Cluster struct {
 	discovery discoveryCache
 	// away is when the API server last seemed to be away, in Unix nanoseconds.
 	away atomic.Int64
-	self atomic.Pointer[object.Identity]
+	self atomic.Pointer[snapshot.Identity]
 }
 
 // Connect prepares a connection. It sends nothing.
@@ -85,7 +85,7 @@ type Client struct {
 	caller  *storev1.Caller
 	rest    *rest.RESTClient
 	flow    *flow
-	catalog atomic.Pointer[object.Catalog]
+	catalog atomic.Pointer[snapshot.Catalog]
 	// faulty holds the custom kinds that have failed for as long as a read is retried.
 	faulty sync.Map
 	// expected holds the kinds that a job has objects of. See Expect.
@@ -125,13 +125,13 @@ func (c *Client) own() *Client {
 	return &Client{cluster: c.cluster, rest: c.cluster.rest, flow: c.flow}
 }
 
-var namespaces = &object.Type{GroupKind: object.Namespace, APIVersion: "v1", Resource: "namespaces", Builtin: true}
+var namespaces = &snapshot.Type{GroupKind: snapshot.Namespace, APIVersion: "v1", Resource: "namespaces", Builtin: true}
 
 // Identify says which cluster answers at this address now.
 func (c *Client) Identify(ctx context.Context) (*v1.Cluster, error) {
-	var system *object.Object
+	var system *snapshot.Object
 	err := persist(ctx, readPatience, func() (err error) {
-		system, err = c.own().getAs(ctx, namespaces, object.Ref{Name: "kube-system"}, false)
+		system, err = c.own().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false)
 		return err
 	})
 	cluster := &v1.Cluster{Server: c.cluster.config.Host}

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Aggregated servers need not offer metadata alone, so plain JSON comes last.
@@ -33,11 +33,11 @@ const noUID = "none:"
 var protobufMagic = []byte("k8s\x00")
 
 // typed reports whether a kind's bodies are read into Go types.
-func typed(t *object.Type) bool {
+func typed(t *snapshot.Type) bool {
 	return scheme.Scheme.Recognizes(schema.FromAPIVersionAndKind(t.APIVersion, t.Kind))
 }
 
-func accept(t *object.Type, full, list bool) string {
+func accept(t *snapshot.Type, full, list bool) string {
 	switch {
 	case full && typed(t):
 		return runtime.ContentTypeProtobuf + ",application/json"
@@ -69,7 +69,7 @@ func decodeMetadata(body []byte) (*metav1.ObjectMeta, *metav1.Status, error) {
 	return nil, &status, json.Unmarshal(body, &status)
 }
 
-func decodeObject(t *object.Type, body []byte, full bool) (*object.Object, error) {
+func decodeObject(t *snapshot.Type, body []byte, full bool) (*snapshot.Object, error) {
 	if full && typed(t) {
 		decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
 		if err != nil {
@@ -91,8 +91,8 @@ func decodeObject(t *object.Type, body []byte, full bool) (*object.Object, error
 	return o, nil
 }
 
-func decodeList(t *object.Type, body []byte, full bool) ([]*object.Object, metav1.ListInterface, error) {
-	var objects []*object.Object
+func decodeList(t *snapshot.Type, body []byte, full bool) ([]*snapshot.Object, metav1.ListInterface, error) {
+	var objects []*snapshot.Object
 	if !bytes.HasPrefix(body, protobufMagic) {
 		var list struct {
 			Metadata *metav1.ListMeta
@@ -136,7 +136,7 @@ func decodeList(t *object.Type, body []byte, full bool) ([]*object.Object, metav
 	return objects, header, err
 }
 
-func fromTyped(t *object.Type, item runtime.Object) (*object.Object, error) {
+func fromTyped(t *snapshot.Type, item runtime.Object) (*snapshot.Object, error) {
 	metadata, err := meta.Accessor(item)
 	if err != nil {
 		return nil, err
@@ -144,13 +144,13 @@ func fromTyped(t *object.Type, item runtime.Object) (*object.Object, error) {
 	o := fromMetadata(t, metadata)
 	if _, partial := item.(*metav1.PartialObjectMetadata); !partial {
 		metadata.SetManagedFields(nil)
-		o.Body = object.Compact(item)
+		o.Body = snapshot.Compact(item)
 	}
 	return o, nil
 }
 
-func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
-	o := &object.Object{
+func fromMetadata(t *snapshot.Type, m metav1.Object) *snapshot.Object {
+	o := &snapshot.Object{
 		Type: t, Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), Version: m.GetResourceVersion(),
 		Labels: m.GetLabels(), Annotations: m.GetAnnotations(), Finalizers: m.GetFinalizers(), Created: m.GetCreationTimestamp().Time,
 	}
@@ -165,8 +165,8 @@ func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
 		o.Deletion = deletion.Time
 	}
 	for _, owner := range m.GetOwnerReferences() {
-		o.Owners = append(o.Owners, object.Owner{
-			Kind: object.GroupKind(owner.APIVersion, owner.Kind), Name: owner.Name, UID: string(owner.UID),
+		o.Owners = append(o.Owners, snapshot.Owner{
+			Kind: snapshot.GroupKind(owner.APIVersion, owner.Kind), Name: owner.Name, UID: string(owner.UID),
 			Controller: owner.Controller != nil && *owner.Controller,
 			Blocks:     owner.BlockOwnerDeletion != nil && *owner.BlockOwnerDeletion,
 		})
@@ -176,7 +176,7 @@ func fromMetadata(t *object.Type, m metav1.Object) *object.Object {
 			o.Appliers = append(o.Appliers, entry.Manager)
 		}
 	}
-	if t.GroupKind == object.Claim {
+	if t.GroupKind == snapshot.Claim {
 		o.ByControlPlane = slices.ContainsFunc(m.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 			return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`)) && entry.Subresource == ""
 		})

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // discoveryPatience is short, because a caller is waiting for its job's ID.
@@ -32,17 +32,17 @@ const discoveryPatience = 8 * time.Second
 type discoveryCache struct {
 	mu      sync.Mutex
 	pages   [2]*discoveryPage
-	catalog *object.Catalog
+	catalog *snapshot.Catalog
 }
 
 type discoveryPage struct {
 	etag  string
-	types []*object.Type
+	types []*snapshot.Type
 	stale []schema.GroupVersion
 }
 
 // Discover returns what the cluster serves now. The client's other calls use the result.
-func (c *Client) Discover(ctx context.Context) (*object.Catalog, error) {
+func (c *Client) Discover(ctx context.Context) (*snapshot.Catalog, error) {
 	if err := c.rediscover(ctx); err != nil {
 		return nil, unreachable("asking "+c.cluster.config.Host+" what it serves", err)
 	}
@@ -50,7 +50,7 @@ func (c *Client) Discover(ctx context.Context) (*object.Catalog, error) {
 }
 
 // Catalog returns what the cluster served when it was last asked.
-func (c *Client) Catalog() *object.Catalog { return c.catalog.Load() }
+func (c *Client) Catalog() *snapshot.Catalog { return c.catalog.Load() }
 
 func (c *Client) rediscover(ctx context.Context) error {
 	cache := &c.cluster.discovery
@@ -76,7 +76,7 @@ func (c *Client) rediscover(ctx context.Context) error {
 	cache.mu.Lock()
 	if pages != known || cache.catalog == nil {
 		cache.pages = pages
-		cache.catalog = object.NewCatalog(slices.Concat(pages[0].types, pages[1].types), pages[1].stale)
+		cache.catalog = snapshot.NewCatalog(slices.Concat(pages[0].types, pages[1].types), pages[1].stale)
 	}
 	catalog := cache.catalog
 	cache.mu.Unlock()
@@ -170,12 +170,12 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 				if resource.ResponseKind == nil || resource.ResponseKind.Kind == "" {
 					continue
 				}
-				page.types = append(page.types, &object.Type{
+				page.types = append(page.types, &snapshot.Type{
 					GroupKind:  schema.GroupKind{Group: group.Name, Kind: resource.ResponseKind.Kind},
 					APIVersion: gv.String(),
 					Resource:   resource.Resource,
 					Namespaced: resource.Scope == apidiscovery.ScopeNamespace,
-					Builtin:    scheme.Scheme.IsGroupRegistered(group.Name) || group.Name == object.CRD.Group || group.Name == object.APIService.Group,
+					Builtin:    scheme.Scheme.IsGroupRegistered(group.Name) || group.Name == snapshot.CRD.Group || group.Name == snapshot.APIService.Group,
 					Verbs:      resource.Verbs,
 					Aliases:    append(resource.ShortNames, resource.SingularResource),
 					Categories: resource.Categories,
@@ -190,7 +190,7 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 // served, it asks discovery again: the kind may have another version now, its
 // APIService may be down, or it may be gone. served returns nil for a kind that is
 // gone. For one that the client expects, that takes proof: see Expect.
-func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*object.Type) error) error {
+func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*snapshot.Type) error) error {
 	t, err := c.Catalog().Type(kind)
 	if t == nil && err != nil && c.rediscover(ctx) == nil {
 		t, err = c.Catalog().Type(kind)

@@ -6,22 +6,22 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // dryRunPatience is how long a dry run is repeated while it gets no answer.
 const dryRunPatience = 3 * time.Second
 
 // DryRun asks whether a merge patch would be accepted or, if the patch is "", the object's
-// DELETE. It returns nil, an *object.Denial, or another error if that is unknown.
+// DELETE. It returns nil, an *snapshot.Denial, or another error if that is unknown.
 // Use it only on kinds for which Snapshot.HonoursDryRun holds.
-func (c *Client) DryRun(ctx context.Context, ref object.Ref, patch string) error {
-	var denial *object.Denial
+func (c *Client) DryRun(ctx context.Context, ref snapshot.Ref, patch string) error {
+	var denial *snapshot.Denial
 	err := persist(ctx, dryRunPatience, func() (err error) {
 		if patch == "" {
 			_, err = c.Delete(ctx, Deletion{Ref: ref, dryRun: true})
 		} else {
-			err = c.served(ctx, ref.Kind, func(t *object.Type) error { return c.dryRunUpdate(ctx, t, ref, patch) })
+			err = c.served(ctx, ref.Kind, func(t *snapshot.Type) error { return c.dryRunUpdate(ctx, t, ref, patch) })
 		}
 		denial = denialOf(err)
 		if denial != nil {
@@ -35,7 +35,7 @@ func (c *Client) DryRun(ctx context.Context, ref object.Ref, patch string) error
 	return err
 }
 
-func (c *Client) dryRunUpdate(ctx context.Context, t *object.Type, ref object.Ref, patch string) error {
+func (c *Client) dryRunUpdate(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, patch string) error {
 	_, err := c.merge(ctx, t, ref, []byte(patch), true)
 	if notFound(err, ref.Name) {
 		return nil
@@ -44,16 +44,16 @@ func (c *Client) dryRunUpdate(ctx context.Context, t *object.Type, ref object.Re
 }
 
 // denialOf returns nil unless an error shows that the same request, made in earnest, would fail too.
-func denialOf(err error) *object.Denial {
+func denialOf(err error) *snapshot.Denial {
 	if err == nil {
 		return nil
 	}
-	webhook := object.FailedWebhook(err)
+	webhook := snapshot.FailedWebhook(err)
 	switch {
 	case webhook != "":
-		return &object.Denial{Err: err, FailedWebhook: webhook}
+		return &snapshot.Denial{Err: err, FailedWebhook: webhook}
 	case Classify(err) != Denied && (Retryable(err) || apierrors.IsConflict(err)):
 		return nil
 	}
-	return &object.Denial{Err: err, ByRBAC: Classify(err) == Forbidden}
+	return &snapshot.Denial{Err: err, ByRBAC: Classify(err) == Forbidden}
 }

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -22,15 +22,15 @@ const (
 
 // Get reads an object once, straight from storage. It returns nil only when the
 // object is known not to exist.
-func (c *Client) Get(ctx context.Context, ref object.Ref, full bool) (o *object.Object, err error) {
-	err = c.served(ctx, ref.Kind, func(t *object.Type) (err error) {
+func (c *Client) Get(ctx context.Context, ref snapshot.Ref, full bool) (o *snapshot.Object, err error) {
+	err = c.served(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
 		o, err = c.getAs(ctx, t, ref, full)
 		return err
 	})
 	return o, err
 }
 
-func (c *Client) getAs(ctx context.Context, t *object.Type, ref object.Ref, full bool) (*object.Object, error) {
+func (c *Client) getAs(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, full bool) (*snapshot.Object, error) {
 	r := c.request(http.MethodGet, t, ref.Namespace, ref.Name).SetHeader("Accept", accept(t, full, false))
 	answer, err := c.send(ctx, readLane, getTimeout, r)
 	if notFound(err, ref.Name) {
@@ -44,9 +44,9 @@ func (c *Client) getAs(ctx context.Context, t *object.Type, ref object.Ref, full
 
 // list reads every page of a collection. With a floor, the API server's cache
 // may answer, as long as it has reached that version. Without, the list is consistent.
-func (c *Client) list(ctx context.Context, read object.Read, floor string) (answer object.Answer) {
-	answer.Err = c.served(ctx, read.Kind, func(t *object.Type) error {
-		var all []*object.Object
+func (c *Client) list(ctx context.Context, read snapshot.Read, floor string) (answer snapshot.Answer) {
+	answer.Err = c.served(ctx, read.Kind, func(t *snapshot.Type) error {
+		var all []*snapshot.Object
 		for next := ""; ; {
 			// With a limit, a kind whose cache is still filling is read from storage.
 			limit := metadataPage
@@ -91,13 +91,13 @@ type Survey struct {
 	// pass ends the survey: a plan must not take an outage for an empty cluster.
 	Lenient bool
 	// Floors are versions at which a cached list is recent enough.
-	Floors func(object.Scope) string
+	Floors func(snapshot.Scope) string
 }
 
 // Settle makes the reads that a pure function of a snapshot asks for.
-func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, think func()) error {
-	return s.Settle(think, func(reads []object.Read) ([]object.Answer, error) {
-		answers := make([]object.Answer, len(reads))
+func (c *Client) Settle(ctx context.Context, s *snapshot.Snapshot, survey Survey, think func()) error {
+	return s.Settle(think, func(reads []snapshot.Read) ([]snapshot.Answer, error) {
+		answers := make([]snapshot.Answer, len(reads))
 		group, ctx := errgroup.WithContext(ctx)
 		// More than are sent at once, since those that wait to retry hold no turn.
 		group.SetLimit(4 * MaxInFlight)
@@ -106,7 +106,7 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 				group.Go(func() error {
 					ctx, cancel := context.WithTimeout(ctx, cmp.Or(survey.Patience, writeTimeout))
 					defer cancel()
-					ref := object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
+					ref := snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
 					answers[i].Err = c.DryRun(ctx, ref, read.Patch)
 					return nil
 				})
@@ -133,12 +133,12 @@ func (c *Client) Settle(ctx context.Context, s *object.Snapshot, survey Survey, 
 // failsAlone reports whether a custom kind has kept failing while the API server
 // itself is well. It is then uninspected, like a kind whose APIService is down,
 // or one faulty extension would stop every job in the cluster.
-func (c *Client) failsAlone(ctx context.Context, read object.Read, err error) bool {
+func (c *Client) failsAlone(ctx context.Context, read snapshot.Read, err error) bool {
 	t, _ := c.Catalog().Type(read.Kind)
 	if t == nil || t.Builtin || !errors.As(err, new(apierrors.APIStatus)) || Classify(err) == Throttled || apierrors.IsUnauthorized(err) {
 		return false
 	}
-	if _, err := c.own().getAs(ctx, namespaces, object.Ref{Name: "kube-system"}, false); Retryable(err) {
+	if _, err := c.own().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false); Retryable(err) {
 		return false
 	}
 	// The server may have come back only just now.
@@ -149,7 +149,7 @@ func (c *Client) failsAlone(ctx context.Context, read object.Read, err error) bo
 	return true
 }
 
-func (c *Client) load(ctx context.Context, read object.Read, floor string, patience time.Duration) (answer object.Answer) {
+func (c *Client) load(ctx context.Context, read snapshot.Read, floor string, patience time.Duration) (answer snapshot.Answer) {
 	if _, faulty := c.faulty.Load(read.Kind); faulty {
 		patience = time.Second
 	}
@@ -162,9 +162,9 @@ func (c *Client) load(ctx context.Context, read object.Read, floor string, patie
 			floor = ""
 			return answer.Err
 		}
-		o, err := c.Get(ctx, object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}, read.Full)
+		o, err := c.Get(ctx, snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}, read.Full)
 		if o != nil {
-			answer.Objects = []*object.Object{o}
+			answer.Objects = []*snapshot.Object{o}
 		}
 		return err
 	})
@@ -172,7 +172,7 @@ func (c *Client) load(ctx context.Context, read object.Read, floor string, patie
 }
 
 // Read is Get with a whole body, retried while it may yet succeed.
-func (c *Client) Read(ctx context.Context, ref object.Ref) (o *object.Object, err error) {
+func (c *Client) Read(ctx context.Context, ref snapshot.Ref) (o *snapshot.Object, err error) {
 	err = persist(ctx, readPatience, func() (err error) {
 		o, err = c.Get(ctx, ref, true)
 		return err
@@ -181,8 +181,8 @@ func (c *Client) Read(ctx context.Context, ref object.Ref) (o *object.Object, er
 }
 
 // Look makes a fresh snapshot, and settles it.
-func (c *Client) Look(ctx context.Context, survey Survey, think func(*object.Snapshot)) (*object.Snapshot, error) {
-	s := object.NewSnapshot(c.Catalog())
+func (c *Client) Look(ctx context.Context, survey Survey, think func(*snapshot.Snapshot)) (*snapshot.Snapshot, error) {
+	s := snapshot.NewSnapshot(c.Catalog())
 	err := c.Settle(ctx, s, survey, func() { think(s) })
 	return s, cmp.Or(ctx.Err(), err)
 }

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 var errNotEntitled = errors.New("another replica may have taken the job over")
 
 // request starts a request for a collection or, with a name, one object.
-func (c *Client) request(verb string, t *object.Type, namespace, name string) *rest.Request {
+func (c *Client) request(verb string, t *snapshot.Type, namespace, name string) *rest.Request {
 	// client-go would otherwise repeat a DELETE unseen, and hold its turn while it waits.
 	r := c.rest.Verb(verb).MaxRetries(0).AbsPath(groupPath(t)).Resource(t.Resource)
 	if t.Namespaced && namespace != "" {
@@ -40,7 +40,7 @@ func (c *Client) request(verb string, t *object.Type, namespace, name string) *r
 	return r
 }
 
-func groupPath(t *object.Type) string {
+func groupPath(t *snapshot.Type) string {
 	if strings.Contains(t.APIVersion, "/") {
 		return "/apis/" + t.APIVersion
 	}

@@ -13,22 +13,22 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // UnknownUser stands for a kubeconfig's user whom the cluster would not name.
 const UnknownUser = "the kubeconfig's user"
 
 // Caller returns who the client acts as.
-func (c *Client) Caller(ctx context.Context) (object.Identity, error) {
+func (c *Client) Caller(ctx context.Context) (snapshot.Identity, error) {
 	if c.caller.GetUser() != "" {
-		return object.Identity{User: c.caller.GetUser(), Groups: c.caller.GetGroups()}, nil
+		return snapshot.Identity{User: c.caller.GetUser(), Groups: c.caller.GetGroups()}, nil
 	}
 	who, err := c.self(ctx)
 	if errors.Is(err, errReviewBlocked) {
 		// A cluster whose webhook fails everything is just where teardown is needed.
 		// Not knowing the caller only loses the rule that its own rights go last.
-		return object.Identity{User: UnknownUser}, nil
+		return snapshot.Identity{User: UnknownUser}, nil
 	}
 	return who, err
 }
@@ -37,37 +37,37 @@ func (c *Client) Caller(ctx context.Context) (object.Identity, error) {
 var errReviewBlocked = errors.New("admission stopped the review")
 
 // Server returns who teardownd is, or nobody if the client impersonates no one.
-func (c *Client) Server(ctx context.Context) (object.Identity, error) {
+func (c *Client) Server(ctx context.Context) (snapshot.Identity, error) {
 	if c.caller.GetUser() == "" {
-		return object.Identity{}, nil
+		return snapshot.Identity{}, nil
 	}
 	return c.self(ctx)
 }
 
-func (c *Client) self(ctx context.Context) (object.Identity, error) {
+func (c *Client) self(ctx context.Context) (snapshot.Identity, error) {
 	if known := c.cluster.self.Load(); known != nil {
 		return *known, nil
 	}
 	var review authenticationv1.SelfSubjectReview
 	if err := c.own().ask(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review); errors.Is(err, errReviewBlocked) {
-		return object.Identity{}, err
+		return snapshot.Identity{}, err
 	} else if err != nil {
-		return object.Identity{}, unreachable("asking whose credentials these are", err)
+		return snapshot.Identity{}, unreachable("asking whose credentials these are", err)
 	}
-	who := object.Identity{User: review.Status.UserInfo.Username, Groups: review.Status.UserInfo.Groups}
+	who := snapshot.Identity{User: review.Status.UserInfo.Username, Groups: review.Status.UserInfo.Groups}
 	c.cluster.self.Store(&who)
 	return who, nil
 }
 
 // MayDelete asks the authorizer about one object or, with no name, its whole
 // collection. The answer is advice: only a DELETE tells for sure.
-func (c *Client) MayDelete(ctx context.Context, ref object.Ref) bool {
+func (c *Client) MayDelete(ctx context.Context, ref snapshot.Ref) bool {
 	t, _ := c.Catalog().Type(ref.Kind)
 	if t == nil {
 		return true
 	}
 	attributes := &authorizationv1.ResourceAttributes{Verb: "delete", Group: t.Group, Resource: t.Resource, Namespace: ref.Namespace, Name: ref.Name}
-	if ref.Kind == object.Namespace {
+	if ref.Kind == snapshot.Namespace {
 		attributes.Namespace = ref.Name
 	}
 	review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}

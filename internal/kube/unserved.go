@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Expect tells the client that a job has objects of a kind, and the name of that kind's CRD,
@@ -18,7 +18,7 @@ func (c *Client) CheckExpected(ctx context.Context) {
 	c.catalog.Store(c.withUnserved(ctx, c.Catalog()))
 }
 
-func (c *Client) withUnserved(ctx context.Context, catalog *object.Catalog) *object.Catalog {
+func (c *Client) withUnserved(ctx context.Context, catalog *snapshot.Catalog) *snapshot.Catalog {
 	unserved := map[schema.GroupKind]error{}
 	for key, value := range c.expected.Range {
 		kind, crd := key.(schema.GroupKind), value.(string)
@@ -34,21 +34,21 @@ func (c *Client) withUnserved(ctx context.Context, catalog *object.Catalog) *obj
 	return catalog.WithUnserved(unserved)
 }
 
-func (c *Client) checkCRDIsGone(ctx context.Context, catalog *object.Catalog, kind schema.GroupKind, name string) error {
+func (c *Client) checkCRDIsGone(ctx context.Context, catalog *snapshot.Catalog, kind schema.GroupKind, name string) error {
 	_, gone := c.goneCRDs.Load(name)
 	if gone {
 		return nil
 	}
-	crds, err := catalog.Type(object.CRD)
+	crds, err := catalog.Type(snapshot.CRD)
 	if name == "" || crds == nil || err != nil {
-		return object.UnservedError{Kind: kind}
+		return snapshot.UnservedError{Kind: kind}
 	}
-	crd, err := c.getAs(ctx, crds, object.Ref{Name: name}, false)
+	crd, err := c.getAs(ctx, crds, snapshot.Ref{Name: name}, false)
 	switch {
 	case err != nil:
-		return object.UnservedError{Kind: kind}
+		return snapshot.UnservedError{Kind: kind}
 	case crd != nil:
-		return object.UnservedError{Kind: kind, CRD: name}
+		return snapshot.UnservedError{Kind: kind, CRD: name}
 	}
 	c.goneCRDs.Store(name, true)
 	return nil

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // ErrUnwatchable says that a collection can only be polled.
@@ -20,14 +20,14 @@ var ErrUnwatchable = errors.New("it cannot be watched")
 
 // Change is one event of a watch. No watch has a selector, so Gone is proof.
 type Change struct {
-	Object *object.Object
+	Object *snapshot.Object
 	Gone   bool
 }
 
 // Watch follows a collection from a version, across lost connections. It
 // returns ErrUnwatchable, the context's error, or another error when events
 // may have been missed and the collection must be listed again.
-func (c *Client) Watch(ctx context.Context, scope object.Scope, version string, changed func(Change)) error {
+func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string, changed func(Change)) error {
 	t, _ := c.Catalog().Type(scope.Kind)
 	if t == nil || !t.Can("watch") {
 		return ErrUnwatchable
@@ -59,7 +59,7 @@ func (c *Client) Watch(ctx context.Context, scope object.Scope, version string, 
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.
 // The watch outlives the caller's rights, when those are granted inside that Namespace.
-func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*object.Object)) (wait func(), err error) {
+func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*snapshot.Object)) (wait func(), err error) {
 	var stream watch.Interface
 	err = persist(ctx, readPatience, func() (err error) {
 		// Only by this path does a RoleBinding in the Namespace count.
@@ -86,7 +86,7 @@ func (c *Client) open(ctx context.Context, r *rest.Request, version string) (str
 	return r.Param("resourceVersion", version).Param("allowWatchBookmarks", "true").SetHeader("Accept", acceptMetadata).Watch(ctx)
 }
 
-func follow(t *object.Type, stream watch.Interface, version *string, changed func(Change)) error {
+func follow(t *snapshot.Type, stream watch.Interface, version *string, changed func(Change)) error {
 	defer stream.Stop()
 	for event := range stream.ResultChan() {
 		partial, ok := event.Object.(*metav1.PartialObjectMetadata)
@@ -103,7 +103,7 @@ func follow(t *object.Type, stream watch.Interface, version *string, changed fun
 
 // AwaitChange returns once one of some collections has changed since its
 // version or, without one, since now. Until then it sends no further requests.
-func (c *Client) AwaitChange(ctx context.Context, sources map[object.Scope]string) {
+func (c *Client) AwaitChange(ctx context.Context, sources map[snapshot.Scope]string) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
 	for scope, version := range sources {
@@ -122,7 +122,7 @@ func (c *Client) AwaitChange(ctx context.Context, sources map[object.Scope]strin
 }
 
 // version returns a collection's present version, or "" if it cannot be listed.
-func (c *Client) version(ctx context.Context, scope object.Scope) string {
+func (c *Client) version(ctx context.Context, scope snapshot.Scope) string {
 	t, _ := c.Catalog().Type(scope.Kind)
 	if t == nil {
 		return ""
@@ -141,7 +141,7 @@ func (c *Client) version(ctx context.Context, scope object.Scope) string {
 
 // Await reads an object until it is as wanted, which may be nil. When the
 // context ends first, it returns what a last read gives, and false.
-func (c *Client) Await(ctx context.Context, ref object.Ref, wanted func(*object.Object) bool) (*object.Object, bool, error) {
+func (c *Client) Await(ctx context.Context, ref snapshot.Ref, wanted func(*snapshot.Object) bool) (*snapshot.Object, bool, error) {
 	version := c.version(ctx, ref.Scope())
 	for attempt := 0; ; attempt++ {
 		late := ctx.Err() != nil

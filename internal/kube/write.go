@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const fieldManager = "teardown"
@@ -27,7 +27,7 @@ var ErrGone = errors.New("it no longer exists")
 
 // Deletion is one DELETE.
 type Deletion struct {
-	object.Ref
+	snapshot.Ref
 	// UID and Version are preconditions, if they are set.
 	UID, Version string
 	Orphan       bool
@@ -44,7 +44,7 @@ type Outcome struct {
 	// Removed says that this request removed the object, and Missing that it was not there.
 	Removed, Missing bool
 	// Object is what the server returned instead. It may be gone all the same.
-	Object *object.Object
+	Object *snapshot.Object
 }
 
 // Delete makes one attempt. It always names a policy, since some kinds orphan by default.
@@ -74,7 +74,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 
 	// It stays so if the kind is gone.
 	outcome := Outcome{Missing: true}
-	err = c.served(ctx, d.Kind, func(t *object.Type) error {
+	err = c.served(ctx, d.Kind, func(t *snapshot.Type) error {
 		r := c.request(http.MethodDelete, t, d.Namespace, d.Name).
 			SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
 		if d.dryRun {
@@ -106,8 +106,8 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 // Edit changes an object, whatever else changes it meanwhile. change is given
 // the live object, and returns its patch, or nil if there is nothing to do.
 // Edit returns the object as it then is, or ErrGone.
-func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change func(*object.Object) (object.Patch, error)) (*object.Object, error) {
-	var result *object.Object
+func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change func(*snapshot.Object) (snapshot.Patch, error)) (*snapshot.Object, error) {
+	var result *snapshot.Object
 	var final error
 	err := persist(ctx, readPatience, func() error {
 		live, err := c.Get(ctx, ref, true)
@@ -118,7 +118,7 @@ func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change fu
 			final = ErrGone
 			return nil
 		}
-		var patch object.Patch
+		var patch snapshot.Patch
 		if patch, final = change(live); patch == nil || final != nil {
 			result = live
 			return nil
@@ -132,10 +132,10 @@ func (c *Client) Edit(ctx context.Context, ref object.Ref, uid string, change fu
 	return result, cmp.Or(err, final)
 }
 
-func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Patch) (*object.Object, error) {
-	metadata, given := patch["metadata"].(object.Patch)
+func (c *Client) patch(ctx context.Context, live *snapshot.Object, patch snapshot.Patch) (*snapshot.Object, error) {
+	metadata, given := patch["metadata"].(snapshot.Patch)
 	if !given {
-		metadata = object.Patch{}
+		metadata = snapshot.Patch{}
 		patch["metadata"] = metadata
 	}
 	// These make the patch fail if the object has changed.
@@ -149,7 +149,7 @@ func (c *Client) patch(ctx context.Context, live *object.Object, patch object.Pa
 
 // merge applies a merge patch. Helm and kapp need only the verb update, so a caller who
 // may not patch gets the same change made that way.
-func (c *Client) merge(ctx context.Context, t *object.Type, ref object.Ref, patch []byte, dryRun bool) (*object.Object, error) {
+func (c *Client) merge(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, patch []byte, dryRun bool) (*snapshot.Object, error) {
 	request := func(verb string) *rest.Request {
 		r := c.request(verb, t, ref.Namespace, ref.Name)
 		if dryRun && verb != http.MethodGet {
@@ -174,7 +174,7 @@ func (c *Client) merge(ctx context.Context, t *object.Type, ref object.Ref, patc
 	return changed, err
 }
 
-func (c *Client) write(ctx context.Context, t *object.Type, r *rest.Request, contentType string, body []byte) (*object.Object, error) {
+func (c *Client) write(ctx context.Context, t *snapshot.Type, r *rest.Request, contentType string, body []byte) (*snapshot.Object, error) {
 	r = r.Param("fieldManager", fieldManager).SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", contentType).Body(body)
 	answer, err := c.send(ctx, t.Plural(), writeTimeout, r)
 	if err != nil {
@@ -184,7 +184,7 @@ func (c *Client) write(ctx context.Context, t *object.Type, r *rest.Request, con
 }
 
 // Detach removes an object's references to some owners.
-func (c *Client) Detach(ctx context.Context, ref object.Ref, uid string, doomed func(owner string) bool) error {
+func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, doomed func(owner string) bool) error {
 	return persist(ctx, readPatience, func() error {
 		live, err := c.Get(ctx, ref, false)
 		if live == nil || live.UID != uid {
@@ -222,8 +222,8 @@ func (c *Client) Detach(ctx context.Context, ref object.Ref, uid string, doomed 
 }
 
 // RemoveFinalizers removes some of an object's finalizers.
-func (c *Client) RemoveFinalizers(ctx context.Context, ref object.Ref, uid string, names []string) error {
-	_, err := c.Edit(ctx, ref, uid, func(live *object.Object) (object.Patch, error) {
+func (c *Client) RemoveFinalizers(ctx context.Context, ref snapshot.Ref, uid string, names []string) error {
+	_, err := c.Edit(ctx, ref, uid, func(live *snapshot.Object) (snapshot.Patch, error) {
 		return live.WithoutFinalizers(names), nil
 	})
 	if errors.Is(err, ErrGone) {
@@ -233,13 +233,13 @@ func (c *Client) RemoveFinalizers(ctx context.Context, ref object.Ref, uid strin
 }
 
 // Create creates an object. An attempt whose answer is lost makes the next one fail with a conflict.
-func (c *Client) Create(ctx context.Context, ref object.Ref, fields object.Patch) (o *object.Object, err error) {
+func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.Patch) (o *snapshot.Object, err error) {
 	body, err := json.Marshal(fields)
 	if err != nil {
 		return nil, err
 	}
 	err = persist(ctx, readPatience, func() error {
-		return c.served(ctx, ref.Kind, func(t *object.Type) (err error) {
+		return c.served(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
 			o, err = c.write(ctx, t, c.request(http.MethodPost, t, ref.Namespace, ""), runtime.ContentTypeJSON, body)
 			return err
 		})

@@ -3,14 +3,14 @@ package manager
 import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Installer is a tool that runs on the user's machine, and keeps records in the cluster.
 type Installer interface {
 	Tool
 	// IsRecord reports whether an object is one of the tool's records.
-	IsRecord(o *object.Object) bool
+	IsRecord(o *snapshot.Object) bool
 	// ReadTarget returns the release that a target names. It returns nil if that is
 	// another tool's target, or there is no such release.
 	ReadTarget(r *Reader, t *v1.Target) *Release
@@ -18,15 +18,15 @@ type Installer interface {
 	// with which the tool begins to uninstall.
 	RecordUpdate() string
 	// Hooks reads some events' hooks from a record. It returns none if the release is uninstalled.
-	Hooks(catalog *object.Catalog, record *object.Object, events ...Event) ([]Hook, error)
+	Hooks(catalog *snapshot.Catalog, record *snapshot.Object, events ...Event) ([]Hook, error)
 	// Mark returns the patch that tells a record of an uninstall's progress, or nil if the tool notes none.
-	Mark(record *object.Object, progress Progress) (object.Patch, error)
+	Mark(record *snapshot.Object, progress Progress) (snapshot.Patch, error)
 	// Disown returns the patch with which the tool lets go of a member that is kept, or nil if it needs none.
-	Disown(member *object.Object) object.Patch
+	Disown(member *snapshot.Object) snapshot.Patch
 	// LatestRecords returns, among some objects, the record that speaks for each release, by the release's name.
-	LatestRecords(objects []*object.Object) map[string]*object.Object
+	LatestRecords(objects []*snapshot.Object) map[string]*snapshot.Object
 	// Abandoned returns a function that says which release has gone and left an object, or returns "".
-	Abandoned(s *object.Snapshot) func(o *object.Object) string
+	Abandoned(s *snapshot.Snapshot) func(o *snapshot.Object) string
 }
 
 // Event is when a hook runs.
@@ -41,11 +41,11 @@ const (
 // Uninstall is what must happen to a release besides deleting its objects.
 type Uninstall struct {
 	// Record is the latest revision's.
-	Record *object.Object
+	Record *snapshot.Object
 	// Pre and Post are the delete hooks, in the order that they run.
 	Pre, Post []Hook
 	// Outdated are the earlier records that still say that they are deployed.
-	Outdated []*object.Object
+	Outdated []*snapshot.Object
 }
 
 // HasHooks reports whether there is an uninstall, and it runs any.
@@ -77,12 +77,12 @@ type Hook struct {
 	// These are its delete policies.
 	DeleteBefore, DeleteOnSuccess, DeleteOnFailure bool
 	// Body returns the object to create, marked with a run. It may hold secrets, and is never stored.
-	Body func(run string) (object.Patch, error)
+	Body func(run string) (snapshot.Patch, error)
 }
 
 // RanHook is how a retry is told that a hook has succeeded.
 func RanHook(hook *v1.Resource) *storev1.Entry {
-	reference := object.ReferenceTo(hook)
+	reference := snapshot.ReferenceTo(hook)
 	reference.Uid = ""
 	return &storev1.Entry{
 		Object: reference,

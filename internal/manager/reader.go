@@ -7,8 +7,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Reach is how a manager came into a job.
@@ -26,7 +26,7 @@ const (
 
 // Reader is what a tool reads a release with.
 type Reader struct {
-	*object.Snapshot
+	*snapshot.Snapshot
 	Request  *storev1.Request
 	Findings *finding.List
 	Reach    Reach
@@ -40,7 +40,7 @@ func (r *Reader) Spec() *v1.Spec { return r.Request.GetSpec() }
 
 // Fail notes that the release cannot be known, if an error is a failed read.
 func (r *Reader) Fail(err error) {
-	if r.Err == nil && object.Failed(err) {
+	if r.Err == nil && snapshot.Failed(err) {
 		r.Err = err
 	}
 }
@@ -59,12 +59,12 @@ func (r *Reader) DecodeManager(release *Release, into any) bool {
 
 // Find returns the member that a reference names, which may not exist.
 func (r *Reader) Find(reference *v1.Reference) Member {
-	return Member{Entry: target.Find(r.Snapshot, reference)}
+	return Member{Entry: spec.Find(r.Snapshot, reference)}
 }
 
 // MemberFor returns the member that a listed object is.
-func (r *Reader) MemberFor(o *object.Object) Member {
-	return Member{Entry: target.EntryFor(r.Snapshot, o)}
+func (r *Reader) MemberFor(o *snapshot.Object) Member {
+	return Member{Entry: spec.EntryFor(r.Snapshot, o)}
 }
 
 // Missing notes that a target names no release.
@@ -92,21 +92,21 @@ func (r *Reader) Enrol(release *Release, m Member, marks map[string]string) {
 }
 
 // Reject reports an object that seems to be a release's, but is not.
-func (r *Reader) Reject(release *Release, o *object.Object) {
+func (r *Reader) Reject(release *Release, o *snapshot.Object) {
 	r.Exclude(release, o, "not marked as belonging to "+release.Name)
 }
 
 // Exclude reports an object that the tool itself would not take for a member, and says why.
-func (r *Reader) Exclude(release *Release, o *object.Object, reason string) {
+func (r *Reader) Exclude(release *Release, o *snapshot.Object, reason string) {
 	r.Findings.Warn(v1.Warning_NOT_A_MEMBER, reason+", and so left alone", o)
 	release.Leftovers = append(release.Leftovers, Leftover{Object: o, Reason: reason, Foreign: true})
 }
 
 // Inherits reports whether an object has a release's marks only because it descends from
 // something that does. It follows that object, and is not worth a word.
-func (r *Reader) Inherits(o *object.Object, marks map[string]string) bool {
-	_, derived := object.ServiceOf(o)
-	return derived || slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
+func (r *Reader) Inherits(o *snapshot.Object, marks map[string]string) bool {
+	_, derived := snapshot.ServiceOf(o)
+	return derived || slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool {
 		live := r.ByUID(owner.UID)
 		return live != nil && live.HasTags(marks)
 	})

@@ -1,8 +1,8 @@
 package manager
 
 import (
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Control is how a release's manager is kept from undoing the job.
@@ -26,14 +26,14 @@ type Release struct {
 	// Name is "Helm release shop/web".
 	Name string
 	// Manager is the object that stands for it, if there is one.
-	Manager *object.Object
+	Manager *snapshot.Object
 	Control Control
 	Members []Member
 	// Pruning are the manager's finalizers that stand for its members.
 	Pruning []string
 
 	// Records are the tool's own bookkeeping, which goes last.
-	Records     []*object.Object
+	Records     []*snapshot.Object
 	KeepRecords bool
 	// Uninstall is set where there are hooks to run, or a record to mark.
 	Uninstall *Uninstall
@@ -52,13 +52,13 @@ type Release struct {
 	Ambiguous bool
 
 	// DependsOn are the managers whose members must outlive this one's.
-	DependsOn []object.Ref
+	DependsOn []snapshot.Ref
 	// Needs are the objects without which its controller would keep the members, such as the account that it acts as.
-	Needs []object.Ref
+	Needs []snapshot.Ref
 	// Operands are the kinds that an operator serves, and where.
-	Operands []object.Scope
+	Operands []snapshot.Scope
 	// Discards are the objects that its controller would ask to go, and not wait for.
-	Discards []*object.Object
+	Discards []*snapshot.Object
 	// Leftovers are the objects that belong to it, but that its tool does not remove.
 	Leftovers []Leftover
 	// Err says that it could not be read.
@@ -67,7 +67,7 @@ type Release struct {
 
 // Member is one of a release's objects.
 type Member struct {
-	target.Entry
+	spec.Entry
 	// KeptBecause is why the manager's own policy leaves it.
 	KeptBecause string
 	// NativeLeaves says who would leave it, if the native route would.
@@ -80,7 +80,7 @@ type Member struct {
 
 // Leftover is an object that a release leaves behind.
 type Leftover struct {
-	Object *object.Object
+	Object *snapshot.Object
 	Reason string
 	// Foreign objects belong to somebody else now.
 	Foreign bool

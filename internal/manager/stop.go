@@ -6,7 +6,7 @@ import (
 	"time"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // StoppedKey holds a stopped manager's original policy, as JSON. It is on the manager
@@ -14,7 +14,7 @@ import (
 const StoppedKey = "teardown.dev/stopped"
 
 // Original reads a manager's original policy, and reports whether it has one.
-func Original[T any](o *object.Object) (T, bool) {
+func Original[T any](o *snapshot.Object) (T, bool) {
 	var original T
 	err := json.Unmarshal([]byte(o.Annotations[StoppedKey]), &original)
 	return original, err == nil
@@ -30,7 +30,7 @@ type Stop struct {
 
 // MayRestore reports whether a job may undo this stop. Once that job has asked the
 // manager to go, it may not: the controller would prune what the job has kept.
-func (s Stop) MayRestore(live *object.Object, job string) bool {
+func (s Stop) MayRestore(live *snapshot.Object, job string) bool {
 	return s.Job == job && (s.Going || !live.Terminating())
 }
 

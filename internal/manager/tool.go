@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Tool is all that teardown knows of one way to install things.
@@ -15,31 +15,31 @@ type Tool interface {
 	// Kinds returns the custom kinds that the tool defines for its managers.
 	Kinds() map[schema.GroupKind]Traits
 	// IsManager reports whether an object stands for one of the tool's releases.
-	IsManager(o *object.Object) bool
+	IsManager(o *snapshot.Object) bool
 	// ManagerOf returns the manager that an object's labels or annotations name.
-	ManagerOf(o *object.Object) (Claim, bool)
+	ManagerOf(o *snapshot.Object) (Claim, bool)
 	// CopyOf returns the object that the tool keeps this one as a copy of.
-	CopyOf(o *object.Object) (object.Ref, bool)
+	CopyOf(o *snapshot.Object) (snapshot.Ref, bool)
 
 	// Read fills in the release that a manager stands for.
 	Read(r *Reader, release *Release)
 	// Order returns the order of deletion that the tool's annotations ask for.
-	Order(s *object.Snapshot, subjects []Subject) (rule string, orderings []Ordering)
+	Order(s *snapshot.Snapshot, subjects []Subject) (rule string, orderings []Ordering)
 
 	// Stop returns the next patch toward ending a manager's reconciling and its pruning.
 	// It is asked until it returns nil.
-	Stop(live *object.Object, job string) (object.Patch, error)
+	Stop(live *snapshot.Object, job string) (snapshot.Patch, error)
 	// IsStopped reports whether some job's Stop still holds.
-	IsStopped(live *object.Object) bool
+	IsStopped(live *snapshot.Object) bool
 	// Activity says what the controller of a Stopped or Begun manager may still be doing to its members.
-	Activity(s *object.Snapshot, live *object.Object, now time.Time) (Activity, error)
+	Activity(s *snapshot.Snapshot, live *snapshot.Object, now time.Time) (Activity, error)
 	// Restore returns the patch that undoes a job's Stop, or nil if there is nothing to undo.
-	Restore(live *object.Object, job string) (object.Patch, error)
+	Restore(live *snapshot.Object, job string) (snapshot.Patch, error)
 	// Finish returns the patch that lets a manager go once its members have, or nil if none is needed.
-	Finish(live *object.Object, pruning []string) object.Patch
+	Finish(live *snapshot.Object, pruning []string) snapshot.Patch
 
 	// Explain says why a manager's finalizer stays, where the tool has a reason of its own.
-	Explain(s *object.Snapshot, o *object.Object, finalizer string) []*v1.Blocker
+	Explain(s *snapshot.Snapshot, o *snapshot.Object, finalizer string) []*v1.Blocker
 }
 
 // Traits are what holds for every manager of a kind.
@@ -56,7 +56,7 @@ type Traits struct {
 // Claim is an object's word on who manages it.
 type Claim struct {
 	// Ref may lack its namespace.
-	object.Ref
+	snapshot.Ref
 	// MaybeRemote says that the manager may well be in another cluster.
 	MaybeRemote bool
 	// Copied says that the claim describes some other object, which this one was made from.
@@ -65,11 +65,11 @@ type Claim struct {
 
 // Subject is a doomed object whose annotations may ask for an order.
 type Subject struct {
-	*object.Object
+	*snapshot.Object
 	// Hints are the annotations in its manifest.
 	Hints map[string]string
 	// Parent brought it into the job. It is nil for a target.
-	Parent   *object.Object
+	Parent   *snapshot.Object
 	Targeted bool
 }
 
@@ -83,43 +83,43 @@ type Defaults struct{}
 func (Defaults) Kinds() map[schema.GroupKind]Traits { return nil }
 
 // IsManager implements Tool.
-func (Defaults) IsManager(*object.Object) bool { return false }
+func (Defaults) IsManager(*snapshot.Object) bool { return false }
 
 // ManagerOf implements Tool.
-func (Defaults) ManagerOf(*object.Object) (Claim, bool) { return Claim{}, false }
+func (Defaults) ManagerOf(*snapshot.Object) (Claim, bool) { return Claim{}, false }
 
 // CopyOf implements Tool.
-func (Defaults) CopyOf(*object.Object) (object.Ref, bool) { return object.Ref{}, false }
+func (Defaults) CopyOf(*snapshot.Object) (snapshot.Ref, bool) { return snapshot.Ref{}, false }
 
 // Read implements Tool.
 func (Defaults) Read(*Reader, *Release) {}
 
 // Order implements Tool.
-func (Defaults) Order(*object.Snapshot, []Subject) (string, []Ordering) { return "", nil }
+func (Defaults) Order(*snapshot.Snapshot, []Subject) (string, []Ordering) { return "", nil }
 
 // Stop implements Tool.
-func (Defaults) Stop(*object.Object, string) (object.Patch, error) { return nil, nil }
+func (Defaults) Stop(*snapshot.Object, string) (snapshot.Patch, error) { return nil, nil }
 
 // IsStopped implements Tool.
-func (Defaults) IsStopped(*object.Object) bool { return false }
+func (Defaults) IsStopped(*snapshot.Object) bool { return false }
 
 // Activity implements Tool.
-func (Defaults) Activity(*object.Snapshot, *object.Object, time.Time) (Activity, error) {
+func (Defaults) Activity(*snapshot.Snapshot, *snapshot.Object, time.Time) (Activity, error) {
 	return Activity{}, nil
 }
 
 // Restore implements Tool.
-func (Defaults) Restore(*object.Object, string) (object.Patch, error) { return nil, nil }
+func (Defaults) Restore(*snapshot.Object, string) (snapshot.Patch, error) { return nil, nil }
 
 // Finish removes the pruning finalizers.
-func (Defaults) Finish(live *object.Object, pruning []string) object.Patch {
+func (Defaults) Finish(live *snapshot.Object, pruning []string) snapshot.Patch {
 	return live.WithoutFinalizers(pruning)
 }
 
 // Explain implements Tool.
-func (Defaults) Explain(*object.Snapshot, *object.Object, string) []*v1.Blocker { return nil }
+func (Defaults) Explain(*snapshot.Snapshot, *snapshot.Object, string) []*v1.Blocker { return nil }
 
 // Finalizers returns those of an object's finalizers that match.
-func Finalizers(o *object.Object, match func(string) bool) []string {
+func Finalizers(o *snapshot.Object, match func(string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return !match(name) })
 }

@@ -7,16 +7,16 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // subject is whom a binding names: an account or a group.
 type subject struct {
-	account object.Ref
+	account snapshot.Ref
 	group   string
 }
 
-func subjectsOf(binding object.Binding) []subject {
+func subjectsOf(binding snapshot.Binding) []subject {
 	var all []subject
 	for _, account := range binding.Accounts() {
 		all = append(all, subject{account: account})
@@ -30,9 +30,9 @@ func subjectsOf(binding object.Binding) []subject {
 }
 
 // identities returns an account and its groups.
-func identities(account object.Ref) []subject {
+func identities(account snapshot.Ref) []subject {
 	all := []subject{{account: account}}
-	for _, group := range object.AccountIdentity(account).Groups {
+	for _, group := range snapshot.AccountIdentity(account).Groups {
 		all = append(all, subject{group: group})
 	}
 	return all
@@ -41,10 +41,10 @@ func identities(account object.Ref) []subject {
 // accountIndex answers who uses an account, and what grants it rights, among the doomed nodes.
 type accountIndex struct {
 	workloads []*node
-	users     map[object.Ref][]*node
+	users     map[snapshot.Ref][]*node
 	// accounts are those of users, in order, and members the same by group.
-	accounts []object.Ref
-	members  map[string][]object.Ref
+	accounts []snapshot.Ref
+	members  map[string][]snapshot.Ref
 	// rights are the doomed bindings and roles of each subject.
 	rights groups[subject]
 	// byLabel finds workloads by one of their Pods' labels, or by "" for all in a namespace.
@@ -57,11 +57,11 @@ func (b *builder) index() *accountIndex {
 	if b.accounts != nil {
 		return b.accounts
 	}
-	x := &accountIndex{users: map[object.Ref][]*node{}, members: map[string][]object.Ref{}, byLabel: map[podLabel][]*node{}}
+	x := &accountIndex{users: map[snapshot.Ref][]*node{}, members: map[string][]snapshot.Ref{}, byLabel: map[podLabel][]*node{}}
 	b.accounts = x
 	// Pods come last, so that the first user of an account is worth naming.
-	for _, n := range slices.Concat(b.of(object.Workloads[1:]...), b.of(object.Pod)) {
-		between := !n.obj.Is(object.Pod) && slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.obj.Is(object.Workloads...) })
+	for _, n := range slices.Concat(b.of(snapshot.Workloads[1:]...), b.of(snapshot.Pod)) {
+		between := !n.obj.Is(snapshot.Pod) && slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.obj.Is(snapshot.Workloads...) })
 		if between {
 			continue
 		}
@@ -71,7 +71,7 @@ func (b *builder) index() *accountIndex {
 		}
 		if x.users[w.Account] == nil {
 			x.accounts = append(x.accounts, w.Account)
-			for _, group := range object.AccountIdentity(w.Account).Groups {
+			for _, group := range snapshot.AccountIdentity(w.Account).Groups {
 				x.members[group] = append(x.members[group], w.Account)
 			}
 		}
@@ -92,17 +92,17 @@ func (b *builder) index() *accountIndex {
 }
 
 // doomedBindings returns the bindings that go, or whose role does.
-func (b *builder) doomedBindings() []object.Binding {
+func (b *builder) doomedBindings() []snapshot.Binding {
 	namespaces := map[string]bool{}
-	for _, n := range b.of(object.Role, object.RoleBinding, object.ClusterRole, object.ClusterRoleBinding) {
+	for _, n := range b.of(snapshot.Role, snapshot.RoleBinding, snapshot.ClusterRole, snapshot.ClusterRoleBinding) {
 		namespaces[n.ref.Namespace] = true
 	}
-	if len(b.of(object.ClusterRole)) > 0 {
+	if len(b.of(snapshot.ClusterRole)) > 0 {
 		for namespace := range b.contents {
 			namespaces[namespace] = true
 		}
 	}
-	var found []object.Binding
+	var found []snapshot.Binding
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		// Where they cannot be listed, unknownRights has the roles go last.
 		bindings, _ := b.Bindings(namespace)
@@ -116,21 +116,21 @@ func (b *builder) doomedBindings() []object.Binding {
 }
 
 // rightsOf returns the doomed bindings that name an account, and their roles.
-func (b *builder) rightsOf(account object.Ref) []*node {
+func (b *builder) rightsOf(account snapshot.Ref) []*node {
 	return b.index().rights.nodes[subject{account: account}]
 }
 
 // granting returns the doomed nodes without which a binding grants less.
-func (b *builder) granting(binding object.Binding) []*node {
-	nodes := b.atAll([]object.Ref{binding.Ref(), binding.Role})
-	if binding.Role.Kind != object.ClusterRole || len(b.of(object.ClusterRole)) == 0 {
+func (b *builder) granting(binding snapshot.Binding) []*node {
+	nodes := b.atAll([]snapshot.Ref{binding.Ref(), binding.Role})
+	if binding.Role.Kind != snapshot.ClusterRole || len(b.of(snapshot.ClusterRole)) == 0 {
 		return nodes
 	}
 	return append(nodes, b.roleParts.get(binding.Role, func() (parts []*node) {
-		if role := object.BodyOf[rbacv1.ClusterRole](b.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
+		if role := snapshot.BodyOf[rbacv1.ClusterRole](b.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
 			for _, written := range role.AggregationRule.ClusterRoleSelectors {
-				selector := object.Selector(&written)
-				parts = append(parts, where(b.of(object.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
+				selector := snapshot.Selector(&written)
+				parts = append(parts, where(b.of(snapshot.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
 			}
 		}
 		return parts
@@ -139,8 +139,8 @@ func (b *builder) granting(binding object.Binding) []*node {
 
 // kit returns every doomed node that a controller with this account runs with,
 // whether or not the controller is itself in the job.
-func (b *builder) kit(account object.Ref) []*node {
-	nodes := slices.Concat(b.atAll([]object.Ref{account}), b.rightsOf(account), b.index().users[account])
+func (b *builder) kit(account snapshot.Ref) []*node {
+	nodes := slices.Concat(b.atAll([]snapshot.Ref{account}), b.rightsOf(account), b.index().users[account])
 	for _, n := range b.index().users[account] {
 		nodes = append(nodes, b.atAll(b.workload(n).Needs)...)
 	}
@@ -152,12 +152,12 @@ func (b *builder) kit(account object.Ref) []*node {
 
 // survivingUsers returns the workloads that run with an account and stay, if
 // the job deletes anything near them.
-func (b *builder) survivingUsers(account object.Ref) []*object.Object {
+func (b *builder) survivingUsers(account snapshot.Ref) []*snapshot.Object {
 	if len(b.contents[account.Namespace]) == 0 {
 		return nil
 	}
-	return b.survivingByAccount.get(account.Namespace, func() map[object.Ref][]*object.Object {
-		users := map[object.Ref][]*object.Object{}
+	return b.survivingByAccount.get(account.Namespace, func() map[snapshot.Ref][]*snapshot.Object {
+		users := map[snapshot.Ref][]*snapshot.Object{}
 		for _, o := range b.survivors(account.Namespace) {
 			w := b.Workload(o)
 			users[w.Account] = append(users[w.Account], o)
@@ -167,9 +167,9 @@ func (b *builder) survivingUsers(account object.Ref) []*object.Object {
 }
 
 // grantsTo returns the grants that name a subject in one namespace or, with "", in the cluster.
-func (b *builder) grantsTo(who subject, namespace string) []object.Grant {
-	return b.grantsBySubject.get(namespace, func() map[subject][]object.Grant {
-		bySubject := map[subject][]object.Grant{}
+func (b *builder) grantsTo(who subject, namespace string) []snapshot.Grant {
+	return b.grantsBySubject.get(namespace, func() map[subject][]snapshot.Grant {
+		bySubject := map[subject][]snapshot.Grant{}
 		// Where they cannot be read, orderControllers guesses instead.
 		grants, _ := b.OwnGrants(namespace)
 		for _, grant := range grants {
@@ -183,12 +183,12 @@ func (b *builder) grantsTo(who subject, namespace string) []object.Grant {
 
 // hidesBindings reports whether the RoleBindings in a namespace or, with "", the ClusterRoleBindings cannot be listed.
 func (b *builder) hidesBindings(namespace string) bool {
-	kind := object.RoleBinding
+	kind := snapshot.RoleBinding
 	if namespace == "" {
-		kind = object.ClusterRoleBinding
+		kind = snapshot.ClusterRoleBinding
 	}
 	return b.hiddenBindings.get(namespace, func() bool {
 		_, err := b.List(kind, namespace)
-		return object.Failed(err)
+		return snapshot.Failed(err)
 	})
 }

@@ -20,8 +20,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager/flux"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 var (
@@ -31,38 +31,38 @@ var (
 	metricKind = schema.GroupKind{Group: "metrics.example.com", Kind: "Metric"}
 )
 
-var catalog = func() *object.Catalog {
-	var all []*object.Type
+var catalog = func() *snapshot.Catalog {
+	var all []*snapshot.Type
 	serve := func(namespaced bool, kinds ...schema.GroupKind) {
 		for _, kind := range kinds {
-			all = append(all, &object.Type{
+			all = append(all, &snapshot.Type{
 				GroupKind: kind, APIVersion: kind.WithVersion("v1").GroupVersion().String(), Resource: strings.ToLower(kind.Kind) + "s",
 				Namespaced: namespaced, Builtin: !strings.HasSuffix(kind.Group, ".com") && kind != flux.Kustomization, Verbs: []string{"list", "delete"},
 			})
 		}
 	}
-	serve(true, object.Workloads...)
-	serve(true, object.ConfigMap, object.Secret, object.ServiceAccount, object.Service, object.Endpoints, object.EndpointSlice, object.Claim,
-		object.Role, object.RoleBinding, object.NetworkPolicy, widgetKind, metricKind, flux.Kustomization)
-	serve(false, object.Namespace, object.Node, object.Volume, object.StorageClass, object.CSIDriver, object.ClusterRole, object.ClusterRoleBinding,
-		object.CRD, object.ValidatingWebhooks, object.APIService, gadgetKind)
-	return object.NewCatalog(all, nil)
+	serve(true, snapshot.Workloads...)
+	serve(true, snapshot.ConfigMap, snapshot.Secret, snapshot.ServiceAccount, snapshot.Service, snapshot.Endpoints, snapshot.EndpointSlice, snapshot.Claim,
+		snapshot.Role, snapshot.RoleBinding, snapshot.NetworkPolicy, widgetKind, metricKind, flux.Kustomization)
+	serve(false, snapshot.Namespace, snapshot.Node, snapshot.Volume, snapshot.StorageClass, snapshot.CSIDriver, snapshot.ClusterRole, snapshot.ClusterRoleBinding,
+		snapshot.CRD, snapshot.ValidatingWebhooks, snapshot.APIService, gadgetKind)
+	return snapshot.NewCatalog(all, nil)
 }()
 
 // model is the planner's input, held in memory: a cluster's objects and a request.
 type model struct {
-	objects []*object.Object
+	objects []*snapshot.Object
 	request *storev1.Request
-	caller  object.Identity
+	caller  snapshot.Identity
 	// forbidden kinds cannot be read.
 	forbidden []schema.GroupKind
 	// denied objects fail a dry run.
-	denied []object.Ref
+	denied []snapshot.Ref
 }
 
 func newModel() *model { return &model{request: &storev1.Request{Spec: &v1.Spec{}}} }
 
-func (m *model) add(kind schema.GroupKind, namespace, name string, body any, owners ...*object.Object) *object.Object {
+func (m *model) add(kind schema.GroupKind, namespace, name string, body any, owners ...*snapshot.Object) *snapshot.Object {
 	t, _ := catalog.Type(kind)
 	if !t.Namespaced {
 		namespace = ""
@@ -72,7 +72,7 @@ func (m *model) add(kind schema.GroupKind, namespace, name string, body any, own
 	} else if body == nil {
 		body = json.RawMessage("{}")
 	}
-	o := &object.Object{Type: t, Namespace: namespace, Name: name, UID: fmt.Sprint("uid-", len(m.objects)), Version: "1", Body: body}
+	o := &snapshot.Object{Type: t, Namespace: namespace, Name: name, UID: fmt.Sprint("uid-", len(m.objects)), Version: "1", Body: body}
 	for _, owner := range owners {
 		own(owner, o)
 	}
@@ -80,11 +80,11 @@ func (m *model) add(kind schema.GroupKind, namespace, name string, body any, own
 	return o
 }
 
-func own(owner, o *object.Object) {
-	o.Owners = append(o.Owners, object.Owner{Kind: owner.Type.GroupKind, Name: owner.Name, UID: owner.UID})
+func own(owner, o *snapshot.Object) {
+	o.Owners = append(o.Owners, snapshot.Owner{Kind: owner.Type.GroupKind, Name: owner.Name, UID: owner.UID})
 }
 
-func annotate(o *object.Object, key, value string) *object.Object {
+func annotate(o *snapshot.Object, key, value string) *snapshot.Object {
 	if o.Annotations == nil {
 		o.Annotations = map[string]string{}
 	}
@@ -92,13 +92,13 @@ func annotate(o *object.Object, key, value string) *object.Object {
 	return o
 }
 
-func finalize(o *object.Object) *object.Object {
+func finalize(o *snapshot.Object) *snapshot.Object {
 	o.Finalizers = []string{"example.com/cleanup"}
 	return o
 }
 
 // target puts objects in the job's manifest.
-func (m *model) target(objects ...*object.Object) {
+func (m *model) target(objects ...*snapshot.Object) {
 	for _, o := range objects {
 		reference := o.Reference()
 		reference.Uid = ""
@@ -108,49 +108,49 @@ func (m *model) target(objects ...*object.Object) {
 
 func (m *model) rule(r *v1.Rule) { m.request.Spec.Rules = append(m.request.Spec.Rules, r) }
 
-func matchOf(o *object.Object) *v1.Match {
+func matchOf(o *snapshot.Object) *v1.Match {
 	return &v1.Match{ApiVersion: o.Type.APIVersion, Kind: o.Type.Kind, Namespace: o.Namespace, Name: o.Name}
 }
 
-func (m *model) namespace(name string) *object.Object {
-	o := m.add(object.Namespace, "", name, nil)
+func (m *model) namespace(name string) *snapshot.Object {
+	o := m.add(snapshot.Namespace, "", name, nil)
 	o.Labels = map[string]string{corev1.LabelMetadataName: name}
 	return o
 }
 
-func (m *model) crd(kind schema.GroupKind) *object.Object {
+func (m *model) crd(kind schema.GroupKind) *snapshot.Object {
 	t, _ := catalog.Type(kind)
-	return m.add(object.CRD, "", t.Plural(), nil)
+	return m.add(snapshot.CRD, "", t.Plural(), nil)
 }
 
 // workload runs as an account, and its Pods are labelled app=name.
-func (m *model) workload(kind schema.GroupKind, namespace, name, account string, needs ...*object.Object) *object.Object {
-	w := &object.Workload{Account: object.Ref{Kind: object.ServiceAccount, Namespace: namespace, Name: account}, PodLabels: map[string]string{"app": name}}
-	w.Needs = []object.Ref{w.Account}
+func (m *model) workload(kind schema.GroupKind, namespace, name, account string, needs ...*snapshot.Object) *snapshot.Object {
+	w := &snapshot.Workload{Account: snapshot.Ref{Kind: snapshot.ServiceAccount, Namespace: namespace, Name: account}, PodLabels: map[string]string{"app": name}}
+	w.Needs = []snapshot.Ref{w.Account}
 	for _, needed := range needs {
 		w.Needs = append(w.Needs, needed.Ref())
 	}
 	return m.add(kind, namespace, name, w)
 }
 
-func (m *model) pod(owner *object.Object, name string) *object.Object {
-	return m.add(object.Pod, owner.Namespace, name, owner.Body, owner)
+func (m *model) pod(owner *snapshot.Object, name string) *snapshot.Object {
+	return m.add(snapshot.Pod, owner.Namespace, name, owner.Body, owner)
 }
 
 // role lets its holders do anything to a kind.
-func (m *model) role(name string, kind schema.GroupKind) *object.Object {
+func (m *model) role(name string, kind schema.GroupKind) *snapshot.Object {
 	t, _ := catalog.Type(kind)
 	rule := rbacv1.PolicyRule{APIGroups: []string{t.Group}, Resources: []string{t.Resource}, Verbs: []string{"*"}}
-	return m.add(object.ClusterRole, "", name, &rbacv1.ClusterRole{Rules: []rbacv1.PolicyRule{rule}})
+	return m.add(snapshot.ClusterRole, "", name, &rbacv1.ClusterRole{Rules: []rbacv1.PolicyRule{rule}})
 }
 
 // bind grants a role in a namespace or, with "", in the cluster.
-func (m *model) bind(namespace, name string, role *object.Object, to rbacv1.Subject) *object.Object {
+func (m *model) bind(namespace, name string, role *snapshot.Object, to rbacv1.Subject) *snapshot.Object {
 	reference, subjects := rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, []rbacv1.Subject{to}
 	if namespace == "" {
-		return m.add(object.ClusterRoleBinding, "", name, &rbacv1.ClusterRoleBinding{RoleRef: reference, Subjects: subjects})
+		return m.add(snapshot.ClusterRoleBinding, "", name, &rbacv1.ClusterRoleBinding{RoleRef: reference, Subjects: subjects})
 	}
-	return m.add(object.RoleBinding, namespace, name, &rbacv1.RoleBinding{RoleRef: reference, Subjects: subjects})
+	return m.add(snapshot.RoleBinding, namespace, name, &rbacv1.RoleBinding{RoleRef: reference, Subjects: subjects})
 }
 
 func account(namespace, name string) rbacv1.Subject {
@@ -158,23 +158,23 @@ func account(namespace, name string) rbacv1.Subject {
 }
 
 // operator is a Deployment with rights over a kind. It returns the Deployment.
-func (m *model) operator(namespace, name string, kind schema.GroupKind) *object.Object {
-	m.add(object.ServiceAccount, namespace, name, nil)
+func (m *model) operator(namespace, name string, kind schema.GroupKind) *snapshot.Object {
+	m.add(snapshot.ServiceAccount, namespace, name, nil)
 	m.bind("", namespace+"-"+name, m.role(namespace+"-"+name, kind), account(namespace, name))
-	return m.workload(object.Deployment, namespace, name, name)
+	return m.workload(snapshot.Deployment, namespace, name, name)
 }
 
 // service selects app=name, and has an endpoint.
-func (m *model) service(namespace, name string, ready bool) *object.Object {
-	service := m.add(object.Service, namespace, name, &corev1.Service{Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}})
-	m.add(object.Endpoints, namespace, name, nil)
+func (m *model) service(namespace, name string, ready bool) *snapshot.Object {
+	service := m.add(snapshot.Service, namespace, name, &corev1.Service{Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}})
+	m.add(snapshot.Endpoints, namespace, name, nil)
 	endpoints := []discoveryv1.Endpoint{{Conditions: discoveryv1.EndpointConditions{Ready: &ready}}}
-	m.add(object.EndpointSlice, namespace, name, &discoveryv1.EndpointSlice{Endpoints: endpoints}, service).Labels = map[string]string{discoveryv1.LabelServiceName: name}
+	m.add(snapshot.EndpointSlice, namespace, name, &discoveryv1.EndpointSlice{Endpoints: endpoints}, service).Labels = map[string]string{discoveryv1.LabelServiceName: name}
 	return service
 }
 
 // webhook covers the deletion of a resource in a namespace or, with "", everywhere.
-func (m *model) webhook(name string, service *object.Object, resource, namespace string) *object.Object {
+func (m *model) webhook(name string, service *snapshot.Object, resource, namespace string) *snapshot.Object {
 	w := admissionv1.ValidatingWebhook{
 		ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: service.Namespace, Name: service.Name}},
 		Rules: []admissionv1.RuleWithOperations{{
@@ -184,14 +184,14 @@ func (m *model) webhook(name string, service *object.Object, resource, namespace
 	if namespace != "" {
 		w.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
 	}
-	return m.add(object.ValidatingWebhooks, "", name, &admissionv1.ValidatingWebhookConfiguration{Webhooks: []admissionv1.ValidatingWebhook{w}})
+	return m.add(snapshot.ValidatingWebhooks, "", name, &admissionv1.ValidatingWebhookConfiguration{Webhooks: []admissionv1.ValidatingWebhook{w}})
 }
 
 const storageDriver = "csi.example.com"
 
-func (m *model) claim(namespace, name string, policy corev1.PersistentVolumeReclaimPolicy) (claim, volume *object.Object) {
-	claim = m.add(object.Claim, namespace, name, &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: namespace + "-" + name}})
-	return claim, m.add(object.Volume, "", namespace+"-"+name, &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+func (m *model) claim(namespace, name string, policy corev1.PersistentVolumeReclaimPolicy) (claim, volume *snapshot.Object) {
+	claim = m.add(snapshot.Claim, namespace, name, &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: namespace + "-" + name}})
+	return claim, m.add(snapshot.Volume, "", namespace+"-"+name, &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
 		ClaimRef: &corev1.ObjectReference{Namespace: namespace, Name: name, UID: types.UID(claim.UID)}, PersistentVolumeReclaimPolicy: policy,
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: storageDriver}},
 	}})
@@ -199,20 +199,20 @@ func (m *model) claim(namespace, name string, policy corev1.PersistentVolumeRecl
 
 // planner returns a function that plans the request from nothing, as a job does.
 func (m *model) planner(t require.TestingT) func() *Plan {
-	rules, err := target.CompileRules(m.request.GetSpec())
+	rules, err := spec.CompileRules(m.request.GetSpec())
 	require.NoError(t, err)
-	found := map[object.Read][]*object.Object{}
+	found := map[snapshot.Read][]*snapshot.Object{}
 	for _, o := range m.objects {
-		for _, read := range slices.Compact([]object.Read{{Scope: o.Ref().Scope(), Name: o.Name}, {Scope: o.Ref().Scope()}, {Scope: object.Scope{Kind: o.Type.GroupKind}}}) {
+		for _, read := range slices.Compact([]snapshot.Read{{Scope: o.Ref().Scope(), Name: o.Name}, {Scope: o.Ref().Scope()}, {Scope: snapshot.Scope{Kind: o.Type.GroupKind}}}) {
 			found[read] = append(found[read], o)
 		}
 	}
-	load := func(reads []object.Read) ([]object.Answer, error) {
-		answers := make([]object.Answer, len(reads))
+	load := func(reads []snapshot.Read) ([]snapshot.Answer, error) {
+		answers := make([]snapshot.Answer, len(reads))
 		for i, read := range reads {
 			if read.DryRun {
-				if slices.Contains(m.denied, object.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}) {
-					answers[i].Err = &object.Denial{Err: errors.New("it is protected")}
+				if slices.Contains(m.denied, snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}) {
+					answers[i].Err = &snapshot.Denial{Err: errors.New("it is protected")}
 				}
 				continue
 			}
@@ -220,7 +220,7 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 				answers[i].Err = apierrors.NewForbidden(schema.GroupResource{Resource: read.Kind.Kind}, read.Name, nil)
 				continue
 			}
-			for _, o := range found[object.Read{Scope: read.Scope, Name: read.Name}] {
+			for _, o := range found[snapshot.Read{Scope: read.Scope, Name: read.Name}] {
 				copied := *o
 				if !read.Full {
 					copied.Body = nil
@@ -231,7 +231,7 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 		return answers, nil
 	}
 	return func() (p *Plan) {
-		s := object.NewSnapshot(catalog)
+		s := snapshot.NewSnapshot(catalog)
 		require.NoError(t, s.Settle(func() { p = Build(s, Input{Request: m.request, Rules: rules, Caller: m.caller}) }, load))
 		require.NoError(t, p.Err)
 		return p
@@ -241,8 +241,8 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 func (m *model) plan(t require.TestingT) *Plan { return m.planner(t)() }
 
 // stepOf returns the index of an object's own step, or -1.
-func stepOf(p *Plan, o *object.Object) int32 {
-	return int32(slices.IndexFunc(p.Steps, func(s *storev1.Step) bool { return object.RefOf(s.GetResource()) == o.Ref() }))
+func stepOf(p *Plan, o *snapshot.Object) int32 {
+	return int32(slices.IndexFunc(p.Steps, func(s *storev1.Step) bool { return snapshot.RefOf(s.GetResource()) == o.Ref() }))
 }
 
 // followers returns the steps that wait for one, however indirectly.
@@ -263,7 +263,7 @@ func followers(p *Plan, step int32) map[int32]bool {
 	return found
 }
 
-func precedes(p *Plan, first, then *object.Object) bool {
+func precedes(p *Plan, first, then *snapshot.Object) bool {
 	return followers(p, stepOf(p, first))[stepOf(p, then)]
 }
 

@@ -3,7 +3,7 @@ package plan
 import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // leaveToKubernetes takes out what would only come back if it were deleted, and puts each copy after its original.
@@ -34,10 +34,10 @@ func (b *builder) leaveToKubernetes() {
 }
 
 // comesBack reports whether Kubernetes or a tool would put an object back, as things stand.
-func (b *builder) comesBack(o *object.Object) bool {
+func (b *builder) comesBack(o *snapshot.Object) bool {
 	original, isCopy := tools.CopyOf(o)
 	if !isCopy {
-		return object.PutBack(o.Ref())
+		return snapshot.PutBack(o.Ref())
 	}
 	live, err := b.Get(original)
 	return !o.Terminating() && !b.deletableCopies[o.UID] && (live != nil || err != nil)

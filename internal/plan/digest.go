@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // digest covers what a person confirms: the objects, the data that is destroyed,
@@ -28,10 +28,10 @@ func (b *builder) objectLines() []string {
 		if n.obj == nil {
 			continue
 		}
-		hasWorth := n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(object.Namespace)
+		hasWorth := n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(snapshot.Namespace)
 		standsAlone := len(n.obj.Owners) == 0 && hasWorth
 		selected := n.targeted && len(n.owners) == 0
-		if n.doomed() && (selected || standsAlone || n.obj.Is(object.Claim)) || n.kept() && n.keeper == n.obj {
+		if n.doomed() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && n.keeper == n.obj {
 			lines = append(lines, fmt.Sprintln(n.obj.UID, n.doomed()))
 		}
 	}
@@ -85,7 +85,7 @@ func (b *builder) forceLines() []string {
 }
 
 // warnDataLoss notes that deleting a node destroys the data behind another object.
-func (b *builder) warnDataLoss(n *node, data object.Ref, message string) {
+func (b *builder) warnDataLoss(n *node, data snapshot.Ref, message string) {
 	n.destroys = data.String()
 	b.findings.Warn(v1.Warning_DATA_LOSS, message, n.obj)
 }

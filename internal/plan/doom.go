@@ -11,13 +11,13 @@ import (
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // builder holds one pass over a snapshot.
 type builder struct {
-	*object.Snapshot
+	*snapshot.Snapshot
 	Input
 	*knowledge
 	spec     *v1.Spec
@@ -27,16 +27,16 @@ type builder struct {
 	nodes []*node
 	byUID map[string]*node
 	// missing holds the nodes that have no live object.
-	missing  map[object.Ref]*node
+	missing  map[snapshot.Ref]*node
 	releases []*release
-	verdicts map[*object.Object]verdict
+	verdicts map[*snapshot.Object]verdict
 	// byName holds the objects that targets name one by one.
-	byName map[*object.Object]bool
+	byName map[*snapshot.Object]bool
 	retried
 	// tokens holds each namespace's token Secrets, by account.
-	tokens map[string]map[string][]*object.Object
+	tokens map[string]map[string][]*snapshot.Object
 	// podsByNode is filled when the first Node is reached.
-	podsByNode map[string][]*object.Object
+	podsByNode map[string][]*snapshot.Object
 	// queues hold nodes whose consequences are still to be followed, by urgency.
 	queues [tiers][]*node
 	// stranger is set while following the contents of a Namespace that was not named on purpose.
@@ -56,7 +56,7 @@ type builder struct {
 // knowledge is what one pass learns about keeping, perhaps too late for the
 // objects that it has passed. The next pass starts with it.
 type knowledge struct {
-	hints map[object.Ref]map[string]string
+	hints map[snapshot.Ref]map[string]string
 	// held are the dependents of an owner that is deleted without them.
 	held map[string]string
 	// excused are the members whose Delete=confirm is Argo CD's to honour.
@@ -77,13 +77,13 @@ const (
 )
 
 // doom finds everything that a request deletes or keeps.
-func doom(s *object.Snapshot, in Input) *builder {
-	known := &knowledge{hints: map[object.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}, deletableCopies: map[string]bool{}}
+func doom(s *snapshot.Snapshot, in Input) *builder {
+	known := &knowledge{hints: map[snapshot.Ref]map[string]string{}, held: map[string]string{}, excused: map[string]bool{}, deletableCopies: map[string]bool{}}
 	for {
 		b := &builder{
 			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
-			byUID: map[string]*node{}, missing: map[object.Ref]*node{}, verdicts: map[*object.Object]verdict{},
-			byName: map[*object.Object]bool{}, tokens: map[string]map[string][]*object.Object{},
+			byUID: map[string]*node{}, missing: map[snapshot.Ref]*node{}, verdicts: map[*snapshot.Object]verdict{},
+			byName: map[*snapshot.Object]bool{}, tokens: map[string]map[string][]*snapshot.Object{},
 		}
 		b.follow()
 		if s.Pending() || b.err != nil {
@@ -97,14 +97,14 @@ func doom(s *object.Snapshot, in Input) *builder {
 }
 
 func (b *builder) follow() {
-	set := target.Gather(b.Snapshot, b.Request, b.findings)
+	set := spec.Gather(b.Snapshot, b.Request, b.findings)
 	reader := b.reader(manager.ByName)
 	releases := tools.ReadTargets(reader)
 	b.err = cmp.Or(set.Err, reader.Err)
 	if b.Pending() {
 		return
 	}
-	set.Entries = sorted(set.Entries, func(x, y *target.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
+	set.Entries = sorted(set.Entries, func(x, y *spec.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
 	b.byUID, b.nodes = make(map[string]*node, len(set.Entries)), make([]*node, 0, len(set.Entries))
 	slices.SortStableFunc(releases, func(x, y *manager.Release) int { return cmp.Compare(x.Name, y.Name) })
 	releases = slices.CompactFunc(releases, func(x, y *manager.Release) bool { return x.Name == y.Name })
@@ -174,7 +174,7 @@ func sorted[T any](all []T, compare func(x, y *T) int) []T {
 }
 
 // enter adds what a target or release names, which may not exist.
-func (b *builder) enter(e target.Entry, parent *node) *node {
+func (b *builder) enter(e spec.Entry, parent *node) *node {
 	if e.Object != nil {
 		n := b.reach(e.Object, e.Why, parent)
 		n.viaProject = n.viaProject || e.ViaProject
@@ -204,7 +204,7 @@ func (b *builder) enter(e target.Entry, parent *node) *node {
 }
 
 // reach adds a live object, to be deleted unless something keeps it.
-func (b *builder) reach(o *object.Object, why string, parent *node) *node {
+func (b *builder) reach(o *snapshot.Object, why string, parent *node) *node {
 	if n := b.byUID[o.UID]; n != nil {
 		return n
 	}
@@ -219,7 +219,7 @@ func (b *builder) reach(o *object.Object, why string, parent *node) *node {
 	return n
 }
 
-func (b *builder) add(o *object.Object, why string, parent *node) *node {
+func (b *builder) add(o *snapshot.Object, why string, parent *node) *node {
 	n := &node{
 		ref: o.Ref(), apiVersion: o.Type.APIVersion, obj: o, why: why, parent: parent, stranger: b.stranger,
 		action: v1.Resource_DELETE, state: v1.Resource_PENDING, hints: b.hints[o.Ref()],
@@ -230,12 +230,12 @@ func (b *builder) add(o *object.Object, why string, parent *node) *node {
 	return n
 }
 
-func (n *node) keep(reason string, keeper *object.Object) {
+func (n *node) keep(reason string, keeper *snapshot.Object) {
 	n.action, n.state, n.reason, n.keeper = v1.Resource_KEEP, v1.Resource_KEPT, reason, keeper
 }
 
 // at returns the node of the live object with a name, if it is in the job.
-func (b *builder) at(ref object.Ref) *node {
+func (b *builder) at(ref snapshot.Ref) *node {
 	if o := b.Peek(ref); o != nil {
 		return b.byUID[o.UID]
 	}
@@ -269,10 +269,10 @@ func (b *builder) expand(n *node) {
 	b.expandHosted(n)
 
 	switch {
-	case n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name):
-	case n.obj.Is(object.Namespace) && n.onPurpose:
+	case n.obj.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, n.ref.Name):
+	case n.obj.Is(snapshot.Namespace) && n.onPurpose:
 		b.queues[tierNamedNamespaces] = append(b.queues[tierNamedNamespaces], n)
-	case n.obj.Is(object.Namespace):
+	case n.obj.Is(snapshot.Namespace):
 		b.queues[tierOtherNamespaces] = append(b.queues[tierOtherNamespaces], n)
 	case b.spec.GetIncludeInstances() && len(b.instanceScopes(n)) > 0:
 		b.queues[tierInstances] = append(b.queues[tierInstances], n)
@@ -280,7 +280,7 @@ func (b *builder) expand(n *node) {
 }
 
 // considerChild adds an object whose owner is doomed or, in a retry, gone, unless another owner stays.
-func (b *builder) considerChild(child *object.Object, why string, owner *node) {
+func (b *builder) considerChild(child *snapshot.Object, why string, owner *node) {
 	if b.byUID[child.UID] != nil || b.keeps(child).reason != "" {
 		b.reach(child, why, owner)
 		return
@@ -292,7 +292,7 @@ func (b *builder) considerChild(child *object.Object, why string, owner *node) {
 			continue
 		}
 		other, err := b.Owner(child, reference)
-		if errors.Is(err, object.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || b.comesBack(other)) {
+		if errors.Is(err, snapshot.ErrUnresolvable) || other != nil && (!b.byUID[other.UID].doomed() || b.comesBack(other)) {
 			return
 		}
 		unreadable = cmp.Or(unreadable, err)
@@ -307,7 +307,7 @@ func (b *builder) considerChild(child *object.Object, why string, owner *node) {
 
 // open adds a container's contents.
 func (b *builder) open(n *node) {
-	if n.obj.Is(object.Namespace) {
+	if n.obj.Is(snapshot.Namespace) {
 		b.stranger = !n.onPurpose
 		for _, o := range b.Contents(n.ref.Name) {
 			b.reach(o, "in "+n.ref.String(), n)
@@ -324,12 +324,12 @@ func (b *builder) open(n *node) {
 }
 
 // instanceScopes says where the instances of a CRD or an OLM operator are.
-func (b *builder) instanceScopes(n *node) []object.Scope {
+func (b *builder) instanceScopes(n *node) []snapshot.Scope {
 	if n.release != nil {
 		return n.release.Operands
 	}
-	if t := b.Defined(n.ref.Name); t != nil && n.obj.Is(object.CRD) {
-		return []object.Scope{{Kind: t.GroupKind}}
+	if t := b.Defined(n.ref.Name); t != nil && n.obj.Is(snapshot.CRD) {
+		return []snapshot.Scope{{Kind: t.GroupKind}}
 	}
 	return nil
 }
@@ -352,7 +352,7 @@ func (b *builder) link() {
 			continue
 		}
 		for _, reference := range b.ownersOf(n.obj) {
-			if owner := b.byUID[reference.UID]; owner.doomed() && object.CanOwn(owner.ref.Namespace, n.ref.Namespace) {
+			if owner := b.byUID[reference.UID]; owner.doomed() && snapshot.CanOwn(owner.ref.Namespace, n.ref.Namespace) {
 				n.owners = append(n.owners, owner)
 				owner.orphan = owner.orphan || b.orphanedBy(n.obj, owner.obj)
 			}
@@ -375,7 +375,7 @@ func (b *builder) link() {
 func (b *builder) showOwners() {
 	for _, n := range b.nodes {
 		above := slices.Concat(n.owners, n.hosts)
-		if n.targeted || n.badges != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(object.Namespace) {
+		if n.targeted || n.badges != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(snapshot.Namespace) {
 			continue
 		}
 		// Owners can form a cycle, and a tree cannot.
@@ -392,7 +392,7 @@ func (b *builder) showOwners() {
 func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }
 
 func (b *builder) namespaceOf(n *node) *node {
-	return b.at(object.Ref{Kind: object.Namespace, Name: n.ref.Namespace})
+	return b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: n.ref.Namespace})
 }
 
 // crdOf returns the node of the CRD that defines a node's kind, if it is in the job.
@@ -400,5 +400,5 @@ func (b *builder) crdOf(n *node) *node {
 	if n.obj == nil || n.obj.Type.Builtin {
 		return nil
 	}
-	return b.at(object.Ref{Kind: object.CRD, Name: n.obj.Type.Plural()})
+	return b.at(snapshot.Ref{Kind: snapshot.CRD, Name: n.obj.Type.Plural()})
 }

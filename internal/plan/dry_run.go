@@ -7,7 +7,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // kubectl sends a Namespace's DELETE first, so a denial leaves its contents alone. teardown
@@ -49,7 +49,7 @@ func (b *builder) actsFor(n *node) bool {
 }
 
 func (b *builder) requireContainer(n *node) {
-	if n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name) {
+	if n.obj.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, n.ref.Name) {
 		return // It is refused anyway.
 	}
 	because := b.whyContentsAreLeft(n)
@@ -130,7 +130,7 @@ func (b *builder) dryRunDelete(n *node) error {
 	}
 	safe, err := b.HonoursDryRun(n.obj.Type, tools.IsCustomResource(n.ref.Kind))
 	switch {
-	case errors.Is(err, object.ErrPending):
+	case errors.Is(err, snapshot.ErrPending):
 		return err
 	case !safe:
 		return errNoDryRun
@@ -140,11 +140,11 @@ func (b *builder) dryRunDelete(n *node) error {
 
 // checkAnswer refuses the job if the dry run of a request was denied.
 func (b *builder) checkAnswer(n *node, request string, err error) {
-	if !object.Failed(err) {
+	if !snapshot.Failed(err) {
 		return
 	}
 	otherwise := "--keep " + n.ref.Arg()
-	denial, denied := errors.AsType[*object.Denial](err)
+	denial, denied := errors.AsType[*snapshot.Denial](err)
 	message := "the " + request + " of " + n.ref.String() + " would fail: " + Anonymous(n.ref, err)
 	switch {
 	case errors.Is(err, errNoDryRun):
@@ -166,7 +166,7 @@ func (b *builder) checkAnswer(n *node, request string, err error) {
 	}
 }
 
-func remedy(denial *object.Denial) string {
+func remedy(denial *snapshot.Denial) string {
 	switch {
 	case denial.ByRBAC:
 		return "have an administrator grant you that right"

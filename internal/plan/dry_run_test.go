@@ -9,12 +9,12 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // isStuck reports whether an object stays once it is asked to go. No finalizer ever clears here.
-func (m *model) isStuck(o *object.Object) bool {
-	holdsStuck := o.Is(object.Namespace, object.CRD) && slices.ContainsFunc(m.objects, func(content *object.Object) bool {
+func (m *model) isStuck(o *snapshot.Object) bool {
+	holdsStuck := o.Is(snapshot.Namespace, snapshot.CRD) && slices.ContainsFunc(m.objects, func(content *snapshot.Object) bool {
 		return takes(o, content) && len(content.Finalizers) > 0
 	})
 	return holdsStuck || len(o.Finalizers) > 0
@@ -24,15 +24,15 @@ func (m *model) isStuck(o *object.Object) bool {
 // The guards let Kubernetes' own controllers through.
 func nativeCascade(m *model) map[string]bool {
 	asked := map[string]bool{}
-	gone := func(o *object.Object) bool { return asked[o.UID] && !m.isStuck(o) }
+	gone := func(o *snapshot.Object) bool { return asked[o.UID] && !m.isStuck(o) }
 	for range m.objects {
 		for _, o := range m.objects {
-			named := slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return object.RefOf(e.GetObject()) == o.Ref() })
-			collected := len(o.Owners) > 0 && !slices.ContainsFunc(m.objects, func(owner *object.Object) bool {
-				return !gone(owner) && slices.ContainsFunc(o.Owners, func(reference object.Owner) bool { return reference.UID == owner.UID })
+			named := slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return snapshot.RefOf(e.GetObject()) == o.Ref() })
+			collected := len(o.Owners) > 0 && !slices.ContainsFunc(m.objects, func(owner *snapshot.Object) bool {
+				return !gone(owner) && slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool { return reference.UID == owner.UID })
 			})
-			taken := slices.ContainsFunc(m.objects, func(host *object.Object) bool {
-				return takes(host, o) && (gone(host) || asked[host.UID] && host.Is(object.Namespace, object.CRD))
+			taken := slices.ContainsFunc(m.objects, func(host *snapshot.Object) bool {
+				return takes(host, o) && (gone(host) || asked[host.UID] && host.Is(snapshot.Namespace, snapshot.CRD))
 			})
 			asked[o.UID] = named && !slices.Contains(m.denied, o.Ref()) || collected || taken
 		}
@@ -41,9 +41,9 @@ func nativeCascade(m *model) map[string]bool {
 }
 
 // sentDeletes follows a plan as far as it can go, and returns the objects that it gets to delete itself.
-func sentDeletes(m *model, p *Plan, native map[string]bool) []*object.Object {
+func sentDeletes(m *model, p *Plan, native map[string]bool) []*snapshot.Object {
 	passed := map[int32]bool{}
-	var sent []*object.Object
+	var sent []*snapshot.Object
 	for range p.Steps {
 		for i, step := range p.Steps {
 			waits := slices.ContainsFunc(p.Graph.GetOrder(), func(order *v1.Order) bool {
@@ -78,8 +78,8 @@ func TestNothingIsDeletedThatKubernetesWouldLeave(t *testing.T) {
 		// What a rule or marker asks for is the caller's own doing.
 		m.request.Spec.Rules = nil
 		for _, o := range m.objects {
-			delete(o.Annotations, object.KeepKey)
-			delete(o.Annotations, object.ArgoWaveKey)
+			delete(o.Annotations, snapshot.KeepKey)
+			delete(o.Annotations, snapshot.ArgoWaveKey)
 			if d.oneIn(8) {
 				m.denied = append(m.denied, o.Ref())
 			}
@@ -104,16 +104,16 @@ func TestEachCRDOfAControllerIsAskedBeforeItsInstances(t *testing.T) {
 	m.request.Spec.IncludeInstances = true
 	operator := m.operator("ns", "operator", widgetKind)
 	m.bind("", "gadgets", m.role("gadgets", gadgetKind), account("ns", "operator"))
-	crds := []*object.Object{m.crd(widgetKind), m.crd(gadgetKind)}
+	crds := []*snapshot.Object{m.crd(widgetKind), m.crd(gadgetKind)}
 	m.target(m.objects...)
 	parent := finalize(m.add(widgetKind, "ns", "parent", nil))
-	instances := []*object.Object{parent, finalize(m.add(widgetKind, "ns", "child", nil, parent)), finalize(m.add(gadgetKind, "", "g", nil))}
+	instances := []*snapshot.Object{parent, finalize(m.add(widgetKind, "ns", "child", nil, parent)), finalize(m.add(gadgetKind, "", "g", nil))}
 
 	p := m.plan(t)
 
 	require.Empty(t, p.Findings.Warnings())
 	for _, instance := range instances {
-		crd := crds[slices.IndexFunc(crds, func(crd *object.Object) bool { return takes(crd, instance) })]
+		crd := crds[slices.IndexFunc(crds, func(crd *snapshot.Object) bool { return takes(crd, instance) })]
 		require.True(t, followers(p, requestOf(p, crd))[stepOf(p, instance)], "%s does not wait for its CRD to be asked", instance)
 		require.True(t, precedes(p, instance, operator), "%s loses its controller", instance)
 	}
@@ -133,7 +133,7 @@ func TestTheCRDOfADependentIsAskedBeforeItsOwnerGoes(t *testing.T) {
 }
 
 // requestOf returns the step that asks a CRD to go before its instances, or -1.
-func requestOf(p *Plan, crd *object.Object) int32 {
+func requestOf(p *Plan, crd *snapshot.Object) int32 {
 	return int32(slices.IndexFunc(p.Steps, func(s *storev1.Step) bool {
 		return s.GetTask() == storev1.Step_BEGIN && s.GetSubject() == stepOf(p, crd)
 	}))

@@ -6,7 +6,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // graph turns the rules' edges into an acyclic order.
@@ -69,7 +69,7 @@ func (b *builder) nodesAt(indexes []int32) []*node {
 	return nodes
 }
 
-func (b *builder) objectsAt(indexes []int32) []*object.Object { return objects(b.nodesAt(indexes)) }
+func (b *builder) objectsAt(indexes []int32) []*snapshot.Object { return objects(b.nodesAt(indexes)) }
 
 // redirect drops the nodes that are not steps, and lets a Namespace stand in
 // for what is left to it.
@@ -147,10 +147,10 @@ func (b *builder) unsettled() bool {
 		if b.workload(n).Busy {
 			return true
 		}
-		if _, listed := b.Listed(object.Scope{Kind: object.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(object.Pod, object.Job, object.CronJob, object.DaemonSet) {
+		if _, listed := b.Listed(snapshot.Scope{Kind: snapshot.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(snapshot.Pod, snapshot.Job, snapshot.CronJob, snapshot.DaemonSet) {
 			return false
 		}
-		pods := where(withDependents([]*node{n}), func(n *node) bool { return n.obj.Is(object.Pod) })
+		pods := where(withDependents([]*node{n}), func(n *node) bool { return n.obj.Is(snapshot.Pod) })
 		return len(pods) < int(b.workload(n).Replicas)
 	})
 }

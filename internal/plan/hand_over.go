@@ -8,12 +8,12 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // handOver leaves to a Namespace those of its contents that must not go before it is asked.
 func (b *builder) handOver() {
-	for _, namespace := range b.of(object.Namespace) {
+	for _, namespace := range b.of(snapshot.Namespace) {
 		b.leaveDependentsOfUnreadable(namespace)
 		b.leaveWebhookBackends(namespace)
 	}
@@ -21,7 +21,7 @@ func (b *builder) handOver() {
 
 // contentsOf returns the doomed nodes that die with a Namespace or CRD.
 func (b *builder) contentsOf(container *node) []*node {
-	if container.obj.Is(object.Namespace) {
+	if container.obj.Is(snapshot.Namespace) {
 		return where(b.contents[container.ref.Name], (*node).doomed)
 	}
 	t := b.Defined(container.ref.Name)
@@ -57,7 +57,7 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 
 // goesOnlyWithOwner reports whether the caller is denied a DELETE that the garbage collector will send.
 func (b *builder) goesOnlyWithOwner(n *node) bool {
-	denial, denied := errors.AsType[*object.Denial](b.dryRunDelete(n))
+	denial, denied := errors.AsType[*snapshot.Denial](b.dryRunDelete(n))
 	if !denied || denial.FailedWebhook != "" || !n.collected() {
 		return false
 	}
@@ -117,7 +117,7 @@ func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 		message := "it is not asked to go while " + unreadable.Name + " cannot be read"
 		b.findings.Warn(v1.Warning_UNINSPECTED, message, namespace.obj)
 		owned := where(b.contentsOf(namespace), func(n *node) bool {
-			isUnreadable := func(owner object.Owner) bool { return unreadable.Covers(owner.Kind) }
+			isUnreadable := func(owner snapshot.Owner) bool { return unreadable.Covers(owner.Kind) }
 			return !n.targeted && slices.ContainsFunc(b.ownersOf(n.obj), isUnreadable)
 		})
 		leaveTo(namespace, inside(namespace, withDependents(owned)))
@@ -126,7 +126,7 @@ func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 
 // leaveWebhookBackends keeps a webhook running that stays, and must admit the DELETE of its own Namespace.
 func (b *builder) leaveWebhookBackends(namespace *node) {
-	if len(b.byNamespace(object.Service).nodes[namespace.ref.Name]) == 0 {
+	if len(b.byNamespace(snapshot.Service).nodes[namespace.ref.Name]) == 0 {
 		return
 	}
 	for _, webhook := range b.Webhooks() {

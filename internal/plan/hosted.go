@@ -9,40 +9,40 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // hostKinds are the kinds that expandHosted knows.
-var hostKinds = []schema.GroupKind{object.Service, object.ServiceAccount, object.Claim, object.VolumeSnapshot, object.Node}
+var hostKinds = []schema.GroupKind{snapshot.Service, snapshot.ServiceAccount, snapshot.Claim, snapshot.VolumeSnapshot, snapshot.Node}
 
 // expandHosted adds the objects that die with a node though it does not own
 // them. No propagation policy saves these, so keeping one alone is refused.
 func (b *builder) expandHosted(n *node) {
 	switch n.ref.Kind {
-	case object.Service:
+	case snapshot.Service:
 		b.hostEndpoints(n)
-	case object.ServiceAccount:
+	case snapshot.ServiceAccount:
 		b.hostTokens(n)
-	case object.Claim:
+	case snapshot.Claim:
 		b.hostVolume(n)
-	case object.VolumeSnapshot:
+	case snapshot.VolumeSnapshot:
 		b.hostSnapshotContent(n)
-	case object.Node:
+	case snapshot.Node:
 		b.hostPods(n)
 	}
 }
 
-func (b *builder) host(host *node, o *object.Object, why string) *node {
+func (b *builder) host(host *node, o *snapshot.Object, why string) *node {
 	n := b.reach(o, why+" "+host.ref.String(), host)
 	n.hosts = append(n.hosts, host)
 	return n
 }
 
 // reclaim is host for an object that a controller must delete itself, or its data would leak.
-func (b *builder) reclaim(host *node, o *object.Object) {
+func (b *builder) reclaim(host *node, o *snapshot.Object) {
 	n := b.host(host, o, "reclaimed with")
 	// Even if it is named too: before Kubernetes 1.31, a volume that is terminating is never reclaimed.
-	if n.doomed() && (n.parent == host || !o.Is(object.Pod)) {
+	if n.doomed() && (n.parent == host || !o.Is(snapshot.Pod)) {
 		n.action = v1.Resource_AWAIT
 	}
 }
@@ -50,26 +50,26 @@ func (b *builder) reclaim(host *node, o *object.Object) {
 func (b *builder) hostEndpoints(service *node) {
 	derived := b.Children(service.obj)
 	// This fails only for a kind that the caller may not list, which the job reports as uninspected.
-	endpoints, _ := b.Get(object.Ref{Kind: object.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name})
+	endpoints, _ := b.Get(snapshot.Ref{Kind: snapshot.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name})
 	if endpoints != nil {
-		derived = slices.Concat(derived, []*object.Object{endpoints}, b.Children(endpoints))
+		derived = slices.Concat(derived, []*snapshot.Object{endpoints}, b.Children(endpoints))
 	}
 	for _, o := range derived {
-		if ref, ok := object.ServiceOf(o); ok && ref == service.ref {
+		if ref, ok := snapshot.ServiceOf(o); ok && ref == service.ref {
 			b.host(service, o, "follows")
 		}
 	}
 }
 
 func (b *builder) hostTokens(account *node) {
-	if object.PutBack(account.ref) {
+	if snapshot.PutBack(account.ref) {
 		return
 	}
 	tokens, indexed := b.tokens[account.ref.Namespace]
 	if !indexed {
-		tokens = map[string][]*object.Object{}
+		tokens = map[string][]*snapshot.Object{}
 		// Secrets that the caller may not list are reported as uninspected.
-		secrets, _ := b.List(object.Secret, account.ref.Namespace)
+		secrets, _ := b.List(snapshot.Secret, account.ref.Namespace)
 		for _, o := range secrets {
 			if name := o.Annotations[corev1.ServiceAccountNameKey]; name != "" {
 				tokens[name] = append(tokens[name], o)
@@ -78,25 +78,25 @@ func (b *builder) hostTokens(account *node) {
 		b.tokens[account.ref.Namespace] = tokens
 	}
 	for _, o := range tokens[account.ref.Name] {
-		if secret := object.BodyOf[corev1.Secret](b.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
+		if secret := snapshot.BodyOf[corev1.Secret](b.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
 			b.host(account, o, "a token of")
 		}
 	}
 }
 
 // volumeOf returns the volume that a claim is bound to. Its body is nil if it cannot be read.
-func (b *builder) volumeOf(claim *node) (ref object.Ref, volume *corev1.PersistentVolume) {
-	body := object.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref)
+func (b *builder) volumeOf(claim *node) (ref snapshot.Ref, volume *corev1.PersistentVolume) {
+	body := snapshot.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref)
 	if body == nil || body.Spec.VolumeName == "" {
-		return object.Ref{}, nil
+		return snapshot.Ref{}, nil
 	}
-	ref = object.Ref{Kind: object.Volume, Name: body.Spec.VolumeName}
+	ref = snapshot.Ref{Kind: snapshot.Volume, Name: body.Spec.VolumeName}
 	live, err := b.Body(ref)
 	if live != nil {
 		volume, _ = live.Body.(*corev1.PersistentVolume)
 	}
 	if err == nil && (volume == nil || volume.Spec.ClaimRef == nil || string(volume.Spec.ClaimRef.UID) != claim.obj.UID) {
-		return object.Ref{}, nil
+		return snapshot.Ref{}, nil
 	}
 	return ref, volume
 }
@@ -105,7 +105,7 @@ func (b *builder) hostVolume(claim *node) {
 	ref, volume := b.volumeOf(claim)
 	switch {
 	case ref.Name == "":
-		claim.unbound = claim.obj.Annotations[object.BoundKey] == ""
+		claim.unbound = claim.obj.Annotations[snapshot.BoundKey] == ""
 	case volume == nil:
 		b.warnDataLoss(claim, ref, "the claim's volume cannot be read, so its data may be destroyed")
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
@@ -121,12 +121,12 @@ func (b *builder) hostVolume(claim *node) {
 }
 
 // isRetained reports whether a volume, or a snapshot's content, is known to outlive what it was bound to.
-func (b *builder) isRetained(o *object.Object) bool {
+func (b *builder) isRetained(o *snapshot.Object) bool {
 	switch o.Type.GroupKind {
-	case object.Volume:
-		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, o.Ref())
+	case snapshot.Volume:
+		volume := snapshot.BodyOf[corev1.PersistentVolume](b.Snapshot, o.Ref())
 		return volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
-	case object.SnapshotContent:
+	case snapshot.SnapshotContent:
 		var content snapshotContent
 		// One that cannot be read is awaited, which deletes nothing.
 		found, _ := b.Decode(o.Ref(), &content)
@@ -157,20 +157,20 @@ func hasDeleter(volume *corev1.PersistentVolume) bool {
 // deletableHostPath is the controller manager's own test, which is not anchored.
 var deletableHostPath = regexp.MustCompile(`/tmp/.+`)
 
-func (b *builder) hostSnapshotContent(snapshot *node) {
+func (b *builder) hostSnapshotContent(snap *node) {
 	var body struct {
 		Status struct{ BoundVolumeSnapshotContentName string }
 	}
 	var content snapshotContent
-	_, snapshotErr := b.Decode(snapshot.ref, &body)
-	ref := object.Ref{Kind: object.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
+	_, snapshotErr := b.Decode(snap.ref, &body)
+	ref := snapshot.Ref{Kind: snapshot.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
 	_, contentErr := b.Decode(ref, &content)
 	switch {
-	case object.Failed(snapshotErr), object.Failed(contentErr):
-		b.warnDataLoss(snapshot, ref, "the snapshot's content cannot be read, so its data may be destroyed")
+	case snapshot.Failed(snapshotErr), snapshot.Failed(contentErr):
+		b.warnDataLoss(snap, ref, "the snapshot's content cannot be read, so its data may be destroyed")
 	case content.Spec.DeletionPolicy == "Delete":
-		b.warnDataLoss(snapshot, ref, "the snapshot's data will be destroyed")
-		b.reclaim(snapshot, b.Peek(ref))
+		b.warnDataLoss(snap, ref, "the snapshot's data will be destroyed")
+		b.reclaim(snap, b.Peek(ref))
 	}
 }
 
@@ -180,13 +180,13 @@ func (b *builder) hostPods(host *node) {
 		return
 	}
 	if b.podsByNode == nil {
-		b.podsByNode = map[string][]*object.Object{}
-		pods, err := b.Bodies(object.Pod, "")
-		if object.Failed(err) {
+		b.podsByNode = map[string][]*snapshot.Object{}
+		pods, err := b.Bodies(snapshot.Pod, "")
+		if snapshot.Failed(err) {
 			b.findings.RefuseUnless(b.spec, v1.Refusal_UNINSPECTED, "the Pods on a Node cannot be listed: "+err.Error(), "--keep node", host.obj)
 		}
 		for _, o := range pods {
-			if w, _ := o.Body.(*object.Workload); w != nil {
+			if w, _ := o.Body.(*snapshot.Workload); w != nil {
 				b.podsByNode[w.Node] = append(b.podsByNode[w.Node], o)
 			}
 		}

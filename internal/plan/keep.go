@@ -7,34 +7,34 @@ import (
 	"strings"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Recreated is the reason of an object whose name another has taken.
 const Recreated = "another object now has its name, and is left alone"
 
 // Unreadable words a failed read as a reason.
-func Unreadable(ref object.Ref, err error) string {
+func Unreadable(ref snapshot.Ref, err error) string {
 	return "it could not be read: " + Anonymous(ref, err)
 }
 
 // Anonymous returns an error's text without the object's own name, so that
 // objects which fail alike read alike.
-func Anonymous(ref object.Ref, err error) string {
+func Anonymous(ref snapshot.Ref, err error) string {
 	return strings.NewReplacer(` "`+ref.Name+`" is `, " is ", "/"+ref.Name+`"`, `/…"`, "/"+ref.Name+"?", "/…?").Replace(err.Error())
 }
 
-func byRule(rule *target.Rule) string { return "kept by the rule for " + rule.String() }
+func byRule(rule *spec.Rule) string { return "kept by the rule for " + rule.String() }
 
 // Keeps returns the rule or marker that keeps a live object, or "". Markers in
 // ignored were overridden when the job was planned.
-func Keeps(rules *target.Rules, o *object.Object, ignored []string) string {
-	markers := slices.DeleteFunc(o.Markers(), func(m object.Marker) bool { return slices.Contains(ignored, m.String()) })
+func Keeps(rules *spec.Rules, o *snapshot.Object, ignored []string) string {
+	markers := slices.DeleteFunc(o.Markers(), func(m snapshot.Marker) bool { return slices.Contains(ignored, m.String()) })
 	return keepReason(rules.For(o.Ref(), o.Labels), markers)
 }
 
-func keepReason(effect target.Effect, markers []object.Marker) string {
+func keepReason(effect spec.Effect, markers []snapshot.Marker) string {
 	switch {
 	case effect.Keep != nil:
 		return byRule(effect.Keep)
@@ -46,31 +46,31 @@ func keepReason(effect target.Effect, markers []object.Marker) string {
 
 // verdict is what an object's own rules and markers say about it.
 type verdict struct {
-	effect target.Effect
+	effect spec.Effect
 	// reason is empty unless they keep it.
 	reason  string
-	ignored []object.Marker
+	ignored []snapshot.Marker
 	// free says that no ancestor keeps it either.
 	free bool
 }
 
-func (b *builder) own(o *object.Object) verdict {
+func (b *builder) own(o *snapshot.Object) verdict {
 	if v, ok := b.verdicts[o]; ok {
 		return v
 	}
 	v := verdict{effect: b.Rules.For(o.Ref(), o.Labels)}
-	markers := append(o.Markers(), object.Markers(nil, b.hints[o.Ref()])...)
+	markers := append(o.Markers(), snapshot.Markers(nil, b.hints[o.Ref()])...)
 	if len(markers) > 0 {
 		// Stored first, in case of an owner cycle.
 		b.verdicts[o] = v
 		copied := b.copiedMarkers(o)
 		for _, m := range markers {
-			excused := m.Key == object.ArgoOptionsKey && b.excused[o.UID]
+			excused := m.Key == snapshot.ArgoOptionsKey && b.excused[o.UID]
 			if (v.effect.IgnoresKeep || excused || slices.Contains(copied, m)) && !slices.Contains(v.ignored, m) {
 				v.ignored = append(v.ignored, m)
 			}
 		}
-		markers = slices.DeleteFunc(markers, func(m object.Marker) bool { return slices.Contains(v.ignored, m) })
+		markers = slices.DeleteFunc(markers, func(m snapshot.Marker) bool { return slices.Contains(v.ignored, m) })
 	}
 	if v.reason = keepReason(v.effect, markers); v.reason == "" {
 		v.reason = b.held[o.UID]
@@ -84,9 +84,9 @@ func (b *builder) own(o *object.Object) verdict {
 
 // copiedMarkers returns the overridden markers of the object whose labels or
 // annotations Kubernetes copies to this one.
-func (b *builder) copiedMarkers(o *object.Object) []object.Marker {
-	var copied []object.Marker
-	if _, derived := object.ServiceOf(o); derived || o.Is(object.ReplicaSet, object.ControllerRevision) {
+func (b *builder) copiedMarkers(o *snapshot.Object) []snapshot.Marker {
+	var copied []snapshot.Marker
+	if _, derived := snapshot.ServiceOf(o); derived || o.Is(snapshot.ReplicaSet, snapshot.ControllerRevision) {
 		for _, parent := range b.parents(o) {
 			copied = append(copied, b.own(parent).ignored...)
 		}
@@ -95,8 +95,8 @@ func (b *builder) copiedMarkers(o *object.Object) []object.Marker {
 }
 
 // parents returns the live objects that an object is kept with.
-func (b *builder) parents(o *object.Object) []*object.Object {
-	var parents []*object.Object
+func (b *builder) parents(o *snapshot.Object) []*snapshot.Object {
+	var parents []*snapshot.Object
 	for _, reference := range b.ownersOf(o) {
 		// The markers of an owner that cannot be read are unknown. The job names its kind as
 		// uninspected, and leaveDependentsOfUnreadable covers the contents of a Namespace.
@@ -104,7 +104,7 @@ func (b *builder) parents(o *object.Object) []*object.Object {
 			parents = append(parents, owner)
 		}
 	}
-	if service, derived := object.ServiceOf(o); derived {
+	if service, derived := snapshot.ServiceOf(o); derived {
 		if live, _ := b.Get(service); live != nil {
 			parents = append(parents, live)
 		}
@@ -115,11 +115,11 @@ func (b *builder) parents(o *object.Object) []*object.Object {
 // keeping says why an object is kept, and which object's rule or marker does it.
 type keeping struct {
 	reason string
-	keeper *object.Object
+	keeper *snapshot.Object
 }
 
 // keeps looks at an object and at all its ancestors, in the job or not.
-func (b *builder) keeps(o *object.Object) keeping {
+func (b *builder) keeps(o *snapshot.Object) keeping {
 	own := b.own(o)
 	if o.Terminating() {
 		// Nothing can keep it now.
@@ -128,12 +128,12 @@ func (b *builder) keeps(o *object.Object) keeping {
 	if own.reason != "" {
 		return keeping{own.reason, o}
 	}
-	if len(b.ownersOf(o)) == 0 && !o.Is(object.Endpoints) {
+	if len(b.ownersOf(o)) == 0 && !o.Is(snapshot.Endpoints) {
 		return keeping{}
 	}
 	// overridden is set above an object whose markers a rule overrides.
 	type visit struct {
-		*object.Object
+		*snapshot.Object
 		overridden bool
 	}
 	queue, seen := []visit{{o, own.effect.IgnoresKeep}}, map[visit]bool{}
@@ -160,7 +160,7 @@ func (b *builder) keeps(o *object.Object) keeping {
 }
 
 // learn notes a manifest's hints about an object.
-func (b *builder) learn(ref object.Ref, hints map[string]string) {
+func (b *builder) learn(ref snapshot.Ref, hints map[string]string) {
 	for key, value := range hints {
 		// Two manifests may disagree, and their order must not matter.
 		if known, ok := b.hints[ref][key]; ok && known >= value {
@@ -174,7 +174,7 @@ func (b *builder) learn(ref object.Ref, hints map[string]string) {
 	}
 }
 
-func (b *builder) hold(o *object.Object, reason string) {
+func (b *builder) hold(o *snapshot.Object, reason string) {
 	if _, known := b.held[o.UID]; !known {
 		b.held[o.UID], b.grew = reason, true
 	}
@@ -185,7 +185,7 @@ func (b *builder) holdDependents(owner *node) {
 	asked := owner.effect.Orphan || owner.orphansAll
 	var reason string
 	switch {
-	case owner.obj.Terminating() && owner.obj.Has(object.OrphanFinalizer):
+	case owner.obj.Terminating() && owner.obj.Has(snapshot.OrphanFinalizer):
 		reason = "somebody is already deleting " + owner.ref.String() + " without its dependents"
 	case asked:
 		reason = "the dependents of " + owner.ref.String() + " are orphaned"
@@ -194,7 +194,7 @@ func (b *builder) holdDependents(owner *node) {
 	}
 	owner.orphansAll = true
 	for _, child := range b.childrenOf(owner.obj) {
-		_, derived := object.ServiceOf(child)
+		_, derived := snapshot.ServiceOf(child)
 		// That somebody may be the job that this one retries.
 		stillToGo := !asked && b.orphanedBy(child, owner.obj)
 		if !derived && !b.byName[child] && child != owner.obj && !stillToGo {

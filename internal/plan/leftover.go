@@ -7,17 +7,17 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // remnant is an object that is of no use once a node's object has gone.
 type remnant struct {
-	*object.Object
+	*snapshot.Object
 	reason string
 	after  *node
 }
 
-func (b *builder) remain(o *object.Object, reason string, after *node) {
+func (b *builder) remain(o *snapshot.Object, reason string, after *node) {
 	b.remnants = append(b.remnants, remnant{o, reason, after})
 }
 
@@ -39,17 +39,17 @@ func (b *builder) findLeftovers() {
 }
 
 // claimTemplates finds the StatefulSet that made a claim, by the claim's name without its ordinal.
-type claimTemplates struct{ groups[object.Ref] }
+type claimTemplates struct{ groups[snapshot.Ref] }
 
-func (c *claimTemplates) add(set *node, w *object.Workload) {
+func (c *claimTemplates) add(set *node, w *snapshot.Workload) {
 	for _, template := range w.ClaimTemplates {
-		c.groups.add(object.Ref{Namespace: set.ref.Namespace, Name: template + "-" + set.ref.Name + "-"}, set)
+		c.groups.add(snapshot.Ref{Namespace: set.ref.Namespace, Name: template + "-" + set.ref.Name + "-"}, set)
 	}
 }
 
-func (c *claimTemplates) of(claim *object.Object) *node {
+func (c *claimTemplates) of(claim *snapshot.Object) *node {
 	stem := strings.TrimRight(claim.Name, "0123456789")
-	if sets := c.nodes[object.Ref{Namespace: claim.Namespace, Name: stem}]; len(sets) > 0 && stem != claim.Name {
+	if sets := c.nodes[snapshot.Ref{Namespace: claim.Namespace, Name: stem}]; len(sets) > 0 && stem != claim.Name {
 		return sets[0]
 	}
 	return nil
@@ -58,14 +58,14 @@ func (c *claimTemplates) of(claim *object.Object) *node {
 func (b *builder) leftoverClaims() {
 	var sets claimTemplates
 	namespaces := map[string]bool{}
-	for _, set := range b.of(object.StatefulSet) {
+	for _, set := range b.of(snapshot.StatefulSet) {
 		if w := b.workload(set); w != nil && len(w.ClaimTemplates) > 0 {
 			sets.add(set, w)
 			namespaces[set.ref.Namespace] = true
 		}
 	}
 	for namespace := range namespaces {
-		claims, _ := b.List(object.Claim, namespace)
+		claims, _ := b.List(snapshot.Claim, namespace)
 		for _, claim := range claims {
 			if set := sets.of(claim); set != nil {
 				b.remain(claim, "a claim of "+set.ref.String()+", which is gone", set)
@@ -75,8 +75,8 @@ func (b *builder) leftoverClaims() {
 }
 
 // goes returns the node whose deletion removes an object: its own, or its Namespace's.
-func (b *builder) goes(ref object.Ref) *node {
-	for _, n := range []*node{b.at(ref), b.at(object.Ref{Kind: object.Namespace, Name: ref.Namespace})} {
+func (b *builder) goes(ref snapshot.Ref) *node {
+	for _, n := range []*node{b.at(ref), b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace})} {
 		if n.doomed() {
 			return n
 		}
@@ -85,20 +85,20 @@ func (b *builder) goes(ref object.Ref) *node {
 }
 
 func (b *builder) leftoverBindings() {
-	if len(b.of(object.ServiceAccount, object.Role, object.ClusterRole, object.Namespace)) == 0 {
+	if len(b.of(snapshot.ServiceAccount, snapshot.Role, snapshot.ClusterRole, snapshot.Namespace)) == 0 {
 		return
 	}
 	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
 		if namespace != "" {
 			// Metadata shows whether any binding stays, which saves reading bodies.
-			if listed, _ := b.List(object.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *object.Object) bool { return !b.byUID[o.UID].doomed() }) {
+			if listed, _ := b.List(snapshot.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *snapshot.Object) bool { return !b.byUID[o.UID].doomed() }) {
 				continue
 			}
 		}
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {
 			accounts := binding.Accounts()
-			stays := func(account object.Ref) bool { return b.goes(account) == nil }
+			stays := func(account snapshot.Ref) bool { return b.goes(account) == nil }
 			if role := b.at(binding.Role); role.doomed() {
 				b.remain(binding.Object, "it binds "+role.ref.String()+", which is gone", role)
 			} else if len(accounts) > 0 && len(accounts) == len(binding.Subjects) && !slices.ContainsFunc(accounts, stays) {
@@ -109,10 +109,10 @@ func (b *builder) leftoverBindings() {
 }
 
 func (b *builder) leftoverRegistrations() {
-	if len(b.of(object.Service, object.Namespace)) == 0 {
+	if len(b.of(snapshot.Service, snapshot.Namespace)) == 0 {
 		return
 	}
-	points := func(o *object.Object, service object.Ref) {
+	points := func(o *snapshot.Object, service snapshot.Ref) {
 		if n := b.goes(service); n != nil {
 			b.remain(o, "it calls "+service.String()+", which is gone", n)
 		}
@@ -126,7 +126,7 @@ func (b *builder) leftoverRegistrations() {
 }
 
 func (b *builder) storedRemnants() []*storev1.Remnant {
-	slices.SortStableFunc(b.remnants, func(x, y remnant) int { return object.Compare(x.Object, y.Object) })
+	slices.SortStableFunc(b.remnants, func(x, y remnant) int { return snapshot.Compare(x.Object, y.Object) })
 	var stored []*storev1.Remnant
 	for _, r := range b.remnants {
 		if n := b.byUID[r.UID]; n == nil {

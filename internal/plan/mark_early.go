@@ -5,19 +5,19 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
 // of emptying it would do no harm, so that the namespace controller's fixed
 // five seconds pass while teardown deletes the contents.
 func (b *builder) markEarly(links []link) []link {
-	namespaces := b.of(object.Namespace)
+	namespaces := b.of(snapshot.Namespace)
 	if len(namespaces) == 0 {
 		return nil
 	}
 	home := func(index int32) string {
-		if n := b.nodes[index]; n.ref.Kind == object.Namespace {
+		if n := b.nodes[index]; n.ref.Kind == snapshot.Namespace {
 			return n.ref.Name
 		}
 		return b.nodes[index].ref.Namespace
@@ -33,7 +33,7 @@ func (b *builder) markEarly(links []link) []link {
 		}
 	}
 	for _, n := range b.nodes {
-		if n.ref.Kind != object.Namespace && b.needsOrder(n) {
+		if n.ref.Kind != snapshot.Namespace && b.needsOrder(n) {
 			sensitive[n.ref.Namespace] = true
 		}
 	}
@@ -58,7 +58,7 @@ func (b *builder) needsOrder(n *node) bool {
 	// Before Kubernetes 1.33 that controller deletes what a Pod uses while the Pod is shutting down.
 	// And if a Pod outlives its first pass, it sleeps for half that Pod's grace period.
 	var running bool
-	if n.doomed() && n.obj.Is(object.Pod) {
+	if n.doomed() && n.obj.Is(snapshot.Pod) {
 		w := b.workload(n)
 		running = w != nil && w.Node != "" && !w.Succeeded && !w.Failed
 	}

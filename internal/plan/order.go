@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // strength decides which ordering gives way in a cycle. The weakest is first.
@@ -106,12 +106,12 @@ func (b *builder) orderOwners() {
 		switch {
 		case len(owner.dependents) == 0:
 		// These wait for their dependents, not the other way round.
-		case owner.obj.Terminating() && owner.obj.Has(object.ForegroundFinalizer):
+		case owner.obj.Terminating() && owner.obj.Has(snapshot.ForegroundFinalizer):
 		case owner.release != nil && owner.release.Control != manager.First:
 		default:
 			dependents := where(owner.dependents, func(n *node) bool {
-				inside := owner.obj.Is(object.Namespace) && n.ref.Namespace == owner.ref.Name
-				instance := owner.obj.Is(object.CRD) && n.obj.Type.Plural() == owner.ref.Name
+				inside := owner.obj.Is(snapshot.Namespace) && n.ref.Namespace == owner.ref.Name
+				instance := owner.obj.Is(snapshot.CRD) && n.obj.Type.Plural() == owner.ref.Name
 				return !inside && !instance && !n.left
 			})
 			b.edges = append(b.edges, edge{rule: ownerFirst, first: []*node{owner}, then: dependents, exact: true})
@@ -153,7 +153,7 @@ func (b *builder) contentsBefore(contents []*node, container *node) {
 }
 
 func (b *builder) orderContainers() {
-	for _, namespace := range b.of(object.Namespace) {
+	for _, namespace := range b.of(snapshot.Namespace) {
 		contents, container := b.contents[namespace.ref.Name], []*node{namespace}
 		b.contentsBefore(where(contents, func(n *node) bool { return !n.left }), namespace)
 		b.edges = append(b.edges, edge{rule: withNamespace, first: container, then: where(contents, func(n *node) bool { return n.left }), exact: true})
@@ -164,7 +164,7 @@ func (b *builder) orderContainers() {
 			if scope.Namespace != "" {
 				instances = slices.Concat(b.byNamespace(scope.Kind).nodes[""], b.byNamespace(scope.Kind).nodes[scope.Namespace])
 			}
-			if n.obj.Is(object.CRD) {
+			if n.obj.Is(snapshot.CRD) {
 				b.contentsBefore(instances, n)
 			} else {
 				b.before(knownController, instances, []*node{n})
@@ -178,12 +178,12 @@ func (b *builder) orderRights() {
 	// No binding is behind this group's rights.
 	admin := slices.Contains(b.Caller.Groups, "system:masters")
 	var account []*node
-	if ref, ok := object.UserAccount(b.Caller.User); ok && b.at(ref).doomed() {
+	if ref, ok := snapshot.UserAccount(b.Caller.User); ok && b.at(ref).doomed() {
 		account = withDependents([]*node{b.at(ref)})
 	}
 	scoped := map[string][]*node{}
 	for _, binding := range b.callerBindings(admin) {
-		scoped[binding.Namespace] = append(scoped[binding.Namespace], b.atAll([]object.Ref{binding.Ref(), binding.Role})...)
+		scoped[binding.Namespace] = append(scoped[binding.Namespace], b.atAll([]snapshot.Ref{binding.Ref(), binding.Role})...)
 	}
 	for _, n := range b.unknownRights(admin) {
 		scoped[n.ref.Namespace] = append(scoped[n.ref.Namespace], n)
@@ -206,7 +206,7 @@ func (b *builder) orderRights() {
 		covered := b.doomed
 		if namespace != "" {
 			// A RoleBinding can grant the right to delete its own Namespace.
-			covered = slices.Concat(b.contents[namespace], b.atAll([]object.Ref{{Kind: object.Namespace, Name: namespace}}))
+			covered = slices.Concat(b.contents[namespace], b.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: namespace}}))
 		}
 		// A token outlives its account for a few seconds. Rights end at once.
 		b.before(rightsLast, append(others(covered), where(account, func(n *node) bool { return !n.left })...), scoped[namespace])
@@ -214,11 +214,11 @@ func (b *builder) orderRights() {
 }
 
 // callerBindings returns the caller's bindings that the job deletes, or whose role it does.
-func (b *builder) callerBindings(admin bool) []object.Binding {
-	if admin || len(b.of(object.Role, object.ClusterRole, object.RoleBinding, object.ClusterRoleBinding)) == 0 {
+func (b *builder) callerBindings(admin bool) []snapshot.Binding {
+	if admin || len(b.of(snapshot.Role, snapshot.ClusterRole, snapshot.RoleBinding, snapshot.ClusterRoleBinding)) == 0 {
 		return nil
 	}
-	var found []object.Binding
+	var found []snapshot.Binding
 	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
 		// unknownRights covers the ones that cannot be listed.
 		bindings, _ := b.Bindings(namespace)
@@ -236,13 +236,13 @@ func (b *builder) unknownRights(admin bool) []*node {
 	if admin {
 		return nil
 	}
-	return where(b.of(object.Role, object.ClusterRole), func(role *node) bool {
+	return where(b.of(snapshot.Role, snapshot.ClusterRole), func(role *node) bool {
 		return b.hidesBindings(role.ref.Namespace)
 	})
 }
 
 // atAll returns the doomed nodes among some references.
-func (b *builder) atAll(refs []object.Ref) []*node {
+func (b *builder) atAll(refs []snapshot.Ref) []*node {
 	var nodes []*node
 	for _, ref := range refs {
 		if n := b.at(ref); n.doomed() {

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // finalized reports whether a node's object needs a third party to let it go.
@@ -19,7 +19,7 @@ func (n *node) finalized() bool {
 		return n.unreadable()
 	}
 	return n.doomed() && slices.ContainsFunc(n.obj.Finalizers, func(name string) bool {
-		return object.ThirdParty(name) && !slices.Contains(n.pruning(), name)
+		return snapshot.ThirdParty(name) && !slices.Contains(n.pruning(), name)
 	})
 }
 
@@ -28,9 +28,9 @@ func (b *builder) orderControllers() {
 	if !b.mayHoldController() {
 		return
 	}
-	var byScope groups[object.Scope]
+	var byScope groups[snapshot.Scope]
 	for _, n := range where(b.nodes, (*node).finalized) {
-		byScope.add(object.Scope{Kind: n.ref.Kind}, n)
+		byScope.add(snapshot.Scope{Kind: n.ref.Kind}, n)
 		if n.ref.Namespace != "" {
 			byScope.add(n.ref.Scope(), n)
 		}
@@ -45,18 +45,18 @@ func (b *builder) orderControllers() {
 			continue
 		}
 		grants, err := b.OwnGrants(scope.Namespace)
-		b.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Allows(t, "update", "patch") }))
-		if object.Failed(err) {
+		b.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Allows(t, "update", "patch") }))
+		if snapshot.Failed(err) {
 			unknown = append(unknown, nodes...)
 		}
 	}
 	if b.beforeEach(knownController, &known); len(unknown) == 0 {
 		return
 	}
-	guesses, seen := b.of(object.CRD), map[subject]bool{}
-	for _, account := range slices.Concat(b.index().accounts, refs(b.of(object.ServiceAccount))) {
+	guesses, seen := b.of(snapshot.CRD), map[subject]bool{}
+	for _, account := range slices.Concat(b.index().accounts, refs(b.of(snapshot.ServiceAccount))) {
 		for _, who := range identities(account) {
-			if !object.PutBack(account) && !seen[who] {
+			if !snapshot.PutBack(account) && !seen[who] {
 				seen[who], guesses = true, append(guesses, b.equipment(who).nodes...)
 			}
 		}
@@ -64,8 +64,8 @@ func (b *builder) orderControllers() {
 	b.before(guessedController, unknown, guesses)
 }
 
-func refs(nodes []*node) []object.Ref {
-	all := make([]object.Ref, len(nodes))
+func refs(nodes []*node) []snapshot.Ref {
+	all := make([]snapshot.Ref, len(nodes))
 	for i, n := range nodes {
 		all[i] = n.ref
 	}
@@ -83,7 +83,7 @@ func (b *builder) mayHoldController() bool {
 }
 
 // controllers puts some objects before all that the holders of some grants depend on.
-func (b *builder) controllers(p *pairs, objects *side, grants []object.Grant) {
+func (b *builder) controllers(p *pairs, objects *side, grants []snapshot.Grant) {
 	var granting []*node
 	for _, grant := range grants {
 		// Its subject may run outside the cluster.
@@ -144,10 +144,10 @@ func (b *builder) equipment(who subject) *side {
 		}
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			nodes = append(nodes, b.atAll([]object.Ref{
-				{Kind: object.ConfigMap, Namespace: account.Namespace, Name: name},
-				{Kind: object.Secret, Namespace: account.Namespace, Name: name},
-				{Kind: object.Lease, Namespace: account.Namespace, Name: name},
+			nodes = append(nodes, b.atAll([]snapshot.Ref{
+				{Kind: snapshot.ConfigMap, Namespace: account.Namespace, Name: name},
+				{Kind: snapshot.Secret, Namespace: account.Namespace, Name: name},
+				{Kind: snapshot.Lease, Namespace: account.Namespace, Name: name},
 			})...)
 			if service := serviceAt(name, account.Namespace); b.Peek(service) != nil {
 				nodes = append(nodes, b.backend(service).nodes...)
@@ -158,19 +158,19 @@ func (b *builder) equipment(who subject) *side {
 }
 
 // usersOf returns the workloads that run with an account, in the job or not, without the Pods that they own.
-func (b *builder) usersOf(account object.Ref) []*object.Object {
-	doomed := where(b.index().users[account], func(n *node) bool { return !n.obj.Is(object.Pod) || len(n.obj.Owners) == 0 })
+func (b *builder) usersOf(account snapshot.Ref) []*snapshot.Object {
+	doomed := where(b.index().users[account], func(n *node) bool { return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0 })
 	return slices.Concat(objects(doomed), b.survivingUsers(account))
 }
 
 // configuredBackends returns what stands behind the Services that a workload's ConfigMaps name.
-func (b *builder) configuredBackends(w *object.Workload) []*node {
-	if len(b.of(object.Service)) == 0 {
+func (b *builder) configuredBackends(w *snapshot.Workload) []*node {
+	if len(b.of(snapshot.Service)) == 0 {
 		return nil
 	}
 	var nodes []*node
 	for _, ref := range w.Needs {
-		if ref.Kind != object.ConfigMap {
+		if ref.Kind != snapshot.ConfigMap {
 			continue
 		}
 		// One that cannot be read only costs this ordering.
@@ -178,7 +178,7 @@ func (b *builder) configuredBackends(w *object.Workload) []*node {
 		if settings == nil {
 			continue
 		}
-		words, _ := object.Once(b.Snapshot, settings, wordsOf)
+		words, _ := snapshot.Once(b.Snapshot, settings, wordsOf)
 		for _, word := range words {
 			service := serviceAt(word, ref.Namespace)
 			if b.Peek(service) != nil {
@@ -192,12 +192,12 @@ func (b *builder) configuredBackends(w *object.Workload) []*node {
 // settingsWords are the distinct words in the values of a ConfigMap.
 type settingsWords []string
 
-func wordsOf(configMap *object.Object) (settingsWords, error) {
+func wordsOf(configMap *snapshot.Object) (settingsWords, error) {
 	body, _ := configMap.Body.(*corev1.ConfigMap)
 	if body == nil {
 		return nil, nil
 	}
-	words := object.SplitWords(slices.Collect(maps.Values(body.Data)))
+	words := snapshot.SplitWords(slices.Collect(maps.Values(body.Data)))
 	slices.Sort(words)
 	return slices.Compact(words), nil
 }
@@ -216,15 +216,15 @@ func (b *builder) partsOf(namespace, application string) []*node {
 
 func (b *builder) findParts(namespace, application string) []*node {
 	var nodes []*node
-	for _, kind := range []schema.GroupKind{object.Service, object.ConfigMap, object.Secret} {
+	for _, kind := range []schema.GroupKind{snapshot.Service, snapshot.ConfigMap, snapshot.Secret} {
 		// Those that stay count too, since a Service's backend may be in the job without it.
 		for _, o := range b.Known(kind, namespace) {
 			switch {
 			case o.Labels[partOfLabel] != application || len(o.Owners) > 0:
-			case kind == object.Service:
+			case kind == snapshot.Service:
 				nodes = append(nodes, b.backend(o.Ref()).nodes...)
 			default:
-				nodes = append(nodes, b.atAll([]object.Ref{o.Ref()})...)
+				nodes = append(nodes, b.atAll([]snapshot.Ref{o.Ref()})...)
 			}
 		}
 	}
@@ -232,19 +232,19 @@ func (b *builder) findParts(namespace, application string) []*node {
 }
 
 // serviceAt returns the Service that a host name would mean to a Pod in a namespace.
-func serviceAt(host, namespace string) object.Ref {
+func serviceAt(host, namespace string) snapshot.Ref {
 	name, domain, qualified := strings.Cut(host, ".")
 	if qualified {
 		namespace, _, _ = strings.Cut(domain, ".")
 	}
-	return object.Ref{Kind: object.Service, Namespace: namespace, Name: name}
+	return snapshot.Ref{Kind: snapshot.Service, Namespace: namespace, Name: name}
 }
 
 // readCRDs returns the doomed CRDs that some grants can read. A controller's
 // caches stop when a kind that it watches goes.
-func (b *builder) readCRDs(grants []object.Grant) []*node {
-	return where(b.of(object.CRD), func(crd *node) bool {
+func (b *builder) readCRDs(grants []snapshot.Grant) []*node {
+	return where(b.of(snapshot.CRD), func(crd *node) bool {
 		t := b.Defined(crd.ref.Name)
-		return t != nil && slices.ContainsFunc(grants, func(g object.Grant) bool { return g.Allows(t, "get", "list", "watch") })
+		return t != nil && slices.ContainsFunc(grants, func(g snapshot.Grant) bool { return g.Allows(t, "get", "list", "watch") })
 	})
 }

@@ -6,7 +6,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // askCRDsFirst has a CRD asked to go before the instances that nobody named, as under
@@ -18,7 +18,7 @@ func (b *builder) askCRDsFirst(links []link) []link {
 	// requestFor gives the request of each such CRD, and of each of its instances that is to follow it.
 	requestFor := map[int32]int32{}
 	var added []link
-	for _, crd := range b.of(object.CRD) {
+	for _, crd := range b.of(snapshot.CRD) {
 		instances := where(b.contentsOf(crd), (*node).canFollowCRD)
 		if len(instances) == 0 || crd.action != v1.Resource_DELETE || crd.obj.Terminating() {
 			continue
@@ -55,7 +55,7 @@ func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
 		request, found := requestFor[index]
 		switch {
 		case !found:
-		case b.nodes[index].obj.Is(object.CRD):
+		case b.nodes[index].obj.Is(snapshot.CRD):
 			ofCRDs[request] = true
 		case !ownerFollowsCRD:
 			ofInstances[request] = true
@@ -101,7 +101,7 @@ func (b *builder) bindInstances(links []link) {
 			}
 		}
 	}
-	for _, crd := range b.of(object.CRD) {
+	for _, crd := range b.of(snapshot.CRD) {
 		for _, n := range b.contentsOf(crd) {
 			ahead := n.action == v1.Resource_DELETE && !slices.Contains(n.hosts, crd)
 			if ahead && n.parent == crd && !n.obj.Terminating() && !crd.obj.Terminating() {

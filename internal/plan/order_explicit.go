@@ -7,13 +7,13 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 var (
 	byJobRule   = &rule{text: "the job's rules", strength: byExplicit}
-	byDependsOn = &rule{text: object.DependsOnKey, strength: byExplicit}
+	byDependsOn = &rule{text: snapshot.DependsOnKey, strength: byExplicit}
 	// explicitCascade is inferred, so it gives way instead of being refused.
 	explicitCascade = &rule{text: "explicit order, for dependents too", strength: byExplicitCascade, quiet: true}
 )
@@ -32,10 +32,12 @@ func (b *builder) explicit(r *rule, first, then []*node) {
 	b.before(explicitCascade, withDependents(first), then)
 }
 
-func (n *node) container() bool { return n.ref.Kind == object.Namespace || n.ref.Kind == object.CRD }
+func (n *node) container() bool {
+	return n.ref.Kind == snapshot.Namespace || n.ref.Kind == snapshot.CRD
+}
 
 // matching returns the doomed and unreadable nodes that a match stands for.
-func (b *builder) matching(m target.Match) []*node {
+func (b *builder) matching(m spec.Match) []*node {
 	candidates := b.nodes
 	if !m.Kind.Empty() {
 		candidates = b.byKind[m.Kind]
@@ -68,7 +70,7 @@ func (b *builder) orderExplicit() {
 func (b *builder) orderByDependsOn(nodes []*node) {
 	var dependents groups[*node]
 	for _, n := range nodes {
-		for text := range strings.SplitSeq(n.annotation(object.DependsOnKey), ",") {
+		for text := range strings.SplitSeq(n.annotation(snapshot.DependsOnKey), ",") {
 			if needed := b.at(parseDependsOn(text)); needed.doomed() {
 				dependents.add(needed, n)
 			}
@@ -80,17 +82,17 @@ func (b *builder) orderByDependsOn(nodes []*node) {
 }
 
 // parseDependsOn reads GROUP/KIND/NAME or GROUP/namespaces/NAMESPACE/KIND/NAME.
-func parseDependsOn(text string) object.Ref {
+func parseDependsOn(text string) snapshot.Ref {
 	if text == "" {
-		return object.Ref{}
+		return snapshot.Ref{}
 	}
 	switch p := strings.Split(strings.TrimSpace(text), "/"); {
 	case len(p) == 3:
-		return object.Ref{Kind: schema.GroupKind{Group: p[0], Kind: p[1]}, Name: p[2]}
+		return snapshot.Ref{Kind: schema.GroupKind{Group: p[0], Kind: p[1]}, Name: p[2]}
 	case len(p) == 5 && p[1] == "namespaces":
-		return object.Ref{Kind: schema.GroupKind{Group: p[0], Kind: p[3]}, Namespace: p[2], Name: p[4]}
+		return snapshot.Ref{Kind: schema.GroupKind{Group: p[0], Kind: p[3]}, Namespace: p[2], Name: p[4]}
 	}
-	return object.Ref{}
+	return snapshot.Ref{}
 }
 
 // orderByTools follows the annotations by which tools order their own deletions.

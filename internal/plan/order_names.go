@@ -8,7 +8,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // orderNamesInSpecs keeps what a finalized object's spec names, such as the
@@ -16,7 +16,7 @@ import (
 // any text that equals a doomed object's name counts.
 func (b *builder) orderNamesInSpecs() {
 	// A policy binding without its parameters may deny every request.
-	queue := where(b.doomed, func(n *node) bool { return n.finalized() || n.obj.Is(object.AdmissionBinding) })
+	queue := where(b.doomed, func(n *node) bool { return n.finalized() || n.obj.Is(snapshot.AdmissionBinding) })
 	if len(queue) == 0 {
 		return
 	}
@@ -45,7 +45,7 @@ func (b *builder) orderNamesInSpecs() {
 	for k, nodes := range users.all {
 		needed := slices.Clone(index.doomed[k])
 		for _, n := range index.doomed[k] {
-			if n.obj.Is(object.Service) {
+			if n.obj.Is(snapshot.Service) {
 				needed = append(needed, b.backend(n.ref).nodes...)
 			}
 		}
@@ -61,21 +61,21 @@ type nameIndex struct {
 	// doomed holds the doomed nodes of each name. An account's name also stands for its doomed rights.
 	doomed map[name][]*node
 	// staying holds the objects outside the job that may refer onward to ones in it.
-	staying map[name][]*object.Object
+	staying map[name][]*snapshot.Object
 }
 
-func namesOf(ref object.Ref) []name { return []name{{ref.Namespace, ref.Name}, {"*", ref.Name}} }
+func namesOf(ref snapshot.Ref) []name { return []name{{ref.Namespace, ref.Name}, {"*", ref.Name}} }
 
 func (b *builder) indexNames() nameIndex {
-	index := nameIndex{doomed: map[name][]*node{}, staying: map[name][]*object.Object{}}
-	add := func(ref object.Ref, nodes ...*node) {
+	index := nameIndex{doomed: map[name][]*node{}, staying: map[name][]*snapshot.Object{}}
+	add := func(ref snapshot.Ref, nodes ...*node) {
 		for _, k := range namesOf(ref) {
 			index.doomed[k] = append(index.doomed[k], nodes...)
 		}
 	}
 	for _, n := range b.doomed {
 		// Nobody names what a controller made in order to refer to it.
-		if !n.obj.Is(object.Pod, object.ReplicaSet, object.EndpointSlice, object.Endpoints, object.Namespace) {
+		if !n.obj.Is(snapshot.Pod, snapshot.ReplicaSet, snapshot.EndpointSlice, snapshot.Endpoints, snapshot.Namespace) {
 			add(n.ref, n)
 		}
 	}
@@ -85,7 +85,7 @@ func (b *builder) indexNames() nameIndex {
 			add(who.account, nodes...)
 		}
 	}
-	for _, account := range b.of(object.ServiceAccount) {
+	for _, account := range b.of(snapshot.ServiceAccount) {
 		for _, who := range identities(account.ref)[1:] {
 			add(account.ref, rights.nodes[who]...)
 		}
@@ -101,18 +101,18 @@ func (b *builder) indexNames() nameIndex {
 }
 
 // refersOnward reports whether whoever needs an object also needs what it names.
-func refersOnward(o *object.Object) bool {
-	return !o.Type.Builtin || o.Is(object.ServiceAccount, object.ResourceClaim) || isClass(o.Type)
+func refersOnward(o *snapshot.Object) bool {
+	return !o.Type.Builtin || o.Is(snapshot.ServiceAccount, snapshot.ResourceClaim) || isClass(o.Type)
 }
 
-func isClass(t *object.Type) bool { return !t.Namespaced && strings.HasSuffix(t.Kind, "Class") }
+func isClass(t *snapshot.Type) bool { return !t.Namespaced && strings.HasSuffix(t.Kind, "Class") }
 
 // namesReached returns the names in an object's spec, and in the specs of the objects outside the job that it names.
-func (b *builder) namesReached(from *object.Object, index nameIndex) []name {
+func (b *builder) namesReached(from *snapshot.Object, index nameIndex) []name {
 	var names []name
 	found := map[name]bool{}
-	seen := map[*object.Object]bool{from: true}
-	for queue := []*object.Object{from}; len(queue) > 0; queue = queue[1:] {
+	seen := map[*snapshot.Object]bool{from: true}
+	for queue := []*snapshot.Object{from}; len(queue) > 0; queue = queue[1:] {
 		for _, k := range b.namesIn(queue[0]) {
 			if found[k] {
 				continue
@@ -132,7 +132,7 @@ func (b *builder) namesReached(from *object.Object, index nameIndex) []name {
 }
 
 // namesIn returns each word in an object's spec, in each namespace that it could mean.
-func (b *builder) namesIn(o *object.Object) []name {
+func (b *builder) namesIn(o *snapshot.Object) []name {
 	spec := b.specOf(o)
 	words := slices.Concat(spec.words, credentialWords(o), b.classesOf(o, spec))
 	namespaces := []string{"", o.Namespace}
@@ -155,7 +155,7 @@ func (b *builder) namesIn(o *object.Object) []name {
 
 // classesOf reads the kinds of class that a spec refers to, since no scan of a namespace finds
 // them. It returns the names of the classes that an Ingress has without naming them in its spec.
-func (b *builder) classesOf(o *object.Object, spec specText) []string {
+func (b *builder) classesOf(o *snapshot.Object, spec specText) []string {
 	// A class that the caller may not list is not followed.
 	for _, field := range spec.classFields {
 		for _, t := range b.Deletable() {
@@ -164,11 +164,11 @@ func (b *builder) classesOf(o *object.Object, spec specText) []string {
 			}
 		}
 	}
-	if !o.Is(object.Ingress) || len(spec.classFields) > 0 {
+	if !o.Is(snapshot.Ingress) || len(spec.classFields) > 0 {
 		return nil
 	}
 	names := []string{o.Annotations["kubernetes.io/ingress.class"]}
-	classes, _ := b.List(object.IngressClass, "")
+	classes, _ := b.List(snapshot.IngressClass, "")
 	for _, class := range classes {
 		if class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true" {
 			names = append(names, class.Name)
@@ -183,7 +183,7 @@ func (n *node) follows(other *node) bool {
 }
 
 // credentialWords returns the names in annotations that say where an object's credentials are.
-func credentialWords(o *object.Object) []string {
+func credentialWords(o *snapshot.Object) []string {
 	var words []string
 	for key, value := range o.Annotations {
 		if key = strings.ToLower(key); strings.Contains(key, "secret") || strings.Contains(key, "credential") {
@@ -202,8 +202,8 @@ type specText struct {
 	classFields []string
 }
 
-func (b *builder) specOf(o *object.Object) specText {
-	if o.Is(object.Secret, object.ConfigMap, object.CRD) || o.Is(object.Workloads...) {
+func (b *builder) specOf(o *snapshot.Object) specText {
+	if o.Is(snapshot.Secret, snapshot.ConfigMap, snapshot.CRD) || o.Is(snapshot.Workloads...) {
 		return specText{}
 	}
 	// An object that has been seen has a body, unless it has gone since.
@@ -212,11 +212,11 @@ func (b *builder) specOf(o *object.Object) specText {
 		return specText{}
 	}
 	// One that is not a JSON object names nothing.
-	text, _ := object.Once(b.Snapshot, live, readSpecText)
+	text, _ := snapshot.Once(b.Snapshot, live, readSpecText)
 	return text
 }
 
-func readSpecText(o *object.Object) (specText, error) {
+func readSpecText(o *snapshot.Object) (specText, error) {
 	var fields map[string]any
 	err := o.Decode(&fields)
 	for _, field := range []string{"apiVersion", "kind", "metadata", "status"} {

@@ -4,18 +4,18 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // workload returns a node's Workload, or nil.
-func (b *builder) workload(n *node) *object.Workload {
+func (b *builder) workload(n *node) *snapshot.Workload {
 	if n.obj == nil {
 		return nil
 	}
 	return b.Workload(n.obj)
 }
 
-func (b *builder) needsOf(o *object.Object) []object.Ref {
+func (b *builder) needsOf(o *snapshot.Object) []snapshot.Ref {
 	if w := b.Workload(o); w != nil {
 		return w.Needs
 	}
@@ -60,14 +60,14 @@ func (b *builder) orderPods() {
 	// Without its policies a Pod is either cut off or exposed.
 	type selection struct{ namespace, selector string }
 	var policies groups[selection]
-	for _, n := range b.of(object.NetworkPolicy) {
-		if policy := object.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, n.ref); policy != nil {
-			policies.add(selection{n.ref.Namespace, object.Selector(&policy.Spec.PodSelector).String()}, n)
+	for _, n := range b.of(snapshot.NetworkPolicy) {
+		if policy := snapshot.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, n.ref); policy != nil {
+			policies.add(selection{n.ref.Namespace, snapshot.Selector(&policy.Spec.PodSelector).String()}, n)
 		}
 	}
 	for key, nodes := range policies.all {
-		written := object.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, nodes[0].ref).Spec.PodSelector
-		selector := object.Selector(&written)
+		written := snapshot.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, nodes[0].ref).Spec.PodSelector
+		selector := snapshot.Selector(&written)
 		b.before(podNeeds, b.selected(key.namespace, written.MatchLabels, func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }), nodes)
 	}
 }

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const provisionerKey = "pv.kubernetes.io/provisioned-by"
@@ -13,29 +13,29 @@ const provisionerKey = "pv.kubernetes.io/provisioned-by"
 // orderStorage keeps a storage driver working until its claims and volumes are gone.
 func (b *builder) orderStorage() {
 	var byDriver groups[string]
-	for _, claim := range b.of(object.Claim) {
+	for _, claim := range b.of(snapshot.Claim) {
 		ref, volume := b.volumeOf(claim)
-		b.edges = append(b.edges, edge{rule: volumeAfterClaim, first: []*node{claim}, then: b.atAll([]object.Ref{ref}), exact: true})
+		b.edges = append(b.edges, edge{rule: volumeAfterClaim, first: []*node{claim}, then: b.atAll([]snapshot.Ref{ref}), exact: true})
 		if ref.Name != "" {
 			byDriver.add(driverOf(volume), claim)
 		}
-		if body := object.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
-			b.before(driverLast, []*node{claim}, b.atAll([]object.Ref{{Kind: object.StorageClass, Name: *body.Spec.StorageClassName}}))
+		if body := snapshot.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
+			b.before(driverLast, []*node{claim}, b.atAll([]snapshot.Ref{{Kind: snapshot.StorageClass, Name: *body.Spec.StorageClassName}}))
 		}
 	}
-	for _, n := range b.of(object.Volume) {
-		volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
+	for _, n := range b.of(snapshot.Volume) {
+		volume := snapshot.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
 		if byDriver.add(driverOf(volume), n); volume != nil {
 			b.before(driverLast, []*node{n}, b.atAll(volumeNeeds(volume)))
 		}
 	}
-	volumes, _ := b.Type(object.Volume)
+	volumes, _ := b.Type(snapshot.Volume)
 	if len(byDriver.keys) == 0 || volumes == nil {
 		return
 	}
 	grants, grantsErr := b.OwnGrants("")
 	// A provisioner's role names volumes. An administrator's only covers them.
-	grants = slices.DeleteFunc(grants, func(g object.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
+	grants = slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
 	// A driver's part on the nodes has no rights, but its socket's path has the driver's name.
 	var plugins groups[string]
 	for _, n := range b.workloads() {
@@ -48,12 +48,12 @@ func (b *builder) orderStorage() {
 	var stored []*node
 	for driver, nodes := range byDriver.all {
 		stored = append(stored, nodes...)
-		b.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), b.atAll([]object.Ref{{Kind: object.CSIDriver, Name: driver}})...))
+		b.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), b.atAll([]snapshot.Ref{{Kind: snapshot.CSIDriver, Name: driver}})...))
 	}
 	var provisioners pairs
 	b.controllers(&provisioners, &side{stored}, grants)
 	b.beforeEach(driverLast, &provisioners)
-	if object.Failed(grantsErr) || byDriver.nodes[""] != nil {
+	if snapshot.Failed(grantsErr) || byDriver.nodes[""] != nil {
 		// Its rights or its name are unknown, but the parts of every CSI driver talk over a socket.
 		b.before(guessedDriver, stored, withDependents(b.workloadsNaming("--csi-address", "csi.sock")))
 	}
@@ -77,16 +77,16 @@ func driverOf(volume *corev1.PersistentVolume) string {
 }
 
 // volumeNeeds returns what a driver reads in order to unmount and delete a volume.
-func volumeNeeds(volume *corev1.PersistentVolume) []object.Ref {
+func volumeNeeds(volume *corev1.PersistentVolume) []snapshot.Ref {
 	const deletion = "volume.kubernetes.io/provisioner-deletion-secret-"
-	needs := []object.Ref{
-		{Kind: object.StorageClass, Name: volume.Spec.StorageClassName},
-		{Kind: object.Secret, Namespace: volume.Annotations[deletion+"namespace"], Name: volume.Annotations[deletion+"name"]},
+	needs := []snapshot.Ref{
+		{Kind: snapshot.StorageClass, Name: volume.Spec.StorageClassName},
+		{Kind: snapshot.Secret, Namespace: volume.Annotations[deletion+"namespace"], Name: volume.Annotations[deletion+"name"]},
 	}
 	if csi := volume.Spec.CSI; csi != nil {
 		for _, secret := range []*corev1.SecretReference{csi.ControllerPublishSecretRef, csi.NodeStageSecretRef, csi.NodePublishSecretRef} {
 			if secret != nil {
-				needs = append(needs, object.Ref{Kind: object.Secret, Namespace: secret.Namespace, Name: secret.Name})
+				needs = append(needs, snapshot.Ref{Kind: snapshot.Secret, Namespace: secret.Namespace, Name: secret.Name})
 			}
 		}
 	}

@@ -10,16 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 func TestOrderRules(t *testing.T) {
-	type objects = []*object.Object
-	widget := func(m *model, spec string) *object.Object {
+	type objects = []*snapshot.Object
+	widget := func(m *model, spec string) *snapshot.Object {
 		return finalize(m.add(widgetKind, "ns", "w", `{"spec": `+spec+`}`))
 	}
-	wave := func(o *object.Object, number string) *object.Object { return annotate(o, object.ArgoWaveKey, number) }
-	config := func(m *model, name string) *object.Object { return m.add(object.ConfigMap, "ns", name, nil) }
+	wave := func(o *snapshot.Object, number string) *snapshot.Object {
+		return annotate(o, snapshot.ArgoWaveKey, number)
+	}
+	config := func(m *model, name string) *snapshot.Object { return m.add(snapshot.ConfigMap, "ns", name, nil) }
 
 	// Each case returns a chain, and the objects that must not wait for its first.
 	for name, build := range map[string]func(m *model) (chain, free objects){
@@ -28,15 +30,15 @@ func TestOrderRules(t *testing.T) {
 		},
 		"a controller, by its group's rights": func(m *model) (objects, objects) {
 			m.bind("ns", "all", m.role("widgets", widgetKind), rbacv1.Subject{Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:system"})
-			return objects{widget(m, "{}"), m.workload(object.Deployment, "system", "operator", "default")}, objects{m.workload(object.Deployment, "ns", "web", "default")}
+			return objects{widget(m, "{}"), m.workload(snapshot.Deployment, "system", "operator", "default")}, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
 		},
 		"not a controller of another namespace": func(m *model) (objects, objects) {
 			m.bind("other", "operator", m.role("widgets", widgetKind), account("other", "operator"))
-			return objects{widget(m, "{}")}, objects{m.workload(object.Deployment, "other", "operator", "operator")}
+			return objects{widget(m, "{}")}, objects{m.workload(snapshot.Deployment, "other", "operator", "operator")}
 		},
 		"any workload with its own account, where RBAC is unreadable": func(m *model) (objects, objects) {
-			m.forbidden = append(m.forbidden, object.ClusterRoleBinding)
-			return objects{widget(m, "{}"), m.workload(object.Deployment, "ns", "operator", "operator")}, objects{m.workload(object.Deployment, "ns", "web", "default")}
+			m.forbidden = append(m.forbidden, snapshot.ClusterRoleBinding)
+			return objects{widget(m, "{}"), m.workload(snapshot.Deployment, "ns", "operator", "operator")}, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
 		},
 		"the CRDs that a controller reads": func(m *model) (objects, objects) {
 			m.operator("ns", "operator", widgetKind)
@@ -44,9 +46,9 @@ func TestOrderRules(t *testing.T) {
 			return objects{widget(m, "{}"), m.crd(gadgetKind)}, objects{m.crd(metricKind)}
 		},
 		"a Service in a controller's arguments": func(m *model) (objects, objects) {
-			m.operator("ns", "operator", widgetKind).Body.(*object.Workload).Words = []string{"--cache", "cache.ns.svc"}
+			m.operator("ns", "operator", widgetKind).Body.(*snapshot.Workload).Words = []string{"--cache", "cache.ns.svc"}
 			m.service("ns", "cache", true)
-			return objects{widget(m, "{}"), m.workload(object.Deployment, "ns", "cache", "default")}, nil
+			return objects{widget(m, "{}"), m.workload(snapshot.Deployment, "ns", "cache", "default")}, nil
 		},
 		"a controller's owner, which would cascade": func(m *model) (objects, objects) {
 			owner := config(m, "owner")
@@ -62,38 +64,38 @@ func TestOrderRules(t *testing.T) {
 		},
 		"names in a spec, and in what it names": func(m *model) (objects, objects) {
 			provider := m.add(gadgetKind, "", "provider", `{"spec": {"secret": "system/key"}}`)
-			return objects{widget(m, `{"provider": "provider"}`), provider, m.add(object.Secret, "system", "key", nil)}, objects{m.add(object.Secret, "other", "provider", nil)}
+			return objects{widget(m, `{"provider": "provider"}`), provider, m.add(snapshot.Secret, "system", "key", nil)}, objects{m.add(snapshot.Secret, "other", "provider", nil)}
 		},
 		"the Pods behind a Service in a spec": func(m *model) (objects, objects) {
 			m.service("ns", "db", true)
-			return objects{widget(m, `{"host": "db.ns.svc:5432"}`), m.workload(object.StatefulSet, "ns", "db", "default")}, nil
+			return objects{widget(m, `{"host": "db.ns.svc:5432"}`), m.workload(snapshot.StatefulSet, "ns", "db", "default")}, nil
 		},
 		"credentials in an annotation": func(m *model) (objects, objects) {
 			w := annotate(annotate(widget(m, "{}"), "example.com/credential-from", "key"), "example.com/team", "blue")
-			return objects{w, m.add(object.Secret, "ns", "key", nil)}, objects{config(m, "blue")}
+			return objects{w, m.add(snapshot.Secret, "ns", "key", nil)}, objects{config(m, "blue")}
 		},
 		"a Pod's network policy": func(m *model) (objects, objects) {
-			policy := func(app string) *object.Object {
+			policy := func(app string) *snapshot.Object {
 				selector := metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
-				return m.add(object.NetworkPolicy, "ns", app, &networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PodSelector: selector}})
+				return m.add(snapshot.NetworkPolicy, "ns", app, &networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PodSelector: selector}})
 			}
-			return objects{m.workload(object.Pod, "ns", "web", "default"), policy("web")}, objects{policy("db")}
+			return objects{m.workload(snapshot.Pod, "ns", "web", "default"), policy("web")}, objects{policy("db")}
 		},
 		"storage, then its driver's part on the nodes": func(m *model) (objects, objects) {
 			claim, volume := m.claim("ns", "data", corev1.PersistentVolumeReclaimDelete)
-			plugin := m.workload(object.DaemonSet, "system", "plugin", "default")
-			plugin.Body.(*object.Workload).Words = []string{"plugins", storageDriver}
-			return objects{m.workload(object.Pod, "ns", "db", "default", claim), claim, volume, plugin}, nil
+			plugin := m.workload(snapshot.DaemonSet, "system", "plugin", "default")
+			plugin.Body.(*snapshot.Workload).Words = []string{"plugins", storageDriver}
+			return objects{m.workload(snapshot.Pod, "ns", "db", "default", claim), claim, volume, plugin}, nil
 		},
 		"an aggregated API": func(m *model) (objects, objects) {
 			m.service("system", "metrics", true)
-			api := m.add(object.APIService, "", "v1.metrics.example.com", `{"spec": {"group": "metrics.example.com", "service": {"namespace": "system", "name": "metrics"}}}`)
-			return objects{m.add(metricKind, "ns", "m", nil), api, m.workload(object.Deployment, "system", "metrics", "default")}, objects{config(m, "c")}
+			api := m.add(snapshot.APIService, "", "v1.metrics.example.com", `{"spec": {"group": "metrics.example.com", "service": {"namespace": "system", "name": "metrics"}}}`)
+			return objects{m.add(metricKind, "ns", "m", nil), api, m.workload(snapshot.Deployment, "system", "metrics", "default")}, objects{config(m, "c")}
 		},
 		"a webhook, in its own namespace only": func(m *model) (objects, objects) {
 			m.namespace("ns")
 			m.namespace("other")
-			return objects{m.add(object.ConfigMap, "other", "c", nil)}, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
+			return objects{m.add(snapshot.ConfigMap, "other", "c", nil)}, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
 		},
 		"a webhook that selects one Namespace": func(m *model) (objects, objects) {
 			return objects{m.namespace("ns"), m.webhook("guard", m.service("system", "guard", true), "namespaces", "ns")}, nil
@@ -108,22 +110,22 @@ func TestOrderRules(t *testing.T) {
 		},
 		"a rule that puts a kind before everything": func(m *model) (objects, objects) {
 			m.rule(&v1.Rule{Match: &v1.Match{ApiVersion: "v1", Kind: "ConfigMap"}, Before: []*v1.Match{{}}})
-			return objects{config(m, "a"), m.add(object.Secret, "ns", "s", nil)}, objects{config(m, "b")}
+			return objects{config(m, "a"), m.add(snapshot.Secret, "ns", "s", nil)}, objects{config(m, "b")}
 		},
 		"a rule about an object that cannot be read": func(m *model) (objects, objects) {
-			secret := m.add(object.Secret, "ns", "s", nil)
-			m.forbidden = append(m.forbidden, object.Secret)
+			secret := m.add(snapshot.Secret, "ns", "s", nil)
+			m.forbidden = append(m.forbidden, snapshot.Secret)
 			m.rule(&v1.Rule{Match: matchOf(secret), Before: []*v1.Match{{Name: "a"}}})
 			return objects{secret, config(m, "a")}, objects{config(m, "b")}
 		},
 		"a rule against an inferred order": func(m *model) (objects, objects) {
 			settings := config(m, "settings")
 			m.rule(&v1.Rule{Match: matchOf(settings), Before: []*v1.Match{{Name: "web"}}})
-			return objects{settings, m.workload(object.Pod, "ns", "web", "default", settings)}, nil
+			return objects{settings, m.workload(snapshot.Pod, "ns", "web", "default", settings)}, nil
 		},
 		"a Namespace before the role that lets the caller delete it": func(m *model) (objects, objects) {
-			m.caller = object.Identity{User: "ci"}
-			role := m.role("namespaces", object.Namespace)
+			m.caller = snapshot.Identity{User: "ci"}
+			role := m.role("namespaces", snapshot.Namespace)
 			m.bind("ns", "ci", role, rbacv1.Subject{Kind: rbacv1.UserKind, Name: "ci"})
 			return objects{config(m, "a"), m.namespace("ns"), role}, nil
 		},
@@ -147,8 +149,8 @@ func TestOrderRules(t *testing.T) {
 
 func TestWhatKubernetesPutsBackKeepsItsDependents(t *testing.T) {
 	m := newModel()
-	owner := m.add(object.ServiceAccount, "ns", "default", nil)
-	dependent := m.add(object.Secret, "ns", "pull", nil, owner)
+	owner := m.add(snapshot.ServiceAccount, "ns", "default", nil)
+	dependent := m.add(snapshot.Secret, "ns", "pull", nil, owner)
 	m.target(owner)
 
 	require.Equal(t, int32(-1), stepOf(m.plan(t), dependent))
@@ -161,7 +163,7 @@ func TestEverydayCyclesAreNotReported(t *testing.T) {
 		// Each Widget's own Pod may update Widgets, and a part of it names it.
 		w := finalize(m.add(widgetKind, "ns", name, nil))
 		m.bind("ns", name, role, account("ns", name))
-		own(w, m.workload(object.Pod, "ns", name, name))
+		own(w, m.workload(snapshot.Pod, "ns", name, name))
 		finalize(m.add(metricKind, "ns", name+"-part", `{"spec": {"widget": "`+name+`"}}`, w))
 		m.target(w)
 	}

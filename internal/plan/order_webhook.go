@@ -11,36 +11,36 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // mayHoldBackend saves reading registrations for a job that could not affect one.
 func (b *builder) mayHoldBackend() bool {
-	return len(b.of(object.Service, object.ValidatingWebhooks, object.MutatingWebhooks, object.APIService)) > 0 || len(b.workloads()) > 0
+	return len(b.of(snapshot.Service, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService)) > 0 || len(b.workloads()) > 0
 }
 
 // backend returns the doomed nodes behind a Service: itself, its endpoints and its Pods.
-func (b *builder) backend(service object.Ref) *side {
+func (b *builder) backend(service snapshot.Ref) *side {
 	return b.backends.get(service, func() *side {
 		if service.Name == "" || len(b.contents[service.Namespace]) == 0 {
 			return &side{}
 		}
-		nodes := b.atAll([]object.Ref{service, {Kind: object.Endpoints, Namespace: service.Namespace, Name: service.Name}})
+		nodes := b.atAll([]snapshot.Ref{service, {Kind: snapshot.Endpoints, Namespace: service.Namespace, Name: service.Name}})
 		nodes = append(nodes, b.slicesByService.get(service.Namespace, func() *groups[string] {
 			found := &groups[string]{}
-			for _, n := range where(b.byNamespace(object.EndpointSlice).nodes[service.Namespace], (*node).doomed) {
+			for _, n := range where(b.byNamespace(snapshot.EndpointSlice).nodes[service.Namespace], (*node).doomed) {
 				found.add(n.obj.Labels[discoveryv1.LabelServiceName], n)
 			}
 			return found
 		}).nodes[service.Name]...)
 		var selector map[string]string
 		_, err := b.Body(service)
-		if body := object.BodyOf[corev1.Service](b.Snapshot, service); body != nil {
+		if body := snapshot.BodyOf[corev1.Service](b.Snapshot, service); body != nil {
 			selector = body.Spec.Selector
 		}
 		// A Service that cannot be read may select any Pod.
-		selects := func(set map[string]string) bool { return object.Failed(err) || object.Selects(selector, set) }
-		if len(selector) > 0 || object.Failed(err) {
+		selects := func(set map[string]string) bool { return snapshot.Failed(err) || snapshot.Selects(selector, set) }
+		if len(selector) > 0 || snapshot.Failed(err) {
 			nodes = append(nodes, b.selected(service.Namespace, selector, selects)...)
 		}
 		return &side{nodes}
@@ -73,8 +73,8 @@ func (b *builder) orderWebhooks() {
 		return
 	}
 	// A configuration is one object, however many webhooks it has.
-	var configurations []*object.Object
-	webhooks := map[*object.Object][]object.Webhook{}
+	var configurations []*snapshot.Object
+	webhooks := map[*snapshot.Object][]snapshot.Webhook{}
 	for _, webhook := range b.Webhooks() {
 		if webhooks[webhook.Configuration] == nil {
 			configurations = append(configurations, webhook.Configuration)
@@ -84,7 +84,7 @@ func (b *builder) orderWebhooks() {
 	var s serving
 	var blocking pairs
 	for _, configuration := range configurations {
-		registration := &side{b.atAll([]object.Ref{configuration.Ref()})}
+		registration := &side{b.atAll([]snapshot.Ref{configuration.Ref()})}
 		blocks := len(registration.nodes) > 0 && registration.nodes[0].blocksDryRun
 		for _, webhook := range webhooks[configuration] {
 			if len(registration.nodes) == 0 {
@@ -121,7 +121,7 @@ type coverage struct {
 }
 
 // covered returns the doomed nodes that cannot go without a webhook being called, kind by kind.
-func (b *builder) covered(webhook object.Webhook) []*side {
+func (b *builder) covered(webhook snapshot.Webhook) []*side {
 	var all []*side
 	for _, t := range b.Types {
 		if len(b.byKind[t.GroupKind]) == 0 {
@@ -145,11 +145,11 @@ func (b *builder) covered(webhook object.Webhook) []*side {
 }
 
 // withinReach narrows a kind to the namespaces that a webhook sees.
-func (b *builder) withinReach(webhook object.Webhook, t *object.Type) []*node {
+func (b *builder) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*node {
 	only, named := webhook.OnlyNamespace()
 	switch {
-	case named && t.GroupKind == object.Namespace:
-		return b.atAll([]object.Ref{{Kind: object.Namespace, Name: only}})
+	case named && t.GroupKind == snapshot.Namespace:
+		return b.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: only}})
 	case named && t.Namespaced:
 		return b.byNamespace(t.GroupKind).nodes[only]
 	}
@@ -164,7 +164,7 @@ func (b *builder) withinReach(webhook object.Webhook, t *object.Type) []*node {
 
 // dead reports whether a webhook is certain to fail: its Service is gone, or
 // goes with this job and has nothing ready behind it.
-func (b *builder) dead(webhook object.Webhook) bool {
+func (b *builder) dead(webhook snapshot.Webhook) bool {
 	if webhook.FailsOpen || webhook.Service.Name == "" {
 		return false
 	}
@@ -172,7 +172,7 @@ func (b *builder) dead(webhook object.Webhook) bool {
 	if service == nil {
 		return err == nil
 	}
-	if !b.byUID[service.UID].doomed() || !object.HasEndpoints(service) {
+	if !b.byUID[service.UID].doomed() || !snapshot.HasEndpoints(service) {
 		return false
 	}
 	ready := b.readyServices.get(service.Namespace, func() map[string]bool { return b.ReadyServices(service.Namespace) })
@@ -189,7 +189,7 @@ func (b *builder) orderAggregates() {
 		served[kind.Group] = append(served[kind.Group], &side{b.byKind[kind]})
 	}
 	for _, aggregate := range b.Aggregates() {
-		s.add(served[aggregate.Group], &side{b.atAll([]object.Ref{aggregate.Ref()})}, b.backend(aggregate.Service))
+		s.add(served[aggregate.Group], &side{b.atAll([]snapshot.Ref{aggregate.Ref()})}, b.backend(aggregate.Service))
 	}
 	b.serve(&s)
 }
@@ -204,7 +204,7 @@ func (b *builder) orderConversions() {
 		if t.Builtin {
 			continue
 		}
-		readers := slices.Concat(b.byKind[t.GroupKind], b.atAll([]object.Ref{{Kind: object.CRD, Name: t.Plural()}}))
+		readers := slices.Concat(b.byKind[t.GroupKind], b.atAll([]snapshot.Ref{{Kind: snapshot.CRD, Name: t.Plural()}}))
 		if len(readers) == 0 {
 			continue
 		}

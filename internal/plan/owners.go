@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // decidingOwners returns a node's owners, or the host that brought it in, if it has no other reason to be in the job.
@@ -44,7 +44,7 @@ func (b *builder) ownersAreCertain(n *node) bool {
 		if crd := b.crdOf(owner); crd.doomed() && !owner.targeted {
 			mayStay = mayStay || b.whyContentsAreLeft(crd) != ""
 		}
-		return mayStay || object.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
+		return mayStay || snapshot.Failed(b.dryRunDelete(owner)) || !b.ownersAreCertain(owner)
 	})
 	return b.certainties[n]
 }

@@ -27,16 +27,16 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Input is everything but the cluster that a plan depends on.
 type Input struct {
 	Request *storev1.Request
-	Rules   *target.Rules
+	Rules   *spec.Rules
 	// Caller is who the job runs as, and Server who teardownd is, if it is involved.
-	Caller, Server object.Identity
+	Caller, Server snapshot.Identity
 	// Preview says that the plan is only shown. Whoever reviews it may have no right to delete.
 	Preview bool
 	// Now tells work that a controller has abandoned from work that is going on.
@@ -52,13 +52,13 @@ type Plan struct {
 	Findings    *finding.List
 	Uninspected []string
 	// Objects holds each step's live object, where it has one.
-	Objects []*object.Object
+	Objects []*snapshot.Object
 	// Err says that a target could not be read, so there is no plan.
 	Err error
 }
 
 // Build plans a request. It returns nil while the snapshot has open questions.
-func Build(s *object.Snapshot, in Input) *Plan {
+func Build(s *snapshot.Snapshot, in Input) *Plan {
 	b := doom(s, in)
 	if s.Pending() {
 		return nil
@@ -95,15 +95,15 @@ func Build(s *object.Snapshot, in Input) *Plan {
 // node is one step while it is being planned.
 type node struct {
 	index      int32
-	ref        object.Ref
+	ref        snapshot.Ref
 	apiVersion string
 	// obj is nil for an object that is absent or unreadable, and for a hook.
-	obj    *object.Object
+	obj    *snapshot.Object
 	action v1.Resource_Action
 	state  v1.Resource_State
 	reason string
 	why    string
-	effect target.Effect
+	effect spec.Effect
 	hints  map[string]string
 	badges map[string]string
 
@@ -135,9 +135,9 @@ type node struct {
 	last   bool
 	record bool
 	// ignored are the keep markers that are overridden on it.
-	ignored []object.Marker
+	ignored []snapshot.Marker
 	// keeper is the object whose rule or marker keeps it, which may be itself.
-	keeper  *object.Object
+	keeper  *snapshot.Object
 	release *release
 	// records are the releases that it is a record of.
 	records []*release
@@ -164,7 +164,7 @@ type node struct {
 	subject *node
 	hooks   []*node
 	// discards is the object of a DISCARD.
-	discards *object.Object
+	discards *snapshot.Object
 }
 
 // doomed reports whether a node's object is to go.
@@ -227,7 +227,7 @@ func (b *builder) step(n *node) *storev1.Step {
 		step.IgnoredMarkers = append(step.IgnoredMarkers, marker.String())
 	}
 	var grace int64
-	if n.doomed() && n.obj.Is(object.Pod) {
+	if n.doomed() && n.obj.Is(snapshot.Pod) {
 		if step.GraceSeconds = n.grace(); step.GraceSeconds != nil {
 			grace = step.GetGraceSeconds()
 		} else if w := b.workload(n); w != nil {
@@ -280,7 +280,7 @@ func (b *builder) crdNames() map[string]string {
 			continue
 		}
 		name := n.obj.Type.Plural()
-		crd, err := b.Get(object.Ref{Kind: object.CRD, Name: name})
+		crd, err := b.Get(snapshot.Ref{Kind: snapshot.CRD, Name: name})
 		if crd != nil || err != nil {
 			names[n.ref.Kind.String()] = name
 		}

@@ -15,7 +15,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // dice draws evenly. Rapid's own integers favour small values, which would
@@ -34,12 +34,12 @@ func (d dice) roll(sides int) int {
 
 func (d dice) oneIn(n int) bool { return d.roll(n) == n-1 }
 
-func (d dice) pick(objects []*object.Object) *object.Object { return objects[d.roll(len(objects))] }
+func (d dice) pick(objects []*snapshot.Object) *snapshot.Object { return objects[d.roll(len(objects))] }
 
 // randomModel has every relation that the planner knows, cycles of owners included.
 func randomModel(t *rapid.T) *model {
 	m, d := newModel(), dice{t}
-	namespaces := []*object.Object{m.namespace("a"), m.namespace("b")}
+	namespaces := []*snapshot.Object{m.namespace("a"), m.namespace("b")}
 	m.crd(widgetKind)
 	m.crd(gadgetKind)
 	for i := range 3 + d.roll(12) {
@@ -47,26 +47,26 @@ func randomModel(t *rapid.T) *model {
 	}
 	ordinary := slices.Clone(m.objects)
 	for _, namespace := range namespaces {
-		m.add(object.ServiceAccount, namespace.Name, "default", nil)
+		m.add(snapshot.ServiceAccount, namespace.Name, "default", nil)
 	}
 	for _, o := range ordinary {
 		for range 2 {
-			if owner := d.pick(m.objects); d.oneIn(3) && object.CanOwn(owner.Namespace, o.Namespace) && !o.Is(object.Endpoints, object.EndpointSlice) {
+			if owner := d.pick(m.objects); d.oneIn(3) && snapshot.CanOwn(owner.Namespace, o.Namespace) && !o.Is(snapshot.Endpoints, snapshot.EndpointSlice) {
 				own(owner, o)
 			}
 		}
 		if d.oneIn(40) {
-			annotate(o, object.KeepKey, "true")
+			annotate(o, snapshot.KeepKey, "true")
 		}
 		if d.oneIn(5) {
 			finalize(o)
 		}
 		if d.oneIn(10) {
-			annotate(o, object.ArgoWaveKey, strconv.Itoa(d.roll(3)-1))
+			annotate(o, snapshot.ArgoWaveKey, strconv.Itoa(d.roll(3)-1))
 		}
 	}
 	for _, o := range m.objects {
-		if d.oneIn(3) && (!o.Is(object.Namespace, object.CRD) || d.oneIn(2)) {
+		if d.oneIn(3) && (!o.Is(snapshot.Namespace, snapshot.CRD) || d.oneIn(2)) {
 			m.target(o)
 		}
 	}
@@ -87,7 +87,7 @@ func randomModel(t *rapid.T) *model {
 		m.request.Spec.Allow = []v1.Refusal_Reason{v1.Refusal_SHARED_NAMESPACE, v1.Refusal_IN_USE}
 	}
 	if d.oneIn(4) {
-		m.caller = object.AccountIdentity(object.Ref{Kind: object.ServiceAccount, Namespace: "a", Name: "n0"})
+		m.caller = snapshot.AccountIdentity(snapshot.Ref{Kind: snapshot.ServiceAccount, Namespace: "a", Name: "n0"})
 	}
 	return m
 }
@@ -100,34 +100,34 @@ func (m *model) addRandom(d dice, namespace, name string) {
 	case 1:
 		m.add(gadgetKind, "", name, naming)
 	case 2:
-		m.pod(m.operator(namespace, name, []schema.GroupKind{widgetKind, gadgetKind, object.Deployment, object.Volume}[d.roll(4)]), name)
+		m.pod(m.operator(namespace, name, []schema.GroupKind{widgetKind, gadgetKind, snapshot.Deployment, snapshot.Volume}[d.roll(4)]), name)
 	case 3:
-		m.workload(object.Pod, namespace, name, "default", d.pick(m.objects))
+		m.workload(snapshot.Pod, namespace, name, "default", d.pick(m.objects))
 	case 4:
-		m.workload(object.Deployment, namespace, name, "default")
+		m.workload(snapshot.Deployment, namespace, name, "default")
 		m.webhook(name, m.service(namespace, name, d.oneIn(2)), []string{"*", "widgets"}[d.roll(2)], "")
 	case 5:
 		m.claim(namespace, name, []corev1.PersistentVolumeReclaimPolicy{"Delete", "Retain"}[d.roll(2)])
 	case 6:
-		m.add(object.ServiceAccount, namespace, name, nil)
-		annotate(m.add(object.Secret, namespace, name, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken}), corev1.ServiceAccountNameKey, name)
+		m.add(snapshot.ServiceAccount, namespace, name, nil)
+		annotate(m.add(snapshot.Secret, namespace, name, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken}), corev1.ServiceAccountNameKey, name)
 	default:
-		m.add(object.ConfigMap, namespace, name, nil)
+		m.add(snapshot.ConfigMap, namespace, name, nil)
 	}
 }
 
 // takes reports whether Kubernetes destroys an object with another, whatever the policy.
-func takes(host, o *object.Object) bool {
+func takes(host, o *snapshot.Object) bool {
 	switch host.Type.GroupKind {
-	case object.Namespace:
+	case snapshot.Namespace:
 		return o.Namespace == host.Name
-	case object.CRD:
+	case snapshot.CRD:
 		return o.Type.Plural() == host.Name
-	case object.Service:
-		return o.Is(object.Endpoints, object.EndpointSlice) && o.Namespace == host.Namespace && o.Name == host.Name
-	case object.ServiceAccount:
+	case snapshot.Service:
+		return o.Is(snapshot.Endpoints, snapshot.EndpointSlice) && o.Namespace == host.Namespace && o.Name == host.Name
+	case snapshot.ServiceAccount:
 		return o.Namespace == host.Namespace && o.Annotations[corev1.ServiceAccountNameKey] == host.Name
-	case object.Claim:
+	case snapshot.Claim:
 		volume, _ := o.Body.(*corev1.PersistentVolume)
 		return volume != nil && string(volume.Spec.ClaimRef.UID) == host.UID && volume.Spec.PersistentVolumeReclaimPolicy == "Delete"
 	}
@@ -136,7 +136,7 @@ func takes(host, o *object.Object) bool {
 
 // simulation plays Kubernetes at its quickest: every cascade ends before the next DELETE.
 type simulation struct {
-	objects []*object.Object
+	objects []*snapshot.Object
 	owners  map[string][]string
 	dead    map[string]bool
 }
@@ -155,7 +155,7 @@ func (s *simulation) detach(uid, owner string) {
 	s.owners[uid] = slices.DeleteFunc(s.owners[uid], func(other string) bool { return other == owner })
 }
 
-func (s *simulation) remove(gone *object.Object, orphan bool) {
+func (s *simulation) remove(gone *snapshot.Object, orphan bool) {
 	if s.dead[gone.UID] {
 		return
 	}
@@ -209,7 +209,7 @@ func TestTheGraphIsAcyclicAndContentsPrecedeTheirContainer(t *testing.T) {
 		require.Len(t, schedule(t, p), len(p.Steps), "%s", about)
 		for i, o := range p.Objects {
 			for j, container := range p.Objects {
-				if goes(p.Steps[i]) && goes(p.Steps[j]) && container.Is(object.Namespace, object.CRD) && takes(container, o) && !p.Steps[i].GetLeftToNamespace() {
+				if goes(p.Steps[i]) && goes(p.Steps[j]) && container.Is(snapshot.Namespace, snapshot.CRD) && takes(container, o) && !p.Steps[i].GetLeftToNamespace() {
 					require.True(t, precedes(p, o, container), "%s, %s in\n%s", o, container, about)
 				}
 			}
@@ -222,9 +222,9 @@ func mustStay(m *model) map[string]bool {
 	kept := map[string]bool{}
 	for range m.objects {
 		for _, o := range m.objects {
-			kept[o.UID] = o.Annotations[object.KeepKey] != "" ||
-				slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return kept[owner.UID] }) ||
-				slices.ContainsFunc(m.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return r.GetKeep() && object.RefOf(r.GetMatch()) == o.Ref() })
+			kept[o.UID] = o.Annotations[snapshot.KeepKey] != "" ||
+				slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return kept[owner.UID] }) ||
+				slices.ContainsFunc(m.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return r.GetKeep() && snapshot.RefOf(r.GetMatch()) == o.Ref() })
 		}
 	}
 	return kept
@@ -274,11 +274,11 @@ func TestNothingKeptOrOutsideTheJobDies(t *testing.T) {
 }
 
 // accountsFor reports whether the request, or another doomed object, is a reason to delete an object.
-func (m *model) accountsFor(o *object.Object, planned map[string]bool) bool {
-	return slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return object.RefOf(e.GetObject()) == o.Ref() }) ||
-		len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return !planned[owner.UID] }) ||
-		slices.ContainsFunc(m.objects, func(host *object.Object) bool {
-			return planned[host.UID] && takes(host, o) && (!host.Is(object.CRD) || m.request.GetSpec().GetIncludeInstances())
+func (m *model) accountsFor(o *snapshot.Object, planned map[string]bool) bool {
+	return slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return snapshot.RefOf(e.GetObject()) == o.Ref() }) ||
+		len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return !planned[owner.UID] }) ||
+		slices.ContainsFunc(m.objects, func(host *snapshot.Object) bool {
+			return planned[host.UID] && takes(host, o) && (!host.Is(snapshot.CRD) || m.request.GetSpec().GetIncludeInstances())
 		})
 }
 
@@ -299,26 +299,26 @@ func TestTheOrderOfTheInputDoesNotMatter(t *testing.T) {
 func TestAFailedObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m, d := newModel(), dice{t}
-		next := map[*object.Object][]*object.Object{}
+		next := map[*snapshot.Object][]*snapshot.Object{}
 		role := m.role("widgets", widgetKind)
 		for app := range 1 + d.roll(4) {
 			name := fmt.Sprint("app", app)
 			namespace, start := m.namespace(name), len(m.objects)
-			credentials, identity := m.add(object.Secret, name, "credentials", nil), m.add(object.ServiceAccount, name, "operator", nil)
+			credentials, identity := m.add(snapshot.Secret, name, "credentials", nil), m.add(snapshot.ServiceAccount, name, "operator", nil)
 			binding := m.bind(name, "operator", role, account(name, "operator"))
-			operator := m.workload(object.Deployment, name, "operator", "operator")
+			operator := m.workload(snapshot.Deployment, name, "operator", "operator")
 			pod := m.pod(operator, "operator")
-			next[operator], next[pod] = []*object.Object{pod}, []*object.Object{identity, binding}
+			next[operator], next[pod] = []*snapshot.Object{pod}, []*snapshot.Object{identity, binding}
 			for i := range d.roll(3) {
 				widget := finalize(m.add(widgetKind, name, fmt.Sprint("w", i), `{"spec": {"secret": "credentials"}}`))
-				next[widget] = []*object.Object{operator, credentials}
+				next[widget] = []*snapshot.Object{operator, credentials}
 			}
 			for i := range d.roll(4) {
 				needed := d.pick(m.objects[start:])
-				settings := annotate(m.add(object.ConfigMap, name, fmt.Sprint("c", i), nil), object.DependsOnKey,
+				settings := annotate(m.add(snapshot.ConfigMap, name, fmt.Sprint("c", i), nil), snapshot.DependsOnKey,
 					fmt.Sprintf("%s/namespaces/%s/%s/%s", needed.Type.Group, name, needed.Type.Kind, needed.Name))
-				if next[settings] = []*object.Object{needed}; needed == pod {
-					next[settings] = []*object.Object{operator}
+				if next[settings] = []*snapshot.Object{needed}; needed == pod {
+					next[settings] = []*snapshot.Object{operator}
 				}
 			}
 			for _, o := range m.objects[start:] {

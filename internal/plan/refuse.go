@@ -14,44 +14,44 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 func (b *builder) refuse() {
 	check := Containers{Snapshot: b.Snapshot, Spec: b.spec, Findings: b.findings, Kept: b.keptItself, Belongs: b.belongs()}
 	for _, n := range b.doomed {
 		switch {
-		case n.obj.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, n.ref.Name):
+		case n.obj.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, n.ref.Name):
 			b.findings.Refuse(v1.Refusal_PROTECTED, n.ref.String()+" belongs to the system", "--keep "+n.ref.Arg(), n.obj)
-		case n.obj.Is(object.Namespace, object.CRD):
+		case n.obj.Is(snapshot.Namespace, snapshot.CRD):
 			check.Check(n.obj, n.onPurpose)
-		case n.obj.Is(object.Node):
+		case n.obj.Is(snapshot.Node):
 			b.findings.RefuseUnless(b.spec, v1.Refusal_PROTECTED, "deleting a Node removes every Pod on it", "--keep node", n.obj)
-		case object.LeadsToAPIServer(n.ref) && len(n.hosts) == 0:
+		case snapshot.LeadsToAPIServer(n.ref) && len(n.hosts) == 0:
 			message := n.ref.String() + " is how Pods reach the API server"
 			b.findings.RefuseUnless(b.spec, v1.Refusal_PROTECTED, message, "--keep "+n.ref.Arg(), n.obj)
 		case n.release != nil:
 			check.instances(n.obj, n.release.Operands, false)
 		}
-		if n.release != nil || n.obj.Is(object.CRD) {
+		if n.release != nil || n.obj.Is(snapshot.CRD) {
 			b.refuseActingForAwaited(n)
 		}
 	}
 	b.refuseKeptAlone()
 	b.refuseInUse()
 	b.refuseSelf()
-	if most := int(cmp.Or(b.spec.GetMaxObjects(), target.MaxObjects)); len(b.doomed) > most {
+	if most := int(cmp.Or(b.spec.GetMaxObjects(), spec.MaxObjects)); len(b.doomed) > most {
 		resolution := fmt.Sprintf("narrow the targets, or --max-objects %d", len(b.doomed))
-		if len(b.doomed) > target.MaxObjects {
-			resolution = fmt.Sprintf("split the job: none deletes more than %d objects", target.MaxObjects)
+		if len(b.doomed) > spec.MaxObjects {
+			resolution = fmt.Sprintf("split the job: none deletes more than %d objects", spec.MaxObjects)
 		}
 		b.findings.Refuse(v1.Refusal_TOO_MANY, fmt.Sprintf("the job would delete %d objects, and maxObjects is %d", len(b.doomed), most), resolution, objects(b.doomed)...)
 	}
 }
 
-func objects(nodes []*node) []*object.Object {
-	var all []*object.Object
+func objects(nodes []*node) []*snapshot.Object {
+	var all []*snapshot.Object
 	for _, n := range nodes {
 		if n.obj != nil {
 			all = append(all, n.obj)
@@ -61,7 +61,7 @@ func objects(nodes []*node) []*object.Object {
 }
 
 // keptItself leaves out descendants, which a refusal need not list beside their ancestor.
-func (b *builder) keptItself(o *object.Object) (Keep, bool) {
+func (b *builder) keptItself(o *snapshot.Object) (Keep, bool) {
 	n := b.byUID[o.UID]
 	if n == nil {
 		kept := b.keeps(o)
@@ -70,13 +70,13 @@ func (b *builder) keptItself(o *object.Object) (Keep, bool) {
 	return Keep{Keeper: n.keeper, ByMarker: !n.spared && b.byMarker(n.keeper), ByPolicy: n.spared}, n.kept()
 }
 
-func (b *builder) byMarker(keeper *object.Object) bool {
+func (b *builder) byMarker(keeper *snapshot.Object) bool {
 	return keeper != nil && b.own(keeper).effect.Keep == nil && b.held[keeper.UID] == ""
 }
 
 // belongs returns the test for whether an object is the job's own, and not just in its way.
-func (b *builder) belongs() func(*object.Object) bool {
-	related := map[object.Ref]bool{}
+func (b *builder) belongs() func(*snapshot.Object) bool {
+	related := map[snapshot.Ref]bool{}
 	var sets claimTemplates
 	if slices.ContainsFunc(b.nodes, func(n *node) bool { return n.stranger }) {
 		for _, r := range b.releases {
@@ -92,60 +92,60 @@ func (b *builder) belongs() func(*object.Object) bool {
 			sets.add(n, w)
 		}
 	}
-	return func(o *object.Object) bool {
+	return func(o *snapshot.Object) bool {
 		n := b.byUID[o.UID]
-		return n != nil && (!n.stranger || related[o.Ref()]) || b.acceptedBefore(o) || o.Is(object.Claim) && sets.of(o) != nil
+		return n != nil && (!n.stranger || related[o.Ref()]) || b.acceptedBefore(o) || o.Is(snapshot.Claim) && sets.of(o) != nil
 	}
 }
 
 // Keep says what keeps an object, and so which flag would let it go.
 type Keep struct {
-	Keeper             *object.Object
+	Keeper             *snapshot.Object
 	ByMarker, ByPolicy bool
 }
 
 // Containers checks what a Namespace or CRD would take with it. It runs when a
 // job is planned, and again just before the container is deleted.
 type Containers struct {
-	*object.Snapshot
+	*snapshot.Snapshot
 	Spec     *v1.Spec
 	Findings *finding.List
-	Kept     func(*object.Object) (Keep, bool)
-	Belongs  func(*object.Object) bool
+	Kept     func(*snapshot.Object) (Keep, bool)
+	Belongs  func(*snapshot.Object) bool
 }
 
 // Check notes a container's refusals.
-func (c Containers) Check(container *object.Object, onPurpose bool) {
-	if container.Is(object.Namespace) {
+func (c Containers) Check(container *snapshot.Object, onPurpose bool) {
+	if container.Is(snapshot.Namespace) {
 		c.namespace(container, onPurpose)
 		return
 	}
 	t, err := c.ServedBy(container.Name)
 	if t != nil {
-		c.instances(container, []object.Scope{{Kind: t.GroupKind}}, true)
+		c.instances(container, []snapshot.Scope{{Kind: t.GroupKind}}, true)
 	}
 	c.refuseUnlisted(container, err)
 }
 
 // refuseUnlisted refuses a CRD or an operator if an error hides its instances.
-func (c Containers) refuseUnlisted(container *object.Object, err error) {
-	if !object.Failed(err) {
+func (c Containers) refuseUnlisted(container *snapshot.Object, err error) {
+	if !snapshot.Failed(err) {
 		return
 	}
 	remedy := "bring back the server of that kind"
 	switch {
 	case apierrors.IsForbidden(err):
 		remedy = "have an administrator grant you that right"
-	case errors.As(err, &object.UnservedError{}):
+	case errors.As(err, &snapshot.UnservedError{}):
 		remedy = "serve one of its versions"
-	case object.ConversionFails(err) && container.Is(object.CRD):
-		remedy = "turn its conversion off (" + object.ConversionOff(container.Ref()) + ")"
+	case snapshot.ConversionFails(err) && container.Is(snapshot.CRD):
+		remedy = "turn its conversion off (" + snapshot.ConversionOff(container.Ref()) + ")"
 	}
 	message := "the instances of " + container.String() + " cannot be listed: " + err.Error()
 	c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, remedy+", or --keep "+container.Ref().Arg(), container)
 }
 
-func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
+func (c Containers) namespace(namespace *snapshot.Object, onPurpose bool) {
 	contents := c.Contents(namespace.Name)
 	c.refuseKept(namespace, contents)
 	if onPurpose {
@@ -154,7 +154,7 @@ func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
 	instead := "--keep " + namespace.Ref().Arg()
 	for _, o := range contents {
 		// What has a live owner here belongs to whatever that owner does.
-		owned := slices.ContainsFunc(o.Owners, func(reference object.Owner) bool {
+		owned := slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool {
 			owner := c.ByUID(reference.UID)
 			return owner != nil && owner != o && (c.Belongs(owner) || owner.Namespace == o.Namespace && valuable(owner))
 		})
@@ -174,8 +174,8 @@ func (c Containers) namespace(namespace *object.Object, onPurpose bool) {
 }
 
 // valuable reports whether losing an object by accident would be somebody's outage.
-func valuable(o *object.Object) bool {
-	return o.Is(object.Workloads...) || o.Is(object.Claim) || tools.IsManager(o) || tools.IsRecord(o)
+func valuable(o *snapshot.Object) bool {
+	return o.Is(snapshot.Workloads...) || o.Is(snapshot.Claim) || tools.IsManager(o) || tools.IsRecord(o)
 }
 
 func some(names []string) string {
@@ -187,7 +187,7 @@ func some(names []string) string {
 }
 
 // instances checks what a CRD would destroy, or an operator would strand.
-func (c Containers) instances(container *object.Object, scopes []object.Scope, destroys bool) {
+func (c Containers) instances(container *snapshot.Object, scopes []snapshot.Scope, destroys bool) {
 	for _, scope := range scopes {
 		instances, err := c.List(scope.Kind, scope.Namespace)
 		c.refuseUnlisted(container, err)
@@ -204,8 +204,8 @@ func (c Containers) instances(container *object.Object, scopes []object.Scope, d
 }
 
 // refuseKept refuses a container if any of the objects that die with it is kept.
-func (c Containers) refuseKept(container *object.Object, contents []*object.Object) {
-	var kept []*object.Object
+func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.Object) {
+	var kept []*snapshot.Object
 	flags := map[string]bool{}
 	for _, o := range contents {
 		keep, ok := c.Kept(o)
@@ -218,7 +218,7 @@ func (c Containers) refuseKept(container *object.Object, contents []*object.Obje
 			flags["--prune"] = true
 		}
 		// An object that is kept with a listed ancestor need not be listed too.
-		if keep.Keeper == o || !container.Is(object.Namespace) || keep.Keeper.Namespace != o.Namespace {
+		if keep.Keeper == o || !container.Is(snapshot.Namespace) || keep.Keeper.Namespace != o.Namespace {
 			kept = append(kept, o)
 		}
 	}
@@ -242,7 +242,7 @@ func (b *builder) refuseKeptAlone() {
 		check.refuseKept(host.obj, objects(hosted))
 	}
 	for _, r := range b.releases {
-		var exposed []*object.Object
+		var exposed []*snapshot.Object
 		for _, m := range r.Members {
 			if r.CannotKeep(m) {
 				exposed = append(exposed, m.Object)
@@ -255,10 +255,10 @@ func (b *builder) refuseKeptAlone() {
 }
 
 func (b *builder) refuseInUse() {
-	for namespace, claims := range b.byNamespace(object.Claim).all {
+	for namespace, claims := range b.byNamespace(snapshot.Claim).all {
 		b.refuseMounted(namespace, where(claims, (*node).doomed))
 	}
-	for _, volume := range b.of(object.Volume) {
+	for _, volume := range b.of(snapshot.Volume) {
 		b.refuseBound(volume)
 	}
 }
@@ -269,8 +269,8 @@ func (b *builder) refuseMounted(namespace string, claims []*node) {
 	if len(claims) == 0 || b.namespaceOf(claims[0]).doomed() {
 		return
 	}
-	pods, err := b.List(object.Pod, namespace)
-	if object.Failed(err) {
+	pods, err := b.List(snapshot.Pod, namespace)
+	if snapshot.Failed(err) {
 		message := "Pods outside the job may mount these claims, and cannot be listed: " + err.Error()
 		b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, message, "--keep persistentvolumeclaim", objects(claims)...)
 	}
@@ -279,7 +279,7 @@ func (b *builder) refuseMounted(namespace string, claims []*node) {
 			continue
 		}
 		for _, ref := range b.needsOf(pod) {
-			if ref.Kind == object.Claim && b.at(ref).doomed() {
+			if ref.Kind == snapshot.Claim && b.at(ref).doomed() {
 				b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, "Pods outside the job mount "+ref.String(), "--keep "+ref.Arg(), pod)
 			}
 		}
@@ -288,14 +288,14 @@ func (b *builder) refuseMounted(namespace string, claims []*node) {
 
 // refuseBound refuses a doomed volume that a claim outside the job holds, or may hold.
 func (b *builder) refuseBound(n *node) {
-	volume := object.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
+	volume := snapshot.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
 	if volume == nil || volume.Spec.ClaimRef == nil {
 		return
 	}
 	to := volume.Spec.ClaimRef
-	claim, err := b.Get(object.Ref{Kind: object.Claim, Namespace: to.Namespace, Name: to.Name})
+	claim, err := b.Get(snapshot.Ref{Kind: snapshot.Claim, Namespace: to.Namespace, Name: to.Name})
 	switch {
-	case object.Failed(err) && volume.Status.Phase == corev1.VolumeBound:
+	case snapshot.Failed(err) && volume.Status.Phase == corev1.VolumeBound:
 		message := n.ref.String() + " is bound to a claim that cannot be read: " + err.Error()
 		b.findings.RefuseUnless(b.spec, v1.Refusal_IN_USE, message, "--keep "+n.ref.Arg(), n.obj)
 	case claim != nil && claim.UID == string(to.UID) && !b.byUID[claim.UID].doomed():
@@ -305,11 +305,11 @@ func (b *builder) refuseBound(n *node) {
 
 // refuseSelf protects teardownd: its account, its rights, its Pod and what that needs.
 func (b *builder) refuseSelf() {
-	account, ok := object.UserAccount(b.Server.User)
+	account, ok := snapshot.UserAccount(b.Server.User)
 	if !ok {
 		return
 	}
-	for _, role := range b.of(object.Role, object.ClusterRole) {
+	for _, role := range b.of(snapshot.Role, snapshot.ClusterRole) {
 		nearby := role.ref.Namespace == "" || role.ref.Namespace == account.Namespace
 		if nearby && b.hidesBindings(role.ref.Namespace) {
 			const message = "you may not list their bindings, so these roles may be teardownd's own"
@@ -317,7 +317,7 @@ func (b *builder) refuseSelf() {
 		}
 	}
 	own := b.kit(account)
-	if namespace := b.at(object.Ref{Kind: object.Namespace, Name: account.Namespace}); namespace.doomed() {
+	if namespace := b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: account.Namespace}); namespace.doomed() {
 		own = append(own, namespace)
 	}
 	if len(own) > 0 {

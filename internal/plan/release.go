@@ -7,7 +7,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // release is a manager.Release with its nodes.
@@ -35,7 +35,7 @@ func (b *builder) expandManager(n *node) {
 	}
 	r := tools.Read(b.reader(n.reach()), n.obj)
 	switch {
-	case errors.Is(r.Err, object.ErrPending):
+	case errors.Is(r.Err, snapshot.ErrPending):
 	case r.Err != nil:
 		// Deleting it blind could have its controller prune what is to be kept.
 		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_UNVERIFIED, "what it manages could not be read: "+Anonymous(n.ref, r.Err)
@@ -59,7 +59,7 @@ func (n *node) reach() manager.Reach {
 func (n *node) throughNamespace() bool {
 	// A parent is always older than its child here, so this ends.
 	for above := n.parent; above != nil; above = above.parent {
-		if above.obj.Is(object.Namespace) && above.ref.Name == n.ref.Namespace {
+		if above.obj.Is(snapshot.Namespace) && above.ref.Name == n.ref.Namespace {
 			return true
 		}
 	}
@@ -97,9 +97,9 @@ func (b *builder) addRelease(from *manager.Release, parent *node) *release {
 	return r
 }
 
-func (b *builder) addRecord(r *release, o *object.Object) {
+func (b *builder) addRecord(r *release, o *snapshot.Object) {
 	// A manager's policy does not outweigh naming the Namespace.
-	namespace := b.at(object.Ref{Kind: object.Namespace, Name: o.Namespace})
+	namespace := b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: o.Namespace})
 	if r.KeepRecords && (b.spec.GetKeepHistory() || !namespace.doomed() || !namespace.onPurpose) {
 		b.hold(o, "the record of "+r.Name+" stays")
 	}
@@ -148,7 +148,7 @@ func (b *builder) addMember(r *release, m manager.Member) {
 func (b *builder) addHooks(hooks []manager.Hook, parent *node) []*node {
 	var nodes []*node
 	for _, hook := range hooks {
-		ref := object.RefOf(hook.Reference)
+		ref := snapshot.RefOf(hook.Reference)
 		nodes = append(nodes, &node{
 			ref: ref, apiVersion: hook.Reference.GetApiVersion(), why: hook.Why, parent: parent,
 			action: v1.Resource_HOOK, state: v1.Resource_PENDING, effect: b.Rules.For(ref, nil),
@@ -159,11 +159,11 @@ func (b *builder) addHooks(hooks []manager.Hook, parent *node) []*node {
 }
 
 // keptDependents returns the dependents that a manager's policy keeps, though it owns them.
-func (r *release) keptDependents() map[*object.Object]bool {
+func (r *release) keptDependents() map[*snapshot.Object]bool {
 	if r == nil {
 		return nil
 	}
-	kept := map[*object.Object]bool{}
+	kept := map[*snapshot.Object]bool{}
 	for _, m := range r.Members {
 		if m.Owned && m.KeptBecause != "" {
 			kept[m.Object] = true

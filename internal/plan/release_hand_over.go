@@ -7,7 +7,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // handOverReleases leaves to their own controllers the managers that cannot be stopped where they stand.
@@ -38,7 +38,7 @@ func (b *builder) rewritingOwner(r *release) string {
 			continue
 		}
 		owner, err := b.Owner(r.Manager, reference)
-		mayExist := object.Failed(err) && !errors.Is(err, object.ErrUnresolvable)
+		mayExist := snapshot.Failed(err) && !errors.Is(err, snapshot.ErrUnresolvable)
 		if mayExist || owner != nil && !owner.Terminating() {
 			return reference.Kind.Kind + " " + reference.Name
 		}
@@ -109,7 +109,7 @@ func (b *builder) refuseActingForAwaited(n *node) {
 		return
 	}
 	unnamed := func(other *node) bool { return other.doomed() && !other.targeted }
-	if n.obj.Is(object.CRD) {
+	if n.obj.Is(snapshot.CRD) {
 		// Only an instance's own DELETE could orphan these.
 		kept := where(withDependents(where(b.contentsOf(n), unnamed)), (*node).kept)
 		Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keptItself}.refuseKept(n.obj, objects(kept))
@@ -118,7 +118,7 @@ func (b *builder) refuseActingForAwaited(n *node) {
 		return
 	}
 	for _, operand := range where(n.brought, unnamed) {
-		if operand.action == v1.Resource_DELETE && slices.ContainsFunc(n.release.Operands, func(s object.Scope) bool { return s.Kind == operand.ref.Kind }) {
+		if operand.action == v1.Resource_DELETE && slices.ContainsFunc(n.release.Operands, func(s snapshot.Scope) bool { return s.Kind == operand.ref.Kind }) {
 			message := n.ref.String() + " is left to a controller that may spare it, but its instances would have to go first"
 			b.findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, "name those instances too, or --prune", operand.obj)
 		}

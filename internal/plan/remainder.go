@@ -8,24 +8,24 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Remainder returns the entries for a retry, from those of a finished job and from its steps.
 func Remainder(earlier []*storev1.Entry, steps []*storev1.Step) []*storev1.Entry {
 	// outcomes holds the state of each object that the job saw, or found absent, or kept.
-	outcomes := map[object.Ref]v1.Resource_State{}
+	outcomes := map[snapshot.Ref]v1.Resource_State{}
 	for _, step := range steps {
 		r := step.GetResource()
 		if isObject(step) && (r.GetUid() != "" || !Unfinished(step)) {
-			outcomes[object.RefOf(r)] = r.GetState()
+			outcomes[snapshot.RefOf(r)] = r.GetState()
 		}
 	}
 
 	var entries []*storev1.Entry
-	carried := map[object.Ref]bool{}
+	carried := map[snapshot.Ref]bool{}
 	for _, entry := range earlier {
-		ref := object.RefOf(entry.GetObject()).Stored()
+		ref := snapshot.RefOf(entry.GetObject()).Stored()
 		outcome, known := outcomes[ref]
 		orphaned := slices.ContainsFunc(entry.GetDependent().GetParents(), (*storev1.Parent).GetOrphans)
 		switch {
@@ -49,7 +49,7 @@ func Remainder(earlier []*storev1.Entry, steps []*storev1.Step) []*storev1.Entry
 		switch {
 		case r.GetAction() == v1.Resource_HOOK && step.GetAccepted():
 			entries = append(entries, manager.RanHook(r))
-		case !isObject(step), carried[object.RefOf(r)]:
+		case !isObject(step), carried[snapshot.RefOf(r)]:
 		case Unfinished(step), r.GetState() == v1.Resource_KEPT && len(step.GetHints()) > 0:
 			entries = append(entries, entryFor(step, steps))
 		}
@@ -72,10 +72,10 @@ func Unfinished(step *storev1.Step) bool {
 
 func entryFor(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	r := step.GetResource()
-	entry := &storev1.Entry{Object: object.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints(), Selected: step.GetSelected()}
+	entry := &storev1.Entry{Object: snapshot.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints(), Selected: step.GetSelected()}
 	if step.GetViaProject() {
-		entry.Object.ApiVersion = object.Project.Group + "/v1"
-		entry.Object.Kind = object.Project.Kind
+		entry.Object.ApiVersion = snapshot.Project.Group + "/v1"
+		entry.Object.Kind = snapshot.Project.Kind
 	}
 	// What was only left to Kubernetes this time may be the retry's to delete.
 	left := step.GetLeftToNamespace() || step.LeftTo != nil || step.GetDenied()
@@ -131,19 +131,19 @@ func dependentFor(step *storev1.Step, steps []*storev1.Step) *storev1.Dependent 
 func parentFor(step, above *storev1.Step) *storev1.Parent {
 	r := above.GetResource()
 	parent := &storev1.Parent{
-		Object:   object.ReferenceTo(r),
+		Object:   snapshot.ReferenceTo(r),
 		SeenGone: r.GetState() == v1.Resource_DELETED || r.GetState() == v1.Resource_RECREATED,
 	}
-	kind := object.RefOf(r).Kind
+	kind := snapshot.RefOf(r).Kind
 	takesItAlong := slices.Contains(step.GetOwners(), r.GetIndex())
 	broughtIt := step.GetResource().Parent != nil && step.GetResource().GetParent() == r.GetIndex()
 	switch {
 	case takesItAlong && (!step.GetBound() || slices.Contains(step.GetOwnerUids(), r.GetUid())):
 		parent.Relation = storev1.Parent_OWNER
 		parent.Orphans = mayHaveOrphaned(above)
-	case kind == object.CRD && !broughtIt:
+	case kind == snapshot.CRD && !broughtIt:
 		return nil
-	case kind == object.CRD, kind == object.Namespace:
+	case kind == snapshot.CRD, kind == snapshot.Namespace:
 		parent.Relation = storev1.Parent_CONTAINER
 	case takesItAlong && slices.Contains(hostKinds, kind):
 		parent.Relation = storev1.Parent_HOST

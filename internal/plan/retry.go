@@ -6,8 +6,8 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // A retry's targets are only those that the first job left. All else that it left is a dependent,
@@ -21,20 +21,20 @@ import (
 // retried is what a retry knows about the dependents of the earlier job.
 type retried struct {
 	// dependents are those that it left, and dependentByUID also has the orphans that it kept.
-	dependents     []*target.Dependent
-	dependentByUID map[string]*target.Dependent
+	dependents     []*spec.Dependent
+	dependentByUID map[string]*spec.Dependent
 	// orphans gives, by an owner's UID, the objects that the job has taken the reference to it from.
-	orphans map[string][]*object.Object
+	orphans map[string][]*snapshot.Object
 	// reported holds the nodes of the dependents that did not come in.
-	reported map[*target.Dependent]*node
+	reported map[*spec.Dependent]*node
 }
 
-func newRetried(dependents []*target.Dependent) retried {
-	slices.SortFunc(dependents, func(x, y *target.Dependent) int { return x.Compare(y.Ref) })
+func newRetried(dependents []*spec.Dependent) retried {
+	slices.SortFunc(dependents, func(x, y *spec.Dependent) int { return x.Compare(y.Ref) })
 	r := retried{
-		dependentByUID: map[string]*target.Dependent{},
-		orphans:        map[string][]*object.Object{},
-		reported:       map[*target.Dependent]*node{},
+		dependentByUID: map[string]*spec.Dependent{},
+		orphans:        map[string][]*snapshot.Object{},
+		reported:       map[*spec.Dependent]*node{},
 	}
 	for _, d := range dependents {
 		r.dependentByUID[d.UID] = d
@@ -52,7 +52,7 @@ func newRetried(dependents []*target.Dependent) retried {
 }
 
 // earlierParents returns an object's parents in the earlier job, unless somebody has taken it from them.
-func (r retried) earlierParents(o *object.Object) []target.Parent {
+func (r retried) earlierParents(o *snapshot.Object) []spec.Parent {
 	d := r.dependentByUID[o.UID]
 	if d == nil || d.Change != "" {
 		return nil
@@ -61,43 +61,43 @@ func (r retried) earlierParents(o *object.Object) []target.Parent {
 }
 
 // strippedOwners returns the owner references that an object has lost through the earlier job.
-func (r retried) strippedOwners(o *object.Object) []object.Owner {
-	var stripped []object.Owner
+func (r retried) strippedOwners(o *snapshot.Object) []snapshot.Owner {
+	var stripped []snapshot.Owner
 	for _, p := range r.earlierParents(o) {
-		referenced := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.UID == p.UID() })
+		referenced := slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return owner.UID == p.UID() })
 		if p.Stored.GetOrphans() && !referenced {
-			stripped = append(stripped, object.Owner{Kind: p.Kind, Name: p.Name, UID: p.UID()})
+			stripped = append(stripped, snapshot.Owner{Kind: p.Kind, Name: p.Name, UID: p.UID()})
 		}
 	}
 	return stripped
 }
 
 // orphanedBy reports whether the earlier job asked an owner to go without this dependent, and meant to delete it next.
-func (r retried) orphanedBy(o, owner *object.Object) bool {
-	return slices.ContainsFunc(r.earlierParents(o), func(p target.Parent) bool {
+func (r retried) orphanedBy(o, owner *snapshot.Object) bool {
+	return slices.ContainsFunc(r.earlierParents(o), func(p spec.Parent) bool {
 		return p.UID() == owner.UID && p.Stored.GetOrphans()
 	})
 }
 
 // lostOwner reports whether an object's owner was in the earlier job, and is gone.
-func (r retried) lostOwner(o *object.Object, uid string) bool {
-	return slices.ContainsFunc(r.earlierParents(o), func(p target.Parent) bool { return p.UID() == uid && p.Gone() })
+func (r retried) lostOwner(o *snapshot.Object, uid string) bool {
+	return slices.ContainsFunc(r.earlierParents(o), func(p spec.Parent) bool { return p.UID() == uid && p.Gone() })
 }
 
 // acceptedBefore reports whether the earlier job took an object as one of a container's contents. What
 // showed it to be the job's own, such as the workload that mounts a claim, may be gone by now.
-func (r retried) acceptedBefore(o *object.Object) bool {
+func (r retried) acceptedBefore(o *snapshot.Object) bool {
 	parents := r.earlierParents(o)
 	return len(parents) == 1 && parents[0].Stored.GetRelation() == storev1.Parent_CONTAINER
 }
 
 // ownersOf returns an object's owner references, with those that the earlier job stripped.
-func (b *builder) ownersOf(o *object.Object) []object.Owner {
+func (b *builder) ownersOf(o *snapshot.Object) []snapshot.Owner {
 	return append(slices.Clip(o.Owners), b.strippedOwners(o)...)
 }
 
 // childrenOf returns an owner's dependents, with those that the earlier job orphaned.
-func (b *builder) childrenOf(owner *object.Object) []*object.Object {
+func (b *builder) childrenOf(owner *snapshot.Object) []*snapshot.Object {
 	return append(slices.Clip(b.Children(owner)), b.orphans[owner.UID]...)
 }
 
@@ -107,7 +107,7 @@ func (b *builder) reachParentless() {
 		if !b.isUndecided(d) || d.Change != "" || !parentless(d) || b.isRetained(d.Object) {
 			continue
 		}
-		if slices.ContainsFunc(d.Parents, target.Parent.IsOwner) {
+		if slices.ContainsFunc(d.Parents, spec.Parent.IsOwner) {
 			// It may have an owner that was never in the job.
 			b.considerChild(d.Object, d.Why, nil)
 		} else {
@@ -119,7 +119,7 @@ func (b *builder) reachParentless() {
 		}
 		n.badges, n.viaProject = d.Badges, d.ViaProject
 		// What a manager's own controller has left goes if the retry asks for it.
-		pruned := b.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool {
+		pruned := b.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool {
 			return p.Stored.GetRelation() != storev1.Parent_MANAGER
 		})
 		if d.Await && !pruned {
@@ -129,27 +129,27 @@ func (b *builder) reachParentless() {
 }
 
 // isUndecided reports whether a dependent exists, has not come in, and is not kept with a parent that is out of sight.
-func (b *builder) isUndecided(d *target.Dependent) bool {
+func (b *builder) isUndecided(d *spec.Dependent) bool {
 	return d.Object != nil && b.byUID[d.UID] == nil && b.keptWithParent(d) == ""
 }
 
 // parentless reports whether a dependent is still to go, though nothing is left to bring it in.
-func parentless(d *target.Dependent) bool {
-	takers := slices.DeleteFunc(slices.Clone(d.Parents), func(p target.Parent) bool {
+func parentless(d *spec.Dependent) bool {
+	takers := slices.DeleteFunc(slices.Clone(d.Parents), func(p spec.Parent) bool {
 		return !p.IsOwner() && p.Stored.GetRelation() != storev1.Parent_HOST
 	})
 	if len(takers) > 0 {
 		// It goes with its owners and hosts, whoever deletes those.
-		return !slices.ContainsFunc(takers, func(p target.Parent) bool { return !p.Gone() })
+		return !slices.ContainsFunc(takers, func(p spec.Parent) bool { return !p.Gone() })
 	}
 	// Whoever has removed a manager or a release since the job may have meant its members to stay.
-	return len(d.Parents) > 0 && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool { return !p.Stored.GetSeenGone() })
+	return len(d.Parents) > 0 && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool { return !p.Stored.GetSeenGone() })
 }
 
 // reachTerminating adds the dependents that have not come in, but are on their way out. Nothing can keep those
 // now, so the retry waits for them, unless it leaves what they came with.
 func (b *builder) reachTerminating() {
-	stays := func(p target.Parent) bool { return p.Object != nil && !b.byUID[p.UID()].doomed() }
+	stays := func(p spec.Parent) bool { return p.Object != nil && !b.byUID[p.UID()].doomed() }
 	for _, d := range b.dependents {
 		if b.isUndecided(d) && d.Object.Terminating() && !slices.ContainsFunc(d.Parents, stays) {
 			b.reach(d.Object, d.Why, nil)
@@ -159,7 +159,7 @@ func (b *builder) reachTerminating() {
 
 // keptWithParent returns the rule that keeps a parent which cannot be read, or has gone since the job, or "".
 // Such a parent's labels are unknown, so a rule that needs them says nothing.
-func (b *builder) keptWithParent(d *target.Dependent) string {
+func (b *builder) keptWithParent(d *spec.Dependent) string {
 	for _, p := range d.Parents {
 		if p.Object != nil || p.Stored.GetSeenGone() {
 			continue
@@ -181,13 +181,13 @@ func (b *builder) reportDependents() {
 }
 
 // report returns a dependent's node, which it adds if need be. It returns nil where something else answers for it.
-func (b *builder) report(d *target.Dependent) *node {
+func (b *builder) report(d *spec.Dependent) *node {
 	n, done := b.reported[d]
 	if done {
 		return n
 	}
 	n = b.at(d.Ref)
-	namespace := b.at(object.Ref{Kind: object.Namespace, Name: d.Namespace})
+	namespace := b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: d.Namespace})
 	if n != nil || namespace.doomed() && d.Err != nil {
 		return n
 	}
@@ -198,7 +198,7 @@ func (b *builder) report(d *target.Dependent) *node {
 	e := d.Entry
 	e.Object = nil
 	// A parent that is still there may put back what it likes.
-	e.Replaced = e.Replaced && !slices.ContainsFunc(d.Parents, func(p target.Parent) bool { return !p.Gone() })
+	e.Replaced = e.Replaced && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool { return !p.Gone() })
 	n = b.enter(e, nil)
 	if d.Object != nil || n.unreadable() {
 		n.state, n.reason = b.outcomeOf(d)
@@ -208,7 +208,7 @@ func (b *builder) report(d *target.Dependent) *node {
 }
 
 // outcomeOf says why a dependent that may still exist has not come in: it is either kept or unverified.
-func (b *builder) outcomeOf(d *target.Dependent) (v1.Resource_State, string) {
+func (b *builder) outcomeOf(d *spec.Dependent) (v1.Resource_State, string) {
 	kept := cmp.Or(d.Change, b.keptWithParent(d))
 	if kept == "" && d.Object != nil {
 		kept = b.keeps(d.Object).reason

@@ -13,7 +13,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // history plays a job and its retries, each of which gets part of the way, while people change the
@@ -22,10 +22,10 @@ type history struct {
 	*model
 	dice
 	// all holds every object that there has been, each after its owners.
-	all     []*object.Object
+	all     []*snapshot.Object
 	targets map[string]bool
 	// owners gives each object's owners, as if no job had stripped a reference.
-	owners map[string][]*object.Object
+	owners map[string][]*snapshot.Object
 	// stripped holds the references that a job may have stripped, as the UIDs of dependent and owner.
 	stripped map[[2]string]bool
 	// planned holds what any plan has doomed.
@@ -34,20 +34,20 @@ type history struct {
 	spared map[string]bool
 }
 
-var historyKinds = []schema.GroupKind{object.ConfigMap, object.Secret, widgetKind}
+var historyKinds = []schema.GroupKind{snapshot.ConfigMap, snapshot.Secret, widgetKind}
 
 func newHistory(t *rapid.T) *history {
 	h := &history{
 		model:    newModel(),
 		dice:     dice{t},
 		targets:  map[string]bool{},
-		owners:   map[string][]*object.Object{},
+		owners:   map[string][]*snapshot.Object{},
 		stripped: map[[2]string]bool{},
 		planned:  map[string]bool{},
 		spared:   map[string]bool{},
 	}
 	for i := range 4 + h.roll(8) {
-		var owners []*object.Object
+		var owners []*snapshot.Object
 		for range min(i, []int{0, 1, 1, 1, 2}[h.roll(5)]) {
 			owners = append(owners, h.pick(h.objects))
 		}
@@ -59,7 +59,7 @@ func newHistory(t *rapid.T) *history {
 			h.target(o)
 			h.targets[o.UID] = true
 		case h.oneIn(6):
-			annotate(o, object.KeepKey, "true")
+			annotate(o, snapshot.KeepKey, "true")
 		}
 		if h.oneIn(2) {
 			finalize(o)
@@ -69,28 +69,28 @@ func newHistory(t *rapid.T) *history {
 	return h
 }
 
-func (h *history) exists(o *object.Object) bool { return slices.Contains(h.objects, o) }
+func (h *history) exists(o *snapshot.Object) bool { return slices.Contains(h.objects, o) }
 
-func hasReference(o, owner *object.Object) bool {
-	return slices.ContainsFunc(o.Owners, func(reference object.Owner) bool { return reference.UID == owner.UID })
+func hasReference(o, owner *snapshot.Object) bool {
+	return slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool { return reference.UID == owner.UID })
 }
 
-func dropReference(o, owner *object.Object) {
-	o.Owners = slices.DeleteFunc(slices.Clone(o.Owners), func(reference object.Owner) bool { return reference.UID == owner.UID })
+func dropReference(o, owner *snapshot.Object) {
+	o.Owners = slices.DeleteFunc(slices.Clone(o.Owners), func(reference snapshot.Owner) bool { return reference.UID == owner.UID })
 }
 
 // remove deletes an object. The garbage collector follows at once, or not before the next plan.
-func (h *history) remove(o *object.Object) {
+func (h *history) remove(o *snapshot.Object) {
 	if len(o.Finalizers) > 0 {
 		o.Deletion = time.Unix(1, 0)
 		return
 	}
-	h.objects = slices.DeleteFunc(h.objects, func(other *object.Object) bool { return other == o })
+	h.objects = slices.DeleteFunc(h.objects, func(other *snapshot.Object) bool { return other == o })
 	for _, child := range h.all {
 		if !h.exists(child) || !hasReference(child, o) || h.oneIn(2) {
 			continue
 		}
-		if slices.ContainsFunc(h.objects, func(owner *object.Object) bool { return hasReference(child, owner) }) {
+		if slices.ContainsFunc(h.objects, func(owner *snapshot.Object) bool { return hasReference(child, owner) }) {
 			dropReference(child, o)
 		} else {
 			h.remove(child)
@@ -120,8 +120,8 @@ func (h *history) run(p *Plan) {
 	}
 }
 
-func (h *history) original(step *storev1.Step) *object.Object {
-	return h.all[slices.IndexFunc(h.all, func(o *object.Object) bool { return o.UID == step.GetResource().GetUid() })]
+func (h *history) original(step *storev1.Step) *snapshot.Object {
+	return h.all[slices.IndexFunc(h.all, func(o *snapshot.Object) bool { return o.UID == step.GetResource().GetUid() })]
 }
 
 // send plays one step's turn. Its DELETE may be denied, or lost on the way there or back.
@@ -176,7 +176,7 @@ func (h *history) meddle() {
 	case 1:
 		h.detach(o, slices.Clone(h.owners[o.UID])...)
 	case 2:
-		adopter := h.add(object.ConfigMap, "a", fmt.Sprint("adopter", len(h.all)), nil)
+		adopter := h.add(snapshot.ConfigMap, "a", fmt.Sprint("adopter", len(h.all)), nil)
 		adopter.UID = adopter.Name
 		h.all = slices.Insert(h.all, 0, adopter)
 		own(adopter, o)
@@ -199,7 +199,7 @@ func (h *history) meddle() {
 	}
 }
 
-func (h *history) detach(o *object.Object, owners ...*object.Object) {
+func (h *history) detach(o *snapshot.Object, owners ...*snapshot.Object) {
 	for _, owner := range owners {
 		if !hasReference(o, owner) {
 			continue
@@ -208,12 +208,12 @@ func (h *history) detach(o *object.Object, owners ...*object.Object) {
 		h.spare(o)
 		// No retry can tell this from the work of a DELETE that got no answer.
 		if !h.stripped[[2]string{o.UID, owner.UID}] {
-			h.owners[o.UID] = slices.DeleteFunc(h.owners[o.UID], func(other *object.Object) bool { return other == owner })
+			h.owners[o.UID] = slices.DeleteFunc(h.owners[o.UID], func(other *snapshot.Object) bool { return other == owner })
 		}
 	}
 }
 
-func (h *history) spare(o *object.Object) {
+func (h *history) spare(o *snapshot.Object) {
 	h.spared[o.UID] = true
 	for _, child := range h.all {
 		if slices.Contains(h.owners[child.UID], o) {
@@ -222,8 +222,8 @@ func (h *history) spare(o *object.Object) {
 	}
 }
 
-func (h *history) keptByRule(o *object.Object) bool {
-	return slices.ContainsFunc(h.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return object.RefOf(r.GetMatch()) == o.Ref() })
+func (h *history) keptByRule(o *snapshot.Object) bool {
+	return slices.ContainsFunc(h.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return snapshot.RefOf(r.GetMatch()) == o.Ref() })
 }
 
 // requireJustified checks that a retry deletes only targets, and what has no owner that stays.
@@ -242,7 +242,7 @@ func (h *history) requireJustified(p *Plan, about lazily) {
 		}
 		owners := h.owners[o.UID]
 		require.False(h, h.keptByRule(o), "%s is kept in\n%s", o, about)
-		ownedByJob := slices.ContainsFunc(owners, func(owner *object.Object) bool { return h.planned[owner.UID] })
+		ownedByJob := slices.ContainsFunc(owners, func(owner *snapshot.Object) bool { return h.planned[owner.UID] })
 		// The garbage collector takes an object whose references all dangle, whoever its owners were.
 		require.True(h, ownedByJob || len(o.Owners) > 0, "%s has no owner in the job in\n%s", o, about)
 		for _, owner := range owners {
@@ -257,12 +257,12 @@ func (h *history) requireComplete(before, p *Plan, about lazily) {
 	for _, o := range h.objects {
 		// As in any job, an object is kept if one owner is to go, and another cannot be read.
 		owners := h.owners[o.UID]
-		if len(owners) > 1 && slices.ContainsFunc(owners, func(owner *object.Object) bool { return owner.Is(h.forbidden...) }) {
+		if len(owners) > 1 && slices.ContainsFunc(owners, func(owner *snapshot.Object) bool { return owner.Is(h.forbidden...) }) {
 			h.spare(o)
 		}
 	}
 	for _, step := range before.Steps {
-		o := h.all[slices.IndexFunc(h.all, func(o *object.Object) bool { return o.Ref() == object.RefOf(step.GetResource()) })]
+		o := h.all[slices.IndexFunc(h.all, func(o *snapshot.Object) bool { return o.Ref() == snapshot.RefOf(step.GetResource()) })]
 		if !Unfinished(step) || !h.exists(o) {
 			continue
 		}
@@ -291,7 +291,7 @@ func (h *history) play() {
 		h.forbidden = nil
 		if h.oneIn(4) {
 			// The model has no Namespace, which would show the Widgets to be gone.
-			h.forbidden = []schema.GroupKind{widgetKind, object.Namespace}
+			h.forbidden = []schema.GroupKind{widgetKind, snapshot.Namespace}
 		}
 		h.request.Entries = Remainder(h.request.GetEntries(), p.Steps)
 		h.request.Pinned = true

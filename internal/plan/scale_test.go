@@ -12,7 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"teardown.dev/teardown/internal/manager/flux"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // shapes are clusters in which both sides of a rule grow. Each call of grow
@@ -25,20 +25,20 @@ var shapes = []struct {
 		m.crd(widgetKind)
 		return func(name string) {
 			m.pod(m.operator("ns", name, widgetKind), name)
-			m.add(object.Secret, "ns", name+"-key", nil)
+			m.add(snapshot.Secret, "ns", name+"-key", nil)
 			for i := range 4 {
 				finalize(m.add(widgetKind, "ns", fmt.Sprint(name, "-", i), `{"spec": {"secret": "`+name+`-key"}}`))
 			}
 		}
 	}},
 	{"namespaces", func(m *model) func(string) {
-		role, agent := m.role("widgets", widgetKind), m.workload(object.DaemonSet, "system", "agent", "agent")
+		role, agent := m.role("widgets", widgetKind), m.workload(snapshot.DaemonSet, "system", "agent", "agent")
 		return func(name string) {
 			m.namespace(name)
 			m.pod(agent, name)
 			m.bind(name, "agent", role, account("system", "agent"))
 			m.bind(name, "own", role, rbacv1.Subject{Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:" + name})
-			m.pod(m.workload(object.Deployment, name, "web", "default"), "web")
+			m.pod(m.workload(snapshot.Deployment, name, "web", "default"), "web")
 			for i := range 14 {
 				finalize(m.add(widgetKind, name, fmt.Sprint("w", i), nil))
 			}
@@ -48,28 +48,28 @@ var shapes = []struct {
 		return func(name string) {
 			m.namespace(name)
 			service := m.service("ns", name, true)
-			m.pod(m.workload(object.Deployment, "ns", name, "default"), name)
+			m.pod(m.workload(snapshot.Deployment, "ns", name, "default"), name)
 			m.webhook(name, service, "configmaps", "")
 			m.webhook(name+"-own", service, "*", name)
 			for i := range 12 {
-				m.add(object.ConfigMap, name, fmt.Sprint("c", i), nil)
+				m.add(snapshot.ConfigMap, name, fmt.Sprint("c", i), nil)
 			}
 		}
 	}},
 	{"waves", func(m *model) func(string) {
 		return func(name string) {
 			wave := strconv.Itoa(len(m.objects) % 7)
-			m.pod(annotate(m.workload(object.Deployment, "ns", name, "default"), object.ArgoWaveKey, wave), name)
-			annotate(m.add(object.ConfigMap, "ns", name, nil), object.ArgoWaveKey, strconv.Itoa(len(m.objects)))
+			m.pod(annotate(m.workload(snapshot.Deployment, "ns", name, "default"), snapshot.ArgoWaveKey, wave), name)
+			annotate(m.add(snapshot.ConfigMap, "ns", name, nil), snapshot.ArgoWaveKey, strconv.Itoa(len(m.objects)))
 		}
 	}},
 	{"claims", func(m *model) func(string) {
 		m.namespace("ns")
-		driver := m.operator("system", "driver", object.Volume)
+		driver := m.operator("system", "driver", snapshot.Volume)
 		return func(name string) {
 			claim, _ := m.claim("ns", "data-"+name+"-0", corev1.PersistentVolumeReclaimDelete)
-			set := m.workload(object.StatefulSet, "ns", name, "default", claim)
-			set.Body.(*object.Workload).ClaimTemplates = []string{"data"}
+			set := m.workload(snapshot.StatefulSet, "ns", name, "default", claim)
+			set.Body.(*snapshot.Workload).ClaimTemplates = []string{"data"}
 			m.pod(set, name)
 			m.pod(driver, name)
 		}
@@ -79,7 +79,7 @@ var shapes = []struct {
 		return func(name string) {
 			var entries []string
 			for i := range 9 {
-				member := m.add(object.ConfigMap, "ns", fmt.Sprint(name, "-", i), nil)
+				member := m.add(snapshot.ConfigMap, "ns", fmt.Sprint(name, "-", i), nil)
 				member.Labels = map[string]string{flux.Kustomization.Group + "/name": name, flux.Kustomization.Group + "/namespace": "ns"}
 				entries = append(entries, `{"id": "ns_`+member.Name+`__ConfigMap", "v": "v1"}`)
 			}

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // lookups are computed on first use, once the doomed nodes are known. A rule
@@ -14,14 +14,14 @@ type lookups struct {
 	accounts           *accountIndex
 	doomedByKind       memo[schema.GroupKind, []*node]
 	kindByNamespace    memo[schema.GroupKind, *groups[string]]
-	surviving          memo[string, []*object.Object]
-	survivingByAccount memo[string, map[object.Ref][]*object.Object]
+	surviving          memo[string, []*snapshot.Object]
+	survivingByAccount memo[string, map[snapshot.Ref][]*snapshot.Object]
 	parts              memo[[2]string, []*node]
-	grantsBySubject    memo[string, map[subject][]object.Grant]
-	roleParts          memo[object.Ref, []*node]
+	grantsBySubject    memo[string, map[subject][]snapshot.Grant]
+	roleParts          memo[snapshot.Ref, []*node]
 	equipped           memo[subject, *side]
 	equippedMembers    memo[string, *side]
-	backends           memo[object.Ref, *side]
+	backends           memo[snapshot.Ref, *side]
 	slicesByService    memo[string, *groups[string]]
 	readyServices      memo[string, map[string]bool]
 	coverages          memo[coverage, *side]

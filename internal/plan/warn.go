@@ -8,8 +8,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // warn says what it can see. A read that fails here decides nothing: it only costs a warning.
@@ -32,8 +32,8 @@ func (b *builder) warn() {
 }
 
 func (b *builder) warnUnmatched() {
-	matched := map[*target.Rule]bool{}
-	note := func(effect target.Effect) {
+	matched := map[*spec.Rule]bool{}
+	note := func(effect spec.Effect) {
 		for _, rule := range effect.Matched {
 			matched[rule] = true
 		}
@@ -61,8 +61,8 @@ func (b *builder) warnUnmatched() {
 }
 
 // exists reports whether a rule names a real object, which just is not in the job.
-func (b *builder) exists(m target.Match) bool {
-	return slices.ContainsFunc(b.Known(m.Kind, m.Namespace), func(o *object.Object) bool {
+func (b *builder) exists(m spec.Match) bool {
+	return slices.ContainsFunc(b.Known(m.Kind, m.Namespace), func(o *snapshot.Object) bool {
 		return m.Matches(o.Ref(), o.Labels) && (o.Namespace == "" || len(b.contents[o.Namespace]) > 0)
 	})
 }
@@ -97,7 +97,7 @@ func (b *builder) warnWillReturn() {
 
 // warnHooksSkipped covers the releases whose records go as plain objects, such as with their Namespace.
 func (b *builder) warnHooksSkipped() {
-	candidates := objects(b.of(object.Secret, object.ConfigMap))
+	candidates := objects(b.of(snapshot.Secret, snapshot.ConfigMap))
 	for _, installer := range tools.Installers {
 		for name, record := range installer.LatestRecords(candidates) {
 			if len(b.byUID[record.UID].records) == 0 && b.hasDeleteHooks(installer, record) {
@@ -107,14 +107,14 @@ func (b *builder) warnHooksSkipped() {
 	}
 }
 
-func (b *builder) hasDeleteHooks(installer manager.Installer, record *object.Object) bool {
+func (b *builder) hasDeleteHooks(installer manager.Installer, record *snapshot.Object) bool {
 	live, _ := b.Body(record.Ref())
 	if live == nil {
 		return false
 	}
 	// Planning goes over a snapshot several times, and a record is slow to unpack.
 	type hasHooks bool
-	has, _ := object.Once(b.Snapshot, live, func(live *object.Object) (hasHooks, error) {
+	has, _ := snapshot.Once(b.Snapshot, live, func(live *snapshot.Object) (hasHooks, error) {
 		hooks, _ := installer.Hooks(b.Catalog, live, manager.PreDelete, manager.PostDelete)
 		return len(hooks) > 0, nil
 	})
@@ -130,7 +130,7 @@ func (b *builder) warnLosesDependency() {
 		namespaces[who.account.Namespace] = true
 	}
 	for namespace := range namespaces {
-		if namespace == "" || b.at(object.Ref{Kind: object.Namespace, Name: namespace}).doomed() {
+		if namespace == "" || b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}).doomed() {
 			continue
 		}
 		for _, o := range b.survivors(namespace) {
@@ -146,17 +146,17 @@ func (b *builder) warnLosesDependency() {
 }
 
 // survivors returns the workloads in a namespace that stay, without their own Pods.
-func (b *builder) survivors(namespace string) []*object.Object {
-	return b.surviving.get(namespace, func() []*object.Object { return b.findSurvivors(namespace) })
+func (b *builder) survivors(namespace string) []*snapshot.Object {
+	return b.surviving.get(namespace, func() []*snapshot.Object { return b.findSurvivors(namespace) })
 }
 
-func (b *builder) findSurvivors(namespace string) []*object.Object {
-	var all []*object.Object
-	for _, kind := range object.Workloads {
+func (b *builder) findSurvivors(namespace string) []*snapshot.Object {
+	var all []*snapshot.Object
+	for _, kind := range snapshot.Workloads {
 		listed, _ := b.List(kind, namespace)
 		for _, o := range listed {
-			covered := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
-				return slices.Contains(object.Workloads, owner.Kind) && !b.byUID[owner.UID].doomed()
+			covered := slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool {
+				return slices.Contains(snapshot.Workloads, owner.Kind) && !b.byUID[owner.UID].doomed()
 			})
 			if !covered && !b.byUID[o.UID].doomed() && !o.Terminating() && b.Workload(o) != nil {
 				all = append(all, o)
@@ -167,11 +167,11 @@ func (b *builder) findSurvivors(namespace string) []*object.Object {
 }
 
 func (b *builder) warnLosesController() {
-	custom := slices.DeleteFunc(slices.Clone(b.Deletable()), func(t *object.Type) bool { return t.Builtin })
+	custom := slices.DeleteFunc(slices.Clone(b.Deletable()), func(t *snapshot.Type) bool { return t.Builtin })
 	if len(custom) == 0 || len(b.index().users) == 0 {
 		return
 	}
-	reported := map[object.Scope]bool{}
+	reported := map[snapshot.Scope]bool{}
 	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
 		bindings, _ := b.Bindings(namespace)
 		for _, binding := range bindings {
@@ -185,10 +185,10 @@ func (b *builder) warnLosesController() {
 }
 
 // warnStranded reports the surviving objects that a doomed workload looks after.
-func (b *builder) warnStranded(workload *node, grant object.Grant, custom []*object.Type, reported map[object.Scope]bool) {
+func (b *builder) warnStranded(workload *node, grant snapshot.Grant, custom []*snapshot.Type, reported map[snapshot.Scope]bool) {
 	for _, t := range custom {
-		scope := object.Scope{Kind: t.GroupKind, Namespace: grant.Namespace}
-		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") || reported[scope] || reported[object.Scope{Kind: t.GroupKind}] {
+		scope := snapshot.Scope{Kind: t.GroupKind, Namespace: grant.Namespace}
+		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") || reported[scope] || reported[snapshot.Scope{Kind: t.GroupKind}] {
 			continue
 		}
 		// A RoleBinding grants nothing over a cluster-scoped kind.
@@ -197,7 +197,7 @@ func (b *builder) warnStranded(workload *node, grant object.Grant, custom []*obj
 		}
 		instances, _ := b.List(t.GroupKind, grant.Namespace)
 		for _, o := range instances {
-			if !b.byUID[o.UID].doomed() && !b.at(object.Ref{Kind: object.CRD, Name: t.Plural()}).doomed() {
+			if !b.byUID[o.UID].doomed() && !b.at(snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}).doomed() {
 				b.findings.Warn(v1.Warning_LOSES_CONTROLLER, "they stay, but "+workload.ref.String()+", which could be their controller, goes", o)
 			}
 		}

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"teardown.dev/teardown/internal/testdb"
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/postgres"
+	"teardown.dev/teardown/test/testdb"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/testdb"
 	"teardown.dev/teardown/store"
 	"teardown.dev/teardown/store/postgres"
 	"teardown.dev/teardown/store/storetest"
+	"teardown.dev/teardown/test/testdb"
 )
 
 func TestConformance(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/argocd"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Kind is the kind of a set.
@@ -22,7 +22,7 @@ func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
 }
 
 // IsManager implements manager.Tool.
-func (Tool) IsManager(o *object.Object) bool { return o.Is(Kind) }
+func (Tool) IsManager(o *snapshot.Object) bool { return o.Is(Kind) }
 
 // Read implements manager.Tool. A set has no switch, so it goes before its Applications.
 func (Tool) Read(r *manager.Reader, release *manager.Release) {

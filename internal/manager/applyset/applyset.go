@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 const prefix = "applyset.kubernetes.io/"
@@ -23,17 +23,17 @@ type Tool struct{ manager.Defaults }
 
 // IsManager knows only kubectl's sets. Any other has a controller, which puts the members back
 // until the parent is asked to go, and then deletes them as its own policy says.
-func (Tool) IsManager(o *object.Object) bool {
+func (Tool) IsManager(o *snapshot.Object) bool {
 	id := o.Labels[prefix+"id"]
 	// A copied label fails this check.
 	if id == "" || id != idOf(o) {
 		return false
 	}
 	tooling, _, _ := strings.Cut(o.Annotations[prefix+"tooling"], "/")
-	return tooling == "kubectl" || tooling == "" && o.Is(object.Secret, object.ConfigMap)
+	return tooling == "kubectl" || tooling == "" && o.Is(snapshot.Secret, snapshot.ConfigMap)
 }
 
-func idOf(parent *object.Object) string {
+func idOf(parent *snapshot.Object) string {
 	digest := sha256.Sum256([]byte(strings.Join([]string{parent.Name, parent.Namespace, parent.Type.Kind, parent.Type.Group}, ".")))
 	return "applyset-" + base64.RawURLEncoding.EncodeToString(digest[:]) + "-v1"
 }
@@ -52,8 +52,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		}
 		for _, o := range all {
 			// Controllers copy labels to what they make.
-			controlled := slices.ContainsFunc(o.Owners, func(owner object.Owner) bool { return owner.Controller })
-			_, followsService := object.ServiceOf(o)
+			controlled := slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return owner.Controller })
+			_, followsService := snapshot.ServiceOf(o)
 			switch {
 			case !o.HasTags(marks):
 			case !controlled && !followsService:
@@ -68,25 +68,25 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 }
 
 // scopes returns where a parent says that its members are.
-func scopes(r *manager.Reader, parent *object.Object) []object.Scope {
+func scopes(r *manager.Reader, parent *snapshot.Object) []snapshot.Scope {
 	namespaces := slices.DeleteFunc(append(list(parent, "additional-namespaces"), parent.Namespace), func(name string) bool {
-		return name == "" || target.CheckNamespace(name) != nil
+		return name == "" || spec.CheckNamespace(name) != nil
 	})
-	var all []object.Scope
+	var all []snapshot.Scope
 	for _, t := range types(r, parent) {
 		if !t.Namespaced {
-			all = append(all, object.Scope{Kind: t.GroupKind})
+			all = append(all, snapshot.Scope{Kind: t.GroupKind})
 			continue
 		}
 		for _, namespace := range namespaces {
-			all = append(all, object.Scope{Kind: t.GroupKind, Namespace: namespace})
+			all = append(all, snapshot.Scope{Kind: t.GroupKind, Namespace: namespace})
 		}
 	}
 	return all
 }
 
-func types(r *manager.Reader, parent *object.Object) []*object.Type {
-	var all []*object.Type
+func types(r *manager.Reader, parent *snapshot.Object) []*snapshot.Type {
+	var all []*snapshot.Type
 	for _, name := range list(parent, "contains-group-kinds") {
 		t, err := r.Served(schema.ParseGroupKind(name))
 		r.Fail(err)
@@ -99,9 +99,9 @@ func types(r *manager.Reader, parent *object.Object) []*object.Type {
 		}
 		all = append(all, t)
 	}
-	return slices.DeleteFunc(all, func(t *object.Type) bool { return t == nil })
+	return slices.DeleteFunc(all, func(t *snapshot.Type) bool { return t == nil })
 }
 
-func list(parent *object.Object, key string) []string {
+func list(parent *snapshot.Object, key string) []string {
 	return strings.FieldsFunc(parent.Annotations[prefix+key], func(r rune) bool { return r == ',' || r == ' ' })
 }

@@ -13,8 +13,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Application is Argo CD's manager.
@@ -45,16 +45,16 @@ func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
 }
 
 // IsManager implements manager.Tool.
-func (Tool) IsManager(o *object.Object) bool { return o.Is(Application) }
+func (Tool) IsManager(o *snapshot.Object) bool { return o.Is(Application) }
 
 // ManagerOf reads a tracking ID, which has the Application's namespace only if that is not Argo CD's own.
-func (Tool) ManagerOf(o *object.Object) (manager.Claim, bool) {
+func (Tool) ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	app, own := trackedBy(o)
 	namespace, name, qualified := strings.Cut(app, "_")
 	if !qualified {
 		namespace, name = "", app
 	}
-	ref := object.Ref{Kind: Application, Namespace: namespace, Name: name}
+	ref := snapshot.Ref{Kind: Application, Namespace: namespace, Name: name}
 	// An installation's ID says that several Argo CDs deploy here.
 	return manager.Claim{Ref: ref, MaybeRemote: o.Annotations[installationKey] != "", Copied: !own}, o.Annotations[trackingKey] != ""
 }
@@ -78,7 +78,7 @@ type application struct {
 	}
 
 	// toConfirm holds the resources whose deletion the status says must be confirmed.
-	toConfirm map[object.Ref]bool
+	toConfirm map[snapshot.Ref]bool
 }
 
 type operationState struct {
@@ -96,7 +96,7 @@ type resource struct {
 }
 
 func (r resource) reference() *v1.Reference {
-	kind := target.LiveKind(schema.GroupKind{Group: r.Group, Kind: r.Kind})
+	kind := spec.LiveKind(schema.GroupKind{Group: r.Group, Kind: r.Kind})
 	apiVersion := schema.GroupVersion{Group: kind.Group, Version: cmp.Or(r.Version, "v1")}.String()
 	return &v1.Reference{ApiVersion: apiVersion, Kind: kind.Kind, Namespace: r.Namespace, Name: r.Name}
 }
@@ -107,23 +107,23 @@ func (a *application) isLocal() bool {
 }
 
 // deleteOption returns the value of Delete= for a member: its own, or else the Application's.
-func (a *application) deleteOption(member *object.Object) string {
-	own := object.ArgoDelete(member.Annotations[object.ArgoOptionsKey])
-	return cmp.Or(own, object.ArgoDelete(strings.Join(a.Spec.SyncPolicy.SyncOptions, ",")))
+func (a *application) deleteOption(member *snapshot.Object) string {
+	own := snapshot.ArgoDelete(member.Annotations[snapshot.ArgoOptionsKey])
+	return cmp.Or(own, snapshot.ArgoDelete(strings.Join(a.Spec.SyncPolicy.SyncOptions, ",")))
 }
 
-func isSkipped(app *object.Object) bool {
+func isSkipped(app *snapshot.Object) bool {
 	// Argo CD ignores a value that it cannot parse.
 	skipped, _ := strconv.ParseBool(app.Annotations[skipKey])
 	return skipped
 }
 
-func resourcesFinalizers(app *object.Object) []string {
+func resourcesFinalizers(app *snapshot.Object) []string {
 	return manager.Finalizers(app, func(name string) bool { return strings.HasPrefix(name, ResourcesFinalizer) })
 }
 
 // Explain finds an Application that waits for a person.
-func (Tool) Explain(s *object.Snapshot, o *object.Object, finalizer string) []*v1.Blocker {
+func (Tool) Explain(s *snapshot.Snapshot, o *snapshot.Object, finalizer string) []*v1.Blocker {
 	approved, err := time.Parse(time.RFC3339, o.Annotations[approvalKey])
 	if !strings.HasPrefix(finalizer, ResourcesFinalizer) || err == nil && !approved.Before(o.Deletion) {
 		return nil
@@ -135,7 +135,7 @@ func (Tool) Explain(s *object.Snapshot, o *object.Object, finalizer string) []*v
 		return nil
 	}
 	for _, listed := range app.Status.Resources {
-		member, _ := s.Get(object.RefOf(listed.reference()))
+		member, _ := s.Get(snapshot.RefOf(listed.reference()))
 		if member == nil || app.deleteOption(member) != "confirm" {
 			continue
 		}

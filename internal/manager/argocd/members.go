@@ -7,8 +7,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Read implements manager.Tool.
@@ -31,7 +31,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.Control = manager.Stopped
 	release.Pruning = resourcesFinalizers(o)
 	release.ControllerKeeps = func(m manager.Member) bool {
-		return !cascades || m.Kind == object.CRD || m.Object.Annotations[object.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
+		return !cascades || m.Kind == snapshot.CRD || m.Object.Annotations[snapshot.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
 	}
 	readMembers(r, release, &app)
 
@@ -56,10 +56,10 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 
 func readMembers(r *manager.Reader, release *manager.Release, app *application) {
 	var members []manager.Member
-	listed := map[object.Ref]bool{}
-	app.toConfirm = map[object.Ref]bool{}
+	listed := map[snapshot.Ref]bool{}
+	app.toConfirm = map[snapshot.Ref]bool{}
 	for _, resource := range app.Status.Resources {
-		if target.CheckNamespace(resource.Namespace) != nil {
+		if spec.CheckNamespace(resource.Namespace) != nil {
 			continue
 		}
 		member := r.Find(resource.reference())
@@ -89,7 +89,7 @@ func readMembers(r *manager.Reader, release *manager.Release, app *application) 
 // unlisted returns the tracked objects that the list of resources may lack, since a refresh lags behind a sync.
 func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member {
 	var members []manager.Member
-	if to := app.Spec.Destination.Namespace; to != "" && target.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
+	if to := app.Spec.Destination.Namespace; to != "" && spec.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
 		for _, o := range r.Contents(to) {
 			if t.annotates(o) && len(o.Owners) == 0 {
 				members = append(members, r.MemberFor(o))
@@ -100,11 +100,11 @@ func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member 
 		return members
 	}
 	for _, synced := range app.Status.OperationState.SyncResult.Resources {
-		if target.CheckNamespace(synced.Namespace) != nil {
+		if spec.CheckNamespace(synced.Namespace) != nil {
 			continue
 		}
 		member := r.Find(synced.reference())
-		unknown := object.Failed(member.Err) && synced.Status != "Pruned"
+		unknown := snapshot.Failed(member.Err) && synced.Status != "Pruned"
 		if unknown || member.Object != nil && t.marks(member.Object) != nil {
 			members = append(members, member)
 		}
@@ -112,7 +112,7 @@ func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member 
 	return members
 }
 
-func isRunningDeleteHook(app, o *object.Object) bool {
+func isRunningDeleteHook(app, o *snapshot.Object) bool {
 	events := strings.ToLower(o.Annotations["argocd.argoproj.io/hook"] + "," + o.Annotations[helm.HookKey])
 	events = strings.ReplaceAll(events, "-", "")
 	before := app.Has(preDeleteFinalizer) && strings.Contains(events, "predelete")
@@ -125,7 +125,7 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 	tracker, _ := trackedBy(o)
 	switch {
 	// Argo CD puts no mark on a CRD.
-	case marks == nil && (tracker != "" || !o.Is(object.CRD)):
+	case marks == nil && (tracker != "" || !o.Is(snapshot.CRD)):
 		r.Reject(release, o)
 		return
 	case len(o.Owners) > 0:
@@ -138,16 +138,16 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 	option := app.deleteOption(o)
 	confirms := option == "confirm" || app.toConfirm[member.Ref]
 	switch {
-	case o.Is(object.CRD):
+	case o.Is(snapshot.CRD):
 		member.KeptBecause = "Argo CD leaves CRDs; --prune deletes them anyway"
-	case option == "false" && object.ArgoDelete(o.Annotations[object.ArgoOptionsKey]) == "":
+	case option == "false" && snapshot.ArgoDelete(o.Annotations[snapshot.ArgoOptionsKey]) == "":
 		member.KeptBecause = release.Name + " has Delete=false; --prune deletes its members anyway"
 	case confirms && option != "false":
 		member.Await = true
 	}
 	if confirms {
 		// If Argo CD turns out not to be the one who deletes it, it is kept.
-		member.Hints = map[string]string{object.ArgoOptionsKey: "Delete=confirm"}
+		member.Hints = map[string]string{snapshot.ArgoOptionsKey: "Delete=confirm"}
 	}
 	if o.Has(hookFinalizer) {
 		member.Finalizers = []string{hookFinalizer}
@@ -156,8 +156,8 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 }
 
 // ownedByMember reports whether an object follows another that the Application tracks.
-func ownedByMember(s *object.Snapshot, o *object.Object, t tracking) bool {
-	return slices.ContainsFunc(o.Owners, func(owner object.Owner) bool {
+func ownedByMember(s *snapshot.Snapshot, o *snapshot.Object, t tracking) bool {
+	return slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool {
 		live := s.ByUID(owner.UID)
 		return live != nil && t.marks(live) != nil
 	})

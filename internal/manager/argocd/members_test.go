@@ -10,7 +10,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -86,15 +86,15 @@ func TestMembers(t *testing.T) {
 
 func TestOrder(t *testing.T) {
 	subject := func(kind schema.GroupKind, app, wave string) manager.Subject {
-		annotations := map[string]string{object.ArgoWaveKey: wave}
+		annotations := map[string]string{snapshot.ArgoWaveKey: wave}
 		if app != "" {
 			annotations[trackingKey] = app + ":"
 		}
-		return manager.Subject{Object: &object.Object{Type: &object.Type{GroupKind: kind}, Annotations: annotations}}
+		return manager.Subject{Object: &snapshot.Object{Type: &snapshot.Type{GroupKind: kind}, Annotations: annotations}}
 	}
 	_, got := Tool{}.Order(nil, []manager.Subject{
-		subject(object.Job, "web", ""), subject(object.Namespace, "web", "1"), subject(object.Job, "web", "2"),
-		subject(object.Job, "other", "5"), subject(object.Job, "", ""),
+		subject(snapshot.Job, "web", ""), subject(snapshot.Namespace, "web", "1"), subject(snapshot.Job, "web", "2"),
+		subject(snapshot.Job, "other", "5"), subject(snapshot.Job, "", ""),
 	})
 	require.Equal(t, []manager.Ordering{{First: []int{2}, Then: []int{1}}, {First: []int{2, 1}, Then: []int{0}}}, got)
 }
@@ -103,7 +103,7 @@ func TestExplain(t *testing.T) {
 	for approval, want := range map[string]int{"": 1, "2027-01-01T11:00:00Z": 1, "2027-01-01T12:00:00Z": 0} {
 		c := managertest.New(t, app(deleted+", annotations: {"+approvalKey+": '"+approval+"'}", "syncOptions: [Delete=confirm]", ""), tracked("a", ""))
 		var blockers []*v1.Blocker
-		c.Settle(func(s *object.Snapshot) { blockers = Tool{}.Explain(s, c.First(), ResourcesFinalizer) })
+		c.Settle(func(s *snapshot.Snapshot) { blockers = Tool{}.Explain(s, c.First(), ResourcesFinalizer) })
 		require.Len(t, blockers, want, approval)
 	}
 }

@@ -9,11 +9,11 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Order deletes each Application's highest sync wave first. What belongs to none is ordered as one more.
-func (Tool) Order(_ *object.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
+func (Tool) Order(_ *snapshot.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
 	apps := map[string]map[int][]int{}
 	for i, subject := range subjects {
 		app, wave, ok := waveOf(subject)
@@ -25,7 +25,7 @@ func (Tool) Order(_ *object.Snapshot, subjects []manager.Subject) (string, []man
 		}
 		apps[app][wave] = append(apps[app][wave], i)
 	}
-	isContainer := func(i int) bool { return subjects[i].Is(object.Namespace, object.CRD) }
+	isContainer := func(i int) bool { return subjects[i].Is(snapshot.Namespace, snapshot.CRD) }
 	var orderings []manager.Ordering
 	for _, app := range slices.Sorted(maps.Keys(apps)) {
 		var above []int
@@ -51,7 +51,7 @@ func waveOf(subject manager.Subject) (app string, wave int, ok bool) {
 	if !tracked && subject.Parent != nil && subject.Parent.Is(Application) {
 		app, tracked = subject.Parent.Name, true
 	}
-	written := cmp.Or(subject.Annotations[object.ArgoWaveKey], subject.Hints[object.ArgoWaveKey])
+	written := cmp.Or(subject.Annotations[snapshot.ArgoWaveKey], subject.Hints[snapshot.ArgoWaveKey])
 	wave, err := strconv.Atoi(written)
 	if err != nil && app != "" {
 		// Without a weight either, it is in wave 0.

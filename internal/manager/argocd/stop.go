@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // The phases of a sync that has not ended.
@@ -31,7 +31,7 @@ type original struct {
 }
 
 // originalOf returns an Application's own policy, for a job to note. What somebody has set since a stop counts as their own.
-func originalOf(live *object.Object, app *application, job string) original {
+func originalOf(live *snapshot.Object, app *application, job string) original {
 	before, stopped := manager.Original[original](live)
 	if !stopped || !before.holds(live, app) {
 		before = original{Stop: manager.Stop{Suspended: isSkipped(live), Going: live.Terminating()}}
@@ -48,7 +48,7 @@ func originalOf(live *object.Object, app *application, job string) original {
 }
 
 // holds reports whether nobody has resumed an Application since its stop.
-func (o original) holds(live *object.Object, app *application) bool {
+func (o original) holds(live *snapshot.Object, app *application) bool {
 	return isSkipped(live) || o.AwaitsSync && app.Spec.SyncPolicy.Automated == nil
 }
 
@@ -65,15 +65,15 @@ func (a *application) isSyncing() bool {
 
 // Stop turns off automated sync, has Argo CD terminate a sync that is running, and then has it skip the Application.
 // To skip it at once would leave no way to tell when that sync had stopped applying, and would strand its hooks.
-func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
+func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	var app application
 	if err := live.Decode(&app); err != nil {
 		return nil, err
 	}
 	before := originalOf(live, &app, job)
-	patch, annotations := object.Patch{}, object.Patch{}
+	patch, annotations := snapshot.Patch{}, snapshot.Patch{}
 	if app.Spec.SyncPolicy.Automated != nil {
-		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": nil}}
+		patch["spec"] = snapshot.Patch{"syncPolicy": snapshot.Patch{"automated": nil}}
 	}
 	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
 	before.AwaitsSync = app.isSyncing() && !live.Terminating() && !before.Suspended
@@ -83,7 +83,7 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 		}
 		if app.Status.OperationState.Phase == running {
 			before.Terminated = true
-			patch["status"] = object.Patch{"operationState": object.Patch{"phase": terminating}}
+			patch["status"] = snapshot.Patch{"operationState": snapshot.Patch{"phase": terminating}}
 		}
 		// Without its operation, a sync is never taken up again.
 		if app.Operation == nil && app.Status.OperationState.Operation != nil {
@@ -104,19 +104,19 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 	if len(patch)+len(annotations) == 0 {
 		return nil, nil
 	}
-	patch["metadata"] = object.Patch{"annotations": annotations}
+	patch["metadata"] = snapshot.Patch{"annotations": annotations}
 	return patch, nil
 }
 
 // IsStopped implements manager.Tool.
-func (Tool) IsStopped(live *object.Object) bool {
+func (Tool) IsStopped(live *snapshot.Object) bool {
 	var app application
 	before, marked := manager.Original[original](live)
 	return marked && live.Decode(&app) == nil && before.holds(live, &app)
 }
 
 // Activity implements manager.Tool.
-func (Tool) Activity(_ *object.Snapshot, live *object.Object, _ time.Time) (manager.Activity, error) {
+func (Tool) Activity(_ *snapshot.Snapshot, live *snapshot.Object, _ time.Time) (manager.Activity, error) {
 	var app application
 	if err := live.Decode(&app); err != nil {
 		return manager.Activity{}, err
@@ -143,7 +143,7 @@ func (Tool) Activity(_ *object.Snapshot, live *object.Object, _ time.Time) (mana
 }
 
 // Restore implements manager.Tool.
-func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
+func (Tool) Restore(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	before, stopped := manager.Original[original](live)
 	if !stopped || !before.MayRestore(live, job) {
 		return nil, nil
@@ -152,9 +152,9 @@ func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 	if err := live.Decode(&app); err != nil {
 		return nil, err
 	}
-	annotations := object.Patch{manager.StoppedKey: nil}
-	metadata := object.Patch{"annotations": annotations}
-	patch := object.Patch{"metadata": metadata}
+	annotations := snapshot.Patch{manager.StoppedKey: nil}
+	metadata := snapshot.Patch{"annotations": annotations}
+	patch := snapshot.Patch{"metadata": metadata}
 	if !before.Suspended {
 		annotations[skipKey] = nil
 	}
@@ -162,13 +162,13 @@ func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 		metadata["finalizers"] = slices.Concat(live.Finalizers, before.Cascade)
 	}
 	if before.Automated != nil {
-		patch["spec"] = object.Patch{"syncPolicy": object.Patch{"automated": before.Automated}}
+		patch["spec"] = snapshot.Patch{"syncPolicy": snapshot.Patch{"automated": before.Automated}}
 	}
 	// Argo CD does not try a revision again by itself once its sync has failed.
 	switch state := app.Status.OperationState; {
 	case !before.Terminated || state == nil || state.Phase == "Succeeded":
 	case state.Phase == terminating:
-		patch["status"] = object.Patch{"operationState": object.Patch{"phase": running}}
+		patch["status"] = snapshot.Patch{"operationState": snapshot.Patch{"phase": running}}
 	case app.Operation == nil:
 		patch["operation"] = state.Operation
 	}
@@ -177,8 +177,8 @@ func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
 
 // Finish removes the resources finalizers. It hands an Application that has been asked to go
 // back to Argo CD, if that has delete hooks still to run or to clean up.
-func (Tool) Finish(live *object.Object, pruning []string) object.Patch {
-	metadata, annotations := object.Patch{}, object.Patch{}
+func (Tool) Finish(live *snapshot.Object, pruning []string) snapshot.Patch {
+	metadata, annotations := snapshot.Patch{}, snapshot.Patch{}
 	before, stopped := manager.Original[original](live)
 	others := live.FinalizersExcept(pruning)
 	if len(others) < len(live.Finalizers) {
@@ -198,5 +198,5 @@ func (Tool) Finish(live *object.Object, pruning []string) object.Patch {
 		return nil
 	}
 	metadata["annotations"] = annotations
-	return object.Patch{"metadata": metadata}
+	return snapshot.Patch{"metadata": metadata}
 }

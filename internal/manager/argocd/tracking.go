@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // tracking is how one Argo CD marks the objects of one Application.
@@ -22,7 +22,7 @@ type tracking struct {
 
 // readTracking reads Argo CD's settings. Most callers may not, and the default
 // differs between versions, so the listed objects themselves have a say too.
-func readTracking(s *object.Snapshot, app *object.Object, body *application, listed []manager.Member) tracking {
+func readTracking(s *snapshot.Snapshot, app *snapshot.Object, body *application, listed []manager.Member) tracking {
 	t := tracking{
 		names:  []string{app.Name, app.Namespace + "_" + app.Name},
 		labels: []string{"app.kubernetes.io/instance", "argocd.argoproj.io/instance"},
@@ -34,7 +34,7 @@ func readTracking(s *object.Snapshot, app *object.Object, body *application, lis
 		} else {
 			t.names = t.names[1:]
 		}
-		settings := object.BodyOf[corev1.ConfigMap](s, object.Ref{Kind: object.ConfigMap, Namespace: home, Name: "argocd-cm"})
+		settings := snapshot.BodyOf[corev1.ConfigMap](s, snapshot.Ref{Kind: snapshot.ConfigMap, Namespace: home, Name: "argocd-cm"})
 		if settings != nil {
 			method = settings.Data["application.resourceTrackingMethod"]
 			t.installation = settings.Data["installationID"]
@@ -53,14 +53,14 @@ func readTracking(s *object.Snapshot, app *object.Object, body *application, lis
 	return t
 }
 
-func (t tracking) annotates(o *object.Object) bool {
+func (t tracking) annotates(o *snapshot.Object) bool {
 	app, own := trackedBy(o)
 	return own && slices.Contains(t.names, app) &&
 		(t.installation == "" || t.installation == o.Annotations[installationKey])
 }
 
 // marks returns the annotation or label that makes an object the Application's, or nil.
-func (t tracking) marks(o *object.Object) map[string]string {
+func (t tracking) marks(o *snapshot.Object) map[string]string {
 	if t.annotates(o) {
 		return map[string]string{trackingKey: o.Annotations[trackingKey]}
 	}
@@ -74,7 +74,7 @@ func (t tracking) marks(o *object.Object) map[string]string {
 
 // trackedBy returns the Application in an object's tracking ID, and whether
 // the ID describes this very object rather than one that it was copied from.
-func trackedBy(o *object.Object) (app string, own bool) {
+func trackedBy(o *snapshot.Object) (app string, own bool) {
 	parts := strings.SplitN(o.Annotations[trackingKey], ":", 3)
 	if len(parts) != 3 {
 		return "", false

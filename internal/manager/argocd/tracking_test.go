@@ -5,11 +5,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
-func trackedConfigMap(namespace, id string) *object.Object {
-	return &object.Object{Type: &object.Type{GroupKind: object.ConfigMap}, Namespace: namespace, Name: "a", Annotations: map[string]string{trackingKey: id}}
+func trackedConfigMap(namespace, id string) *snapshot.Object {
+	return &snapshot.Object{Type: &snapshot.Type{GroupKind: snapshot.ConfigMap}, Namespace: namespace, Name: "a", Annotations: map[string]string{trackingKey: id}}
 }
 
 func TestTrackingIDs(t *testing.T) {

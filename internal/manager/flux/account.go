@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // A controller acts as the ServiceAccount in a manager's spec or, without one, as the one
@@ -21,20 +21,20 @@ const (
 
 // accountsOf returns the ServiceAccounts that a manager's controller may act as.
 // There are several only where controllers of one kind disagree.
-func accountsOf(s *object.Snapshot, o *object.Object, b *body) []object.Ref {
+func accountsOf(s *snapshot.Snapshot, o *snapshot.Object, b *body) []snapshot.Ref {
 	names := []string{b.Spec.ServiceAccountName}
 	if b.Spec.ServiceAccountName == "" {
 		names = defaultAccounts(s, o)
 	}
-	var accounts []object.Ref
+	var accounts []snapshot.Ref
 	for _, name := range names {
-		accounts = append(accounts, object.Ref{Kind: object.ServiceAccount, Namespace: o.Namespace, Name: name})
+		accounts = append(accounts, snapshot.Ref{Kind: snapshot.ServiceAccount, Namespace: o.Namespace, Name: name})
 	}
 	return accounts
 }
 
 // defaultAccounts returns the values of --default-service-account, as far as the caller can see them.
-func defaultAccounts(s *object.Snapshot, o *object.Object) []string {
+func defaultAccounts(s *snapshot.Snapshot, o *snapshot.Object) []string {
 	// A list of the whole cluster costs more, and fewer callers may make it.
 	found, _ := controllersOf(s, o, defaultNamespace)
 	if len(found) == 0 && !s.Pending() {
@@ -54,9 +54,9 @@ func defaultAccounts(s *object.Snapshot, o *object.Object) []string {
 
 // controllersOf returns the Deployments of a manager's controller, in a namespace or, with "",
 // anywhere. It also reports whether they could all be read.
-func controllersOf(s *object.Snapshot, o *object.Object, namespace string) (found []*object.Workload, complete bool) {
-	deployments, err := s.List(object.Deployment, namespace)
-	complete = !object.Failed(err)
+func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (found []*snapshot.Workload, complete bool) {
+	deployments, err := s.List(snapshot.Deployment, namespace)
+	complete = !snapshot.Failed(err)
 	for _, deployment := range deployments {
 		// A shard's name has a suffix.
 		if !strings.HasPrefix(deployment.Name, controllers[o.Type.GroupKind]) {
@@ -73,7 +73,7 @@ func controllersOf(s *object.Snapshot, o *object.Object, namespace string) (foun
 }
 
 // whyAccountIsLost says that Flux would skip its pruning for want of an account, or returns "".
-func whyAccountIsLost(r *manager.Reader, accounts []object.Ref) string {
+func whyAccountIsLost(r *manager.Reader, accounts []snapshot.Ref) string {
 	for _, account := range accounts {
 		// One that cannot be read is most likely there, and the caller's own rights still apply.
 		live, err := r.Get(account)
@@ -85,12 +85,12 @@ func whyAccountIsLost(r *manager.Reader, accounts []object.Ref) string {
 }
 
 // whyImpersonated says why a HelmRelease's hooks may not run with helm-controller's own rights, or returns "".
-func whyImpersonated(s *object.Snapshot, o *object.Object, b *body) string {
+func whyImpersonated(s *snapshot.Snapshot, o *snapshot.Object, b *body) string {
 	if b.Spec.ServiceAccountName != "" {
 		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
 	}
 	found, complete := controllersOf(s, o, "")
-	hasDefault := func(controller *object.Workload) bool { return slices.Contains(controller.Words, defaultAccountFlag) }
+	hasDefault := func(controller *snapshot.Workload) bool { return slices.Contains(controller.Words, defaultAccountFlag) }
 	switch {
 	case slices.ContainsFunc(found, hasDefault):
 		return "helm-controller runs hooks as a tenant's ServiceAccount"

@@ -10,7 +10,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // progress returns the condition that says what a reconcile is doing, or nil if none is under way.
@@ -33,7 +33,7 @@ func isHealthCheck(work *metav1.Condition) bool {
 func isHelmAction(work *metav1.Condition) bool { return strings.HasPrefix(work.Message, "Running '") }
 
 // Activity implements manager.Tool.
-func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (manager.Activity, error) {
+func (Tool) Activity(s *snapshot.Snapshot, live *snapshot.Object, now time.Time) (manager.Activity, error) {
 	var b body
 	if err := live.Decode(&b); err != nil {
 		return manager.Activity{}, err
@@ -41,7 +41,7 @@ func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (ma
 	return activityOf(s, live, &b, now), nil
 }
 
-func activityOf(s *object.Snapshot, o *object.Object, b *body, now time.Time) manager.Activity {
+func activityOf(s *snapshot.Snapshot, o *snapshot.Object, b *body, now time.Time) manager.Activity {
 	var activity manager.Activity
 	for _, condition := range b.Status.Conditions {
 		if condition.LastTransitionTime.After(activity.Changed) {
@@ -81,7 +81,7 @@ func activityOf(s *object.Snapshot, o *object.Object, b *body, now time.Time) ma
 }
 
 // hasAnswered reports whether a reconcile has ended since the stop. One object is never reconciled twice at once.
-func hasAnswered(live *object.Object, b *body) bool {
+func hasAnswered(live *snapshot.Object, b *body) bool {
 	before, stopped := stoppedFrom(live, b)
 	handled := b.Status.LastHandledReconcileAt
 	// Somebody may have put a request of their own in the place of the stop's.
@@ -96,12 +96,12 @@ const (
 )
 
 // lastRenewal reads the Lease of the controller that is doing some work, where Flux puts it by default.
-func lastRenewal(s *object.Snapshot, o *object.Object, work *metav1.Condition) (time.Time, bool) {
+func lastRenewal(s *snapshot.Snapshot, o *snapshot.Object, work *metav1.Condition) (time.Time, bool) {
 	if o.Labels["sharding.fluxcd.io/key"] != "" {
 		return time.Time{}, false
 	}
-	ref := object.Ref{Kind: object.Lease, Namespace: defaultNamespace, Name: controllers[o.Type.GroupKind] + "-leader-election"}
-	lease := object.BodyOf[coordinationv1.Lease](s, ref)
+	ref := snapshot.Ref{Kind: snapshot.Lease, Namespace: defaultNamespace, Name: controllers[o.Type.GroupKind] + "-leader-election"}
+	lease := snapshot.BodyOf[coordinationv1.Lease](s, ref)
 	if lease == nil || lease.Spec.RenewTime == nil {
 		return time.Time{}, false
 	}

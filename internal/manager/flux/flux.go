@@ -12,7 +12,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // Flux's managers.
@@ -35,20 +35,20 @@ func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
 }
 
 // IsManager implements manager.Tool.
-func (Tool) IsManager(o *object.Object) bool { return o.Is(Kustomization, HelmRelease) }
+func (Tool) IsManager(o *snapshot.Object) bool { return o.Is(Kustomization, HelmRelease) }
 
 // ManagerOf implements manager.Tool.
-func (Tool) ManagerOf(o *object.Object) (manager.Claim, bool) {
+func (Tool) ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	for _, kind := range []schema.GroupKind{Kustomization, HelmRelease} {
 		if name := o.Labels[kind.Group+"/name"]; name != "" {
-			return manager.Claim{Ref: object.Ref{Kind: kind, Namespace: o.Labels[kind.Group+"/namespace"], Name: name}}, true
+			return manager.Claim{Ref: snapshot.Ref{Kind: kind, Namespace: o.Labels[kind.Group+"/namespace"], Name: name}}, true
 		}
 	}
 	return manager.Claim{}, false
 }
 
 // labelsOf returns the labels that Flux gives a manager's members.
-func labelsOf(o *object.Object) map[string]string {
+func labelsOf(o *snapshot.Object) map[string]string {
 	return map[string]string{o.Type.Group + "/name": o.Name, o.Type.Group + "/namespace": o.Namespace}
 }
 
@@ -99,7 +99,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	}
 	o := release.Manager
 	for _, other := range b.Spec.DependsOn {
-		release.DependsOn = append(release.DependsOn, object.Ref{Kind: o.Type.GroupKind, Namespace: cmp.Or(other.Namespace, o.Namespace), Name: other.Name})
+		release.DependsOn = append(release.DependsOn, snapshot.Ref{Kind: o.Type.GroupKind, Namespace: cmp.Or(other.Namespace, o.Namespace), Name: other.Name})
 	}
 	policy := ownPolicy(o, &b)
 	if b.Spec.KubeConfig != nil {
@@ -126,13 +126,13 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 }
 
 // isMarked reports whether kustomize-controller leaves an object when it prunes.
-func isMarked(o *object.Object) bool {
-	return slices.ContainsFunc(o.Markers(), func(m object.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
+func isMarked(o *snapshot.Object) bool {
+	return slices.ContainsFunc(o.Markers(), func(m snapshot.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
 }
 
 // isAboutToPrune reports whether Flux will finalize a manager as soon as it has finished an apply.
 // If it found that manager suspended, it would let it go, and nothing would list what that apply had added.
-func isAboutToPrune(r *manager.Reader, o *object.Object, b *body) bool {
+func isAboutToPrune(r *manager.Reader, o *snapshot.Object, b *body) bool {
 	if !o.Terminating() || b.Spec.Suspend || manager.IgnoresOperations(r.Spec()) {
 		return false
 	}
@@ -140,7 +140,7 @@ func isAboutToPrune(r *manager.Reader, o *object.Object, b *body) bool {
 }
 
 // ownPolicy returns what Flux would do with the members, had teardown never stopped their manager.
-func ownPolicy(o *object.Object, b *body) manager.Policy {
+func ownPolicy(o *snapshot.Object, b *body) manager.Policy {
 	policy := manager.Policy{Suspended: b.Spec.Suspend}
 	if before, stopped := stoppedFrom(o, b); stopped {
 		policy.Suspended = before.Suspended

@@ -12,15 +12,15 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 var helmChart = schema.GroupKind{Group: "source.toolkit.fluxcd.io", Kind: "HelmChart"}
 
 func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, policy manager.Policy) {
 	options := releaseOf(release.Manager, b)
-	if err := target.CheckNamespace(options.Namespace); err != nil {
+	if err := spec.CheckNamespace(options.Namespace); err != nil {
 		r.Fail(err)
 		return
 	}
@@ -38,7 +38,7 @@ func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, polic
 }
 
 // releaseOf names a HelmRelease's Helm release.
-func releaseOf(o *object.Object, b *body) helm.Options {
+func releaseOf(o *snapshot.Object, b *body) helm.Options {
 	work := b.progress()
 	return helm.Options{
 		Namespace: cmp.Or(b.Status.StorageNamespace, b.Spec.StorageNamespace, o.Namespace),
@@ -50,7 +50,7 @@ func releaseOf(o *object.Object, b *body) helm.Options {
 
 // hasInstalled reports whether the Helm release is this HelmRelease's. Until Flux has written
 // to it, one of that name is somebody else's. The history lags while a first install runs.
-func hasInstalled(r *manager.Reader, o *object.Object, b *body, options helm.Options) bool {
+func hasInstalled(r *manager.Reader, o *snapshot.Object, b *body, options helm.Options) bool {
 	if len(b.Status.History) > 0 || b.Status.LastReleaseRevision > 0 {
 		return true
 	}
@@ -88,11 +88,11 @@ func readChart(r *manager.Reader, release *manager.Release, b *body, policy mana
 		return
 	}
 	// One that cannot be read is left. It is only a cached copy of the chart.
-	chart, _ := r.Get(object.Ref{Kind: helmChart, Namespace: namespace, Name: name})
+	chart, _ := r.Get(snapshot.Ref{Kind: helmChart, Namespace: namespace, Name: name})
 	switch {
 	case chart == nil:
 	case r.Prunes(policy):
-		release.Discards = []*object.Object{chart}
+		release.Discards = []*snapshot.Object{chart}
 	default:
 		release.Leftovers = append(release.Leftovers, manager.Leftover{Object: chart, Reason: "the chart of " + release.Name + ", whose release stays"})
 	}

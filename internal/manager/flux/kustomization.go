@@ -11,13 +11,13 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 func readKustomization(r *manager.Reader, release *manager.Release, b *body, policy manager.Policy) {
 	labels := labelsOf(release.Manager)
-	listed := map[object.Ref]bool{}
+	listed := map[snapshot.Ref]bool{}
 	for _, entry := range b.inventory() {
 		reference, ok := parseInventoryID(entry.ID, entry.V)
 		if !ok {
@@ -47,7 +47,7 @@ func (b *body) inventory() []struct{ ID, V string } {
 }
 
 // unfinishedApply reports whether Flux may have made objects that its inventory lacks, and since when.
-func unfinishedApply(o *object.Object, b *body) (time.Time, bool) {
+func unfinishedApply(o *snapshot.Object, b *body) (time.Time, bool) {
 	if b.Status.Inventory == nil {
 		return o.Created, b.Status.LastAttemptedRevision != ""
 	}
@@ -60,9 +60,9 @@ func unfinishedApply(o *object.Object, b *body) (time.Time, bool) {
 
 // readByLabel adds what an unfinished apply has made. The labels alone prove too little: they stay on
 // what was taken out of the source with pruning off, and controllers copy them to what they make.
-func readByLabel(r *manager.Reader, release *manager.Release, b *body, listed map[object.Ref]bool, began time.Time) {
+func readByLabel(r *manager.Reader, release *manager.Release, b *body, listed map[snapshot.Ref]bool, began time.Time) {
 	// Where the cluster cannot be listed, this namespace still can.
-	if namespace := cmp.Or(b.Spec.TargetNamespace, release.Manager.Namespace); target.CheckNamespace(namespace) == nil {
+	if namespace := cmp.Or(b.Spec.TargetNamespace, release.Manager.Namespace); spec.CheckNamespace(namespace) == nil {
 		r.Scan(namespace)
 	}
 	labels := labelsOf(release.Manager)
@@ -81,11 +81,11 @@ func parseInventoryID(id, version string) (*v1.Reference, bool) {
 	}
 	last := len(parts) - 1
 	group, name := parts[last-1], strings.Join(parts[1:last-1], "_")
-	if group == object.Role.Group {
+	if group == snapshot.Role.Group {
 		name = strings.ReplaceAll(name, "__", ":")
 	}
-	kind := target.LiveKind(schema.GroupKind{Group: group, Kind: parts[last]})
+	kind := spec.LiveKind(schema.GroupKind{Group: group, Kind: parts[last]})
 	apiVersion := schema.GroupVersion{Group: kind.Group, Version: cmp.Or(version, "v1")}.String()
-	valid := kind.Kind != "" && !strings.Contains(group+version, "/") && target.CheckName(name) == nil && target.CheckNamespace(parts[0]) == nil
+	valid := kind.Kind != "" && !strings.Contains(group+version, "/") && spec.CheckName(name) == nil && spec.CheckNamespace(parts[0]) == nil
 	return &v1.Reference{ApiVersion: apiVersion, Kind: kind.Kind, Namespace: parts[0], Name: name}, valid
 }

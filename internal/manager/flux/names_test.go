@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 func TestInventoryIDs(t *testing.T) {
@@ -26,7 +26,7 @@ func TestInventoryIDs(t *testing.T) {
 	} {
 		var got string
 		if reference, ok := parseInventoryID(id, "v1"); ok {
-			got = object.RefOf(reference).Kind.String() + " " + reference.GetNamespace() + " " + reference.GetName()
+			got = snapshot.RefOf(reference).Kind.String() + " " + reference.GetNamespace() + " " + reference.GetName()
 		}
 		require.Equal(t, want, got, id)
 	}
@@ -39,7 +39,7 @@ func FuzzInventoryID(f *testing.F) {
 		if reference, ok := parseInventoryID(id, version); ok {
 			require.NotEmpty(t, reference.GetName())
 			require.NotContains(t, reference.GetNamespace()+reference.GetName(), "/")
-			require.True(t, strings.HasSuffix(id, "_"+object.RefOf(reference).Kind.Kind))
+			require.True(t, strings.HasSuffix(id, "_"+snapshot.RefOf(reference).Kind.Kind))
 		}
 	})
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // requestKey asks for a reconcile. Flux copies its value to status.lastHandledReconcileAt at
@@ -24,7 +24,7 @@ func (o original) request() string { return fmt.Sprint("teardown-", o.Job, "-", 
 
 // stoppedFrom returns a manager's original policy, unless somebody has edited its spec since.
 // They may have suspended it for a reason of their own.
-func stoppedFrom(o *object.Object, b *body) (original, bool) {
+func stoppedFrom(o *snapshot.Object, b *body) (original, bool) {
 	before, stopped := manager.Original[original](o)
 	// A DELETE counts as a generation too.
 	unedited := b.Metadata.Generation == before.Generation || o.Terminating() && b.Metadata.Generation == before.Generation+1
@@ -32,7 +32,7 @@ func stoppedFrom(o *object.Object, b *body) (original, bool) {
 }
 
 // Stop suspends a manager, and asks its controller for an answer.
-func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
+func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	var b body
 	if err := live.Decode(&b); err != nil {
 		return nil, err
@@ -49,26 +49,26 @@ func (Tool) Stop(live *object.Object, job string) (object.Patch, error) {
 	}
 	before.Job = job
 	text, err := json.Marshal(before)
-	annotations := object.Patch{manager.StoppedKey: string(text), requestKey: before.request()}
-	return object.Patch{"metadata": object.Patch{"annotations": annotations}, "spec": object.Patch{"suspend": true}}, err
+	annotations := snapshot.Patch{manager.StoppedKey: string(text), requestKey: before.request()}
+	return snapshot.Patch{"metadata": snapshot.Patch{"annotations": annotations}, "spec": snapshot.Patch{"suspend": true}}, err
 }
 
 // IsStopped implements manager.Tool.
-func (Tool) IsStopped(live *object.Object) bool {
+func (Tool) IsStopped(live *snapshot.Object) bool {
 	var b body
 	_, marked := manager.Original[original](live)
 	return marked && live.Decode(&b) == nil && b.Spec.Suspend
 }
 
 // Restore implements manager.Tool.
-func (Tool) Restore(live *object.Object, job string) (object.Patch, error) {
+func (Tool) Restore(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	before, stopped := manager.Original[original](live)
 	if !stopped || !before.MayRestore(live, job) {
 		return nil, nil
 	}
-	patch := object.Patch{"metadata": object.Patch{"annotations": object.Patch{manager.StoppedKey: nil, requestKey: nil}}}
+	patch := snapshot.Patch{"metadata": snapshot.Patch{"annotations": snapshot.Patch{manager.StoppedKey: nil, requestKey: nil}}}
 	if !before.Suspended {
-		patch["spec"] = object.Patch{"suspend": nil}
+		patch["spec"] = snapshot.Patch{"suspend": nil}
 	}
 	return patch, nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 func stop(t *testing.T, c *managertest.Cluster, job string) {
@@ -102,7 +102,7 @@ func TestActivity(t *testing.T) {
 			cluster.Edit("status: {lastHandledReconcileAt: " + cluster.First().Annotations[requestKey] + "}")
 		}
 		var activity manager.Activity
-		cluster.Settle(func(s *object.Snapshot) {
+		cluster.Settle(func(s *snapshot.Snapshot) {
 			var err error
 			activity, err = Tool{}.Activity(s, cluster.First(), began.Add(c.after))
 			require.NoError(t, err)

@@ -6,14 +6,14 @@ import (
 	"helm.sh/helm/v4/pkg/release/common"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Abandoned implements manager.Installer.
-func (Tool) Abandoned(s *object.Snapshot) func(*object.Object) string {
+func (Tool) Abandoned(s *snapshot.Snapshot) func(*snapshot.Object) string {
 	f := &finder{Snapshot: s, installed: map[string]map[string]bool{}}
-	return func(o *object.Object) string {
+	return func(o *snapshot.Object) string {
 		name, namespace := o.Annotations[nameKey], o.Annotations[namespaceKey]
 		// Helm adds these annotations when it installs. `helm template` does not.
 		if name != "" && namespace != "" && o.Labels[managedByKey] == "Helm" && f.isGone(namespace, name) {
@@ -24,7 +24,7 @@ func (Tool) Abandoned(s *object.Snapshot) func(*object.Object) string {
 }
 
 type finder struct {
-	*object.Snapshot
+	*snapshot.Snapshot
 	// installed holds, by namespace, the releases that exist, or nil if that is unknown.
 	installed map[string]map[string]bool
 }
@@ -32,7 +32,7 @@ type finder struct {
 // abandonedHook finds a hook's object. Helm does not say whose it is, so that goes
 // by the chart's own label, and only where nothing else of that instance remains:
 // a chart that was applied without Helm has the same label, and no release.
-func (f *finder) abandonedHook(o *object.Object) string {
+func (f *finder) abandonedHook(o *snapshot.Object) string {
 	const instance = "app.kubernetes.io/instance"
 	name := o.Labels[instance]
 	if o.Annotations[HookKey] == "" || name == "" || o.Namespace == "" {
@@ -41,8 +41,8 @@ func (f *finder) abandonedHook(o *object.Object) string {
 	if !f.isGone(o.Namespace, name) || len(f.Unlisted(o.Namespace)) > 0 {
 		return ""
 	}
-	remains := slices.ContainsFunc(f.Contents(o.Namespace), func(other *object.Object) bool {
-		return other.Labels[instance] == name && other.Annotations[HookKey] == "" && !other.Derived() && !other.Is(object.Claim)
+	remains := slices.ContainsFunc(f.Contents(o.Namespace), func(other *snapshot.Object) bool {
+		return other.Labels[instance] == name && other.Annotations[HookKey] == "" && !other.Derived() && !other.Is(snapshot.Claim)
 	})
 	if remains {
 		return ""
@@ -60,11 +60,11 @@ func (f *finder) isGone(namespace, name string) bool {
 }
 
 func (f *finder) listInstalled(namespace string) map[string]bool {
-	if target.CheckNamespace(namespace) != nil {
+	if spec.CheckNamespace(namespace) != nil {
 		return nil
 	}
 	installed := map[string]bool{}
-	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
+	for _, kind := range []schema.GroupKind{snapshot.Secret, snapshot.ConfigMap} {
 		all, err := f.List(kind, namespace)
 		if err != nil {
 			return nil

@@ -11,8 +11,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // The annotations and the label by which Helm knows its objects.
@@ -34,8 +34,8 @@ const recordPrefix = "sh.helm.release.v1."
 type Tool struct{ manager.Defaults }
 
 // IsRecord reports whether a Secret or ConfigMap holds a revision of a release.
-func (Tool) IsRecord(o *object.Object) bool {
-	return o.Labels["owner"] == "helm" && o.Is(object.Secret, object.ConfigMap) &&
+func (Tool) IsRecord(o *snapshot.Object) bool {
+	return o.Labels["owner"] == "helm" && o.Is(snapshot.Secret, snapshot.ConfigMap) &&
 		o.Name == recordPrefix+o.Labels["name"]+".v"+o.Labels["version"]
 }
 
@@ -45,7 +45,7 @@ func (Tool) ReadTarget(r *manager.Reader, t *v1.Target) *manager.Release {
 	if named == nil {
 		return nil
 	}
-	release := &manager.Release{Name: target.HelmName(named.GetNamespace(), named.GetName()), KeepRecords: r.Spec().GetKeepHistory()}
+	release := &manager.Release{Name: spec.HelmName(named.GetNamespace(), named.GetName()), KeepRecords: r.Spec().GetKeepHistory()}
 	Read(r, release, Options{Namespace: named.GetNamespace(), Name: named.GetName(), NoHooks: r.Spec().GetNoHooks()})
 	if len(release.Records) > 0 {
 		return release
@@ -60,16 +60,16 @@ func (Tool) ReadTarget(r *manager.Reader, t *v1.Target) *manager.Release {
 func (Tool) RecordUpdate() string { return `{"metadata":{"labels":{"status":"uninstalling"}}}` }
 
 // Disown returns nil, since Helm leaves its annotations on what it keeps.
-func (Tool) Disown(*object.Object) object.Patch { return nil }
+func (Tool) Disown(*snapshot.Object) snapshot.Patch { return nil }
 
 // LatestRecords implements manager.Installer.
-func (t Tool) LatestRecords(objects []*object.Object) map[string]*object.Object {
-	latest := map[string]*object.Object{}
+func (t Tool) LatestRecords(objects []*snapshot.Object) map[string]*snapshot.Object {
+	latest := map[string]*snapshot.Object{}
 	for _, o := range objects {
 		if !t.IsRecord(o) {
 			continue
 		}
-		name := target.HelmName(o.Namespace, o.Labels["name"])
+		name := spec.HelmName(o.Namespace, o.Labels["name"])
 		if latest[name] == nil || revision(o) > revision(latest[name]) {
 			latest[name] = o
 		}
@@ -78,23 +78,23 @@ func (t Tool) LatestRecords(objects []*object.Object) map[string]*object.Object 
 }
 
 // Records returns a release's records, newest first.
-func Records(s *object.Snapshot, namespace, name string) ([]*object.Object, error) {
-	for _, kind := range []schema.GroupKind{object.Secret, object.ConfigMap} {
+func Records(s *snapshot.Snapshot, namespace, name string) ([]*snapshot.Object, error) {
+	for _, kind := range []schema.GroupKind{snapshot.Secret, snapshot.ConfigMap} {
 		all, err := s.List(kind, namespace)
 		// ConfigMaps are Helm's rarer driver, so a caller needs no right to list them.
-		if err != nil && kind == object.Secret || object.Broken(err) {
-			return nil, fmt.Errorf("looking for %s: %w", target.HelmName(namespace, name), err)
+		if err != nil && kind == snapshot.Secret || snapshot.Broken(err) {
+			return nil, fmt.Errorf("looking for %s: %w", spec.HelmName(namespace, name), err)
 		}
 		// A list is sorted by name, and a release's records share a prefix.
 		prefix := recordPrefix + name + ".v"
-		from, _ := slices.BinarySearchFunc(all, prefix, func(o *object.Object, prefix string) int { return strings.Compare(o.Name, prefix) })
-		var records []*object.Object
+		from, _ := slices.BinarySearchFunc(all, prefix, func(o *snapshot.Object, prefix string) int { return strings.Compare(o.Name, prefix) })
+		var records []*snapshot.Object
 		for ; from < len(all) && strings.HasPrefix(all[from].Name, prefix); from++ {
 			if o := all[from]; o.Labels["name"] == name && (Tool{}).IsRecord(o) {
 				records = append(records, o)
 			}
 		}
-		slices.SortFunc(records, func(a, b *object.Object) int { return revision(b) - revision(a) })
+		slices.SortFunc(records, func(a, b *snapshot.Object) int { return revision(b) - revision(a) })
 		if len(records) > 0 {
 			return records, nil
 		}
@@ -102,7 +102,7 @@ func Records(s *object.Snapshot, namespace, name string) ([]*object.Object, erro
 	return nil, nil
 }
 
-func revision(record *object.Object) int {
+func revision(record *snapshot.Object) int {
 	n, _ := strconv.Atoi(record.Labels["version"])
 	return n
 }

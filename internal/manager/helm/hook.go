@@ -14,8 +14,8 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // hook is a delete hook, with what its record says of it.
@@ -26,7 +26,7 @@ type hook struct {
 }
 
 // Hooks implements manager.Installer.
-func (Tool) Hooks(catalog *object.Catalog, record *object.Object, events ...manager.Event) ([]manager.Hook, error) {
+func (Tool) Hooks(catalog *snapshot.Catalog, record *snapshot.Object, events ...manager.Event) ([]manager.Hook, error) {
 	release, err := decodeRecord(record)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", record, err)
@@ -48,7 +48,7 @@ func (Tool) Hooks(catalog *object.Catalog, record *object.Object, events ...mana
 }
 
 // hooksOf returns an event's hooks, in the order that Helm runs them.
-func hooksOf(catalog *object.Catalog, release *helmv1.Release, event manager.Event) ([]hook, error) {
+func hooksOf(catalog *snapshot.Catalog, release *helmv1.Release, event manager.Event) ([]hook, error) {
 	sources := slices.DeleteFunc(slices.Clone(release.Hooks), func(source *helmv1.Hook) bool {
 		return !slices.Contains(source.Events, helmv1.HookEvent(event))
 	})
@@ -62,48 +62,48 @@ func hooksOf(catalog *object.Catalog, release *helmv1.Release, event manager.Eve
 			return nil, fmt.Errorf("%s: %w", source.Path, err)
 		}
 		h := describe(source, reference)
-		h.Why = fmt.Sprintf("%s hook of %s, weight %d", event, target.HelmName(release.Namespace, release.Name), source.Weight)
+		h.Why = fmt.Sprintf("%s hook of %s, weight %d", event, spec.HelmName(release.Namespace, release.Name), source.Weight)
 		all = append(all, hook{Hook: h, succeeded: hasSucceeded(release, source, event)})
 	}
 	return all, nil
 }
 
-func referenceOf(catalog *object.Catalog, source *helmv1.Hook, namespace string) (*v1.Reference, error) {
-	documents, err := target.ParseManifest(source.Manifest)
+func referenceOf(catalog *snapshot.Catalog, source *helmv1.Hook, namespace string) (*v1.Reference, error) {
+	documents, err := spec.ParseManifest(source.Manifest)
 	if err != nil {
 		return nil, err
 	}
 	if len(documents) != 1 {
-		return nil, fmt.Errorf("it holds %s", object.Count(len(documents), "object"))
+		return nil, fmt.Errorf("it holds %s", snapshot.Count(len(documents), "object"))
 	}
 	return documents[0].Reference(catalog, namespace)
 }
 
 func describe(source *helmv1.Hook, reference *v1.Reference) manager.Hook {
-	kind := object.RefOf(reference).Kind
+	kind := snapshot.RefOf(reference).Kind
 	policies := source.DeletePolicies
 	switch {
-	case kind == object.CRD:
+	case kind == snapshot.CRD:
 		// Helm never deletes one for a policy.
 		policies = nil
 	case len(policies) == 0:
 		policies = []helmv1.HookDeletePolicy{helmv1.HookBeforeHookCreation}
 	}
 	var job batchv1.Job
-	isJob := kind == object.Job && yaml.Unmarshal([]byte(source.Manifest), &job) == nil
+	isJob := kind == snapshot.Job && yaml.Unmarshal([]byte(source.Manifest), &job) == nil
 	return manager.Hook{
 		Reference:       reference,
-		Runs:            kind == object.Job || kind == object.Pod,
+		Runs:            kind == snapshot.Job || kind == snapshot.Pod,
 		Ephemeral:       isJob && job.Spec.TTLSecondsAfterFinished != nil,
 		DeleteBefore:    slices.Contains(policies, helmv1.HookBeforeHookCreation),
 		DeleteOnSuccess: slices.Contains(policies, helmv1.HookSucceeded),
 		DeleteOnFailure: slices.Contains(policies, helmv1.HookFailed),
-		Body:            func(run string) (object.Patch, error) { return bodyOf(source, reference, run) },
+		Body:            func(run string) (snapshot.Patch, error) { return bodyOf(source, reference, run) },
 	}
 }
 
 // bodyOf returns a hook's object. Its errors quote nothing, since a hook holds values.
-func bodyOf(source *helmv1.Hook, reference *v1.Reference, run string) (object.Patch, error) {
+func bodyOf(source *helmv1.Hook, reference *v1.Reference, run string) (snapshot.Patch, error) {
 	var body unstructured.Unstructured
 	if err := yaml.Unmarshal([]byte(source.Manifest), &body.Object); err != nil {
 		return nil, fmt.Errorf("%s is not valid YAML", source.Path)
@@ -132,7 +132,7 @@ func stillToRun(request *storev1.Request, hooks []hook) []manager.Hook {
 	var unfinished bool
 	for _, h := range hooks {
 		ran := h.succeeded || slices.ContainsFunc(request.GetEntries(), func(e *storev1.Entry) bool {
-			return manager.IsRanHook(e) && e.GetWhy() == h.Why && object.RefOf(e.GetObject()) == object.RefOf(h.Reference)
+			return manager.IsRanHook(e) && e.GetWhy() == h.Why && snapshot.RefOf(e.GetObject()) == snapshot.RefOf(h.Reference)
 		})
 		unfinished = unfinished || !ran
 		// An account or a ConfigMap is made again, since a later hook may need it.

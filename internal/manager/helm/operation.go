@@ -9,14 +9,14 @@ import (
 	helmv1 "helm.sh/helm/v4/pkg/release/v1"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Operation is what the latest record shows of an install, upgrade or rollback.
 type Operation struct {
 	// Record is nil if the release has none.
-	Record *object.Object
+	Record *snapshot.Object
 	// Pending says that an install, upgrade or rollback has not ended, and Uninstalling that an uninstall has begun.
 	Pending, Uninstalling bool
 	// Members counts the objects in its manifest.
@@ -26,7 +26,7 @@ type Operation struct {
 }
 
 // ReadOperation says how far Helm has come with a release.
-func ReadOperation(s *object.Snapshot, namespace, name string, now time.Time) (Operation, error) {
+func ReadOperation(s *snapshot.Snapshot, namespace, name string, now time.Time) (Operation, error) {
 	record, stored, err := latest(s, namespace, name)
 	if stored == nil {
 		return Operation{}, err
@@ -53,7 +53,7 @@ func ReadOperation(s *object.Snapshot, namespace, name string, now time.Time) (O
 }
 
 // applied returns when an operation must have applied all its objects.
-func applied(record *object.Object, stored *storedRelease) time.Time {
+func applied(record *snapshot.Object, stored *storedRelease) time.Time {
 	// A creation time is rounded down to the second.
 	began := record.Created.Add(time.Second)
 	for _, h := range stored.Hooks {
@@ -64,29 +64,29 @@ func applied(record *object.Object, stored *storedRelease) time.Time {
 	return began.Add(time.Second + manager.ApplyTime(len(stored.documents)))
 }
 
-func allExist(s *object.Snapshot, stored *storedRelease) bool {
+func allExist(s *snapshot.Snapshot, stored *storedRelease) bool {
 	all := true
 	for _, d := range stored.documents {
 		// One that cannot be read is not known to exist.
-		live, _ := s.Get(object.RefOf(stored.reference(s.Catalog, d)))
+		live, _ := s.Get(snapshot.RefOf(stored.reference(s.Catalog, d)))
 		all = all && live != nil
 	}
 	return all
 }
 
 // WrittenFor reports whether a release's latest revision was made during a manager's life, and gives its objects that manager's labels.
-func WrittenFor(s *object.Snapshot, namespace, name string, o *object.Object, labels map[string]string) (bool, error) {
+func WrittenFor(s *snapshot.Snapshot, namespace, name string, o *snapshot.Object, labels map[string]string) (bool, error) {
 	record, stored, err := latest(s, namespace, name)
 	if stored == nil || record.Created.Before(o.Created) {
 		return false, err
 	}
-	return slices.ContainsFunc(stored.documents, func(d target.Document) bool {
-		return (&object.Object{Labels: d.Metadata.Labels}).HasTags(labels)
+	return slices.ContainsFunc(stored.documents, func(d spec.Document) bool {
+		return (&snapshot.Object{Labels: d.Metadata.Labels}).HasTags(labels)
 	}), nil
 }
 
 // latest returns a release's latest revision, or nil if it has none that makes sense.
-func latest(s *object.Snapshot, namespace, name string) (*object.Object, *storedRelease, error) {
+func latest(s *snapshot.Snapshot, namespace, name string) (*snapshot.Object, *storedRelease, error) {
 	records, err := Records(s, namespace, name)
 	if len(records) == 0 {
 		return nil, nil, err

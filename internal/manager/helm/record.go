@@ -20,8 +20,8 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // MaxRecordBytes is the most that a Helm record may unpack to.
@@ -30,7 +30,7 @@ const MaxRecordBytes = 64 << 20
 // storedRelease is one revision, with its manifest parsed.
 type storedRelease struct {
 	*helmv1.Release
-	documents []target.Document
+	documents []spec.Document
 	parseErr  error
 }
 
@@ -56,17 +56,17 @@ func (s *oneSecret) driver() *driver.Secrets {
 	return d
 }
 
-func unpack(record *object.Object) (*storedRelease, error) {
+func unpack(record *snapshot.Object) (*storedRelease, error) {
 	release, err := decodeRecord(record)
 	if err != nil {
 		return nil, err
 	}
 	stored := &storedRelease{Release: release}
-	stored.documents, stored.parseErr = target.ParseManifest(release.Manifest)
+	stored.documents, stored.parseErr = spec.ParseManifest(release.Manifest)
 	return stored, nil
 }
 
-func decodeRecord(record *object.Object) (*helmv1.Release, error) {
+func decodeRecord(record *snapshot.Object) (*helmv1.Release, error) {
 	var data []byte
 	switch body := record.Body.(type) {
 	case *corev1.Secret:
@@ -98,7 +98,7 @@ func beingUninstalled(info *helmv1.Info) bool {
 }
 
 // Mark implements manager.Installer.
-func (Tool) Mark(record *object.Object, progress manager.Progress) (object.Patch, error) {
+func (Tool) Mark(record *snapshot.Object, progress manager.Progress) (snapshot.Patch, error) {
 	release, err := decodeRecord(record)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", record, err)
@@ -129,8 +129,8 @@ func (Tool) Mark(record *object.Object, progress manager.Progress) (object.Patch
 		return nil, fmt.Errorf("encoding %s: %w", record, err)
 	}
 	var data any = holder.secret.Data["release"]
-	if record.Is(object.ConfigMap) {
+	if record.Is(snapshot.ConfigMap) {
 		data = string(holder.secret.Data["release"])
 	}
-	return object.Patch{"metadata": object.Patch{"labels": holder.secret.Labels}, "data": object.Patch{"release": data}}, nil
+	return snapshot.Patch{"metadata": snapshot.Patch{"labels": holder.secret.Labels}, "data": snapshot.Patch{"release": data}}, nil
 }

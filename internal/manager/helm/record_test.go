@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 func TestLiveRevisions(t *testing.T) {
@@ -26,9 +26,9 @@ func TestLiveRevisions(t *testing.T) {
 		"failed uninstalled superseded":      1,
 		"deployed uninstalled failed failed": 1,
 	} {
-		var records []*object.Object
+		var records []*snapshot.Object
 		for status := range strings.FieldsSeq(history) {
-			records = append(records, &object.Object{Labels: map[string]string{"status": status}})
+			records = append(records, &snapshot.Object{Labels: map[string]string{"status": status}})
 		}
 		require.Len(t, liveRevisions(records), want, history)
 		records[0].Labels["status"] = "uninstalling"
@@ -36,14 +36,14 @@ func TestLiveRevisions(t *testing.T) {
 	}
 }
 
-func helmRecordOf(data []byte) *object.Object {
-	return &object.Object{
-		Type: &object.Type{GroupKind: object.Secret}, Name: "sh.helm.release.v1.web.v1", Labels: map[string]string{"name": "web"},
+func helmRecordOf(data []byte) *snapshot.Object {
+	return &snapshot.Object{
+		Type: &snapshot.Type{GroupKind: snapshot.Secret}, Name: "sh.helm.release.v1.web.v1", Labels: map[string]string{"name": "web"},
 		Body: &corev1.Secret{Data: map[string][]byte{"release": data}},
 	}
 }
 
-func plainHelmRecord(text string) *object.Object {
+func plainHelmRecord(text string) *snapshot.Object {
 	return helmRecordOf(base64.StdEncoding.AppendEncode(nil, []byte(text)))
 }
 
@@ -63,10 +63,10 @@ func TestCorruptHelmRecords(t *testing.T) {
 	require.EqualError(t, err, "it is corrupt")
 }
 
-func markedRelease(t *testing.T, record *object.Object) *helmv1.Release {
+func markedRelease(t *testing.T, record *snapshot.Object) *helmv1.Release {
 	patch, err := Tool{}.Mark(record, manager.Progress{Ran: manager.PreDelete})
 	require.NoError(t, err)
-	data, _ := patch["data"].(object.Patch)
+	data, _ := patch["data"].(snapshot.Patch)
 	encoded, _ := data["release"].([]byte)
 	marked, err := decodeRecord(helmRecordOf(encoded))
 	require.NoError(t, err)
@@ -83,7 +83,7 @@ func TestMarkingAReleaseKeepsItsValues(t *testing.T) {
 
 func FuzzHelmRecord(f *testing.F) {
 	f.Add(soundRecord)
-	catalog := object.NewCatalog(nil, nil)
+	catalog := snapshot.NewCatalog(nil, nil)
 	f.Fuzz(func(t *testing.T, text string) {
 		stored, err := unpack(plainHelmRecord(text))
 		if err != nil {

@@ -10,8 +10,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Options say which release to read, and how.
@@ -28,7 +28,7 @@ func Read(r *manager.Reader, release *manager.Release, options Options) {
 	records, err := Records(r.Snapshot, options.Namespace, options.Name)
 	r.Fail(err)
 	release.Records = append(release.Records, records...)
-	listed := map[object.Ref]bool{}
+	listed := map[snapshot.Ref]bool{}
 	for i, record := range liveRevisions(records) {
 		stored, err := load(r.Snapshot, record)
 		if errors.As(err, &corruptError{}) {
@@ -60,7 +60,7 @@ func Read(r *manager.Reader, release *manager.Release, options Options) {
 // liveRevisions returns the newest records, as far back as their objects can
 // still be there: a failed upgrade removes nothing. The answer must not change
 // once the newest says "uninstalling", or a retry would delete something else.
-func liveRevisions(records []*object.Object) []*object.Object {
+func liveRevisions(records []*snapshot.Object) []*snapshot.Object {
 	for i, record := range records {
 		switch common.Status(record.Labels["status"]) {
 		case common.StatusDeployed:
@@ -77,47 +77,47 @@ func liveRevisions(records []*object.Object) []*object.Object {
 type corruptError struct{ error }
 
 // load reads a record's revision.
-func load(s *object.Snapshot, record *object.Object) (*storedRelease, error) {
+func load(s *snapshot.Snapshot, record *snapshot.Object) (*storedRelease, error) {
 	live, err := s.Body(record.Ref())
 	if live == nil {
 		// If it has gone since it was listed, the next pass does not see it.
-		return nil, cmp.Or(err, object.ErrPending)
+		return nil, cmp.Or(err, snapshot.ErrPending)
 	}
 	// Planning goes over a snapshot several times, and a record is slow to unpack.
-	stored, err := object.Once(s, live, unpack)
+	stored, err := snapshot.Once(s, live, unpack)
 	if err != nil {
 		return nil, corruptError{err}
 	}
 	return stored, nil
 }
 
-func refuseCorrupt(r *manager.Reader, record *object.Object, err error) {
+func refuseCorrupt(r *manager.Reader, record *snapshot.Object, err error) {
 	r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "a Helm record cannot be read: "+err.Error(),
 		"delete the release's objects by manifest or selector, and then the record by name", record)
 }
 
-func readMembers(r *manager.Reader, release *manager.Release, stored *storedRelease, listed map[object.Ref]bool) {
+func readMembers(r *manager.Reader, release *manager.Release, stored *storedRelease, listed map[snapshot.Ref]bool) {
 	marks := map[string]string{nameKey: stored.Name, namespaceKey: stored.Namespace, managedByKey: "Helm"}
 	for _, d := range stored.documents {
 		reference := stored.reference(r.Catalog, d)
-		if listed[object.RefOf(reference)] {
+		if listed[snapshot.RefOf(reference)] {
 			continue
 		}
-		listed[object.RefOf(reference)] = true
+		listed[snapshot.RefOf(reference)] = true
 		annotations := d.Metadata.Annotations
-		if _, set := annotations[object.HelmPolicyKey]; set {
+		if _, set := annotations[snapshot.HelmPolicyKey]; set {
 			// Helm's uninstall spares an object with any policy at all.
 			annotations = maps.Clone(annotations)
-			annotations[object.HelmPolicyKey] = "keep"
+			annotations[snapshot.HelmPolicyKey] = "keep"
 		}
 		member := r.Find(reference)
-		member.Hints = object.Hints(d.Metadata.Labels, annotations)
+		member.Hints = snapshot.Hints(d.Metadata.Labels, annotations)
 		r.Enrol(release, member, marks)
 	}
 }
 
 // reference names one of a revision's objects.
-func (stored *storedRelease) reference(catalog *object.Catalog, d target.Document) *v1.Reference {
+func (stored *storedRelease) reference(catalog *snapshot.Catalog, d spec.Document) *v1.Reference {
 	reference, err := d.Reference(catalog, stored.Namespace)
 	if err != nil {
 		// Helm installed it, so this is no typo: the kind has gone.
@@ -127,11 +127,11 @@ func (stored *storedRelease) reference(catalog *object.Catalog, d target.Documen
 }
 
 // Keeps reports whether Helm's own uninstall would leave a member.
-func Keeps(m manager.Member) bool { return m.Hints[object.HelmPolicyKey] != "" }
+func Keeps(m manager.Member) bool { return m.Hints[snapshot.HelmPolicyKey] != "" }
 
 // readUninstall notes the latest revision's hooks.
-func readUninstall(r *manager.Reader, release *manager.Release, record *object.Object, stored *storedRelease, options Options) {
-	name := target.HelmName(stored.Namespace, stored.Name)
+func readUninstall(r *manager.Reader, release *manager.Release, record *snapshot.Object, stored *storedRelease, options Options) {
+	name := spec.HelmName(stored.Namespace, stored.Name)
 	if stored.Info.Status.IsPending() && !options.AllowPending {
 		message := fmt.Sprintf("%s is %s, so Helm may still be creating objects", name, stored.Info.Status)
 		r.Findings.RefuseUnless(r.Spec(), v1.Refusal_OPERATION_IN_PROGRESS, message, "wait for Helm to finish", record)
@@ -154,9 +154,9 @@ func readUninstall(r *manager.Reader, release *manager.Release, record *object.O
 func readLeftovers(r *manager.Reader, release *manager.Release, stored *storedRelease) {
 	note := func(manifest, reason string) {
 		// What cannot be parsed or read only goes unreported.
-		documents, _ := target.ParseManifest(manifest)
+		documents, _ := spec.ParseManifest(manifest)
 		for _, d := range documents {
-			live, _ := r.Get(object.RefOf(stored.reference(r.Catalog, d)))
+			live, _ := r.Get(snapshot.RefOf(stored.reference(r.Catalog, d)))
 			if live != nil {
 				release.Leftovers = append(release.Leftovers, manager.Leftover{Object: live, Reason: reason})
 			}

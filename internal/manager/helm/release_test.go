@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"teardown.dev/teardown/internal/manager/managertest"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 var (
@@ -55,7 +55,7 @@ func TestAbandoned(t *testing.T) {
 		cluster := managertest.New(t, c.objects...)
 		cluster.Forbidden = c.forbidden
 		var reason string
-		cluster.Settle(func(s *object.Snapshot) { reason = Tool{}.Abandoned(s)(cluster.First()) })
+		cluster.Settle(func(s *snapshot.Snapshot) { reason = Tool{}.Abandoned(s)(cluster.First()) })
 		require.Equal(t, c.want, reason != "", name)
 	}
 }

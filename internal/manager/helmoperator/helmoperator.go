@@ -8,7 +8,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // finalizers are all that marks a resource, whose kind can be anything.
@@ -18,7 +18,7 @@ var finalizers = []string{"helm.sdk.operatorframework.io/uninstall-release", "un
 type Tool struct{ manager.Defaults }
 
 // IsManager implements manager.Tool.
-func (Tool) IsManager(o *object.Object) bool { return slices.ContainsFunc(finalizers, o.Has) }
+func (Tool) IsManager(o *snapshot.Object) bool { return slices.ContainsFunc(finalizers, o.Has) }
 
 // Read implements manager.Tool.
 func (Tool) Read(r *manager.Reader, release *manager.Release) {
@@ -47,7 +47,7 @@ const reconcileTime = 2 * time.Second
 
 // Activity implements manager.Tool. Nothing shows whether an operator is putting members back. But it works
 // on one thing at a time, so once the record says "uninstalling", it puts nothing back any more.
-func (Tool) Activity(s *object.Snapshot, live *object.Object, now time.Time) (manager.Activity, error) {
+func (Tool) Activity(s *snapshot.Snapshot, live *snapshot.Object, now time.Time) (manager.Activity, error) {
 	operation, err := helm.ReadOperation(s, live.Namespace, live.Name, now)
 	switch {
 	case operation.Record == nil, operation.Uninstalling:
@@ -71,7 +71,7 @@ func ownsRelease(r *manager.Reader, release *manager.Release) bool {
 	r.Fail(err)
 	var ownedByAnother bool
 	for _, record := range records {
-		if slices.ContainsFunc(record.Owners, func(owner object.Owner) bool { return owner.UID == operand.UID }) {
+		if slices.ContainsFunc(record.Owners, func(owner snapshot.Owner) bool { return owner.UID == operand.UID }) {
 			return true
 		}
 		ownedByAnother = ownedByAnother || len(record.Owners) > 0

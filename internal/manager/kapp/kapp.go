@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const (
@@ -24,35 +24,35 @@ const (
 type Tool struct{ manager.Defaults }
 
 // IsRecord implements manager.Installer.
-func (Tool) IsRecord(o *object.Object) bool {
+func (Tool) IsRecord(o *snapshot.Object) bool {
 	_, labelled := o.Labels[recordLabel]
-	return labelled && o.Is(object.ConfigMap)
+	return labelled && o.Is(snapshot.ConfigMap)
 }
 
 // RecordUpdate changes nothing, since it only has to be allowed.
 func (Tool) RecordUpdate() string { return "{}" }
 
 // Hooks returns none, since kapp has none.
-func (Tool) Hooks(*object.Catalog, *object.Object, ...manager.Event) ([]manager.Hook, error) {
+func (Tool) Hooks(*snapshot.Catalog, *snapshot.Object, ...manager.Event) ([]manager.Hook, error) {
 	return nil, nil
 }
 
 // Mark returns nil, since a record says nothing of a deletion's progress.
-func (Tool) Mark(*object.Object, manager.Progress) (object.Patch, error) { return nil, nil }
+func (Tool) Mark(*snapshot.Object, manager.Progress) (snapshot.Patch, error) { return nil, nil }
 
 // LatestRecords returns none, since the callers look for skipped hooks, and kapp has no hooks.
-func (Tool) LatestRecords([]*object.Object) map[string]*object.Object { return nil }
+func (Tool) LatestRecords([]*snapshot.Object) map[string]*snapshot.Object { return nil }
 
 // Disown implements manager.Installer.
-func (Tool) Disown(*object.Object) object.Patch {
-	return object.Patch{"metadata": object.Patch{"labels": object.Patch{appLabel: nil, "kapp.k14s.io/orphaned": ""}}}
+func (Tool) Disown(*snapshot.Object) snapshot.Patch {
+	return snapshot.Patch{"metadata": snapshot.Patch{"labels": snapshot.Patch{appLabel: nil, "kapp.k14s.io/orphaned": ""}}}
 }
 
 // Abandoned implements manager.Installer.
-func (t Tool) Abandoned(s *object.Snapshot) func(*object.Object) string {
+func (t Tool) Abandoned(s *snapshot.Snapshot) func(*snapshot.Object) string {
 	var apps map[string]bool
 	var listed bool
-	return func(o *object.Object) string {
+	return func(o *snapshot.Object) string {
 		value := o.Labels[appLabel]
 		if value == "" || !identifies(o, o.Type.GroupKind) {
 			return ""
@@ -68,13 +68,13 @@ func (t Tool) Abandoned(s *object.Snapshot) func(*object.Object) string {
 }
 
 // listApps returns the label value of every app, or nil if that is unknown.
-func (t Tool) listApps(s *object.Snapshot) map[string]bool {
-	all, err := s.List(object.ConfigMap, "")
+func (t Tool) listApps(s *snapshot.Snapshot) map[string]bool {
+	all, err := s.List(snapshot.ConfigMap, "")
 	known := err == nil
 	apps := map[string]bool{}
 	for _, o := range all {
 		if t.IsRecord(o) {
-			app, ok := parseRecord(object.BodyOf[corev1.ConfigMap](s, o.Ref()))
+			app, ok := parseRecord(snapshot.BodyOf[corev1.ConfigMap](s, o.Ref()))
 			apps[app.LabelValue] = true
 			known = known && ok
 		}
@@ -102,7 +102,7 @@ func parseRecord(body *corev1.ConfigMap) (record, bool) {
 
 // identifies reports whether kapp itself wrote an object, as one of a kind. Controllers
 // copy annotations to what they make, but the identity then describes the original.
-func identifies(o *object.Object, kind schema.GroupKind) bool {
+func identifies(o *snapshot.Object, kind schema.GroupKind) bool {
 	identity := fmt.Sprintf("v1;%s/%s/%s/%s;", o.Namespace, kind.Group, kind.Kind, o.Name)
 	return strings.HasPrefix(o.Annotations[identityKey], identity)
 }

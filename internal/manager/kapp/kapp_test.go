@@ -8,7 +8,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 const shop = `ConfigMap shop | labels: {kapp.k14s.io/is-app: ""} | data: {spec: '{"labelKey": "kapp.k14s.io/app", "labelValue": "1"}'}`
@@ -34,8 +34,8 @@ func TestReadTarget(t *testing.T) {
 
 func TestOrder(t *testing.T) {
 	subject := func(kind schema.GroupKind, app, rule string) manager.Subject {
-		o := &object.Object{Type: &object.Type{GroupKind: kind}, Labels: map[string]string{appLabel: app}}
-		return manager.Subject{Object: o, Hints: map[string]string{object.KappRuleKey + ".x": rule}}
+		o := &snapshot.Object{Type: &snapshot.Type{GroupKind: kind}, Labels: map[string]string{appLabel: app}}
+		return manager.Subject{Object: o, Hints: map[string]string{snapshot.KappRuleKey + ".x": rule}}
 	}
 	const rbac = " deleting change-groups.kapp.k14s.io/rbac"
 	for rule, want := range map[string][]manager.Ordering{
@@ -43,8 +43,8 @@ func TestOrder(t *testing.T) {
 		"delete after" + rbac:  {{First: []int{1}, Then: []int{0}}},
 		"upsert before" + rbac: nil,
 	} {
-		subjects := []manager.Subject{subject(object.Job, "1", rule), subject(object.Role, "1", ""), subject(object.Role, "2", "")}
-		_, got := Tool{}.Order(object.NewSnapshot(object.NewCatalog(nil, nil)), subjects)
+		subjects := []manager.Subject{subject(snapshot.Job, "1", rule), subject(snapshot.Role, "1", ""), subject(snapshot.Role, "2", "")}
+		_, got := Tool{}.Order(snapshot.NewSnapshot(snapshot.NewCatalog(nil, nil)), subjects)
 		require.Equal(t, want, got, rule)
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // recordSuffix is on the record's name, if the app was deployed with fully qualified names.
@@ -21,7 +21,7 @@ func (t Tool) ReadTarget(r *manager.Reader, named *v1.Target) *manager.Release {
 	if named.GetKappApp() == nil {
 		return nil
 	}
-	release := &manager.Release{Name: target.KappName(named.GetKappApp()), DisownsKept: true}
+	release := &manager.Release{Name: spec.KappName(named.GetKappApp()), DisownsKept: true}
 	namespace := named.GetKappApp().GetNamespace()
 	name := strings.TrimSuffix(named.GetKappApp().GetName(), recordSuffix)
 	// An app's objects can be anywhere, and its record does not list them.
@@ -50,8 +50,8 @@ func (t Tool) ReadTarget(r *manager.Reader, named *v1.Target) *manager.Release {
 			readMember(r, release, o, marks)
 		}
 	}
-	release.Records = []*object.Object{found}
-	for _, o := range r.Known(object.ConfigMap, namespace) {
+	release.Records = []*snapshot.Object{found}
+	for _, o := range r.Known(snapshot.ConfigMap, namespace) {
 		if isChangeOf(o, name, app) {
 			release.Records = append(release.Records, o)
 		}
@@ -59,9 +59,9 @@ func (t Tool) ReadTarget(r *manager.Reader, named *v1.Target) *manager.Release {
 	return release
 }
 
-func (t Tool) findRecord(s *object.Snapshot, namespace, name string) (*object.Object, error) {
+func (t Tool) findRecord(s *snapshot.Snapshot, namespace, name string) (*snapshot.Object, error) {
 	for _, candidate := range []string{name + recordSuffix, name} {
-		o, err := s.Body(object.Ref{Kind: object.ConfigMap, Namespace: namespace, Name: candidate})
+		o, err := s.Body(snapshot.Ref{Kind: snapshot.ConfigMap, Namespace: namespace, Name: candidate})
 		if err != nil || o != nil && t.IsRecord(o) {
 			return o, err
 		}
@@ -73,7 +73,7 @@ func (t Tool) findRecord(s *object.Snapshot, namespace, name string) (*object.Ob
 func listUsedKinds(r *manager.Reader, release *manager.Release, app record, home string) {
 	r.Scan(home)
 	namespaces := slices.DeleteFunc(app.LastChange.Namespaces, func(name string) bool {
-		return name == "" || target.CheckNamespace(name) != nil
+		return name == "" || spec.CheckNamespace(name) != nil
 	})
 	if len(namespaces) == 0 {
 		namespaces = []string{home}
@@ -94,14 +94,14 @@ func listUsedKinds(r *manager.Reader, release *manager.Release, app record, home
 }
 
 // readMember enrols an object if kapp itself put the label there.
-func readMember(r *manager.Reader, release *manager.Release, o *object.Object, marks map[string]string) {
+func readMember(r *manager.Reader, release *manager.Release, o *snapshot.Object, marks map[string]string) {
 	_, adopted := o.Annotations["kapp.k14s.io/owned-for-deletion"]
-	viaProject := o.Is(object.Namespace) && identifies(o, object.Project)
+	viaProject := o.Is(snapshot.Namespace) && identifies(o, snapshot.Project)
 	switch {
 	case adopted, viaProject, identifies(o, o.Type.GroupKind):
 		member := r.MemberFor(o)
 		member.ViaProject = viaProject
-		if o.Is(object.Namespace) && slices.Contains(object.SystemNamespaces, o.Name) {
+		if o.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, o.Name) {
 			member.KeptBecause = "kapp leaves the system's Namespaces"
 		}
 		r.Enrol(release, member, marks)
@@ -111,7 +111,7 @@ func readMember(r *manager.Reader, release *manager.Release, o *object.Object, m
 }
 
 // isChangeOf reports whether a ConfigMap records one of an app's deployments.
-func isChangeOf(o *object.Object, name string, app record) bool {
+func isChangeOf(o *snapshot.Object, name string, app record) bool {
 	_, isChange := o.Labels["kapp.k14s.io/is-app-change"]
 	byValue := o.Labels["kapp.k14s.io/app-change-app-label"]
 	return isChange && (byValue == app.LabelValue || byValue == "" && o.Labels["kapp.k14s.io/app-change-app"] == name)

@@ -7,23 +7,23 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // builtInGroups are the change groups that kapp gives objects by their kind.
 var builtInGroups = map[schema.GroupKind][]string{
-	object.CRD:                {"crds", "crds-{crd-group}-{crd-kind}"},
-	object.Namespace:          {"namespaces", "namespaces-{name}"},
-	object.StorageClass:       {"storage-class"},
-	object.Volume:             {"storage"},
-	object.Claim:              {"storage"},
-	object.Role:               {"rbac", "rbac-roles"},
-	object.ClusterRole:        {"rbac", "rbac-roles"},
-	object.RoleBinding:        {"rbac", "rbac-role-bindings"},
-	object.ClusterRoleBinding: {"rbac", "rbac-role-bindings"},
-	object.ServiceAccount:     {"serviceaccount", "pod-related"},
-	object.ConfigMap:          {"pod-related"},
-	object.Secret:             {"pod-related"},
+	snapshot.CRD:                {"crds", "crds-{crd-group}-{crd-kind}"},
+	snapshot.Namespace:          {"namespaces", "namespaces-{name}"},
+	snapshot.StorageClass:       {"storage-class"},
+	snapshot.Volume:             {"storage"},
+	snapshot.Claim:              {"storage"},
+	snapshot.Role:               {"rbac", "rbac-roles"},
+	snapshot.ClusterRole:        {"rbac", "rbac-roles"},
+	snapshot.RoleBinding:        {"rbac", "rbac-role-bindings"},
+	snapshot.ClusterRoleBinding: {"rbac", "rbac-role-bindings"},
+	snapshot.ServiceAccount:     {"serviceaccount", "pod-related"},
+	snapshot.ConfigMap:          {"pod-related"},
+	snapshot.Secret:             {"pod-related"},
 }
 
 // group is a change group. Its name means something only within one app.
@@ -36,11 +36,11 @@ type rule struct {
 }
 
 // Order applies the change rules between deletions. Those about upserts say nothing here.
-func (Tool) Order(s *object.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
+func (Tool) Order(s *snapshot.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
 	var rules []rule
 	ruled := map[rule][]int{}
 	for i, subject := range subjects {
-		for _, text := range annotationValues(s, subject, object.KappRuleKey, nil) {
+		for _, text := range annotationValues(s, subject, snapshot.KappRuleKey, nil) {
 			r, ok := parseRule(subject.Labels[appLabel], text)
 			if !ok {
 				continue
@@ -67,7 +67,7 @@ func (Tool) Order(s *object.Snapshot, subjects []manager.Subject) (string, []man
 			orderings = append(orderings, manager.Ordering{First: others, Then: ruled[r]})
 		}
 	}
-	return object.KappRuleKey, orderings
+	return snapshot.KappRuleKey, orderings
 }
 
 // parseRule reads "delete before deleting GROUP" or "delete after deleting GROUP".
@@ -79,14 +79,14 @@ func parseRule(app, text string) (rule, bool) {
 	return rule{group: group{app: app, name: w[3]}, before: w[1] == "before"}, true
 }
 
-func groupMembers(s *object.Snapshot, subjects []manager.Subject) map[group][]int {
+func groupMembers(s *snapshot.Snapshot, subjects []manager.Subject) map[group][]int {
 	members := map[group][]int{}
 	for i, subject := range subjects {
 		var builtIn []string
 		for _, name := range builtInGroups[subject.Type.GroupKind] {
 			builtIn = append(builtIn, "change-groups.kapp.k14s.io/"+name)
 		}
-		for _, name := range annotationValues(s, subject, object.KappGroupKey, builtIn) {
+		for _, name := range annotationValues(s, subject, snapshot.KappGroupKey, builtIn) {
 			g := group{app: subject.Labels[appLabel], name: name}
 			members[g] = append(members[g], i)
 		}
@@ -95,7 +95,7 @@ func groupMembers(s *object.Snapshot, subjects []manager.Subject) map[group][]in
 }
 
 // annotationValues returns some defaults, and then the values of the annotations KEY and KEY.SUFFIX. It fills in their placeholders.
-func annotationValues(s *object.Snapshot, subject manager.Subject, key string, all []string) []string {
+func annotationValues(s *snapshot.Snapshot, subject manager.Subject, key string, all []string) []string {
 	for _, annotations := range []map[string]string{subject.Annotations, subject.Hints} {
 		for name, value := range annotations {
 			if suffix, ok := strings.CutPrefix(name, key); ok && (suffix == "" || suffix[0] == '.') {
@@ -112,9 +112,9 @@ func annotationValues(s *object.Snapshot, subject manager.Subject, key string, a
 	return slices.Compact(all)
 }
 
-func placeholders(s *object.Snapshot, o *object.Object) *strings.Replacer {
+func placeholders(s *snapshot.Snapshot, o *snapshot.Object) *strings.Replacer {
 	var defined schema.GroupKind
-	if t := s.Defined(o.Name); t != nil && o.Is(object.CRD) {
+	if t := s.Defined(o.Name); t != nil && o.Is(snapshot.CRD) {
 		defined = t.GroupKind
 	}
 	return strings.NewReplacer("{name}", o.Name, "{namespace}", o.Namespace, "{kind}", o.Type.Kind,

@@ -16,18 +16,20 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/object/objecttest"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/snapshot/snapshottest"
 )
 
 // Cluster is a cluster in memory that a tool can read.
 type Cluster struct {
-	*objecttest.Cluster
+	*snapshottest.Cluster
 	t *testing.T
 }
 
-// New takes objects as objecttest.New does.
-func New(t *testing.T, objects ...string) *Cluster { return &Cluster{objecttest.New(t, objects...), t} }
+// New takes objects as snapshottest.New does.
+func New(t *testing.T, objects ...string) *Cluster {
+	return &Cluster{snapshottest.New(t, objects...), t}
+}
 
 // Case is one row of a table: a cluster, a job, and the release that a tool must read.
 type Case struct {
@@ -58,7 +60,7 @@ func (c *Cluster) Read(tool manager.Tool, specText string, reach manager.Reach) 
 	text, err := yaml.YAMLToJSON([]byte("{" + specText + "}"))
 	require.NoError(c.t, err)
 	require.NoError(c.t, protojson.Unmarshal(text, spec))
-	c.Settle(func(s *object.Snapshot) {
+	c.Settle(func(s *snapshot.Snapshot) {
 		r := &manager.Reader{Snapshot: s, Request: &storev1.Request{Spec: spec}, Findings: &finding.List{}, Reach: reach}
 		var release *manager.Release
 		if installer, ok := tool.(manager.Installer); ok {

@@ -10,8 +10,8 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
-	"teardown.dev/teardown/internal/object"
-	"teardown.dev/teardown/internal/target"
+	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // OLM's managers.
@@ -29,19 +29,19 @@ func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
 }
 
 // IsManager implements manager.Tool.
-func (t Tool) IsManager(o *object.Object) bool {
+func (t Tool) IsManager(o *snapshot.Object) bool {
 	_, copied := t.CopyOf(o)
 	return o.Is(Subscription, CSV) && !copied
 }
 
 // CopyOf knows the copies of a CSV that OLM keeps in every namespace that its operator serves.
-func (Tool) CopyOf(o *object.Object) (object.Ref, bool) {
+func (Tool) CopyOf(o *snapshot.Object) (snapshot.Ref, bool) {
 	if !o.Is(CSV) {
-		return object.Ref{}, false
+		return snapshot.Ref{}, false
 	}
 	copiedFrom := o.Labels["olm.copiedFrom"]
 	home := cmp.Or(copiedFrom, o.Annotations["olm.operatorNamespace"], o.Namespace)
-	return object.Ref{Kind: CSV, Namespace: home, Name: o.Name}, copiedFrom != "" || home != o.Namespace
+	return snapshot.Ref{Kind: CSV, Namespace: home, Name: o.Name}, copiedFrom != "" || home != o.Namespace
 }
 
 // Read implements manager.Tool. A Subscription goes before its CSVs, or OLM would install them again.
@@ -93,7 +93,7 @@ func readCSV(r *manager.Reader, release *manager.Release) {
 	readOperands(r, release, &body)
 	for _, crd := range body.Spec.CustomResourceDefinitions.Owned {
 		// One that cannot be read only goes unreported.
-		live, _ := r.Get(object.Ref{Kind: object.CRD, Name: crd.Name})
+		live, _ := r.Get(snapshot.Ref{Kind: snapshot.CRD, Name: crd.Name})
 		if live != nil {
 			reason := "defined by " + release.Name + "; a CRD stays unless it is named"
 			release.Leftovers = append(release.Leftovers, manager.Leftover{Object: live, Reason: reason})
@@ -108,8 +108,8 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 		// It is in no OperatorGroup, so operands elsewhere are another installation's.
 		targets = release.Manager.Namespace
 	}
-	add := func(t *object.Type, err error) {
-		if object.Broken(err) {
+	add := func(t *snapshot.Type, err error) {
+		if snapshot.Broken(err) {
 			message := "the instances of " + release.Name + " cannot be listed: " + err.Error()
 			r.Findings.RefuseUnless(r.Spec(), v1.Refusal_UNINSPECTED, message, "bring back the server of that kind", release.Manager)
 		}
@@ -118,8 +118,8 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 		}
 		// An empty list splits into "", which is every namespace, as OLM means it.
 		for namespace := range strings.SplitSeq(targets, ",") {
-			if target.CheckNamespace(namespace) == nil {
-				release.Operands = append(release.Operands, object.Scope{Kind: t.GroupKind, Namespace: namespace})
+			if spec.CheckNamespace(namespace) == nil {
+				release.Operands = append(release.Operands, snapshot.Scope{Kind: t.GroupKind, Namespace: namespace})
 			}
 		}
 	}
@@ -135,10 +135,10 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 func readClusterScoped(r *manager.Reader, release *manager.Release) {
 	release.ControllerDeletes = true
 	marks := map[string]string{"olm.owner": release.Manager.Name, "olm.owner.namespace": release.Manager.Namespace, "olm.owner.kind": CSV.Kind}
-	kinds := []schema.GroupKind{object.ClusterRole, object.ClusterRoleBinding, object.ValidatingWebhooks, object.MutatingWebhooks, object.APIService}
+	kinds := []schema.GroupKind{snapshot.ClusterRole, snapshot.ClusterRoleBinding, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService}
 	for _, kind := range kinds {
 		all, err := r.List(kind, "")
-		if object.Failed(err) {
+		if snapshot.Failed(err) {
 			r.Findings.Warn(v1.Warning_UNINSPECTED, "OLM also deletes its objects of the kind "+kind.Kind+", which cannot be listed", release.Manager)
 		}
 		for _, o := range all {

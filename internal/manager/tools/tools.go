@@ -16,7 +16,7 @@ import (
 	"teardown.dev/teardown/internal/manager/helmoperator"
 	"teardown.dev/teardown/internal/manager/kapp"
 	"teardown.dev/teardown/internal/manager/olm"
-	"teardown.dev/teardown/internal/object"
+	"teardown.dev/teardown/internal/snapshot"
 )
 
 // All has a row for each tool. Where two claim an object, the first has it.
@@ -59,7 +59,7 @@ func IsCustomResource(kind schema.GroupKind) bool {
 }
 
 // For returns a manager's tool. For any other object, it returns one that has nothing to say.
-func For(o *object.Object) manager.Tool {
+func For(o *snapshot.Object) manager.Tool {
 	for _, tool := range All {
 		if tool.IsManager(o) {
 			return tool
@@ -69,10 +69,10 @@ func For(o *object.Object) manager.Tool {
 }
 
 // IsManager reports whether an object stands for a release.
-func IsManager(o *object.Object) bool { return For(o) != manager.Defaults{} }
+func IsManager(o *snapshot.Object) bool { return For(o) != manager.Defaults{} }
 
 // InstallerOf returns the tool whose record an object is, or nil.
-func InstallerOf(record *object.Object) manager.Installer {
+func InstallerOf(record *snapshot.Object) manager.Installer {
 	for _, installer := range Installers {
 		if installer.IsRecord(record) {
 			return installer
@@ -82,10 +82,10 @@ func InstallerOf(record *object.Object) manager.Installer {
 }
 
 // IsRecord reports whether an object is a release's record.
-func IsRecord(o *object.Object) bool { return InstallerOf(o) != nil }
+func IsRecord(o *snapshot.Object) bool { return InstallerOf(o) != nil }
 
 // ManagerOf returns the manager that an object's labels or annotations name.
-func ManagerOf(o *object.Object) (manager.Claim, bool) {
+func ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	for _, tool := range All {
 		if claim, ok := tool.ManagerOf(o); ok {
 			return claim, true
@@ -95,17 +95,17 @@ func ManagerOf(o *object.Object) (manager.Claim, bool) {
 }
 
 // CopyOf returns the object that some tool keeps this one as a copy of.
-func CopyOf(o *object.Object) (object.Ref, bool) {
+func CopyOf(o *snapshot.Object) (snapshot.Ref, bool) {
 	for _, tool := range All {
 		if original, ok := tool.CopyOf(o); ok {
 			return original, true
 		}
 	}
-	return object.Ref{}, false
+	return snapshot.Ref{}, false
 }
 
 // Disown returns the patch that takes a kept member out of its release, or nil if it needs none.
-func Disown(member *object.Object) object.Patch {
+func Disown(member *snapshot.Object) snapshot.Patch {
 	for _, installer := range Installers {
 		if patch := installer.Disown(member); patch != nil {
 			return patch
@@ -115,7 +115,7 @@ func Disown(member *object.Object) object.Patch {
 }
 
 // Read returns the release that a manager stands for.
-func Read(r *manager.Reader, o *object.Object) *manager.Release {
+func Read(r *manager.Reader, o *snapshot.Object) *manager.Release {
 	release := &manager.Release{Name: o.String(), Manager: o}
 	For(o).Read(r, release)
 	release.Err = r.Err
@@ -138,6 +138,6 @@ func ReadTargets(r *manager.Reader) []*manager.Release {
 
 // installedSince keeps a retry from removing a release that was installed again after the first job.
 func installedSince(r *manager.Reader, release *manager.Release) bool {
-	wasThere := func(record *object.Object) bool { return slices.Contains(r.Request.GetRecordUids(), record.UID) }
+	wasThere := func(record *snapshot.Object) bool { return slices.Contains(r.Request.GetRecordUids(), record.UID) }
 	return r.Request.GetPinned() && !slices.ContainsFunc(release.Records, wasThere)
 }

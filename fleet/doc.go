@@ -1,3 +1,0 @@
-// Package fleet tests teardownd as a platform team runs it: several processes
-// on one PostgreSQL, for two real control planes.
-package fleet

@@ -1,0 +1,146 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"pgregory.net/rapid"
+)
+
+func typeOf(group, kind, resource string, aliases ...string) *Type {
+	return &Type{
+		GroupKind: schema.GroupKind{Group: group, Kind: kind}, Resource: resource, Aliases: aliases,
+		Namespaced: true, Builtin: !strings.Contains(group, "example"), Verbs: []string{"list", "delete"},
+	}
+}
+
+func TestTypesAreFoundAsKubectlFindsThem(t *testing.T) {
+	catalog := NewCatalog([]*Type{
+		typeOf("", "Service", "services", "svc"), typeOf("apps", "Deployment", "deployments", "deploy"),
+		typeOf("a.example.com", "Service", "services"), typeOf("a.example.com", "Widget", "widgets"), typeOf("b.example.com", "Widget", "widgets"),
+	}, nil)
+	for name, want := range map[string]string{
+		"deploy": "deployments.apps", "Deployment": "deployments.apps", "DEPLOYMENTS.apps": "deployments.apps", "deployment.v1.apps": "deployments.apps",
+		"service": "services", "services.a.example.com": "services.a.example.com", "widget.v1beta1.b.example.com": "widgets.b.example.com",
+	} {
+		found, err := catalog.Find(name)
+		require.NoError(t, err, name)
+		require.Equal(t, want, found.Plural(), name)
+	}
+	for _, name := range []string{"", "deploymnet", "deployments.batch", "widgets.a"} {
+		found, err := catalog.Find(name)
+		require.NoError(t, err, name)
+		require.Nil(t, found, name)
+	}
+	_, err := catalog.Find("widgets")
+	require.ErrorContains(t, err, "widgets.a.example.com, widgets.b.example.com")
+}
+
+func TestAStaleGroupIsUnknownNotEmpty(t *testing.T) {
+	s := NewSnapshot(NewCatalog(nil, []schema.GroupVersion{{Group: "a.example.com", Version: "v1"}}))
+	_, err := s.Get(Ref{Kind: schema.GroupKind{Group: "a.example.com", Kind: "Widget"}, Name: "db"})
+	require.ErrorContains(t, err, "APIService v1.a.example.com")
+	o, err := s.Get(Ref{Kind: schema.GroupKind{Group: "b.example.com", Kind: "Widget"}, Name: "db"})
+	require.NoError(t, err)
+	require.Nil(t, o)
+}
+
+func TestMarkers(t *testing.T) {
+	for _, c := range []struct {
+		key, value          string
+		asAnnotation, label bool
+	}{
+		{KeepKey, "true", true, true},
+		{KeepKey, "yes", true, true},
+		{KeepKey, "False", false, false},
+		{HelmPolicyKey, " KEEP\n", true, false},
+		{HelmPolicyKey, "delete", false, false},
+		{"kapp.k14s.io/delete-strategy", "", false, false},
+		{"kapp.k14s.io/delete-strategy", "orphn", true, false},
+		{"kustomize.toolkit.fluxcd.io/prune", "Disabled", true, true},
+		{"kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent", false, false},
+		{ArgoOptionsKey, "Prune=false, Delete=false", true, false},
+		{ArgoOptionsKey, "Delete=true,Delete=false", false, false},
+		{"resources.gardener.cloud/keep-object", "T", true, false},
+		{"namespace.gardener.cloud/keep-after-project-deletion", "true", true, false},
+		{"fluxcd.controlplane.io/prune", "Disabled", true, true},
+		{"fluxcd.controlplane.io/reconcile", "disabled", false, false},
+		{"action.timoni.sh/prune", "disabled", true, true},
+		{"kluctl.io/skip-delete", "True", true, false},
+		{"kluctl.io/skip-delete", "false", false, false},
+		{"werf.io/resource-policy", "skip-update, skip-delete", true, false},
+		{"werf.io/resource-policy", "skip-update", false, false},
+		{"objectset.rio.cattle.io/prune", "false", true, true},
+		{"objectset.rio.cattle.io/prune", "true", false, false},
+		{"directives.qbec.io/delete-policy", "never", true, false},
+		{"kots.io/keep", "true", true, false},
+		{"dev.okteto.com/policy", "keep", true, false},
+		{"apps.open-cluster-management.io/do-not-delete", "true", true, false},
+		{"addon.open-cluster-management.io/deletion-orphan", "", true, false},
+	} {
+		tags := map[string]string{c.key: c.value}
+		require.Equal(t, c.asAnnotation, len(Markers(nil, tags)) == 1, "annotation %v", tags)
+		require.Equal(t, c.label, len(Markers(tags, nil)) == 1, "label %v", tags)
+		require.Equal(t, c.label, len(Markers(nil, Hints(tags, nil))) == 1, "hint %v", tags)
+	}
+}
+
+func TestQuotedNamesSurviveAShell(t *testing.T) {
+	names := []string{"web", "system:controller", "a b", "it's", "$(date)", "`date`", "a;b", "*", "~", "line\nbreak", ""}
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = Quote(name)
+	}
+	out, err := exec.Command("sh", "-c", `printf '%s|' `+strings.Join(quoted, " ")).Output()
+	require.NoError(t, err)
+	require.Equal(t, strings.Join(names, "|")+"|", string(out))
+}
+
+// However reads are merged, and whichever of the wider ones are forbidden, a
+// question gets the cluster's own answer.
+func TestASnapshotAnswersTruly(t *testing.T) {
+	secrets := typeOf("", "Secret", "secrets")
+	errForbidden := errors.New("forbidden")
+	ref := rapid.Custom(func(t *rapid.T) Ref {
+		return Ref{Secret, fmt.Sprint("n", rapid.IntRange(0, 20).Draw(t, "namespace")), fmt.Sprint("s", rapid.IntRange(0, 8).Draw(t, "name"))}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		existing := rapid.MapOf(ref, rapid.Just(true)).Draw(t, "existing")
+		asked := rapid.SliceOfN(ref, 1, 200).Draw(t, "asked")
+		mayList, mayListAll := rapid.Bool().Draw(t, "may list"), rapid.Bool().Draw(t, "may list everywhere")
+		made := map[Read]bool{}
+		load := func(reads []Read) ([]Answer, error) {
+			answers := make([]Answer, len(reads))
+			for i, read := range reads {
+				require.False(t, made[read], "%v is read twice", read)
+				if made[read] = true; read.Name == "" && (!mayList || read.Namespace == "" && !mayListAll) {
+					answers[i].Err = errForbidden
+					continue
+				}
+				for r := range existing {
+					if (read.Namespace == "" || read.Namespace == r.Namespace) && (read.Name == "" || read.Name == r.Name) {
+						answers[i].Objects = append(answers[i].Objects, &Object{Type: secrets, Namespace: r.Namespace, Name: r.Name})
+					}
+				}
+			}
+			return answers, nil
+		}
+
+		s := NewSnapshot(NewCatalog([]*Type{secrets}, nil))
+		found, errs := make([]*Object, len(asked)), make([]error, len(asked))
+		require.NoError(t, s.Settle(func() {
+			for i, r := range asked {
+				found[i], errs[i] = s.Get(r)
+			}
+		}, load))
+		for i, r := range asked {
+			require.NoError(t, errs[i])
+			require.Equal(t, existing[r], found[i] != nil, r)
+		}
+	})
+}

@@ -1,7 +1,0 @@
-# `make demo` plays all five scenarios, and `make demo SCENARIOS="3 4"` some.
-
-.PHONY: demo
-
-demo: build control-plane
-	go build -o bin/demo ./demo
-	@bin/demo -bin bin $(SCENARIOS)

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"teardown.dev/teardown/test/testcluster"
+	"teardown.dev/teardown/test/testdb"
+)
+
+// lab is the control plane, and the servers under test.
+type lab struct {
+	sizes
+	ctx        context.Context
+	bin, dir   string
+	contenders *regexp.Regexp
+	cluster    *testcluster.Cluster
+	server     *server
+	// database and replica are nil without PostgreSQL.
+	database *testdb.Server
+	replica  *server
+}
+
+func openLab(ctx context.Context, s sizes, bin string, contenders *regexp.Regexp) (l *lab, err error) {
+	l = &lab{sizes: s, ctx: ctx, contenders: contenders}
+	for _, peer := range []string{"kubectl", "helm"} {
+		if _, err := exec.LookPath(peer); err != nil {
+			return l, fmt.Errorf("%s is needed on PATH, and make bench installs it: %w", peer, err)
+		}
+	}
+	if l.bin, err = filepath.Abs(bin); err != nil {
+		return l, err
+	}
+	if l.dir, err = os.MkdirTemp("", "teardown-bench-"); err != nil {
+		return l, err
+	}
+	if l.cluster, err = testcluster.Start(ctx, testcluster.Options{}); err != nil {
+		return l, err
+	}
+	if l.server, err = l.startServer("--data-dir", l.path("data")); err != nil {
+		return l, err
+	}
+	if l.database, err = testdb.Start(ctx); errors.Is(err, testdb.ErrMissing) {
+		fmt.Println("The PostgreSQL lines are left out:", err)
+		return l, nil
+	} else if err != nil {
+		return l, err
+	}
+	url, err := l.database.NewDatabase(ctx)
+	if err == nil {
+		l.replica, err = l.startServer("--database-url", url)
+	}
+	return l, err
+}
+
+func (l *lab) close() error {
+	err := errors.Join(l.server.stop(), l.replica.stop())
+	if l.database != nil {
+		err = errors.Join(err, l.database.Stop())
+	}
+	if l.cluster != nil {
+		err = errors.Join(err, l.cluster.Stop())
+	}
+	return errors.Join(err, os.RemoveAll(l.dir))
+}
+
+func (l *lab) path(name ...string) string { return filepath.Join(append([]string{l.dir}, name...)...) }
+
+// command prepares a program that can reach only the lab's cluster.
+func (l *lab) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	if strings.HasPrefix(program, "teardown") {
+		program = filepath.Join(l.bin, program)
+	}
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = []string{"HOME=" + l.dir, "KUBECONFIG=" + l.cluster.Kubeconfig, "TEARDOWN_TOKEN=" + l.cluster.Token}
+	return cmd
+}
+
+func (l *lab) exec(program string, args ...string) error {
+	_, err := l.output(program, args...)
+	return err
+}
+
+func (l *lab) output(program string, args ...string) (string, error) {
+	var out bytes.Buffer
+	cmd := l.command(l.ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = &out, &out
+	if err := cmd.Run(); err != nil {
+		return "", fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, out.Bytes()[max(0, out.Len()-2000):])
+	}
+	return out.String(), nil
+}
+
+func (l *lab) versions() string {
+	var all []string
+	for _, call := range [][]string{{"kubectl", "version"}, {"helm", "version", "--short"}, {"kapp", "version"}} {
+		if out, err := l.output(call[0], call[1:]...); err == nil {
+			all = append(all, call[0]+" "+strings.Join(regexp.MustCompile(`(Server )?Version: v1\S+|v[34]\.\d+\.\d+|version \S+`).FindAllString(out, -1), ", "))
+		}
+	}
+	return strings.Join(all, "; ")
+}
+
+// timed returns how long a function takes.
+func timed(do func() error) (time.Duration, error) {
+	start := time.Now()
+	err := do()
+	return time.Since(start), err
+}
+
+// medianOf runs a measurement several times.
+func medianOf(runs int, measure func() (time.Duration, error)) (time.Duration, error) {
+	var all []time.Duration
+	for range runs {
+		d, err := measure()
+		if err != nil {
+			return 0, err
+		}
+		all = append(all, d)
+	}
+	return median(all), nil
+}
+
+func median(all []time.Duration) time.Duration { return slices.Sorted(slices.Values(all))[len(all)/2] }
+
+func heading(format string, args ...any) { fmt.Printf("\n"+format+"\n", args...) }
+
+func line(name string, d time.Duration, format string, args ...any) {
+	fmt.Printf("  %-44s %8.3f s  %s\n", name, d.Seconds(), fmt.Sprintf(format, args...))
+}
+
+func ratio(a, b time.Duration) float64 { return a.Seconds() / b.Seconds() }

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os/exec"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/test/testcluster"
+)
+
+// byFlux installs a stage under a Kustomization whose controller is waiting on a health check.
+func byFlux(s *stage) error {
+	const checking = `status: {conditions: [{type: Reconciling, status: "True", reason: Progressing, message: Running health checks}]}`
+	refs, err := s.cluster.Apply(s.ctx, s.namespace, testcluster.ManagerCRDs()+testcluster.Kustomization("app")+checking)
+	if err != nil {
+		return err
+	}
+	flux, err := s.cluster.StartFlux(s.ctx, refs.Find("Kustomization", "app"), s.manifest)
+	if err != nil {
+		return err
+	}
+	flux.SetBusy(true)
+	s.cleanUp, s.args = flux.Stop, []string{"Kustomization/app"}
+	s.spec.Targets = []*v1.Target{{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "Kustomization", Name: "app"}}}}
+	return nil
+}
+
+func bySelector(s *stage) error {
+	kinds := []string{"deploy", "svc", "sa", "cm", "secret", "role", "rolebinding"}
+	s.args = []string{strings.Join(kinds, ","), "-l", "app"}
+	s.spec.Targets = []*v1.Target{{Target: &v1.Target_Selector{Selector: &v1.Selector{Kinds: kinds, Labels: "app"}}}}
+	return byApply(s)
+}
+
+func byName(s *stage) error {
+	err := byApply(s)
+	s.args, s.spec.Targets = nil, nil
+	for _, ref := range s.all {
+		s.args = append(s.args, ref.Kind+"/"+ref.Name)
+		s.spec.Targets = append(s.spec.Targets, &v1.Target{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: ref.Kind, Name: ref.Name}}})
+	}
+	return err
+}
+
+// across prints one line: a measurement through each interface.
+func (l *lab) across(name string, measure func(i int) (time.Duration, error)) error {
+	fmt.Printf("  %-36s", name)
+	for i := range interfaces {
+		d, err := medianOf(l.runs, func() (time.Duration, error) { return measure(i) })
+		if err != nil {
+			return fmt.Errorf("%s, %s: %w", name, interfaces[i].name, err)
+		}
+		fmt.Printf(" %8.3f s", d.Seconds())
+	}
+	fmt.Println()
+	return nil
+}
+
+// targets times each kind of target, and the calls that only read.
+func (l *lab) targets() error {
+	const services = 3
+	heading("%-38s %10s %10s %10s", fmt.Sprintf("%d services, by each kind of target", services), "CLI", "REST", "gRPC")
+	for _, target := range []struct {
+		name string
+		by   installer
+	}{
+		{"manifest", byApply}, {"named objects", byName}, {"selector", bySelector}, {"Helm release", byHelm}, {"kapp app", byKapp},
+		{"Flux Kustomization", byFlux},
+	} {
+		if _, err := exec.LookPath("kapp"); err != nil && target.name == "kapp app" {
+			continue
+		}
+		if err := l.across(target.name, func(i int) (time.Duration, error) {
+			s, err := l.install(testcluster.Services(services), services*objectsPerService, target.by)
+			if err != nil {
+				return 0, err
+			}
+			return s.clock(interfaces[i].remove)
+		}); err != nil {
+			return err
+		}
+	}
+	for _, size := range []int{10, l.configMaps} {
+		if err := l.reads(size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lab) reads(size int) error {
+	s, err := l.install(stuckConfigMaps(size), size, byApply)
+	if err == nil {
+		err = bareDeletes(s)
+	}
+	if err != nil {
+		return err
+	}
+	spec, err := protojson.Marshal(s.spec)
+	if err != nil {
+		return err
+	}
+	api, ctx := l.server.client, l.server.ctx
+	rest := func(method, path, body string) func() error {
+		return func() error { return failure(l.server.call(method, path, []byte(body))) }
+	}
+	for _, read := range []struct {
+		name string
+		ways []func() error
+	}{
+		{"plan", []func() error{
+			func() error { return s.teardown("plan") }, rest(http.MethodPost, "/v1/jobs:plan", string(spec)),
+			func() error { return failure(api.PlanJob(ctx, &v1.PlanJobRequest{Spec: s.spec})) },
+		}},
+		{"why", []func() error{
+			func() error { return l.exec("teardown", "why", "-n", s.namespace) }, rest(http.MethodPost, "/v1/resources:explain", `{"namespace": "`+s.namespace+`"}`),
+			func() error {
+				return failure(api.ExplainResources(ctx, &v1.ExplainResourcesRequest{Namespace: s.namespace}))
+			},
+		}},
+		{"orphans", []func() error{
+			func() error { return l.exec("teardown", "orphans", "-n", s.namespace) }, rest(http.MethodGet, "/v1/orphans?namespace="+s.namespace, ""),
+			func() error { return failure(api.ListOrphans(ctx, &v1.ListOrphansRequest{Namespace: s.namespace})) },
+		}},
+	} {
+		if err := l.across(fmt.Sprintf("%s, %d stuck objects", read.name, size), func(i int) (time.Duration, error) {
+			// Back to back, each list would wait 100 ms for the one before.
+			time.Sleep(200 * time.Millisecond)
+			return timed(read.ways[i])
+		}); err != nil {
+			return err
+		}
+	}
+	return s.unstick()
+}
+
+func failure[T any](_ T, err error) error { return err }
+
+func stuckConfigMaps(n int) string {
+	return strings.ReplaceAll(testcluster.ConfigMaps(n), "labels:", "finalizers: [example.com/hold], labels:")
+}
+
+func (s *stage) unstick() error {
+	return inParallel(s.all, 64, func(ref testcluster.Ref) error {
+		return s.cluster.Patch(s.ctx, ref, `{"metadata":{"finalizers":null}}`)
+	})
+}

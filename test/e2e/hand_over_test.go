@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/test/testcluster"
+)
+
+// In these tests an Application is left to Argo CD for its hooks, and then goes without its members.
+
+const argoPreDelete = "pre-delete-finalizer.argocd.argoproj.io"
+
+// letGo plays a controller that lets a manager go, and spares its members.
+func (w *world) letGo(manager testcluster.Ref) {
+	w.awaitTerminating(manager)
+	w.release(manager)
+}
+
+func TestWhatAControllerLeavesGoesOnlyWithPrune(t *testing.T) {
+	w := newWorld(t)
+	members := w.applyManagers(configMap("direct", w.trackingID("/ConfigMap", "direct")) + configMap("nested", w.fluxLabels()) +
+		w.unattendedKustomization("", "nested__ConfigMap"))
+	w.patch(members[2], "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
+	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
+
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: kustomization}, timeout: 1s}]"))
+	w.letGo(app)
+
+	w.finish(id, v1.Job_FAILED)
+	id = w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_FAILED).GetId()
+	w.requireAlive(members...)
+	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
+	w.retried(&v1.RetryJobRequest{Id: id, Prune: new(true), ResourceTimeout: "1m"}, v1.Job_SUCCEEDED)
+	w.requireGone(members...)
+}
+
+func TestAManagerThatAnAwaitedMemberOwnsIsLeftToItsControllerToo(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(configMap("owner", w.trackingID("/ConfigMap", "owner")))[0]
+	below := w.applyManagers(configMap("nested", w.fluxLabels()) + w.unattendedKustomization("", "nested__ConfigMap"))
+	w.patch(below[1], ownerPatch(owner))
+	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
+
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}]"))
+	w.letGo(app)
+
+	w.finish(id, v1.Job_FAILED)
+	w.requireAlive(append(below, owner)...)
+	require.Equal(t, []string{"delete applications/shop"}, w.changeLog())
+}
+
+func TestAnAwaitedNamespaceIsNeverEmptied(t *testing.T) {
+	w := newWorld(t)
+	other := w.newNamespace()
+	tracked := func(kind, namespace, name string) string {
+		return "annotations: {argocd.argoproj.io/tracking-id: 'shop:" + kind + ":" + namespace + "/" + name + "'}"
+	}
+	w.applyManagers(testcluster.WidgetCRD(w.group))
+	all := w.apply(bare("v1", "Namespace", other, tracked("/Namespace", w.namespace, other)) +
+		configMap("stranger", "namespace: "+other) +
+		bare("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "widgets", "namespace: "+other,
+			tracked("operators.coreos.com/ClusterServiceVersion", other, "widgets")) +
+		"spec: {customresourcedefinitions: {owned: [{name: widgets." + w.group + "}]}}\n")
+	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{version: v1, kind: Namespace, name: "+other+"}, "+
+		"{group: operators.coreos.com, version: v1alpha1, kind: ClusterServiceVersion, namespace: "+other+", name: widgets}]"))[0]
+
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: ns}, timeout: 2s}, {match: {kind: clusterserviceversion}, timeout: 2s}]"))
+	w.letGo(app)
+
+	w.finish(id, v1.Job_FAILED)
+	w.requireAlive(all...)
+}
+
+func TestARetryLeavesTheRecordOfAReleaseThatItsControllerSpared(t *testing.T) {
+	w := newHelmWorld(t)
+	w.installChart("web", settings)
+	release := w.fluxHelmRelease("", true)
+	w.patch(release, "metadata: {"+w.trackingID("helm.toolkit.fluxcd.io/HelmRelease", "shop")+"}")
+	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: secret}, timeout: 1s}]"))
+	w.awaitTerminating(app)
+	w.beginDeleting(release)
+	w.release(release)
+	w.release(app)
+	w.finish(id, v1.Job_FAILED)
+
+	w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_FAILED)
+
+	w.requireAlive(w.configMapNamed("settings"), w.helmRecord("web", 1))
+}
+
+func TestTheInstancesOfAnAwaitedOperatorMustBeNamed(t *testing.T) {
+	w := newWorld(t)
+	operator := w.subscribe()
+	w.patch(operator.subscription, "metadata: {"+w.trackingID("operators.coreos.com/Subscription", "widgets")+"}")
+	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
+	spec := w.managerSpec(app, "includeInstances: true")
+
+	require.Contains(t, w.refusedFor(spec, v1.Refusal_OUTSIDE_INSTANCES).GetMessage(), "may spare it")
+
+	w.requireAlive(operator.operands...)
+	for _, operand := range operator.operands {
+		spec.Targets = append(spec.Targets, w.managerSpec(operand).GetTargets()...)
+	}
+	require.Empty(t, w.plan(spec).GetRefusals())
+}
+
+func TestAKeptDependentOfAnAwaitedCRDsInstanceIsRefused(t *testing.T) {
+	w := newWorld(t)
+	crd := w.applyManagers(testcluster.WidgetCRD(w.group))[0]
+	w.patch(crd, "metadata: {"+w.fluxLabels()+"}")
+	widget := w.apply(bare(w.group+"/v1", "Widget", "db"))[0]
+	w.apply(configMap("kept", "labels: {teardown.dev/keep: 'true'}", ownedBy(widget)))
+	w.apply(testcluster.Kustomization("shop") +
+		"status: {inventory: {entries: [{id: _" + crd.Name + "_apiextensions.k8s.io_CustomResourceDefinition, v: v1}]}}\n")
+	kustomization := w.inNamespace("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "shop")
+	w.patch(kustomization, "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
+	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
+
+	w.refusedFor(w.managerSpec(app, "includeInstances: true"), v1.Refusal_KEPT_INSIDE)
+
+	w.requireAlive(widget)
+}
+
+func TestAManagerInANamedNamespaceIsNotLeftToTheControllerOfAnother(t *testing.T) {
+	w := newWorld(t)
+	other := w.newNamespace()
+	w.applyManagers(configMap("far", "namespace: "+other, w.fluxLabels()) +
+		testcluster.Kustomization("shop") + "status: {inventory: {entries: [{id: " + other + "_far__ConfigMap, v: v1}]}}\n")
+	w.patch(w.namespaceRef(), "metadata: {"+w.trackingID("/Namespace", w.namespace)+"}")
+	w.apply(w.unattendedApplication(argoPreDelete, "resources: [{version: v1, kind: Namespace, name: "+w.namespace+"}]"))
+
+	actions := map[string]v1.Resource_Action{}
+	for _, r := range w.plan(w.managerSpec(w.namespaceRef())).GetResources() {
+		actions[r.GetName()] = r.GetAction()
+	}
+
+	require.Equal(t, v1.Resource_DELETE, actions["far"])
+}
+
+func TestAReleaseIsNotCalledMissingWhileItsConfigMapsCannotBeListed(t *testing.T) {
+	w := newWorld(t)
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "list", Resource: "configmaps"}, testcluster.Status(400, 0)))
+
+	w.run(w.spec(webRelease+"ignoreNotFound: true"), v1.Job_FAILED)
+}

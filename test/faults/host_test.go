@@ -1,0 +1,287 @@
+//go:build linux
+
+package faults
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/test/testcluster"
+	"teardown.dev/teardown/test/testdb"
+)
+
+// host is what runs a trial's job.
+type host interface {
+	// run sees the job through as many lives as it takes, and fills in the trial's report.
+	run() error
+	// command runs teardown where it can reach the job, and waits for it.
+	command(args ...string) (*process, error)
+	// stored returns the content of the job's store.
+	stored() string
+	// jam makes the store's writes fail, until mend is called.
+	jam(*process) (mend func())
+}
+
+// hosting is one way to run jobs.
+type hosting struct {
+	name string
+	open func(*trial) host
+	// leases says that each kill costs the seconds until the dead process's lease ends.
+	leases bool
+}
+
+// require skips a test whose host cannot run here.
+func (h hosting) require(t *testing.T) {
+	if h.name == onPostgres.name {
+		testdb.Require(t)
+	}
+}
+
+var (
+	onBolt     = hosting{name: "bbolt", open: func(t *trial) host { return &server{trial: t, store: newBoltStore(t)} }}
+	onPostgres = hosting{name: "postgres", open: func(t *trial) host { return &server{trial: t, store: newPostgresStore(t)} }, leases: true}
+	inCommand  = hosting{name: "command", open: newEmbedded}
+	hostings   = []hosting{onBolt, onPostgres, inCommand}
+	errJobLost = errors.New("promise 5: an accepted job was lost")
+)
+
+// server is teardownd, and a client that carries on through its restarts.
+type server struct {
+	*trial
+	store    jobStore
+	accepted bool
+	current  atomic.Pointer[listener]
+}
+
+// listener is a teardownd that has said where it listens.
+type listener struct {
+	*process
+	http, grpc string
+}
+
+func (s *server) flags() []string {
+	return append([]string{"--kubeconfig", s.proxy.Kubeconfig, "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0"}, s.store.flags()...)
+}
+
+var listening = regexp.MustCompile(`"msg":"listening".*?"http":"([^"]+)","grpc":"([^"]+)"`)
+
+// listen returns nil if the process ends first.
+func listen(p *process) *listener {
+	for ; p.life.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		if found := listening.FindStringSubmatch(p.stderr.String()); found != nil {
+			return &listener{p, found[1], found[2]}
+		}
+	}
+	return nil
+}
+
+func (s *server) run() error {
+	for {
+		p, f, err := s.revive(nil, teardownd, s.flags()...)
+		if err != nil {
+			return err
+		}
+		l := listen(p)
+		if l != nil {
+			s.current.Store(l)
+			if done, err := s.attend(l); done || err != nil {
+				return err
+			}
+		}
+		switch code := p.status(); {
+		case !f.blown.Load():
+			return fmt.Errorf("teardownd ended by itself, with status %d: %w", code, errors.Join(s.ctx.Err(), errors.New(p.output())))
+		case l != nil && f.signal == syscall.SIGTERM && code != 0:
+			return fmt.Errorf("SIGTERM gave status %d: %s", code, p.output())
+		}
+	}
+}
+
+// attend follows the job until it is done, or the process ends.
+func (s *server) attend(l *listener) (done bool, err error) {
+	conn, err := grpc.NewClient(l.grpc, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	for ; l.life.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		token := cmp.Or(s.newToken.Load(), &s.token)
+		ctx := metadata.AppendToOutgoingContext(l.life, "authorization", "Bearer "+*token)
+		switch err := s.follow(ctx, v1.NewTeardownServiceClient(conn)); status.Code(err) {
+		case codes.OK:
+			return true, nil
+		case codes.NotFound:
+			return false, errors.Join(errJobLost, err)
+		case codes.Unavailable, codes.Canceled:
+		case codes.Unauthenticated:
+			// An API server that has just started knows no accounts, and the token may have been replaced.
+			time.Sleep(200 * time.Millisecond)
+		default:
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+func (s *server) follow(ctx context.Context, client v1.TeardownServiceClient) (err error) {
+	if !s.accepted {
+		if _, err := client.CreateJob(ctx, &v1.CreateJobRequest{Spec: s.spec, JobId: jobID, RequestId: jobID}); err != nil {
+			return err
+		}
+		s.accepted = true
+	}
+	r := &s.report
+	if r.streamed, err = readEvents(ctx, client, r.streamed); err != nil {
+		return err
+	}
+	if r.events, err = readEvents(ctx, client, nil); err != nil {
+		return err
+	}
+	if r.job, err = client.GetJob(ctx, &v1.GetJobRequest{Id: jobID}); err != nil {
+		return err
+	}
+	page, err := client.ListResources(ctx, &v1.ListResourcesRequest{Id: jobID, PageSize: 1000})
+	r.resources = page.GetResources()
+	return err
+}
+
+// readEvents adds the events that follow those known, up to the job's end.
+func readEvents(ctx context.Context, client v1.TeardownServiceClient, known []*v1.Event) ([]*v1.Event, error) {
+	stream, err := client.WatchEvents(ctx, &v1.WatchEventsRequest{Id: jobID, AfterSequence: int64(len(known))})
+	for err == nil {
+		var event *v1.Event
+		if event, err = stream.Recv(); err == nil {
+			known = append(known, event)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return known, err
+}
+
+func (s *server) command(args ...string) (*process, error) {
+	if err := testcluster.Await(s.ctx, "teardownd", func(context.Context) (bool, error) { return s.current.Load() != nil, nil }); err != nil {
+		return nil, err
+	}
+	p, err := s.spawn([]string{"TEARDOWN_TOKEN=" + s.token}, teardown, append(args, "--server", s.current.Load().grpc)...)
+	if err == nil {
+		p.status()
+	}
+	return p, err
+}
+
+func (s *server) jam(p *process) func() { return s.store.jam(p) }
+
+func (s *server) stored() string { return s.store.content() }
+
+// embedded is the command, and a user who resumes its job after each kill.
+type embedded struct {
+	*trial
+	home string
+	env  []string
+}
+
+func newEmbedded(t *trial) host {
+	home := filepath.Join(t.dir, "state")
+	kubeconfig := must(t.cluster.WriteKubeconfig(t.proxy.Through(t.cluster.ConfigFor(t.token))))(t)
+	return &embedded{t, home, []string{"HOME=" + home, "XDG_STATE_HOME=" + home, "KUBECONFIG=" + kubeconfig}}
+}
+
+func (e *embedded) run() error {
+	spec, err := protojson.Marshal(e.spec)
+	if err != nil {
+		return err
+	}
+	create := []string{"run", "--yes", "--spec", e.write("spec.json", spec), "--job-id", jobID, "--request-id", jobID}
+	for args, failures := create, 0; ; {
+		p, f, err := e.revive(e.env, teardown, args...)
+		if err != nil {
+			return err
+		}
+		if p.status(); f.blown.Load() {
+			args = []string{"resume", jobID}
+			continue
+		}
+		switch err := e.collect(); {
+		case err == nil:
+			return nil
+		case errors.Is(err, errJobLost) && e.changedNothing() && failures < e.kills+5:
+			// It was never accepted.
+			args, failures = create, failures+1
+		default:
+			return fmt.Errorf("%w\nafter %s said: %s", err, args[0], p.output())
+		}
+	}
+}
+
+func (e *embedded) changedNothing() bool {
+	return !slices.ContainsFunc(e.proxy.Requests(), func(r testcluster.Request) bool {
+		return r.Verb == "delete" || r.Verb == "patch"
+	})
+}
+
+func (e *embedded) collect() error {
+	p, err := e.command("status", jobID, "-o", "json")
+	switch {
+	case err != nil:
+		return err
+	case strings.Contains(p.stderr.String(), "no such job"):
+		return errJobLost
+	}
+	if e.report, err = parseReport(p.stdout.String()); err != nil || !e.report.job.GetDone() {
+		return errors.Join(err, fmt.Errorf("the job has not ended: %.500s", p.output()))
+	}
+	if p, err = e.command("watch", jobID, "--events"); err != nil {
+		return err
+	}
+	for line := range strings.Lines(p.stdout.String()) {
+		event := &v1.Event{}
+		if err := protojson.Unmarshal([]byte(line), event); err != nil {
+			return err
+		}
+		e.report.events = append(e.report.events, event)
+	}
+	return nil
+}
+
+// parseReport reads what -o json prints.
+func parseReport(text string) (report, error) {
+	r := report{job: &v1.Job{}}
+	page := &v1.ListResourcesResponse{}
+	lenient := protojson.UnmarshalOptions{DiscardUnknown: true}
+	err := errors.Join(lenient.Unmarshal([]byte(text), r.job), lenient.Unmarshal([]byte(text), page))
+	r.resources = page.GetResources()
+	return r, err
+}
+
+func (e *embedded) command(args ...string) (*process, error) {
+	p, err := e.spawn(e.env, teardown, args...)
+	if err == nil {
+		p.status()
+	}
+	return p, err
+}
+
+func (e *embedded) jam(p *process) func() { return fillDisk(e.trial, p) }
+
+func (e *embedded) stored() string { return folderContent(e.trial, e.home) }

@@ -1,0 +1,289 @@
+//go:build linux
+
+package faults
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	discoveryv2 "k8s.io/api/apidiscovery/v2"
+
+	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/test/testcluster"
+)
+
+var (
+	deletes = testcluster.Request{Verb: "delete"}
+	lists   = testcluster.Request{Verb: "list"}
+	watches = testcluster.Request{Verb: "watch"}
+)
+
+// setWeather replaces the proxy's faults. The first is outermost.
+func (t *trial) setWeather(faults ...testcluster.Middleware) { t.weather.Store(&faults) }
+
+func (t *trial) blowWeather(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	for _, fault := range slices.Backward(*t.weather.Load()) {
+		inner := next
+		next = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fault(w, r, inner) })
+	}
+	next.ServeHTTP(w, r)
+}
+
+// struck fails the test if a fault is never applied.
+func (t *trial) struck(fault testcluster.Middleware) testcluster.Middleware {
+	var hit atomic.Bool
+	t.Cleanup(func() { require.True(t, hit.Load() || t.Failed(), "a fault never struck") })
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		hit.Store(true)
+		fault(w, r, next)
+	}
+}
+
+// sometimes applies one of the faults to one request in n, at random.
+func (t *trial) sometimes(n int, faults ...testcluster.Middleware) testcluster.Middleware {
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(t.random.Uint64(), 0))
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		mu.Lock()
+		pick := random.IntN(n * len(faults))
+		mu.Unlock()
+		if pick < len(faults) {
+			faults[pick](w, r, next)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	}
+}
+
+func onChanges(fault testcluster.Middleware) testcluster.Middleware {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if isChange(r) {
+			fault(w, r, next)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	}
+}
+
+// once runs a function just before the first request that reaches it, and holds the others meanwhile.
+func once(do func()) testcluster.Middleware {
+	do = sync.OnceFunc(do)
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		buffer(r)
+		do()
+		next.ServeHTTP(w, r)
+	}
+}
+
+// after applies a fault once n requests have passed.
+func after(n int, fault testcluster.Middleware) testcluster.Middleware {
+	var mu sync.Mutex
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		mu.Lock()
+		n--
+		passes := n >= 0
+		mu.Unlock()
+		if passes {
+			next.ServeHTTP(w, r)
+		} else {
+			fault(w, r, next)
+		}
+	}
+}
+
+// dawdle slows requests, so that something else can happen while they are under way.
+func dawdle(d time.Duration) testcluster.Middleware {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		buffer(r)
+		time.Sleep(d)
+		next.ServeHTTP(w, r)
+	}
+}
+
+func TestErrorsCutsAndLostAnswersBetweenKills(t *testing.T) {
+	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
+		t := newTrial(test, shared, h, seed, trees, ordered, workload, helmRelease)
+		t.setWeather(
+			t.sometimes(12, testcluster.Status(500, 0), testcluster.Status(502, 0), testcluster.Status(503, 0), testcluster.Status(504, 0), testcluster.Status(429, 0)),
+			t.sometimes(150, testcluster.Cut()),
+			onChanges(t.sometimes(4, testcluster.LoseAnswer(), testcluster.Status(500, 0))),
+		)
+		t.kills = 3
+		t.begin()
+		t.completes()
+	})
+}
+
+func TestF36ThrottlingIsWaitedOut(test *testing.T) {
+	t := soleTrial(test, trees)
+	t.setWeather(testcluster.Every(3, t.struck(testcluster.Status(http.StatusTooManyRequests, 1))))
+	t.begin()
+	for _, event := range t.completes().events {
+		require.NotEqual(t, v1.Resource_TIMED_OUT, event.GetResource().GetState())
+	}
+}
+
+func TestF36ThrottlingIsNotCalledStuck(test *testing.T) {
+	t := soleTrial(test)
+	x := t.put(manifestOf("ConfigMap", "throttled"), thing{named: true})
+	t.spec.ResourceTimeout = "3s"
+	t.setWeather(testcluster.When(deletes, testcluster.Status(http.StatusTooManyRequests, 1)))
+	t.begin()
+	r := t.keepsPromises().resource(x.Ref)
+	require.NotEmpty(t, r.GetBlockers())
+	require.Equal(t, v1.Blocker_THROTTLED, r.GetBlockers()[0].GetType(), r.GetReason())
+	require.LessOrEqual(t, t.proxy.Count(deletes), 5, "Retry-After asks for a second between attempts")
+}
+
+func TestEveryChangeGoesWrongOnce(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]testcluster.Middleware{
+		"its answer is lost": testcluster.LoseAnswer(),
+		"it fails":           testcluster.Status(http.StatusServiceUnavailable, 0),
+	} {
+		t.Run(name, func(test *testing.T) {
+			t := soleTrial(test, trees, forced, helmRelease, doomedNamespace)
+			var seen sync.Map
+			t.setWeather(onChanges(t.struck(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if _, again := seen.LoadOrStore(r.Method+r.URL.Path, true); again {
+					next.ServeHTTP(w, r)
+				} else {
+					fault(w, r, next)
+				}
+			})))
+			t.begin()
+			t.completes()
+		})
+	}
+}
+
+func TestHungRequests(test *testing.T) {
+	t := soleTrial(test, trees, gated)
+	t.begin()
+	t.awaitGate()
+	t.setWeather(
+		testcluster.When(deletes, testcluster.First(1, t.struck(testcluster.Hang()))),
+		testcluster.When(testcluster.Request{Verb: "get", Resource: "namespaces"}, testcluster.First(1, testcluster.Hang())),
+	)
+	t.openGate()
+	t.completes()
+}
+
+func TestAHungListOrWatch(test *testing.T) {
+	t := soleTrial(test, ordered)
+	t.spec.ResourceTimeout = "20s"
+	t.setWeather(
+		testcluster.When(testcluster.Request{Verb: "list", Resource: "configmaps"}, testcluster.First(1, t.struck(testcluster.Hang()))),
+		testcluster.When(watches, testcluster.First(1, t.struck(testcluster.Hang()))),
+	)
+	t.begin()
+	t.completes()
+}
+
+func TestSilentWatches(test *testing.T) {
+	t := soleTrial(test, ordered)
+	t.spec.ResourceTimeout = "8s"
+	t.setWeather(testcluster.When(watches, t.struck(testcluster.DropWatchEvents())))
+	t.begin()
+	t.completes()
+}
+
+// expireWatch answers as the API server does when a version is too old: with an event, not a status.
+func expireWatch(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write([]byte(`{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},` + // The client may have left.
+		`"status":"Failure","message":"too old resource version: 1 (2)","reason":"Expired","code":410}}` + "\n"))
+}
+
+func TestExpiredWatchesAndListPages(test *testing.T) {
+	t := soleTrial(test, trees, ordered)
+	expirePage := testcluster.First(4, t.struck(testcluster.Status(http.StatusGone, 0)))
+	t.setWeather(
+		testcluster.When(watches, testcluster.First(4, t.struck(expireWatch))),
+		testcluster.When(lists, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			// An API server may give fewer items than were asked for.
+			query := r.URL.Query()
+			query.Set("limit", "5")
+			if r.URL.RawQuery = query.Encode(); query.Has("continue") {
+				expirePage(w, r, next)
+			} else {
+				next.ServeHTTP(w, r)
+			}
+		}),
+	)
+	t.begin()
+	t.completes()
+}
+
+// loseGroup answers as the API server does when a group's APIService is down.
+func loseGroup(group string) testcluster.Middleware {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch {
+		case strings.HasPrefix(r.URL.Path, "/apis/"+group+"/"):
+			http.Error(w, "service unavailable", http.StatusServiceUnavailable)
+		case r.URL.Path == "/apis":
+			answer, groups := httptest.NewRecorder(), discoveryv2.APIGroupDiscoveryList{}
+			r.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
+			r.Header.Del("Accept-Encoding")
+			r.Header.Del("If-None-Match")
+			if next.ServeHTTP(answer, r); json.NewDecoder(answer.Body).Decode(&groups) != nil {
+				panic(http.ErrAbortHandler)
+			}
+			for i := range groups.Items {
+				if groups.Items[i].Name == group {
+					groups.Items[i].Versions = []discoveryv2.APIVersionDiscovery{{Version: "v1", Freshness: discoveryv2.DiscoveryFreshnessStale}}
+				}
+			}
+			_ = json.NewEncoder(answer.Body).Encode(groups) // A buffer takes anything.
+			replay(w, answer)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	}
+}
+
+func TestAGroupThatDropsOutOfDiscoveryIsNotGone(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"before planning", "while the job runs"} {
+		t.Run(when, func(test *testing.T) {
+			t := soleTrial(test, gated)
+			t.put(testcluster.WidgetCRD(t.group()), thing{})
+			widget := t.put(strings.Replace(t.widget("one"), "name:", "labels: {part: tree}, name:", 1), thing{named: true})
+			other := t.put(manifestOf("ConfigMap", "other", "labels: {part: tree}"), thing{named: true})
+			t.spec.ResourceTimeout = "10s"
+			fault := t.struck(loseGroup(t.group()))
+			if when == "before planning" {
+				t.setWeather(fault)
+			}
+			t.begin()
+			t.awaitGate()
+			t.setWeather(fault)
+			t.openGate()
+
+			e := t.keepsPromises()
+			require.Equal(t, v1.Job_FAILED, e.job.GetState())
+			require.Contains(t, e.live, widget.UID)
+			require.NotContains(t, e.live, other.UID, e.story(other))
+		})
+	}
+}
+
+func TestAWebhookThatDeniesWith404(test *testing.T) {
+	t := soleTrial(test, trees)
+	denied := t.put(manifestOf("ServiceAccount", "denied"), thing{named: true, obstacle: "it is not here"})
+	webhook := must(t.cluster.StartWebhook(testcluster.WebhookOptions{}))(t)
+	t.put(webhook.Configuration(t.namespaces[0], testcluster.Coverage{Resources: "serviceaccounts", Namespace: t.namespaces[0]}), thing{})
+	require.NoError(t, webhook.AwaitAdmission(t.ctx, denied.Ref))
+	webhook.Decide(testcluster.Deny(http.StatusNotFound, "it is not here"))
+	t.begin()
+	require.Equal(t, v1.Resource_FAILED, t.completes().resource(denied.Ref).GetState())
+}
