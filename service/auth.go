@@ -29,7 +29,7 @@ const (
 )
 
 // SharedSecret accepts one token. Its bearer may do everything, and has no
-// name, so only an engine that runs as the kubeconfig's user accepts its jobs.
+// name, so only a runner that runs as the kubeconfig's user accepts its jobs.
 func SharedSecret(token string) Auth { return sharedSecret(token) }
 
 type sharedSecret string

@@ -24,7 +24,7 @@ func (s *Service) PlanJob(ctx context.Context, request *v1.PlanJobRequest) (*v1.
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.Plan(ctx, caller, request.GetSpec())
+	return s.runner.Plan(ctx, caller, request.GetSpec())
 }
 
 // ExplainResources says why objects are stuck.
@@ -33,7 +33,7 @@ func (s *Service) ExplainResources(ctx context.Context, request *v1.ExplainResou
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.Explain(ctx, caller, request)
+	return s.runner.Explain(ctx, caller, request)
 }
 
 // ListOrphans finds what has been left behind.
@@ -42,5 +42,5 @@ func (s *Service) ListOrphans(ctx context.Context, request *v1.ListOrphansReques
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.Orphans(ctx, caller, request)
+	return s.runner.Orphans(ctx, caller, request)
 }

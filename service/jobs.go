@@ -23,7 +23,7 @@ func (s *Service) CreateJob(ctx context.Context, request *v1.CreateJobRequest) (
 		return nil, err
 	}
 	defer release()
-	return s.engine.Create(ctx, caller, request)
+	return s.runner.Create(ctx, caller, request)
 }
 
 // RetryJob starts a new job, as the caller, for what a finished one left.
@@ -37,7 +37,7 @@ func (s *Service) RetryJob(ctx context.Context, request *v1.RetryJobRequest) (*v
 		return nil, err
 	}
 	defer release()
-	return s.engine.Retry(ctx, caller, request)
+	return s.runner.Retry(ctx, caller, request)
 }
 
 // reserveJob holds a place under the caller's limit while a job is being made.
@@ -69,7 +69,7 @@ func (s *Service) CancelJob(ctx context.Context, request *v1.CancelJobRequest) (
 	if err != nil || record.GetJob().GetDone() {
 		return record.GetJob(), err
 	}
-	if err := s.engine.Cancel(ctx, request.GetId()); err != nil {
+	if err := s.runner.Cancel(ctx, request.GetId()); err != nil {
 		return nil, err
 	}
 	return s.awaitEnd(ctx, record, nil)

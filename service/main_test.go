@@ -25,7 +25,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/jobs"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store/bolt"
@@ -88,9 +88,9 @@ func start(t *testing.T, with setup) *server {
 		t.Cleanup(reviewer.Close)
 		with.auth = service.ClusterAuth(reviewer, with.audiences)
 	}
-	runner := engine.New(engine.Config{Store: s.store, Cluster: connection, Log: quiet})
+	runner := jobs.New(jobs.Config{Store: s.store, Cluster: connection, Log: quiet})
 	t.Cleanup(runner.Close)
-	s.service, err = service.New(service.Config{Engine: runner, Store: s.store, Auth: with.auth, Limits: with.limits})
+	s.service, err = service.New(service.Config{Runner: runner, Store: s.store, Auth: with.auth, Limits: with.limits})
 	require.NoError(t, err)
 	s.listen()
 	return s

@@ -3,7 +3,7 @@
 // Either transport first admits a call, which finds its caller, and last hands
 // any error to toStatus. Between the two they run the same method, in process.
 // A method starts with begin, which charges the caller and validates the
-// request. It then asks the engine for a change, or reads the store.
+// request. It then asks the runner for a change, or reads the store.
 package service
 
 import (
@@ -13,22 +13,22 @@ import (
 	"sync"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/jobs"
 	"teardown.dev/teardown/store"
 )
 
 // MaxRequestBytes is the size of the largest request.
 const MaxRequestBytes = 64 << 20
 
-// Config is what a Service is made of. Engine is required, and one
+// Config is what a Service is made of. Runner is required, and one
 // of Auth and Clusters.
 type Config struct {
-	Engine *engine.Engine
-	// Store is the engine's store. Without one, the service only plans and inspects.
+	Runner *jobs.Runner
+	// Store is the runner's store. Without one, the service only plans and inspects.
 	Store store.Store
 	// Auth is for a server whose one cluster has no name.
 	Auth Auth
-	// Clusters has an Auth for each of the engine's named clusters.
+	// Clusters has an Auth for each of the runner's named clusters.
 	Clusters map[string]Auth
 	// Log receives the errors that are not the caller's fault.
 	Log    *slog.Logger
@@ -39,7 +39,7 @@ type Config struct {
 type Service struct {
 	v1.UnimplementedTeardownServiceServer
 
-	engine   *engine.Engine
+	runner   *jobs.Runner
 	store    store.Store
 	clusters map[string]Auth
 	log      *slog.Logger
@@ -50,10 +50,10 @@ type Service struct {
 	drain    func()
 }
 
-// New returns a Service. The engine and the store stay the caller's to close.
+// New returns a Service. The runner and the store stay the caller's to close.
 func New(config Config) (*Service, error) {
-	if config.Engine == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
-		return nil, errors.New("a service needs an engine and a way to authenticate")
+	if config.Runner == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
+		return nil, errors.New("a service needs a runner and a way to authenticate")
 	}
 	if config.Auth != nil {
 		config.Clusters = map[string]Auth{"": config.Auth}
@@ -62,7 +62,7 @@ func New(config Config) (*Service, error) {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Service{
-		engine:   config.Engine,
+		runner:   config.Runner,
 		store:    config.Store,
 		clusters: config.Clusters,
 		log:      config.Log,

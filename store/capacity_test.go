@@ -34,7 +34,7 @@ type shape struct {
 	objects, group int
 }
 
-// BenchmarkCapacity writes whole jobs as the engine does, with no cluster to wait for.
+// BenchmarkCapacity writes whole jobs as the executor does, with no cluster to wait for.
 func BenchmarkCapacity(b *testing.B) {
 	for _, job := range []shape{{"small", 10, 10}, {"large", 1000, 100}} {
 		b.Run("bbolt/"+job.name, func(b *testing.B) {

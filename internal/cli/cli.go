@@ -120,7 +120,7 @@ Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,
 	root.SetErr(a.stderr)
 	root.SetVersionTemplate("teardown {{.Version}}\n")
 	a.connection.register(root.PersistentFlags())
-	root.PersistentFlags().BoolVar(&a.debug, "debug", false, "log the engine's work to standard error")
+	root.PersistentFlags().BoolVar(&a.debug, "debug", false, "log the job's work to standard error")
 
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})

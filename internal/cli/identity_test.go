@@ -19,7 +19,7 @@ func (u *user) deleter() *testcluster.Account {
 	return account
 }
 
-func TestARunningJobLendsNobodyItsEngine(t *testing.T) {
+func TestARunningJobLendsNobodyItsRunner(t *testing.T) {
 	u := newUser(t)
 	held, other := u.held(), u.deleter()
 	const line = "run cm/held --yes --job-id j --request-id r"

@@ -47,7 +47,7 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
 	return command
 }
 
-// resume runs an idle job here. The engine would end a job that it is given with
+// resume runs an idle job here. The runner would end a job that it is given with
 // the wrong cluster or user, so that mistake is caught first.
 func (a *app) resume(ctx context.Context, l *link, job *v1.Job) error {
 	config, _, err := a.connection.clusterOf(l.home, job.GetId())
@@ -57,7 +57,7 @@ func (a *app) resume(ctx context.Context, l *link, job *v1.Job) error {
 	switch err := embedded.CheckOwner(ctx, config, job); {
 	case errors.Is(err, embedded.ErrNotOwner):
 		return fmt.Errorf("%w; resume it with the cluster and credentials that it began with", err)
-	case err != nil && !errors.Is(err, kube.ErrUnavailable): // The engine outwaits an outage.
+	case err != nil && !errors.Is(err, kube.ErrUnavailable): // The runner outwaits an outage.
 		return fmt.Errorf("job %s was not resumed: %w", job.GetId(), err)
 	}
 	if err := l.take(ctx, config); err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/jobs"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store/bolt"
@@ -29,13 +29,13 @@ func (u *user) newService() *service.Service {
 	cluster, err := kube.Connect(u.cluster.Config)
 	require.NoError(u.t, err)
 	log := slog.New(slog.DiscardHandler)
-	e := engine.New(engine.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: log})
+	e := jobs.New(jobs.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: log})
 	u.t.Cleanup(func() {
 		e.Close()
 		cluster.Close()
 		assert.NoError(u.t, db.Close())
 	})
-	svc, err := service.New(service.Config{Engine: e, Store: db, Auth: service.SharedSecret(u.cluster.Token), Log: log})
+	svc, err := service.New(service.Config{Runner: e, Store: db, Auth: service.SharedSecret(u.cluster.Token), Log: log})
 	require.NoError(u.t, err)
 	return svc
 }

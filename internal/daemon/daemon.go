@@ -1,4 +1,4 @@
-// Package daemon is teardownd: it puts the store, the engine and the service
+// Package daemon is teardownd: it puts the store, the runner and the service
 // together, and serves them.
 package daemon
 
@@ -16,7 +16,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/jobs"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/internal/telemetry"
 	"teardown.dev/teardown/internal/version"
@@ -40,7 +40,7 @@ type Daemon struct {
 	store   store.Store
 	// file is the store, unless that is a database.
 	file      *bolt.Store
-	engine    *engine.Engine
+	runner    *jobs.Runner
 	service   *service.Service
 	readiness *readiness
 
@@ -62,7 +62,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	}
 	d := &Daemon{options: options, log: options.Log, metrics: telemetry.NewMetrics(), failed: make(chan error, 1)}
 	d.close = sync.OnceValue(d.stop)
-	// The servers stop before the engine, so that every job accepted is also
+	// The servers stop before the runner, so that every job accepted is also
 	// handed over. They also start first: a busy port must not interrupt jobs.
 	for _, start := range []func(context.Context) error{d.startTraces, d.openStore, d.startService, d.startServers, d.startUpkeep} {
 		if err := start(ctx); err != nil {
@@ -137,7 +137,7 @@ func (d *Daemon) openStore(ctx context.Context) (err error) {
 }
 
 func (d *Daemon) startService(context.Context) (err error) {
-	runs := engine.Config{Store: d.store, Clusters: map[string]*kube.Cluster{}, Log: d.log, OnEvent: d.metrics.OnEvent, OnHold: d.metrics.OnHold}
+	runs := jobs.Config{Store: d.store, Clusters: map[string]*kube.Cluster{}, Log: d.log, OnEvent: d.metrics.OnEvent, OnHold: d.metrics.OnHold}
 	serves := service.Config{Store: d.store, Clusters: map[string]service.Auth{}, Log: d.log, Limits: d.options.Limits}
 	probes := []probe{{"the store", d.store.Ping}}
 	clusters := d.options.clusters()
@@ -158,9 +158,9 @@ func (d *Daemon) startService(context.Context) (err error) {
 	}
 	d.readiness = newReadiness(d.log, probes...)
 
-	d.engine = engine.New(runs)
-	d.onStop(func() error { d.engine.Close(); return nil })
-	serves.Engine = d.engine
+	d.runner = jobs.New(runs)
+	d.onStop(func() error { d.runner.Close(); return nil })
+	serves.Runner = d.runner
 	d.service, err = service.New(serves)
 	return err
 }

@@ -33,7 +33,7 @@ func (d *Daemon) startUpkeep(ctx context.Context) error {
 }
 
 func (d *Daemon) adopt(ctx context.Context) {
-	if err := d.engine.Adopt(ctx); d.isNews(ctx, err) {
+	if err := d.runner.Adopt(ctx); d.isNews(ctx, err) {
 		d.log.Error("unfinished jobs were not resumed", "error", err)
 	}
 }

@@ -83,7 +83,7 @@ func (h *Home) claim(ctx context.Context, s *Session, job NewJob) error {
 var errNotCreated = errors.New("another command with this request ID has not created its job yet")
 
 // checkRepeat lets a command into a store that is in use only to repeat the request
-// that made its job. Anything else might run in another command's engine, and so on
+// that made its job. Anything else might run in another command's runner, and so on
 // that command's cluster and as its user.
 func (h *Home) checkRepeat(ctx context.Context, s *Session, job NewJob) error {
 	old, err := h.Origin(s.ID)
@@ -102,7 +102,7 @@ func (h *Home) checkRepeat(ctx context.Context, s *Session, job NewJob) error {
 	if err = CheckOwner(ctx, job.Cluster, earlier); errors.Is(err, ErrNotOwner) {
 		return fmt.Errorf("request ID %q is taken, since %w; choose another, or run: teardown forget %s", job.RequestID, err, s.ID)
 	} else if errors.Is(err, kube.ErrUnavailable) && !s.Elsewhere {
-		// The engine here has these credentials, and decides for itself.
+		// The runner here has these credentials, and decides for itself.
 		return nil
 	}
 	return err

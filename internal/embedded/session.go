@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
-	"teardown.dev/teardown/internal/engine"
+	"teardown.dev/teardown/internal/jobs"
 	"teardown.dev/teardown/internal/kube"
 	"teardown.dev/teardown/service"
 	"teardown.dev/teardown/store"
@@ -35,7 +35,7 @@ type Session struct {
 	Idle bool
 
 	log    *slog.Logger
-	engine *engine.Engine
+	runner *jobs.Runner
 	server *grpc.Server
 	secret string
 	// inherited says that the store held the job before this session began.
@@ -58,7 +58,7 @@ func (s *Session) Resume(ctx context.Context) error {
 	if !s.inherited || s.Elsewhere {
 		return nil
 	}
-	if err := s.engine.Adopt(ctx); err != nil {
+	if err := s.runner.Adopt(ctx); err != nil {
 		return fmt.Errorf("resuming job %s: %w", s.ID, err)
 	}
 	return nil
@@ -77,7 +77,7 @@ func (s *Session) Close() error {
 func (s *Session) onClose(closer func() error) { s.closers = append(s.closers, closer) }
 
 // start runs the service, and connects to it in memory.
-func (s *Session) start(jobs store.Store, config *rest.Config) error {
+func (s *Session) start(db store.Store, config *rest.Config) error {
 	var cluster *kube.Cluster
 	if config != nil {
 		var err error
@@ -86,11 +86,11 @@ func (s *Session) start(jobs store.Store, config *rest.Config) error {
 		}
 		s.onClose(func() error { cluster.Close(); return nil })
 	}
-	s.engine = engine.New(engine.Config{Store: jobs, Cluster: cluster, AsKubeconfigUser: true, Log: s.log})
-	s.onClose(func() error { s.engine.Close(); return nil })
+	s.runner = jobs.New(jobs.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: s.log})
+	s.onClose(func() error { s.runner.Close(); return nil })
 
 	s.secret = rand.Text()
-	svc, err := service.New(service.Config{Engine: s.engine, Store: jobs, Auth: service.SharedSecret(s.secret), Log: s.log})
+	svc, err := service.New(service.Config{Runner: s.runner, Store: db, Auth: service.SharedSecret(s.secret), Log: s.log})
 	if err != nil {
 		return fmt.Errorf("starting the service: %w", err)
 	}

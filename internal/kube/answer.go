@@ -102,20 +102,27 @@ func warming(err error) bool {
 
 func overloaded(err error) bool { return Classify(err) == Throttled && !warming(err) }
 
-// Delay returns how long to wait before another attempt, after this many have failed.
-func Delay(err error, failures int) time.Duration {
-	delay := wait.Jitter(min(25*time.Millisecond<<min(failures, 10), 4*time.Second), 0.25)
-	if seconds, asked := apierrors.SuggestsClientDelay(err); asked && !warming(err) {
-		return max(delay, wait.Jitter(time.Duration(min(seconds, 60))*time.Second, 0.25))
+// Backoff returns the least wait before another attempt, after this many have failed.
+func Backoff(err error, failures int) time.Duration {
+	delay := min(25*time.Millisecond<<min(failures, 10), 4*time.Second)
+	seconds, asked := apierrors.SuggestsClientDelay(err)
+	if asked && !warming(err) {
+		return max(delay, time.Duration(min(seconds, 60))*time.Second)
 	}
 	return delay
 }
 
+// Jitter is the most that a wait is lengthened by, as a part of it, so that retries spread out.
+const Jitter = 0.25
+
+// Delay is Backoff with random jitter.
+func Delay(err error, failures int) time.Duration { return wait.Jitter(Backoff(err, failures), Jitter) }
+
 // readPatience is how long a read is retried.
 const readPatience = 30 * time.Second
 
-// persist retries an attempt until it succeeds, fails for good, or time is up.
-func persist(ctx context.Context, patience time.Duration, attempt func() error) error {
+// retry repeats an attempt until it succeeds, fails for good, or time is up.
+func retry(ctx context.Context, patience time.Duration, attempt func() error) error {
 	limit := time.Now().Add(patience)
 	for failures := 0; ; failures++ {
 		err := attempt()

@@ -130,7 +130,7 @@ var namespaces = &snapshot.Type{GroupKind: snapshot.Namespace, APIVersion: "v1",
 // Identify says which cluster answers at this address now.
 func (c *Client) Identify(ctx context.Context) (*v1.Cluster, error) {
 	var system *snapshot.Object
-	err := persist(ctx, readPatience, func() (err error) {
+	err := retry(ctx, readPatience, func() (err error) {
 		system, err = c.own().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false)
 		return err
 	})

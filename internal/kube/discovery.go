@@ -65,7 +65,7 @@ func (c *Client) rediscover(ctx context.Context) error {
 	// A server that is starting up lists only some of its kinds, and the rest
 	// would look gone. So news counts only if it comes after the server is ready.
 	if err == nil && (known[0] == nil || pages != known) {
-		if err = persist(ctx, discoveryPatience, func() error { return c.cluster.ready(ctx) }); err == nil {
+		if err = retry(ctx, discoveryPatience, func() error { return c.cluster.ready(ctx) }); err == nil {
 			pages, err = c.cluster.discoverAll(ctx, pages)
 		}
 	}
@@ -88,7 +88,7 @@ func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]
 	var group errgroup.Group
 	for i, path := range []string{"/api", "/apis"} {
 		group.Go(func() error {
-			return persist(ctx, discoveryPatience, func() error {
+			return retry(ctx, discoveryPatience, func() error {
 				page, err := c.discover(ctx, path, pages[i])
 				if err == nil {
 					pages[i] = page

@@ -17,7 +17,7 @@ const dryRunPatience = 3 * time.Second
 // Use it only on kinds for which Snapshot.HonoursDryRun holds.
 func (c *Client) DryRun(ctx context.Context, ref snapshot.Ref, patch string) error {
 	var denial *snapshot.Denial
-	err := persist(ctx, dryRunPatience, func() (err error) {
+	err := retry(ctx, dryRunPatience, func() (err error) {
 		if patch == "" {
 			_, err = c.Delete(ctx, Deletion{Ref: ref, dryRun: true})
 		} else {

@@ -153,7 +153,7 @@ func (c *Client) load(ctx context.Context, read snapshot.Read, floor string, pat
 	if _, faulty := c.faulty.Load(read.Kind); faulty {
 		patience = time.Second
 	}
-	answer.Err = persist(ctx, patience, func() error {
+	answer.Err = retry(ctx, patience, func() error {
 		if read.Name == "" {
 			// An aggregated server may not know what a floor is.
 			if answer = c.list(ctx, read, floor); floor != "" && Classify(answer.Err) == Rejected {
@@ -173,7 +173,7 @@ func (c *Client) load(ctx context.Context, read snapshot.Read, floor string, pat
 
 // Read is Get with a whole body, retried while it may yet succeed.
 func (c *Client) Read(ctx context.Context, ref snapshot.Ref) (o *snapshot.Object, err error) {
-	err = persist(ctx, readPatience, func() (err error) {
+	err = retry(ctx, readPatience, func() (err error) {
 		o, err = c.Get(ctx, ref, true)
 		return err
 	})

@@ -81,7 +81,7 @@ func (c *Client) ask(ctx context.Context, path string, review runtime.Object) er
 		return err
 	}
 	var final error
-	err = persist(ctx, 10*time.Second, func() error {
+	err = retry(ctx, 10*time.Second, func() error {
 		r := c.rest.Post().MaxRetries(0).AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
 		answer, err := c.send(ctx, readLane, writeTimeout, r)
 		switch {

@@ -59,9 +59,9 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.
 // The watch outlives the caller's rights, when those are granted inside that Namespace.
-func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*snapshot.Object)) (wait func(), err error) {
+func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(Change)) (wait func(), err error) {
 	var stream watch.Interface
-	err = persist(ctx, readPatience, func() (err error) {
+	err = retry(ctx, readPatience, func() (err error) {
 		// Only by this path does a RoleBinding in the Namespace count.
 		stream, err = c.open(ctx, c.rest.Get().MaxRetries(0).AbsPath("/api/v1/watch/namespaces", name), "")
 		return err
@@ -70,7 +70,7 @@ func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(*sna
 		// If it breaks, the direct read at the Namespace's deadline has the last word.
 		_ = follow(namespaces, stream, new(string), func(change Change) {
 			if change.Gone {
-				gone(change.Object)
+				gone(change)
 			}
 		})
 	}, err
@@ -140,21 +140,21 @@ func (c *Client) version(ctx context.Context, scope snapshot.Scope) string {
 }
 
 // Await reads an object until it is as wanted, which may be nil. When the
-// context ends first, it returns what a last read gives, and false.
-func (c *Client) Await(ctx context.Context, ref snapshot.Ref, wanted func(*snapshot.Object) bool) (*snapshot.Object, bool, error) {
+// context's deadline comes first, it returns what a last read gives.
+func (c *Client) Await(ctx context.Context, ref snapshot.Ref, wanted func(*snapshot.Object) bool) (*snapshot.Object, error) {
 	version := c.version(ctx, ref.Scope())
 	for attempt := 0; ; attempt++ {
 		late := ctx.Err() != nil
 		if late && !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return nil, false, ctx.Err()
+			return nil, ctx.Err()
 		}
 		reading := ctx
 		if late {
 			reading = context.WithoutCancel(ctx)
 		}
 		o, err := c.Get(reading, ref, true)
-		if ok := err == nil && wanted(o); ok || late {
-			return o, ok, err
+		if late || err == nil && wanted(o) {
+			return o, err
 		}
 
 		// The timeout is for a watch that has gone quiet, or cannot be had.

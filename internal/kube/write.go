@@ -109,7 +109,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change func(*snapshot.Object) (snapshot.Patch, error)) (*snapshot.Object, error) {
 	var result *snapshot.Object
 	var final error
-	err := persist(ctx, readPatience, func() error {
+	err := retry(ctx, readPatience, func() error {
 		live, err := c.Get(ctx, ref, true)
 		if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change 
 			result = live
 			return nil
 		}
-		result, err = c.patch(ctx, live, patch)
+		result, err = c.Patch(ctx, live, patch)
 		if err != nil && Classify(err) == Conflict {
 			return fmt.Errorf("it keeps changing: %s", err.Error())
 		}
@@ -132,7 +132,8 @@ func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change 
 	return result, cmp.Or(err, final)
 }
 
-func (c *Client) patch(ctx context.Context, live *snapshot.Object, patch snapshot.Patch) (*snapshot.Object, error) {
+// Patch makes one attempt to change an object. It fails with a conflict unless the object is still as given.
+func (c *Client) Patch(ctx context.Context, live *snapshot.Object, patch snapshot.Patch) (*snapshot.Object, error) {
 	metadata, given := patch["metadata"].(snapshot.Patch)
 	if !given {
 		metadata = snapshot.Patch{}
@@ -185,7 +186,7 @@ func (c *Client) write(ctx context.Context, t *snapshot.Type, r *rest.Request, c
 
 // Detach removes an object's references to some owners.
 func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, doomed func(owner string) bool) error {
-	return persist(ctx, readPatience, func() error {
+	return retry(ctx, readPatience, func() error {
 		live, err := c.Get(ctx, ref, false)
 		if live == nil || live.UID != uid {
 			return err
@@ -238,7 +239,7 @@ func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.P
 	if err != nil {
 		return nil, err
 	}
-	err = persist(ctx, readPatience, func() error {
+	err = retry(ctx, readPatience, func() error {
 		return c.served(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
 			o, err = c.write(ctx, t, c.request(http.MethodPost, t, ref.Namespace, ""), runtime.ContentTypeJSON, body)
 			return err
@@ -248,4 +249,25 @@ func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.P
 		err = fmt.Errorf("the cluster does not serve %s", ref.Kind)
 	}
 	return o, err
+}
+
+// DeleteIf reads an object, and deletes that very version if it is wanted. It returns the
+// object as it was last read, or nil if it is gone. A terminating object needs no DELETE.
+func (c *Client) DeleteIf(ctx context.Context, ref snapshot.Ref, uid string, wanted func(*snapshot.Object) bool) (*snapshot.Object, error) {
+	var live *snapshot.Object
+	err := retry(ctx, readPatience, func() (err error) {
+		live, err = c.Get(ctx, ref, false)
+		if live != nil && live.UID != uid {
+			live = nil
+		}
+		if live == nil || live.Terminating() || !wanted(live) {
+			return err
+		}
+		_, err = c.Delete(ctx, Deletion{Ref: ref, UID: uid, Version: live.Version})
+		if err != nil && Classify(err) == Conflict {
+			return fmt.Errorf("it keeps changing: %s", err.Error())
+		}
+		return err
+	})
+	return live, err
 }

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"encoding/json"
+	"math"
 	"slices"
 	"time"
 
@@ -69,6 +70,12 @@ func (a Activity) InProgress(now time.Time) bool {
 // StartupTime is how long a controller gets to show that it began just before it was stopped.
 // One that takes longer is still noticed before its manager goes, and fails the job.
 const StartupTime = 300 * time.Millisecond
+
+// PollPause is the wait between two reads of a manager whose controller is at work, after so many reads.
+func PollPause(polls int) time.Duration {
+	const first, longest, factor = 5 * time.Millisecond, 500 * time.Millisecond, 1.5
+	return time.Duration(min(float64(first)*math.Pow(factor, float64(polls)), float64(longest)))
+}
 
 // ApplyTime is ample time to apply so many objects.
 func ApplyTime(members int) time.Duration { return time.Duration(members) * 100 * time.Millisecond }

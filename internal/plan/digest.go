@@ -31,7 +31,7 @@ func (b *builder) objectLines() []string {
 		hasWorth := n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(snapshot.Namespace)
 		standsAlone := len(n.obj.Owners) == 0 && hasWorth
 		selected := n.targeted && len(n.owners) == 0
-		if n.doomed() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && n.keeper == n.obj {
+		if n.doomed() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && !n.keptBy.Inherited {
 			lines = append(lines, fmt.Sprintln(n.obj.UID, n.doomed()))
 		}
 	}

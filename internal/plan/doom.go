@@ -9,6 +9,7 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
@@ -29,7 +30,9 @@ type builder struct {
 	// missing holds the nodes that have no live object.
 	missing  map[snapshot.Ref]*node
 	releases []*release
-	verdicts map[*snapshot.Object]verdict
+	policy   *keep.Policy
+	// matched holds the rules that have matched an object that the keep policy was asked about.
+	matched map[*spec.Rule]bool
 	// byName holds the objects that targets name one by one.
 	byName map[*snapshot.Object]bool
 	retried
@@ -82,9 +85,10 @@ func doom(s *snapshot.Snapshot, in Input) *builder {
 	for {
 		b := &builder{
 			Snapshot: s, Input: in, knowledge: known, spec: in.Request.GetSpec(), findings: &finding.List{},
-			byUID: map[string]*node{}, missing: map[snapshot.Ref]*node{}, verdicts: map[*snapshot.Object]verdict{},
+			byUID: map[string]*node{}, missing: map[snapshot.Ref]*node{}, matched: map[*spec.Rule]bool{},
 			byName: map[*snapshot.Object]bool{}, tokens: map[string]map[string][]*snapshot.Object{},
 		}
+		b.policy = b.newKeepPolicy()
 		b.follow()
 		if s.Pending() || b.err != nil {
 			return b
@@ -193,7 +197,7 @@ func (b *builder) enter(e spec.Entry, parent *node) *node {
 	case e.Replaced:
 		n.state, n.reason = v1.Resource_RECREATED, Recreated
 	case e.Err != nil && n.effect.Keep != nil:
-		n.state, n.reason = v1.Resource_KEPT, byRule(n.effect.Keep)
+		n.state, n.reason = v1.Resource_KEPT, n.effect.Keep.KeepReason()
 	case e.Err != nil:
 		n.state, n.reason = v1.Resource_UNVERIFIED, Unreadable(e.Ref, e.Err)
 	case t == nil:
@@ -209,10 +213,10 @@ func (b *builder) reach(o *snapshot.Object, why string, parent *node) *node {
 		return n
 	}
 	n := b.add(o, why, parent)
-	if kept := b.keeps(o); kept.reason != "" {
-		n.keep(kept.reason, kept.keeper)
+	if kept := b.policy.Of(o); kept.Keeps() {
+		n.keep(kept)
 	} else if rule := n.effect.Keep; rule != nil {
-		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, byRule(rule)+", but somebody else is deleting it"
+		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, rule.KeepReason()+", but somebody else is deleting it"
 		return n
 	}
 	b.queues[tierObjects] = append(b.queues[tierObjects], n)
@@ -224,14 +228,13 @@ func (b *builder) add(o *snapshot.Object, why string, parent *node) *node {
 		ref: o.Ref(), apiVersion: o.Type.APIVersion, obj: o, why: why, parent: parent, stranger: b.stranger,
 		action: v1.Resource_DELETE, state: v1.Resource_PENDING, hints: b.hints[o.Ref()],
 	}
-	own := b.own(o)
-	n.effect, n.ignored = own.effect, own.ignored
+	n.effect, n.ignored = b.Rules.For(n.ref, o.Labels), b.policy.Overridden(o)
 	b.byUID[o.UID], b.nodes = n, append(b.nodes, n)
 	return n
 }
 
-func (n *node) keep(reason string, keeper *snapshot.Object) {
-	n.action, n.state, n.reason, n.keeper = v1.Resource_KEEP, v1.Resource_KEPT, reason, keeper
+func (n *node) keep(reason keep.Reason) {
+	n.action, n.state, n.reason, n.keptBy = v1.Resource_KEEP, v1.Resource_KEPT, reason.String(), reason
 }
 
 // at returns the node of the live object with a name, if it is in the job.
@@ -246,7 +249,7 @@ func (b *builder) at(ref snapshot.Ref) *node {
 func (b *builder) expand(n *node) {
 	if n.kept() {
 		for _, child := range b.childrenOf(n.obj) {
-			if b.keeps(child).reason != "" {
+			if b.policy.Of(child).Keeps() {
 				b.reach(child, "owned by "+n.ref.String(), n)
 			}
 		}
@@ -281,7 +284,7 @@ func (b *builder) expand(n *node) {
 
 // considerChild adds an object whose owner is doomed or, in a retry, gone, unless another owner stays.
 func (b *builder) considerChild(child *snapshot.Object, why string, owner *node) {
-	if b.byUID[child.UID] != nil || b.keeps(child).reason != "" {
+	if b.byUID[child.UID] != nil || b.policy.Of(child).Keeps() {
 		b.reach(child, why, owner)
 		return
 	}

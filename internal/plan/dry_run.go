@@ -12,7 +12,7 @@ import (
 
 // kubectl sends a Namespace's DELETE first, so a denial leaves its contents alone. teardown
 // sends it last. It therefore asks in a dry run, before it deletes anything on the behalf of
-// a Namespace, CRD, manager or release. The engine asks again as the job goes on.
+// a Namespace, CRD, manager or release. The executor asks again as the job goes on.
 
 // errNoDryRun says that a dry run of a kind might really delete.
 var errNoDryRun = errors.New("it is not known to be a custom resource, and other servers may really delete on a dry run")

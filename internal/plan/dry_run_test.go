@@ -9,7 +9,9 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // isStuck reports whether an object stays once it is asked to go. No finalizer ever clears here.
@@ -78,8 +80,8 @@ func TestNothingIsDeletedThatKubernetesWouldLeave(t *testing.T) {
 		// What a rule or marker asks for is the caller's own doing.
 		m.request.Spec.Rules = nil
 		for _, o := range m.objects {
-			delete(o.Annotations, snapshot.KeepKey)
-			delete(o.Annotations, snapshot.ArgoWaveKey)
+			delete(o.Annotations, keep.Key)
+			delete(o.Annotations, spec.ArgoWaveKey)
 			if d.oneIn(8) {
 				m.denied = append(m.denied, o.Ref())
 			}

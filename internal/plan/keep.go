@@ -1,14 +1,12 @@
 package plan
 
 import (
-	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
-	"teardown.dev/teardown/internal/spec"
 )
 
 // Recreated is the reason of an object whose name another has taken.
@@ -25,73 +23,21 @@ func Anonymous(ref snapshot.Ref, err error) string {
 	return strings.NewReplacer(` "`+ref.Name+`" is `, " is ", "/"+ref.Name+`"`, `/…"`, "/"+ref.Name+"?", "/…?").Replace(err.Error())
 }
 
-func byRule(rule *spec.Rule) string { return "kept by the rule for " + rule.String() }
-
-// Keeps returns the rule or marker that keeps a live object, or "". Markers in
-// ignored were overridden when the job was planned.
-func Keeps(rules *spec.Rules, o *snapshot.Object, ignored []string) string {
-	markers := slices.DeleteFunc(o.Markers(), func(m snapshot.Marker) bool { return slices.Contains(ignored, m.String()) })
-	return keepReason(rules.For(o.Ref(), o.Labels), markers)
-}
-
-func keepReason(effect spec.Effect, markers []snapshot.Marker) string {
-	switch {
-	case effect.Keep != nil:
-		return byRule(effect.Keep)
-	case len(markers) > 0 && !effect.IgnoresKeep:
-		return "marked " + markers[0].String()
-	}
-	return ""
-}
-
-// verdict is what an object's own rules and markers say about it.
-type verdict struct {
-	effect spec.Effect
-	// reason is empty unless they keep it.
-	reason  string
-	ignored []snapshot.Marker
-	// free says that no ancestor keeps it either.
-	free bool
-}
-
-func (b *builder) own(o *snapshot.Object) verdict {
-	if v, ok := b.verdicts[o]; ok {
-		return v
-	}
-	v := verdict{effect: b.Rules.For(o.Ref(), o.Labels)}
-	markers := append(o.Markers(), snapshot.Markers(nil, b.hints[o.Ref()])...)
-	if len(markers) > 0 {
-		// Stored first, in case of an owner cycle.
-		b.verdicts[o] = v
-		copied := b.copiedMarkers(o)
-		for _, m := range markers {
-			excused := m.Key == snapshot.ArgoOptionsKey && b.excused[o.UID]
-			if (v.effect.IgnoresKeep || excused || slices.Contains(copied, m)) && !slices.Contains(v.ignored, m) {
-				v.ignored = append(v.ignored, m)
+// newKeepPolicy gives the keep policy what only a plan knows: manifests, orphaning, and an earlier job's owners.
+func (b *builder) newKeepPolicy() *keep.Policy {
+	return &keep.Policy{
+		Rules: func(o *snapshot.Object) keep.Ruling {
+			effect := b.Rules.For(o.Ref(), o.Labels)
+			for _, rule := range effect.Matched {
+				b.matched[rule] = true
 			}
-		}
-		markers = slices.DeleteFunc(markers, func(m snapshot.Marker) bool { return slices.Contains(v.ignored, m) })
+			return effect.Ruling()
+		},
+		Parents:         b.parents,
+		ManifestMarkers: func(o *snapshot.Object) []keep.Marker { return keep.Markers(nil, b.hints[o.Ref()]) },
+		Overrides:       func(o *snapshot.Object, m keep.Marker) bool { return m.Key == keep.ArgoOptionsKey && b.excused[o.UID] },
+		Orphaned:        func(o *snapshot.Object) string { return b.held[o.UID] },
 	}
-	if v.reason = keepReason(v.effect, markers); v.reason == "" {
-		v.reason = b.held[o.UID]
-	}
-	// Most objects have nothing to remember.
-	if len(v.effect.Matched) > 0 || v.reason != "" || len(v.ignored) > 0 {
-		b.verdicts[o] = v
-	}
-	return v
-}
-
-// copiedMarkers returns the overridden markers of the object whose labels or
-// annotations Kubernetes copies to this one.
-func (b *builder) copiedMarkers(o *snapshot.Object) []snapshot.Marker {
-	var copied []snapshot.Marker
-	if _, derived := snapshot.ServiceOf(o); derived || o.Is(snapshot.ReplicaSet, snapshot.ControllerRevision) {
-		for _, parent := range b.parents(o) {
-			copied = append(copied, b.own(parent).ignored...)
-		}
-	}
-	return copied
 }
 
 // parents returns the live objects that an object is kept with.
@@ -110,53 +56,6 @@ func (b *builder) parents(o *snapshot.Object) []*snapshot.Object {
 		}
 	}
 	return parents
-}
-
-// keeping says why an object is kept, and which object's rule or marker does it.
-type keeping struct {
-	reason string
-	keeper *snapshot.Object
-}
-
-// keeps looks at an object and at all its ancestors, in the job or not.
-func (b *builder) keeps(o *snapshot.Object) keeping {
-	own := b.own(o)
-	if o.Terminating() {
-		// Nothing can keep it now.
-		return keeping{}
-	}
-	if own.reason != "" {
-		return keeping{own.reason, o}
-	}
-	if len(b.ownersOf(o)) == 0 && !o.Is(snapshot.Endpoints) {
-		return keeping{}
-	}
-	// overridden is set above an object whose markers a rule overrides.
-	type visit struct {
-		*snapshot.Object
-		overridden bool
-	}
-	queue, seen := []visit{{o, own.effect.IgnoresKeep}}, map[visit]bool{}
-	for i := 0; i < len(queue); i++ {
-		for _, parent := range b.parents(queue[i].Object) {
-			v := b.own(parent)
-			next := visit{parent, queue[i].overridden || v.effect.IgnoresKeep}
-			if v.reason != "" && (!next.overridden || v.effect.Keep != nil || b.held[parent.UID] != "") {
-				return keeping{fmt.Sprintf("kept with %s: %s", parent, v.reason), parent}
-			}
-			if !v.free && !seen[next] {
-				seen[next], queue = true, append(queue, next)
-			}
-		}
-	}
-	// Remembering the ancestors keeps a long chain of owners linear.
-	for _, ancestor := range queue[1:] {
-		if v := b.own(ancestor.Object); !ancestor.overridden {
-			v.free = true
-			b.verdicts[ancestor.Object] = v
-		}
-	}
-	return keeping{}
 }
 
 // learn notes a manifest's hints about an object.
@@ -188,7 +87,7 @@ func (b *builder) holdDependents(owner *node) {
 	case owner.obj.Terminating() && owner.obj.Has(snapshot.OrphanFinalizer):
 		reason = "somebody is already deleting " + owner.ref.String() + " without its dependents"
 	case asked:
-		reason = "the dependents of " + owner.ref.String() + " are orphaned"
+		reason = keep.OrphanedBy(owner.ref)
 	default:
 		return
 	}

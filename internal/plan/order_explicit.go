@@ -13,7 +13,7 @@ import (
 
 var (
 	byJobRule   = &rule{text: "the job's rules", strength: byExplicit}
-	byDependsOn = &rule{text: snapshot.DependsOnKey, strength: byExplicit}
+	byDependsOn = &rule{text: spec.DependsOnKey, strength: byExplicit}
 	// explicitCascade is inferred, so it gives way instead of being refused.
 	explicitCascade = &rule{text: "explicit order, for dependents too", strength: byExplicitCascade, quiet: true}
 )
@@ -70,7 +70,7 @@ func (b *builder) orderExplicit() {
 func (b *builder) orderByDependsOn(nodes []*node) {
 	var dependents groups[*node]
 	for _, n := range nodes {
-		for text := range strings.SplitSeq(n.annotation(snapshot.DependsOnKey), ",") {
+		for text := range strings.SplitSeq(n.annotation(spec.DependsOnKey), ",") {
 			if needed := b.at(parseDependsOn(text)); needed.doomed() {
 				dependents.add(needed, n)
 			}

@@ -182,7 +182,7 @@ func (b *builder) relabel(r *release) []*node {
 func (b *builder) discard(r *release, after []*node) []*node {
 	var steps []*node
 	for _, o := range r.Discards {
-		if b.byUID[o.UID] == nil && !o.Terminating() && b.keeps(o).reason == "" {
+		if b.byUID[o.UID] == nil && !o.Terminating() && !b.policy.Of(o).Keeps() {
 			step := b.prepare(storev1.Step_DISCARD, r.manager, "ask "+o.String()+" to go, without waiting for it")
 			step.discards = o
 			steps = append(steps, step)

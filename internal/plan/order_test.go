@@ -11,6 +11,7 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 func TestOrderRules(t *testing.T) {
@@ -19,7 +20,7 @@ func TestOrderRules(t *testing.T) {
 		return finalize(m.add(widgetKind, "ns", "w", `{"spec": `+spec+`}`))
 	}
 	wave := func(o *snapshot.Object, number string) *snapshot.Object {
-		return annotate(o, snapshot.ArgoWaveKey, number)
+		return annotate(o, spec.ArgoWaveKey, number)
 	}
 	config := func(m *model, name string) *snapshot.Object { return m.add(snapshot.ConfigMap, "ns", name, nil) }
 

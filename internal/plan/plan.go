@@ -27,6 +27,7 @@ import (
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
@@ -129,15 +130,12 @@ type node struct {
 	orphan   bool
 	// orphansAll says that all its dependents are kept, not just marked ones.
 	orphansAll bool
-	// spared says that a manager's policy keeps it.
-	spared bool
-	left   bool
-	last   bool
-	record bool
+	left       bool
+	last       bool
+	record     bool
 	// ignored are the keep markers that are overridden on it.
-	ignored []snapshot.Marker
-	// keeper is the object whose rule or marker keeps it, which may be itself.
-	keeper  *snapshot.Object
+	ignored []keep.Marker
+	keptBy  keep.Reason
 	release *release
 	// records are the releases that it is a record of.
 	records []*release
@@ -215,6 +213,7 @@ func (b *builder) step(n *node) *storev1.Step {
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
 		OnBehalfOf: indexes(b.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
 		ViaProject: n.viaProject, Unbound: n.unbound, Selected: n.targeted && !n.named,
+		KeptWithAncestor: n.keptBy.Inherited,
 	}
 	switch {
 	case n.leftTo == nil || n.left:

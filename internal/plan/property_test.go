@@ -15,7 +15,9 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // dice draws evenly. Rapid's own integers favour small values, which would
@@ -56,13 +58,13 @@ func randomModel(t *rapid.T) *model {
 			}
 		}
 		if d.oneIn(40) {
-			annotate(o, snapshot.KeepKey, "true")
+			annotate(o, keep.Key, "true")
 		}
 		if d.oneIn(5) {
 			finalize(o)
 		}
 		if d.oneIn(10) {
-			annotate(o, snapshot.ArgoWaveKey, strconv.Itoa(d.roll(3)-1))
+			annotate(o, spec.ArgoWaveKey, strconv.Itoa(d.roll(3)-1))
 		}
 	}
 	for _, o := range m.objects {
@@ -222,7 +224,7 @@ func mustStay(m *model) map[string]bool {
 	kept := map[string]bool{}
 	for range m.objects {
 		for _, o := range m.objects {
-			kept[o.UID] = o.Annotations[snapshot.KeepKey] != "" ||
+			kept[o.UID] = o.Annotations[keep.Key] != "" ||
 				slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return kept[owner.UID] }) ||
 				slices.ContainsFunc(m.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return r.GetKeep() && snapshot.RefOf(r.GetMatch()) == o.Ref() })
 		}
@@ -315,7 +317,7 @@ func TestAFailedObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 			}
 			for i := range d.roll(4) {
 				needed := d.pick(m.objects[start:])
-				settings := annotate(m.add(snapshot.ConfigMap, name, fmt.Sprint("c", i), nil), snapshot.DependsOnKey,
+				settings := annotate(m.add(snapshot.ConfigMap, name, fmt.Sprint("c", i), nil), spec.DependsOnKey,
 					fmt.Sprintf("%s/namespaces/%s/%s/%s", needed.Type.Group, name, needed.Type.Kind, needed.Name))
 				if next[settings] = []*snapshot.Object{needed}; needed == pod {
 					next[settings] = []*snapshot.Object{operator}

@@ -13,13 +13,14 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
 
 func (b *builder) refuse() {
-	check := Containers{Snapshot: b.Snapshot, Spec: b.spec, Findings: b.findings, Kept: b.keptItself, Belongs: b.belongs()}
+	check := Containers{Snapshot: b.Snapshot, Spec: b.spec, Findings: b.findings, Kept: b.keepReason, Belongs: b.belongs()}
 	for _, n := range b.doomed {
 		switch {
 		case n.obj.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, n.ref.Name):
@@ -60,18 +61,13 @@ func objects(nodes []*node) []*snapshot.Object {
 	return all
 }
 
-// keptItself leaves out descendants, which a refusal need not list beside their ancestor.
-func (b *builder) keptItself(o *snapshot.Object) (Keep, bool) {
+// keepReason says why an object is kept, whether or not it is in the job.
+func (b *builder) keepReason(o *snapshot.Object) keep.Reason {
 	n := b.byUID[o.UID]
 	if n == nil {
-		kept := b.keeps(o)
-		return Keep{Keeper: kept.keeper, ByMarker: b.byMarker(kept.keeper)}, kept.reason != ""
+		return b.policy.Of(o)
 	}
-	return Keep{Keeper: n.keeper, ByMarker: !n.spared && b.byMarker(n.keeper), ByPolicy: n.spared}, n.kept()
-}
-
-func (b *builder) byMarker(keeper *snapshot.Object) bool {
-	return keeper != nil && b.own(keeper).effect.Keep == nil && b.held[keeper.UID] == ""
+	return n.keptBy
 }
 
 // belongs returns the test for whether an object is the job's own, and not just in its way.
@@ -98,19 +94,13 @@ func (b *builder) belongs() func(*snapshot.Object) bool {
 	}
 }
 
-// Keep says what keeps an object, and so which flag would let it go.
-type Keep struct {
-	Keeper             *snapshot.Object
-	ByMarker, ByPolicy bool
-}
-
 // Containers checks what a Namespace or CRD would take with it. It runs when a
 // job is planned, and again just before the container is deleted.
 type Containers struct {
 	*snapshot.Snapshot
 	Spec     *v1.Spec
 	Findings *finding.List
-	Kept     func(*snapshot.Object) (Keep, bool)
+	Kept     func(*snapshot.Object) keep.Reason
 	Belongs  func(*snapshot.Object) bool
 }
 
@@ -158,7 +148,7 @@ func (c Containers) namespace(namespace *snapshot.Object, onPurpose bool) {
 			owner := c.ByUID(reference.UID)
 			return owner != nil && owner != o && (c.Belongs(owner) || owner.Namespace == o.Namespace && valuable(owner))
 		})
-		if _, kept := c.Kept(o); valuable(o) && !owned && !kept && !o.Terminating() && !c.Belongs(o) {
+		if valuable(o) && !owned && !c.Kept(o).Keeps() && !o.Terminating() && !c.Belongs(o) {
 			c.Findings.RefuseUnless(c.Spec, v1.Refusal_SHARED_NAMESPACE, namespace.String()+" holds workloads, claims or releases that belong to nothing in the job", instead, o)
 		}
 	}
@@ -195,7 +185,7 @@ func (c Containers) instances(container *snapshot.Object, scopes []snapshot.Scop
 			c.refuseKept(container, instances)
 		}
 		for _, o := range instances {
-			if _, kept := c.Kept(o); !kept && !c.Spec.GetIncludeInstances() && !c.Belongs(o) {
+			if !c.Kept(o).Keeps() && !c.Spec.GetIncludeInstances() && !c.Belongs(o) {
 				c.Findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, container.String()+" has instances outside the job",
 					"--include-instances to delete them too, or --keep "+container.Ref().Arg(), o)
 			}
@@ -208,17 +198,17 @@ func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.
 	var kept []*snapshot.Object
 	flags := map[string]bool{}
 	for _, o := range contents {
-		keep, ok := c.Kept(o)
+		reason := c.Kept(o)
 		switch {
-		case !ok:
+		case !reason.Keeps():
 			continue
-		case keep.ByMarker:
-			flags["--ignore-keep "+keep.Keeper.Ref().Arg()] = true
-		case keep.ByPolicy:
+		case reason.Cause == keep.ByMarker:
+			flags["--ignore-keep "+reason.Keeper.Ref().Arg()] = true
+		case reason.Cause == keep.ByManager:
 			flags["--prune"] = true
 		}
 		// An object that is kept with a listed ancestor need not be listed too.
-		if keep.Keeper == o || !container.Is(snapshot.Namespace) || keep.Keeper.Namespace != o.Namespace {
+		if !reason.Inherited || !container.Is(snapshot.Namespace) || reason.Keeper.Namespace != o.Namespace {
 			kept = append(kept, o)
 		}
 	}
@@ -236,7 +226,7 @@ func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.
 
 // refuseKeptAlone covers the kept objects that no propagation policy can save.
 func (b *builder) refuseKeptAlone() {
-	check := Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keptItself}
+	check := Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keepReason}
 	for _, host := range b.doomed {
 		hosted := where(host.dependents, func(n *node) bool { return n.kept() && slices.Contains(n.hosts, host) })
 		check.refuseKept(host.obj, objects(hosted))

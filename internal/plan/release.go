@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
@@ -108,7 +109,7 @@ func (b *builder) addRecord(r *release, o *snapshot.Object) {
 	n.records = append(n.records, r)
 	r.records = append(r.records, n)
 	if r.Control == manager.Stopped {
-		// This tells the engine that a manager may want the release back.
+		// This tells the executor that a manager may want the release back.
 		n.hints = map[string]string{manager.StoppedKey: "true"}
 	}
 }
@@ -209,8 +210,7 @@ func (b *builder) spareMember(r *release, m manager.Member) {
 	if n.kept() {
 		return
 	}
-	n.keep(m.KeptBecause, m.Object)
-	n.spared = true
+	n.keep(keep.Reason{Cause: keep.ByManager, Keeper: m.Object, Text: m.KeptBecause})
 	if r.Ambiguous {
 		b.findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, which people do both to keep its objects and to unstick it",
 			"--prune to delete its members, or --prune=false to keep them", r.Manager)

@@ -112,7 +112,7 @@ func (b *builder) refuseActingForAwaited(n *node) {
 	if n.obj.Is(snapshot.CRD) {
 		// Only an instance's own DELETE could orphan these.
 		kept := where(withDependents(where(b.contentsOf(n), unnamed)), (*node).kept)
-		Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keptItself}.refuseKept(n.obj, objects(kept))
+		Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keepReason}.refuseKept(n.obj, objects(kept))
 	}
 	if n.release == nil || len(n.release.Operands) == 0 {
 		return

@@ -63,6 +63,11 @@ func isObject(step *storev1.Step) bool {
 
 // Unfinished reports whether a step leaves a retry something to do.
 func Unfinished(step *storev1.Step) bool {
+	if step.GetTask() != storev1.Step_TASK_UNSPECIFIED {
+		// An early DELETE ends as its subject does, which answers for it.
+		made := step.GetPhase() == storev1.Step_DONE || step.GetPhase() == storev1.Step_WAIVED
+		return !made && step.GetTask() != storev1.Step_BEGIN
+	}
 	switch step.GetResource().GetState() {
 	case v1.Resource_DELETED, v1.Resource_ABSENT, v1.Resource_KEPT, v1.Resource_RECREATED:
 		return false

@@ -6,6 +6,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
@@ -166,7 +167,7 @@ func (b *builder) keptWithParent(d *spec.Dependent) string {
 		}
 		for _, rule := range b.Rules.For(p.Ref, nil).Matched {
 			if rule.Keep && !rule.UsesLabels() {
-				return "kept with " + p.String() + ": " + byRule(rule)
+				return keep.With(p.Ref, rule.KeepReason())
 			}
 		}
 	}
@@ -211,7 +212,7 @@ func (b *builder) report(d *spec.Dependent) *node {
 func (b *builder) outcomeOf(d *spec.Dependent) (v1.Resource_State, string) {
 	kept := cmp.Or(d.Change, b.keptWithParent(d))
 	if kept == "" && d.Object != nil {
-		kept = b.keeps(d.Object).reason
+		kept = b.policy.Of(d.Object).String()
 	}
 	if kept != "" {
 		return v1.Resource_KEPT, kept

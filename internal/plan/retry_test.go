@@ -13,6 +13,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -59,7 +60,7 @@ func newHistory(t *rapid.T) *history {
 			h.target(o)
 			h.targets[o.UID] = true
 		case h.oneIn(6):
-			annotate(o, snapshot.KeepKey, "true")
+			annotate(o, keep.Key, "true")
 		}
 		if h.oneIn(2) {
 			finalize(o)

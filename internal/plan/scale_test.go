@@ -13,6 +13,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager/flux"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // shapes are clusters in which both sides of a rule grow. Each call of grow
@@ -59,8 +60,8 @@ var shapes = []struct {
 	{"waves", func(m *model) func(string) {
 		return func(name string) {
 			wave := strconv.Itoa(len(m.objects) % 7)
-			m.pod(annotate(m.workload(snapshot.Deployment, "ns", name, "default"), snapshot.ArgoWaveKey, wave), name)
-			annotate(m.add(snapshot.ConfigMap, "ns", name, nil), snapshot.ArgoWaveKey, strconv.Itoa(len(m.objects)))
+			m.pod(annotate(m.workload(snapshot.Deployment, "ns", name, "default"), spec.ArgoWaveKey, wave), name)
+			annotate(m.add(snapshot.ConfigMap, "ns", name, nil), spec.ArgoWaveKey, strconv.Itoa(len(m.objects)))
 		}
 	}},
 	{"claims", func(m *model) func(string) {

@@ -32,17 +32,11 @@ func (b *builder) warn() {
 }
 
 func (b *builder) warnUnmatched() {
-	matched := map[*spec.Rule]bool{}
-	note := func(effect spec.Effect) {
-		for _, rule := range effect.Matched {
+	matched := maps.Clone(b.matched)
+	for _, n := range b.nodes {
+		for _, rule := range n.effect.Matched {
 			matched[rule] = true
 		}
-	}
-	for _, n := range b.nodes {
-		note(n.effect)
-	}
-	for _, v := range b.verdicts {
-		note(v.effect)
 	}
 	for _, rule := range b.Rules.All[b.Request.GetInheritedRules():] {
 		for _, m := range slices.Concat(rule.Before, rule.After) {

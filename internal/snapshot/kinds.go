@@ -130,3 +130,6 @@ func UserAccount(user string) (Ref, bool) {
 	namespace, name, named := strings.Cut(rest, ":")
 	return Ref{ServiceAccount, namespace, name}, ok && named
 }
+
+// BoundKey is an annotation that appears on a claim once it has a volume.
+const BoundKey = "pv.kubernetes.io/bind-completed"

@@ -98,6 +98,9 @@ type Unreadable struct {
 
 func (u Unreadable) String() string { return u.Name + " (" + u.Err.Error() + ")" }
 
+// IsNamedBy reports whether some text is the String of this kind, with any error.
+func (u Unreadable) IsNamedBy(text string) bool { return strings.HasPrefix(text, u.Name+" ") }
+
 // Unreadable returns what a scan of a namespace could not see, apart from the
 // kinds that the caller may not list. The namespace controller cannot see those either.
 func (s *Snapshot) Unreadable(namespace string) []Unreadable {

@@ -23,6 +23,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -247,12 +248,12 @@ func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 // its policy from the top of each document, and spares one that has any value at all.
 func (d Document) listMarkers() tags {
 	inherited := tags{}
-	for _, marker := range snapshot.Markers(d.Metadata.Labels, d.Metadata.Annotations) {
+	for _, marker := range keep.Markers(d.Metadata.Labels, d.Metadata.Annotations) {
 		inherited[marker.Key] = marker.Value
 	}
-	policy, set := d.Metadata.Annotations[snapshot.HelmPolicyKey]
+	policy, set := d.Metadata.Annotations[keep.HelmPolicyKey]
 	if set {
-		inherited[snapshot.HelmPolicyKey] = policy
+		inherited[keep.HelmPolicyKey] = policy
 	}
 	if len(inherited) == 0 {
 		return nil
@@ -270,10 +271,10 @@ func (r *resolver) manifest(documents []Document, why string) error {
 		if err = cmp.Or(err, checkSpelling(snapshot.RefOf(reference))); err != nil {
 			return fmt.Errorf("%s: %w", d.place, err)
 		}
-		reference.Uid = d.Metadata.Annotations[snapshot.UIDKey]
+		reference.Uid = d.Metadata.Annotations[UIDKey]
 		r.request.Entries = append(r.request.Entries, &storev1.Entry{
 			Object: reference, Origin: storev1.Entry_MANIFEST, Why: why,
-			Hints: snapshot.Hints(d.Metadata.Labels, d.Metadata.Annotations),
+			Hints: Hints(d.Metadata.Labels, d.Metadata.Annotations),
 		})
 	}
 	return nil

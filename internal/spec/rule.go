@@ -13,6 +13,7 @@ import (
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -201,6 +202,21 @@ func (r *Rules) For(ref snapshot.Ref, set map[string]string) Effect {
 	}
 	return e
 }
+
+// Ruling returns what the rules say about keeping a live object.
+func (r *Rules) Ruling(o *snapshot.Object) keep.Ruling { return r.For(o.Ref(), o.Labels).Ruling() }
+
+// Ruling returns the part of an effect that is about keeping.
+func (e Effect) Ruling() keep.Ruling {
+	ruling := keep.Ruling{IgnoresMarkers: e.IgnoresKeep}
+	if e.Keep != nil {
+		ruling.Reason = e.Keep.KeepReason()
+	}
+	return ruling
+}
+
+// KeepReason words the reason of an object that the rule keeps.
+func (r *Rule) KeepReason() string { return "kept by the rule for " + r.String() }
 
 // Timeout returns an object's time. A Pod's grace period, in seconds, is added
 // to the default, but not to a timeout that was asked for.

@@ -122,7 +122,7 @@ func TestAGuardThatArrivesWhileTheJobWaitsHolds(t *testing.T) {
 			refs := w.apply(configMap("slow", held) + configMap("data"))
 			id := w.submit(w.spec(w.namespaceTarget() + "rules: [{match: {name: slow}, before: [{name: data}]}]"))
 			w.awaitTerminating(refs[0])
-			// A dry run still speaks for a turn that begins within 250 ms of it: the engine's `moment`.
+			// A dry run still speaks for a turn that begins within 250 ms of it.
 			outdated := time.After(250 * time.Millisecond)
 			if restarts {
 				w.stopServer()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
@@ -108,8 +109,8 @@ func (a *application) isLocal() bool {
 
 // deleteOption returns the value of Delete= for a member: its own, or else the Application's.
 func (a *application) deleteOption(member *snapshot.Object) string {
-	own := snapshot.ArgoDelete(member.Annotations[snapshot.ArgoOptionsKey])
-	return cmp.Or(own, snapshot.ArgoDelete(strings.Join(a.Spec.SyncPolicy.SyncOptions, ",")))
+	own := keep.ArgoDelete(member.Annotations[keep.ArgoOptionsKey])
+	return cmp.Or(own, keep.ArgoDelete(strings.Join(a.Spec.SyncPolicy.SyncOptions, ",")))
 }
 
 func isSkipped(app *snapshot.Object) bool {

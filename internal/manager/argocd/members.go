@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
 	"teardown.dev/teardown/internal/snapshot"
@@ -31,7 +32,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.Control = manager.Stopped
 	release.Pruning = resourcesFinalizers(o)
 	release.ControllerKeeps = func(m manager.Member) bool {
-		return !cascades || m.Kind == snapshot.CRD || m.Object.Annotations[snapshot.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
+		return !cascades || m.Kind == snapshot.CRD || m.Object.Annotations[keep.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
 	}
 	readMembers(r, release, &app)
 
@@ -140,14 +141,14 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 	switch {
 	case o.Is(snapshot.CRD):
 		member.KeptBecause = "Argo CD leaves CRDs; --prune deletes them anyway"
-	case option == "false" && snapshot.ArgoDelete(o.Annotations[snapshot.ArgoOptionsKey]) == "":
+	case option == "false" && keep.ArgoDelete(o.Annotations[keep.ArgoOptionsKey]) == "":
 		member.KeptBecause = release.Name + " has Delete=false; --prune deletes its members anyway"
 	case confirms && option != "false":
 		member.Await = true
 	}
 	if confirms {
 		// If Argo CD turns out not to be the one who deletes it, it is kept.
-		member.Hints = map[string]string{snapshot.ArgoOptionsKey: "Delete=confirm"}
+		member.Hints = map[string]string{keep.ArgoOptionsKey: "Delete=confirm"}
 	}
 	if o.Has(hookFinalizer) {
 		member.Finalizers = []string{hookFinalizer}

@@ -11,6 +11,7 @@ import (
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 const (
@@ -86,7 +87,7 @@ func TestMembers(t *testing.T) {
 
 func TestOrder(t *testing.T) {
 	subject := func(kind schema.GroupKind, app, wave string) manager.Subject {
-		annotations := map[string]string{snapshot.ArgoWaveKey: wave}
+		annotations := map[string]string{spec.ArgoWaveKey: wave}
 		if app != "" {
 			annotations[trackingKey] = app + ":"
 		}

@@ -10,6 +10,7 @@ import (
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // Order deletes each Application's highest sync wave first. What belongs to none is ordered as one more.
@@ -51,7 +52,7 @@ func waveOf(subject manager.Subject) (app string, wave int, ok bool) {
 	if !tracked && subject.Parent != nil && subject.Parent.Is(Application) {
 		app, tracked = subject.Parent.Name, true
 	}
-	written := cmp.Or(subject.Annotations[snapshot.ArgoWaveKey], subject.Hints[snapshot.ArgoWaveKey])
+	written := cmp.Or(subject.Annotations[spec.ArgoWaveKey], subject.Hints[spec.ArgoWaveKey])
 	wave, err := strconv.Atoi(written)
 	if err != nil && app != "" {
 		// Without a weight either, it is in wave 0.

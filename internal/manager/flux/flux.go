@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/helm"
 	"teardown.dev/teardown/internal/snapshot"
@@ -127,7 +128,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 
 // isMarked reports whether kustomize-controller leaves an object when it prunes.
 func isMarked(o *snapshot.Object) bool {
-	return slices.ContainsFunc(o.Markers(), func(m snapshot.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
+	return slices.ContainsFunc(keep.MarkersOf(o), func(m keep.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
 }
 
 // isAboutToPrune reports whether Flux will finalize a manager as soon as it has finished an apply.

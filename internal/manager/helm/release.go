@@ -9,6 +9,7 @@ import (
 	"helm.sh/helm/v4/pkg/release/common"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
@@ -105,13 +106,13 @@ func readMembers(r *manager.Reader, release *manager.Release, stored *storedRele
 		}
 		listed[snapshot.RefOf(reference)] = true
 		annotations := d.Metadata.Annotations
-		if _, set := annotations[snapshot.HelmPolicyKey]; set {
+		if _, set := annotations[keep.HelmPolicyKey]; set {
 			// Helm's uninstall spares an object with any policy at all.
 			annotations = maps.Clone(annotations)
-			annotations[snapshot.HelmPolicyKey] = "keep"
+			annotations[keep.HelmPolicyKey] = "keep"
 		}
 		member := r.Find(reference)
-		member.Hints = snapshot.Hints(d.Metadata.Labels, annotations)
+		member.Hints = spec.Hints(d.Metadata.Labels, annotations)
 		r.Enrol(release, member, marks)
 	}
 }
@@ -127,7 +128,7 @@ func (stored *storedRelease) reference(catalog *snapshot.Catalog, d spec.Documen
 }
 
 // Keeps reports whether Helm's own uninstall would leave a member.
-func Keeps(m manager.Member) bool { return m.Hints[snapshot.HelmPolicyKey] != "" }
+func Keeps(m manager.Member) bool { return m.Hints[keep.HelmPolicyKey] != "" }
 
 // readUninstall notes the latest revision's hooks.
 func readUninstall(r *manager.Reader, release *manager.Release, record *snapshot.Object, stored *storedRelease, options Options) {

@@ -9,6 +9,7 @@ import (
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/managertest"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 const shop = `ConfigMap shop | labels: {kapp.k14s.io/is-app: ""} | data: {spec: '{"labelKey": "kapp.k14s.io/app", "labelValue": "1"}'}`
@@ -35,7 +36,7 @@ func TestReadTarget(t *testing.T) {
 func TestOrder(t *testing.T) {
 	subject := func(kind schema.GroupKind, app, rule string) manager.Subject {
 		o := &snapshot.Object{Type: &snapshot.Type{GroupKind: kind}, Labels: map[string]string{appLabel: app}}
-		return manager.Subject{Object: o, Hints: map[string]string{snapshot.KappRuleKey + ".x": rule}}
+		return manager.Subject{Object: o, Hints: map[string]string{spec.KappRuleKey + ".x": rule}}
 	}
 	const rbac = " deleting change-groups.kapp.k14s.io/rbac"
 	for rule, want := range map[string][]manager.Ordering{

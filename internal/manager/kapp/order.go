@@ -8,6 +8,7 @@ import (
 
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
+	"teardown.dev/teardown/internal/spec"
 )
 
 // builtInGroups are the change groups that kapp gives objects by their kind.
@@ -40,7 +41,7 @@ func (Tool) Order(s *snapshot.Snapshot, subjects []manager.Subject) (string, []m
 	var rules []rule
 	ruled := map[rule][]int{}
 	for i, subject := range subjects {
-		for _, text := range annotationValues(s, subject, snapshot.KappRuleKey, nil) {
+		for _, text := range annotationValues(s, subject, spec.KappRuleKey, nil) {
 			r, ok := parseRule(subject.Labels[appLabel], text)
 			if !ok {
 				continue
@@ -67,7 +68,7 @@ func (Tool) Order(s *snapshot.Snapshot, subjects []manager.Subject) (string, []m
 			orderings = append(orderings, manager.Ordering{First: others, Then: ruled[r]})
 		}
 	}
-	return snapshot.KappRuleKey, orderings
+	return spec.KappRuleKey, orderings
 }
 
 // parseRule reads "delete before deleting GROUP" or "delete after deleting GROUP".
@@ -86,7 +87,7 @@ func groupMembers(s *snapshot.Snapshot, subjects []manager.Subject) map[group][]
 		for _, name := range builtInGroups[subject.Type.GroupKind] {
 			builtIn = append(builtIn, "change-groups.kapp.k14s.io/"+name)
 		}
-		for _, name := range annotationValues(s, subject, snapshot.KappGroupKey, builtIn) {
+		for _, name := range annotationValues(s, subject, spec.KappGroupKey, builtIn) {
 			g := group{app: subject.Labels[appLabel], name: name}
 			members[g] = append(members[g], i)
 		}

@@ -214,6 +214,208 @@ func (Step_Task) EnumDescriptor() ([]byte, []int) {
 	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{8, 0}
 }
 
+// How far a step has come. internal/executor/phase.go has the legal transitions.
+type Step_Phase int32
+
+const (
+	// A step that the first release stored. Its resource's state gives its phase.
+	Step_PHASE_UNSPECIFIED Step_Phase = 0
+	// It is not its turn yet.
+	Step_WAITING Step_Phase = 1
+	// It is its turn, and it waits for a dry run, a scan or the final verification.
+	Step_CHECKING Step_Phase = 2
+	// It was begun, but it is not its turn: its DELETE was sent early, or the job was interrupted.
+	Step_PAUSED Step_Phase = 3
+	// An object waits for its intent to be stored, for a free request, or to be tried again.
+	Step_QUEUED Step_Phase = 4
+	// What must come just before its DELETE is under way, such as detaching a kept dependent.
+	Step_PREPARING Step_Phase = 5
+	// Its DELETE has had no answer yet.
+	Step_SENDING Step_Phase = 6
+	// Its DELETE was accepted, or somebody else deletes it. The job waits to see it go.
+	Step_AWAITED Step_Phase = 7
+	// It is read directly, to decide its outcome.
+	Step_VERIFYING Step_Phase = 8
+	// The finalizers that a rule names are being removed.
+	Step_FORCING Step_Phase = 9
+	// A hook's object is being created.
+	Step_CREATING Step_Phase = 10
+	// The job waits for the hook to finish.
+	Step_RUNNING Step_Phase = 11
+	// The hook has succeeded, and its delete policy is still to be applied.
+	Step_RAN Step_Phase = 12
+	// A preparation is under way.
+	Step_WORKING Step_Phase = 13
+	// It has been made.
+	Step_DONE Step_Phase = 14
+	// It was not made, and the job does without it.
+	Step_WAIVED Step_Phase = 15
+	// These outcomes are the states of the same name.
+	Step_DELETED    Step_Phase = 16
+	Step_ABSENT     Step_Phase = 17
+	Step_KEPT       Step_Phase = 18
+	Step_TIMED_OUT  Step_Phase = 19
+	Step_FAILED     Step_Phase = 20
+	Step_UNVERIFIED Step_Phase = 21
+	Step_RECREATED  Step_Phase = 22
+	Step_SKIPPED    Step_Phase = 23
+	// It is SKIPPED because a step before it failed.
+	Step_HELD_BACK Step_Phase = 24
+)
+
+// Enum value maps for Step_Phase.
+var (
+	Step_Phase_name = map[int32]string{
+		0:  "PHASE_UNSPECIFIED",
+		1:  "WAITING",
+		2:  "CHECKING",
+		3:  "PAUSED",
+		4:  "QUEUED",
+		5:  "PREPARING",
+		6:  "SENDING",
+		7:  "AWAITED",
+		8:  "VERIFYING",
+		9:  "FORCING",
+		10: "CREATING",
+		11: "RUNNING",
+		12: "RAN",
+		13: "WORKING",
+		14: "DONE",
+		15: "WAIVED",
+		16: "DELETED",
+		17: "ABSENT",
+		18: "KEPT",
+		19: "TIMED_OUT",
+		20: "FAILED",
+		21: "UNVERIFIED",
+		22: "RECREATED",
+		23: "SKIPPED",
+		24: "HELD_BACK",
+	}
+	Step_Phase_value = map[string]int32{
+		"PHASE_UNSPECIFIED": 0,
+		"WAITING":           1,
+		"CHECKING":          2,
+		"PAUSED":            3,
+		"QUEUED":            4,
+		"PREPARING":         5,
+		"SENDING":           6,
+		"AWAITED":           7,
+		"VERIFYING":         8,
+		"FORCING":           9,
+		"CREATING":          10,
+		"RUNNING":           11,
+		"RAN":               12,
+		"WORKING":           13,
+		"DONE":              14,
+		"WAIVED":            15,
+		"DELETED":           16,
+		"ABSENT":            17,
+		"KEPT":              18,
+		"TIMED_OUT":         19,
+		"FAILED":            20,
+		"UNVERIFIED":        21,
+		"RECREATED":         22,
+		"SKIPPED":           23,
+		"HELD_BACK":         24,
+	}
+)
+
+func (x Step_Phase) Enum() *Step_Phase {
+	p := new(Step_Phase)
+	*p = x
+	return p
+}
+
+func (x Step_Phase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Step_Phase) Descriptor() protoreflect.EnumDescriptor {
+	return file_teardown_store_v1_store_proto_enumTypes[3].Descriptor()
+}
+
+func (Step_Phase) Type() protoreflect.EnumType {
+	return &file_teardown_store_v1_store_proto_enumTypes[3]
+}
+
+func (x Step_Phase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Step_Phase.Descriptor instead.
+func (Step_Phase) EnumDescriptor() ([]byte, []int) {
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{8, 1}
+}
+
+// How the job knows that an object is gone.
+type Step_Proof int32
+
+const (
+	Step_PROOF_UNSPECIFIED Step_Proof = 0
+	// The answer to its DELETE was a Success with its UID.
+	Step_BY_RESPONSE Step_Proof = 1
+	// A watch reported its deletion.
+	Step_BY_WATCH Step_Proof = 2
+	// The API server said that it does not exist.
+	Step_BY_NOT_FOUND Step_Proof = 3
+	// A list that is newer than the object lacks it.
+	Step_BY_LIST Step_Proof = 4
+	// Another object has its name, and is the job's to delete too.
+	Step_BY_NAMESAKE Step_Proof = 5
+	// Its Namespace is gone, and the caller's right to read it went with that.
+	Step_BY_NAMESPACE Step_Proof = 6
+)
+
+// Enum value maps for Step_Proof.
+var (
+	Step_Proof_name = map[int32]string{
+		0: "PROOF_UNSPECIFIED",
+		1: "BY_RESPONSE",
+		2: "BY_WATCH",
+		3: "BY_NOT_FOUND",
+		4: "BY_LIST",
+		5: "BY_NAMESAKE",
+		6: "BY_NAMESPACE",
+	}
+	Step_Proof_value = map[string]int32{
+		"PROOF_UNSPECIFIED": 0,
+		"BY_RESPONSE":       1,
+		"BY_WATCH":          2,
+		"BY_NOT_FOUND":      3,
+		"BY_LIST":           4,
+		"BY_NAMESAKE":       5,
+		"BY_NAMESPACE":      6,
+	}
+)
+
+func (x Step_Proof) Enum() *Step_Proof {
+	p := new(Step_Proof)
+	*p = x
+	return p
+}
+
+func (x Step_Proof) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Step_Proof) Descriptor() protoreflect.EnumDescriptor {
+	return file_teardown_store_v1_store_proto_enumTypes[4].Descriptor()
+}
+
+func (Step_Proof) Type() protoreflect.EnumType {
+	return &file_teardown_store_v1_store_proto_enumTypes[4]
+}
+
+func (x Step_Proof) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Step_Proof.Descriptor instead.
+func (Step_Proof) EnumDescriptor() ([]byte, []int) {
+	return file_teardown_store_v1_store_proto_rawDescGZIP(), []int{8, 2}
+}
+
 // A job's status and ownership.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -226,7 +428,9 @@ type Record struct {
 	// The sequence of the last event.
 	Sequence int64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Unlike the job's ID, this is never used again.
-	Uid           string `protobuf:"bytes,6,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid string `protobuf:"bytes,6,opt,name=uid,proto3" json:"uid,omitempty"`
+	// How often in a row the job was taken up again, and its process died before it got going.
+	Attempts      int32 `protobuf:"varint,7,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +505,13 @@ func (x *Record) GetUid() string {
 		return x.Uid
 	}
 	return ""
+}
+
+func (x *Record) GetAttempts() int32 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
 }
 
 // Who a job runs as. With no user, it runs as the kubeconfig's own.
@@ -831,15 +1042,14 @@ func (x *Remnant) GetStep() int32 {
 // One node of a plan, and how far it has come.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For a preparation: its own index and state, and its subject's reference.
+	// For a preparation: its own index, and its subject's reference. Its state is not used.
 	Resource *v1.Resource `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	Task     Step_Task    `protobuf:"varint,2,opt,name=task,proto3,enum=teardown.store.v1.Step_Task" json:"task,omitempty"`
 	// The index of a preparation's subject.
 	Subject int32 `protobuf:"varint,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	// The indexes of a preparation's hooks, in the order that they run.
 	Hooks []int32 `protobuf:"varint,4,rep,packed,name=hooks,proto3" json:"hooks,omitempty"`
-	// The resource version that was last checked for markers. For a STOP: the
-	// manager's, when its controller was last known to be doing nothing.
+	// The resource version that was last checked for markers.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The steps whose deletion takes this object with it.
 	Owners []int32 `protobuf:"varint,6,rep,packed,name=owners,proto3" json:"owners,omitempty"`
@@ -857,7 +1067,7 @@ type Step struct {
 	RemoveFinalizers []string `protobuf:"bytes,13,rep,name=remove_finalizers,json=removeFinalizers,proto3" json:"remove_finalizers,omitempty"`
 	// The finalizers whose work the job does itself, and so removes, such as a manager's once its members are gone.
 	PruningFinalizers []string `protobuf:"bytes,14,rep,name=pruning_finalizers,json=pruningFinalizers,proto3" json:"pruning_finalizers,omitempty"`
-	// It waits for a last look: a record, a manager, or the caller's rights.
+	// It waits for the final verification: a record, a manager, or the caller's rights.
 	Last bool `protobuf:"varint,15,opt,name=last,proto3" json:"last,omitempty"`
 	// The keep markers that a rule overrides.
 	IgnoredMarkers []string `protobuf:"bytes,16,rep,name=ignored_markers,json=ignoredMarkers,proto3" json:"ignored_markers,omitempty"`
@@ -896,7 +1106,14 @@ type Step struct {
 	// The object of a DISCARD.
 	Discards *v1.Reference `protobuf:"bytes,33,opt,name=discards,proto3" json:"discards,omitempty"`
 	// As in Entry.
-	Selected      bool `protobuf:"varint,34,opt,name=selected,proto3" json:"selected,omitempty"`
+	Selected bool       `protobuf:"varint,34,opt,name=selected,proto3" json:"selected,omitempty"`
+	Phase    Step_Phase `protobuf:"varint,35,opt,name=phase,proto3,enum=teardown.store.v1.Step_Phase" json:"phase,omitempty"`
+	// Set in the phase DELETED.
+	Proof Step_Proof `protobuf:"varint,36,opt,name=proof,proto3,enum=teardown.store.v1.Step_Proof" json:"proof,omitempty"`
+	// It is kept only because an ancestor is.
+	KeptWithAncestor bool `protobuf:"varint,37,opt,name=kept_with_ancestor,json=keptWithAncestor,proto3" json:"kept_with_ancestor,omitempty"`
+	// For a STOP: the manager's version when its controller was last known to be doing nothing.
+	IdleVersion   string `protobuf:"bytes,38,opt,name=idle_version,json=idleVersion,proto3" json:"idle_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1169,6 +1386,34 @@ func (x *Step) GetSelected() bool {
 	return false
 }
 
+func (x *Step) GetPhase() Step_Phase {
+	if x != nil {
+		return x.Phase
+	}
+	return Step_PHASE_UNSPECIFIED
+}
+
+func (x *Step) GetProof() Step_Proof {
+	if x != nil {
+		return x.Proof
+	}
+	return Step_PROOF_UNSPECIFIED
+}
+
+func (x *Step) GetKeptWithAncestor() bool {
+	if x != nil {
+		return x.KeptWithAncestor
+	}
+	return false
+}
+
+func (x *Step) GetIdleVersion() string {
+	if x != nil {
+		return x.IdleVersion
+	}
+	return ""
+}
+
 type Caller_Values struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
@@ -1217,7 +1462,7 @@ var File_teardown_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1dteardown/store/v1/store.proto\x12\x11teardown.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19teardown/v1/finding.proto\x1a\x15teardown/v1/job.proto\x1a\x16teardown/v1/spec.proto\"\xd3\x01\n" +
+	"\x1dteardown/store/v1/store.proto\x12\x11teardown.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19teardown/v1/finding.proto\x1a\x15teardown/v1/job.proto\x1a\x16teardown/v1/spec.proto\"\xef\x01\n" +
 	"\x06Record\x12\"\n" +
 	"\x03job\x18\x01 \x01(\v2\x10.teardown.v1.JobR\x03job\x121\n" +
 	"\x06caller\x18\x02 \x01(\v2\x19.teardown.store.v1.CallerR\x06caller\x12\x1d\n" +
@@ -1225,7 +1470,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12%\n" +
 	"\x0erequest_digest\x18\x04 \x01(\fR\rrequestDigest\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x03R\bsequence\x12\x10\n" +
-	"\x03uid\x18\x06 \x01(\tR\x03uid\"\x9a\x02\n" +
+	"\x03uid\x18\x06 \x01(\tR\x03uid\x12\x1a\n" +
+	"\battempts\x18\a \x01(\x05R\battempts\"\x9a\x02\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n" +
@@ -1295,7 +1541,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\xf0\v\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\x85\x11\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -1336,7 +1582,11 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x06denied\x18\x1f \x01(\bR\x06denied\x12+\n" +
 	"\x11found_terminating\x18  \x01(\bR\x10foundTerminating\x122\n" +
 	"\bdiscards\x18! \x01(\v2\x16.teardown.v1.ReferenceR\bdiscards\x12\x1a\n" +
-	"\bselected\x18\" \x01(\bR\bselected\x1a8\n" +
+	"\bselected\x18\" \x01(\bR\bselected\x123\n" +
+	"\x05phase\x18# \x01(\x0e2\x1d.teardown.store.v1.Step.PhaseR\x05phase\x123\n" +
+	"\x05proof\x18$ \x01(\x0e2\x1d.teardown.store.v1.Step.ProofR\x05proof\x12,\n" +
+	"\x12kept_with_ancestor\x18% \x01(\bR\x10keptWithAncestor\x12!\n" +
+	"\fidle_version\x18& \x01(\tR\vidleVersion\x1a8\n" +
 	"\n" +
 	"HintsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1351,7 +1601,48 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\fOPEN_RELEASE\x10\x03\x12\x11\n" +
 	"\rCLOSE_RELEASE\x10\x04\x12\v\n" +
 	"\aRELABEL\x10\x05\x12\v\n" +
-	"\aDISCARD\x10\x06B\x10\n" +
+	"\aDISCARD\x10\x06\"\xd6\x02\n" +
+	"\x05Phase\x12\x15\n" +
+	"\x11PHASE_UNSPECIFIED\x10\x00\x12\v\n" +
+	"\aWAITING\x10\x01\x12\f\n" +
+	"\bCHECKING\x10\x02\x12\n" +
+	"\n" +
+	"\x06PAUSED\x10\x03\x12\n" +
+	"\n" +
+	"\x06QUEUED\x10\x04\x12\r\n" +
+	"\tPREPARING\x10\x05\x12\v\n" +
+	"\aSENDING\x10\x06\x12\v\n" +
+	"\aAWAITED\x10\a\x12\r\n" +
+	"\tVERIFYING\x10\b\x12\v\n" +
+	"\aFORCING\x10\t\x12\f\n" +
+	"\bCREATING\x10\n" +
+	"\x12\v\n" +
+	"\aRUNNING\x10\v\x12\a\n" +
+	"\x03RAN\x10\f\x12\v\n" +
+	"\aWORKING\x10\r\x12\b\n" +
+	"\x04DONE\x10\x0e\x12\n" +
+	"\n" +
+	"\x06WAIVED\x10\x0f\x12\v\n" +
+	"\aDELETED\x10\x10\x12\n" +
+	"\n" +
+	"\x06ABSENT\x10\x11\x12\b\n" +
+	"\x04KEPT\x10\x12\x12\r\n" +
+	"\tTIMED_OUT\x10\x13\x12\n" +
+	"\n" +
+	"\x06FAILED\x10\x14\x12\x0e\n" +
+	"\n" +
+	"UNVERIFIED\x10\x15\x12\r\n" +
+	"\tRECREATED\x10\x16\x12\v\n" +
+	"\aSKIPPED\x10\x17\x12\r\n" +
+	"\tHELD_BACK\x10\x18\"\x7f\n" +
+	"\x05Proof\x12\x15\n" +
+	"\x11PROOF_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vBY_RESPONSE\x10\x01\x12\f\n" +
+	"\bBY_WATCH\x10\x02\x12\x10\n" +
+	"\fBY_NOT_FOUND\x10\x03\x12\v\n" +
+	"\aBY_LIST\x10\x04\x12\x0f\n" +
+	"\vBY_NAMESAKE\x10\x05\x12\x10\n" +
+	"\fBY_NAMESPACE\x10\x06B\x10\n" +
 	"\x0e_grace_secondsB\n" +
 	"\n" +
 	"\b_left_toB5Z3teardown.dev/teardown/gen/teardown/store/v1;storev1b\x06proto3"
@@ -1368,69 +1659,73 @@ func file_teardown_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_teardown_store_v1_store_proto_rawDescData
 }
 
-var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_teardown_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_teardown_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_teardown_store_v1_store_proto_goTypes = []any{
 	(Entry_Origin)(0),           // 0: teardown.store.v1.Entry.Origin
 	(Parent_Relation)(0),        // 1: teardown.store.v1.Parent.Relation
 	(Step_Task)(0),              // 2: teardown.store.v1.Step.Task
-	(*Record)(nil),              // 3: teardown.store.v1.Record
-	(*Caller)(nil),              // 4: teardown.store.v1.Caller
-	(*Request)(nil),             // 5: teardown.store.v1.Request
-	(*Entry)(nil),               // 6: teardown.store.v1.Entry
-	(*Dependent)(nil),           // 7: teardown.store.v1.Dependent
-	(*Parent)(nil),              // 8: teardown.store.v1.Parent
-	(*Graph)(nil),               // 9: teardown.store.v1.Graph
-	(*Remnant)(nil),             // 10: teardown.store.v1.Remnant
-	(*Step)(nil),                // 11: teardown.store.v1.Step
-	(*Caller_Values)(nil),       // 12: teardown.store.v1.Caller.Values
-	nil,                         // 13: teardown.store.v1.Caller.ExtraEntry
-	nil,                         // 14: teardown.store.v1.Entry.HintsEntry
-	nil,                         // 15: teardown.store.v1.Dependent.BadgesEntry
-	nil,                         // 16: teardown.store.v1.Graph.CrdsEntry
-	nil,                         // 17: teardown.store.v1.Step.HintsEntry
-	nil,                         // 18: teardown.store.v1.Step.BadgesEntry
-	(*v1.Job)(nil),              // 19: teardown.v1.Job
-	(*v1.Spec)(nil),             // 20: teardown.v1.Spec
-	(*v1.Cluster)(nil),          // 21: teardown.v1.Cluster
-	(*v1.Reference)(nil),        // 22: teardown.v1.Reference
-	(*v1.Order)(nil),            // 23: teardown.v1.Order
-	(*v1.Leftover)(nil),         // 24: teardown.v1.Leftover
-	(*v1.Resource)(nil),         // 25: teardown.v1.Resource
-	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
+	(Step_Phase)(0),             // 3: teardown.store.v1.Step.Phase
+	(Step_Proof)(0),             // 4: teardown.store.v1.Step.Proof
+	(*Record)(nil),              // 5: teardown.store.v1.Record
+	(*Caller)(nil),              // 6: teardown.store.v1.Caller
+	(*Request)(nil),             // 7: teardown.store.v1.Request
+	(*Entry)(nil),               // 8: teardown.store.v1.Entry
+	(*Dependent)(nil),           // 9: teardown.store.v1.Dependent
+	(*Parent)(nil),              // 10: teardown.store.v1.Parent
+	(*Graph)(nil),               // 11: teardown.store.v1.Graph
+	(*Remnant)(nil),             // 12: teardown.store.v1.Remnant
+	(*Step)(nil),                // 13: teardown.store.v1.Step
+	(*Caller_Values)(nil),       // 14: teardown.store.v1.Caller.Values
+	nil,                         // 15: teardown.store.v1.Caller.ExtraEntry
+	nil,                         // 16: teardown.store.v1.Entry.HintsEntry
+	nil,                         // 17: teardown.store.v1.Dependent.BadgesEntry
+	nil,                         // 18: teardown.store.v1.Graph.CrdsEntry
+	nil,                         // 19: teardown.store.v1.Step.HintsEntry
+	nil,                         // 20: teardown.store.v1.Step.BadgesEntry
+	(*v1.Job)(nil),              // 21: teardown.v1.Job
+	(*v1.Spec)(nil),             // 22: teardown.v1.Spec
+	(*v1.Cluster)(nil),          // 23: teardown.v1.Cluster
+	(*v1.Reference)(nil),        // 24: teardown.v1.Reference
+	(*v1.Order)(nil),            // 25: teardown.v1.Order
+	(*v1.Leftover)(nil),         // 26: teardown.v1.Leftover
+	(*v1.Resource)(nil),         // 27: teardown.v1.Resource
+	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
 }
 var file_teardown_store_v1_store_proto_depIdxs = []int32{
-	19, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
-	4,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
-	13, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
-	20, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
-	6,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
-	21, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
-	22, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
+	21, // 0: teardown.store.v1.Record.job:type_name -> teardown.v1.Job
+	6,  // 1: teardown.store.v1.Record.caller:type_name -> teardown.store.v1.Caller
+	15, // 2: teardown.store.v1.Caller.extra:type_name -> teardown.store.v1.Caller.ExtraEntry
+	22, // 3: teardown.store.v1.Request.spec:type_name -> teardown.v1.Spec
+	8,  // 4: teardown.store.v1.Request.entries:type_name -> teardown.store.v1.Entry
+	23, // 5: teardown.store.v1.Request.cluster:type_name -> teardown.v1.Cluster
+	24, // 6: teardown.store.v1.Entry.object:type_name -> teardown.v1.Reference
 	0,  // 7: teardown.store.v1.Entry.origin:type_name -> teardown.store.v1.Entry.Origin
-	14, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
-	7,  // 9: teardown.store.v1.Entry.dependent:type_name -> teardown.store.v1.Dependent
-	8,  // 10: teardown.store.v1.Dependent.parents:type_name -> teardown.store.v1.Parent
-	15, // 11: teardown.store.v1.Dependent.badges:type_name -> teardown.store.v1.Dependent.BadgesEntry
-	22, // 12: teardown.store.v1.Parent.object:type_name -> teardown.v1.Reference
+	16, // 8: teardown.store.v1.Entry.hints:type_name -> teardown.store.v1.Entry.HintsEntry
+	9,  // 9: teardown.store.v1.Entry.dependent:type_name -> teardown.store.v1.Dependent
+	10, // 10: teardown.store.v1.Dependent.parents:type_name -> teardown.store.v1.Parent
+	17, // 11: teardown.store.v1.Dependent.badges:type_name -> teardown.store.v1.Dependent.BadgesEntry
+	24, // 12: teardown.store.v1.Parent.object:type_name -> teardown.v1.Reference
 	1,  // 13: teardown.store.v1.Parent.relation:type_name -> teardown.store.v1.Parent.Relation
-	23, // 14: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
-	10, // 15: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
-	16, // 16: teardown.store.v1.Graph.crds:type_name -> teardown.store.v1.Graph.CrdsEntry
-	24, // 17: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
-	25, // 18: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
+	25, // 14: teardown.store.v1.Graph.order:type_name -> teardown.v1.Order
+	12, // 15: teardown.store.v1.Graph.remnants:type_name -> teardown.store.v1.Remnant
+	18, // 16: teardown.store.v1.Graph.crds:type_name -> teardown.store.v1.Graph.CrdsEntry
+	26, // 17: teardown.store.v1.Remnant.leftover:type_name -> teardown.v1.Leftover
+	27, // 18: teardown.store.v1.Step.resource:type_name -> teardown.v1.Resource
 	2,  // 19: teardown.store.v1.Step.task:type_name -> teardown.store.v1.Step.Task
-	26, // 20: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
-	17, // 21: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
-	18, // 22: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
-	8,  // 23: teardown.store.v1.Step.earlier_parents:type_name -> teardown.store.v1.Parent
-	22, // 24: teardown.store.v1.Step.discards:type_name -> teardown.v1.Reference
-	12, // 25: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	28, // 20: teardown.store.v1.Step.timeout:type_name -> google.protobuf.Duration
+	19, // 21: teardown.store.v1.Step.hints:type_name -> teardown.store.v1.Step.HintsEntry
+	20, // 22: teardown.store.v1.Step.badges:type_name -> teardown.store.v1.Step.BadgesEntry
+	10, // 23: teardown.store.v1.Step.earlier_parents:type_name -> teardown.store.v1.Parent
+	24, // 24: teardown.store.v1.Step.discards:type_name -> teardown.v1.Reference
+	3,  // 25: teardown.store.v1.Step.phase:type_name -> teardown.store.v1.Step.Phase
+	4,  // 26: teardown.store.v1.Step.proof:type_name -> teardown.store.v1.Step.Proof
+	14, // 27: teardown.store.v1.Caller.ExtraEntry.value:type_name -> teardown.store.v1.Caller.Values
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_teardown_store_v1_store_proto_init() }
@@ -1444,7 +1739,7 @@ func file_teardown_store_v1_store_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_teardown_store_v1_store_proto_rawDesc), len(file_teardown_store_v1_store_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      5,
 			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
