@@ -101,9 +101,9 @@ func (r *Release) HandOver() {
 	r.HandedOver = true
 }
 
-// CannotKeep reports whether the manager's own controller will delete a member, whatever the job's rules say.
-func (r *Release) CannotKeep(m Member) bool {
-	return r.ControllerDeletes && m.Object != nil && (r.ControllerKeeps == nil || !r.ControllerKeeps(m))
+// ControllerWouldDelete reports whether the manager's own controller deletes a member, if it is left to do the work.
+func (r *Release) ControllerWouldDelete(m Member) bool {
+	return m.Object != nil && (r.ControllerKeeps == nil || !r.ControllerKeeps(m))
 }
 
 // MarkBeyondNative notes who would leave some members that the job deletes.

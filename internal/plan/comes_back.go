@@ -14,10 +14,6 @@ func (b *builder) leaveToKubernetes() {
 		}
 		original, isCopy := tools.CopyOf(n.obj)
 		returns := b.comesBack(n.obj)
-		if b.deletableCopies[n.obj.UID] && !b.staysGone(n) {
-			// Its original has come to be kept since an earlier pass.
-			returns = b.Peek(original) != nil && !n.obj.Terminating()
-		}
 		switch {
 		case (returns || n.record || tools.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
 			n.leave()
@@ -50,10 +46,13 @@ func (b *builder) staysGone(n *node) bool {
 }
 
 // noteDeletableCopies has the next pass follow the copies that can go after all.
+// One whose original has come to be kept since an earlier pass is taken back for good.
 func (b *builder) noteDeletableCopies() {
 	for _, n := range where(b.nodes, (*node).doomed) {
-		if b.staysGone(n) && !b.deletableCopies[n.obj.UID] && !b.namespaceOf(n).doomed() {
-			b.deletableCopies[n.obj.UID], b.grew = true, true
+		wasDeletable, isNoted := b.deletableCopies[n.obj.UID]
+		isDeletable := b.staysGone(n) && !b.namespaceOf(n).doomed()
+		if isDeletable && !isNoted || wasDeletable && !isDeletable {
+			b.deletableCopies[n.obj.UID], b.grew = isDeletable, true
 		}
 	}
 }

@@ -139,8 +139,8 @@ func (b *builder) follow() {
 	b.followQueues()
 	b.reachTerminating()
 	b.followQueues()
-	b.noteDeletableCopies()
 	b.spareMembers()
+	b.noteDeletableCopies()
 	b.handOverReleases()
 	b.reportDependents()
 }

@@ -41,7 +41,7 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 		switch {
 		case n.obj.Terminating():
 			return ""
-		case n.action == v1.Resource_AWAIT:
+		case n.action == v1.Resource_AWAIT, n.isLeftToController():
 			// They may spare it, so nothing may be deleted for its sake.
 			return "somebody else deletes it"
 		case onlyTheJobCanEmptyIt:
@@ -77,15 +77,23 @@ func (b *builder) leaveContents(container *node, because string) {
 	owners := set(closure([]*node{container}, b.decidingOwners))
 	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.badges == nil && !owners[n] })
 	for _, n := range contents {
-		// Its members go with the container too, or it would not have been left. So its controller may finalize it.
-		if n.release != nil {
-			n.release.LetControllerFinalize()
+		// A manager that the job has anything to delete for is still stopped and finished by the job.
+		if n.release != nil && !b.actsFor(n) {
+			b.letControllerFinalize(n.release)
 		}
 	}
 	if leaveTo(container, b.withCascade(contents)) {
 		message := "Kubernetes deletes its contents, in its own order, because " + because
 		b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, container.obj)
 	}
+}
+
+func (b *builder) letControllerFinalize(r *release) {
+	if r.Control == manager.Stopped {
+		// Without the stop, its controller prunes.
+		b.refuseKeptMembers(r)
+	}
+	r.LetControllerFinalize()
 }
 
 // withCascade returns some nodes, and those that are in the job only because Kubernetes would collect them next.

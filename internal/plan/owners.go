@@ -39,8 +39,8 @@ func (b *builder) ownersAreCertain(n *node) bool {
 	// Stored first, in case of an owner cycle.
 	b.certainties[n] = true
 	b.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
-		// A Namespace or CRD stays for as long as anything in it does.
-		mayStay := len(owner.obj.Finalizers) > 0 || owner.container()
+		// A Namespace or CRD stays for as long as anything in it does, and a controller may spare what is left to it.
+		mayStay := len(owner.obj.Finalizers) > 0 || owner.container() || owner.isAwaitedFromController()
 		if crd := b.crdOf(owner); crd.doomed() && !owner.targeted {
 			mayStay = mayStay || b.whyContentsAreLeft(crd) != ""
 		}

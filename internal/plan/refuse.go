@@ -232,16 +232,23 @@ func (b *builder) refuseKeptAlone() {
 		check.refuseKept(host.obj, objects(hosted))
 	}
 	for _, r := range b.releases {
-		var exposed []*snapshot.Object
-		for _, m := range r.Members {
-			if r.CannotKeep(m) {
-				exposed = append(exposed, m.Object)
-				// Its controller's DELETE cascades.
-				exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[m.Object.UID]}, (*node).doomed)))...)
-			}
+		if r.ControllerDeletes {
+			b.refuseKeptMembers(r)
 		}
-		check.refuseKept(r.Manager, exposed)
 	}
+}
+
+// refuseKeptMembers refuses a release whose own controller would delete what the job is to keep.
+func (b *builder) refuseKeptMembers(r *release) {
+	var exposed []*snapshot.Object
+	for _, m := range r.Members {
+		if r.ControllerWouldDelete(m) {
+			exposed = append(exposed, m.Object)
+			// Its controller's DELETE cascades.
+			exposed = append(exposed, objects(withDependents(where([]*node{b.byUID[m.Object.UID]}, (*node).doomed)))...)
+		}
+	}
+	Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keepReason}.refuseKept(r.Manager, exposed)
 }
 
 func (b *builder) refuseInUse() {

@@ -71,7 +71,7 @@ func (b *builder) handOverNested() {
 		}
 		for _, r := range b.releases {
 			emptiedByJob := r.Control == manager.Stopped || r.Control == manager.Begun
-			if emptiedByJob && r.manager.isLeftToController(leftMembers) {
+			if emptiedByJob && (r.manager.isOrFollows(leftMembers) || r.manager.isLeftToController()) {
 				b.handOverRelease(r)
 				again = true
 			}
@@ -79,12 +79,26 @@ func (b *builder) handOverNested() {
 	}
 }
 
-// isLeftToController reports whether a node, or what brought it into the job, is awaited or is
-// one of some members. In a retry, the manager that it was left to may be gone.
-func (n *node) isLeftToController(members map[*node]bool) bool {
+// isLeftToController reports whether a node, or what brought it into the job, is some controller's to delete.
+// In a retry, the manager that it was left to may be gone.
+func (n *node) isLeftToController() bool {
 	for at := n; at != nil; at = at.parent {
-		// The job deletes a target whatever a controller does.
-		if at.action == v1.Resource_AWAIT || members[at] && (at == n || !at.targeted) {
+		if at.isAwaitedFromController() {
+			return true
+		}
+	}
+	return false
+}
+
+// isAwaitedFromController leaves out what is only left to Kubernetes, since the job sets that off itself.
+func (n *node) isAwaitedFromController() bool {
+	return n.action == v1.Resource_AWAIT && n.leftTo == nil && !n.left
+}
+
+// isOrFollows reports whether a node is one of some members, or is in the job through one that is no target.
+func (n *node) isOrFollows(members map[*node]bool) bool {
+	for at := n; at != nil; at = at.parent {
+		if members[at] && (at == n || !at.targeted) {
 			return true
 		}
 	}
@@ -105,7 +119,7 @@ func (b *builder) awaitMembers(r *release) {
 // refuseActingForAwaited refuses what the job would have to do ahead of a CRD or an operator that it only awaits.
 // Whoever is to delete that one may spare it.
 func (b *builder) refuseActingForAwaited(n *node) {
-	if n.obj.Terminating() || !n.isLeftToController(nil) {
+	if n.obj.Terminating() || !n.isLeftToController() {
 		return
 	}
 	unnamed := func(other *node) bool { return other.doomed() && !other.targeted }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -146,4 +147,65 @@ func TestAReleaseIsNotCalledMissingWhileItsConfigMapsCannotBeListed(t *testing.T
 	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "list", Resource: "configmaps"}, testcluster.Status(400, 0)))
 
 	w.run(w.spec(webRelease+"ignoreNotFound: true"), v1.Job_FAILED)
+}
+
+// farKustomization is in a namespace of its own, and has the members "far" and "precious" in the world's.
+func (w *world) farKustomization() (namespace, kustomization testcluster.Ref) {
+	name := w.newNamespace()
+	labels := "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: " + name + "}"
+	w.applyManagers(configMap("far", labels) + configMap("precious", labels))
+	manifest := w.unattendedKustomization("", "far__ConfigMap", "precious__ConfigMap")
+	return testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: name}, must(w.cluster.Apply(w.ctx, name, manifest))(w)[0]
+}
+
+func TestAManagerInAnAwaitedNamespaceIsStillStoppedForItsOwner(t *testing.T) {
+	w := newWorld(t)
+	namespace, kustomization := w.farKustomization()
+	owner := w.apply(configMap("owner", "namespace: "+namespace.Name))[0]
+	w.patch(kustomization, ownerPatch(owner))
+	w.patch(namespace, "metadata: {"+w.trackingID("/Namespace", namespace.Name)+"}")
+	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{version: v1, kind: Namespace, name: "+namespace.Name+"}]"))[0]
+	spec := w.managerSpec(app, "rules: [{match: {kind: cm, name: precious}, keep: true}]")
+	spec.Targets = append(spec.Targets, w.managerSpec(owner).GetTargets()...)
+
+	plan := w.plan(spec)
+
+	require.Empty(t, plan.GetRefusals())
+	require.Contains(t, fmt.Sprint(plan.GetPreparations()), "stop Kustomization "+namespace.Name+"/shop")
+}
+
+func TestKeepingMembersIsRefusedWhereKubernetesDeletesTheirManager(t *testing.T) {
+	w := newWorld(t)
+	namespace, _ := w.farKustomization()
+	// Its finalizer makes it uncertain whether this owner goes, so the Namespace's contents are left to Kubernetes.
+	owner := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", namespace.Name, held))[0]
+	w.patch(namespace, ownerPatch(owner))
+
+	w.refusedFor(w.managerSpec(owner, "prune: false", "allow: [SHARED_NAMESPACE]"), v1.Refusal_KEPT_INSIDE)
+}
+
+func TestANamespaceWhoseOwnerIsAwaitedIsNeverEmptied(t *testing.T) {
+	w := newWorld(t)
+	namespace := testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.newNamespace()}
+	const rbac = "rbac.authorization.k8s.io"
+	all := w.applyManagers(bare(rbac+"/v1", "ClusterRole", namespace.Name, w.trackingID(rbac+"/ClusterRole", namespace.Name)) +
+		configMap("data", "namespace: "+namespace.Name))
+	w.patch(namespace, ownerPatch(all[0]))
+	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{group: "+rbac+", version: v1, kind: ClusterRole, name: "+namespace.Name+"}]"))[0]
+
+	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: clusterrole}, timeout: 2s}]"))
+	w.letGo(app)
+
+	w.finish(id, v1.Job_FAILED)
+	w.requireAlive(all...)
+}
+
+func TestFluxsMembersStayWhileItsDeploymentsCannotBeListed(t *testing.T) {
+	w := newWorld(t)
+	all := w.applyManagers(configMap("settings", w.fluxLabels()) + w.unattendedKustomization("", "settings__ConfigMap"))
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "list", Resource: "deployments"}, testcluster.Status(400, 0)))
+
+	w.run(w.managerSpec(all[1]), v1.Job_FAILED).expect("Kustomization", "shop", v1.Resource_UNVERIFIED)
+
+	w.requireAlive(all...)
 }

@@ -1,6 +1,7 @@
 package flux
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,14 +18,15 @@ const (
 	defaultAccountFlag = "--default-service-account"
 	// defaultNamespace is where Flux is installed, unless somebody chose otherwise.
 	defaultNamespace = "flux-system"
+	shardLabel       = "sharding.fluxcd.io/key"
 )
 
 // accountsOf returns the ServiceAccounts that a manager's controller may act as.
 // There are several only where controllers of one kind disagree.
-func accountsOf(s *snapshot.Snapshot, o *snapshot.Object, b *body) []snapshot.Ref {
+func accountsOf(r *manager.Reader, o *snapshot.Object, b *body) []snapshot.Ref {
 	names := []string{b.Spec.ServiceAccountName}
 	if b.Spec.ServiceAccountName == "" {
-		names = defaultAccounts(s, o)
+		names = defaultAccounts(r, o)
 	}
 	var accounts []snapshot.Ref
 	for _, name := range names {
@@ -34,11 +36,14 @@ func accountsOf(s *snapshot.Snapshot, o *snapshot.Object, b *body) []snapshot.Re
 }
 
 // defaultAccounts returns the values of --default-service-account, as far as the caller can see them.
-func defaultAccounts(s *snapshot.Snapshot, o *snapshot.Object) []string {
+func defaultAccounts(r *manager.Reader, o *snapshot.Object) []string {
 	// A list of the whole cluster costs more, and fewer callers may make it.
-	found, _ := controllersOf(s, o, defaultNamespace)
-	if len(found) == 0 && !s.Pending() {
-		found, _ = controllersOf(s, o, "")
+	found, err := controllersOf(r.Snapshot, o, defaultNamespace)
+	if len(found) == 0 && !r.Pending() && !snapshot.Broken(err) {
+		found, err = controllersOf(r.Snapshot, o, "")
+	}
+	if snapshot.Broken(err) {
+		r.Fail(err)
 	}
 	var names []string
 	for _, controller := range found {
@@ -52,24 +57,25 @@ func defaultAccounts(s *snapshot.Snapshot, o *snapshot.Object) []string {
 	return names
 }
 
-// controllersOf returns the Deployments of a manager's controller, in a namespace or, with "",
-// anywhere. It also reports whether they could all be read.
-func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (found []*snapshot.Workload, complete bool) {
-	deployments, err := s.List(snapshot.Deployment, namespace)
-	complete = !snapshot.Failed(err)
-	for _, deployment := range deployments {
-		// A shard's name has a suffix.
-		if !strings.HasPrefix(deployment.Name, controllers[o.Type.GroupKind]) {
+// controllersOf returns the Deployments that may be a manager's controller, in a namespace or,
+// with "", anywhere. With an error, some may be missing.
+func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (found []*snapshot.Workload, err error) {
+	all, err := s.List(snapshot.Deployment, namespace)
+	name := controllers[o.Type.GroupKind]
+	ownName := strings.TrimSuffix(name+"-"+o.Labels[shardLabel], "-")
+	hasOwn := slices.ContainsFunc(all, func(deployment *snapshot.Object) bool { return deployment.Name == ownName })
+	for _, deployment := range all {
+		// Unless one has the usual name of the manager's shard, any shard may be its controller.
+		if hasOwn && deployment.Name != ownName || !strings.HasPrefix(deployment.Name, name) {
 			continue
 		}
-		workload := s.Workload(deployment)
-		if workload == nil {
-			complete = false
-			continue
+		_, readErr := s.Body(deployment.Ref())
+		err = cmp.Or(err, readErr)
+		if workload := s.Workload(deployment); workload != nil {
+			found = append(found, workload)
 		}
-		found = append(found, workload)
 	}
-	return found, complete
+	return found, err
 }
 
 // whyAccountIsLost says that Flux would skip its pruning for want of an account, or returns "".
@@ -89,12 +95,12 @@ func whyImpersonated(s *snapshot.Snapshot, o *snapshot.Object, b *body) string {
 	if b.Spec.ServiceAccountName != "" {
 		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
 	}
-	found, complete := controllersOf(s, o, "")
+	found, err := controllersOf(s, o, "")
 	hasDefault := func(controller *snapshot.Workload) bool { return slices.Contains(controller.Words, defaultAccountFlag) }
 	switch {
 	case slices.ContainsFunc(found, hasDefault):
 		return "helm-controller runs hooks as a tenant's ServiceAccount"
-	case !complete:
+	case snapshot.Failed(err):
 		return "helm-controller's settings cannot be read, and may run its hooks as a tenant"
 	}
 	return ""

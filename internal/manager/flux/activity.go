@@ -97,7 +97,7 @@ const (
 
 // lastRenewal reads the Lease of the controller that is doing some work, where Flux puts it by default.
 func lastRenewal(s *snapshot.Snapshot, o *snapshot.Object, work *metav1.Condition) (time.Time, bool) {
-	if o.Labels["sharding.fluxcd.io/key"] != "" {
+	if o.Labels[shardLabel] != "" {
 		return time.Time{}, false
 	}
 	ref := snapshot.Ref{Kind: snapshot.Lease, Namespace: defaultNamespace, Name: controllers[o.Type.GroupKind] + "-leader-election"}

@@ -110,7 +110,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.Control = manager.Stopped
 	release.Pruning = []string{finalizer}
 	if policy.Keeps == "" {
-		release.Needs = accountsOf(r.Snapshot, o, &b)
+		release.Needs = accountsOf(r, o, &b)
 		policy.Keeps = whyAccountIsLost(r, release.Needs)
 	}
 	if o.Is(Kustomization) {

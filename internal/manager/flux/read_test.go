@@ -76,6 +76,7 @@ func TestTheDefaultAccount(t *testing.T) {
 		"is lost, with --prune":   {Objects: scene("", lockedDown), Spec: "prune: true", Want: deletes},
 		"is its own argument":     {Objects: scene("", controller(name, flag+", tenant")), Want: keeps},
 		"is a shard's":            {Objects: scene("", controller(name+"-shard1", flag+"=tenant")), Want: keeps},
+		"is another shard's":      {Objects: scene("", controller(name, ""), controller(name+"-shard1", flag+"=tenant")), Want: deletes},
 		"is in another namespace": {Objects: scene("", controller("gitops/kustomize-controller", flag+"=tenant")), Want: keeps},
 		"is overridden":           {Objects: scene("serviceAccountName: own", lockedDown, "ServiceAccount own"), Want: deletes},
 		"is empty":                {Objects: scene("", controller(name, flag+"=, --log-level=info")), Want: deletes},
