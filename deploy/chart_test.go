@@ -42,9 +42,9 @@ func TestTheChartServesACallerInAPod(t *testing.T) {
 		"authentication.kubernetes.io/pod-name")
 
 	// The job runs as the caller.
-	doomed := must(cluster.Apply(ctx, shop, testcluster.ConfigMaps(3)))(t)
+	toDelete := must(cluster.Apply(ctx, shop, testcluster.ConfigMaps(3)))(t)
 	r.teardown(0, token, "run", "configmaps", "-l", "app=config", "-n", shop, "--yes")
-	require.Empty(t, must(cluster.Remaining(ctx, doomed))(t))
+	require.Empty(t, must(cluster.Remaining(ctx, toDelete))(t))
 	await(t, "the DELETE in the audit log", func(context.Context) (bool, error) {
 		entries, err := cluster.Audit()
 		return slices.ContainsFunc(entries, func(e testcluster.AuditEntry) bool {
@@ -176,10 +176,10 @@ func TestTheChartWithADatabase(t *testing.T) {
 	other := *r
 	r.run()
 	other.run()
-	doomed := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
-	r.teardown(0, cluster.Token, "run", "configmap/"+doomed.Name, "-n", r.namespace, "--job-id", "shared", "--wait=false", "--yes")
+	toDelete := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
+	r.teardown(0, cluster.Token, "run", "configmap/"+toDelete.Name, "-n", r.namespace, "--job-id", "shared", "--wait=false", "--yes")
 	other.teardown(0, cluster.Token, "watch", "shared")
-	require.False(t, exists(t, doomed))
+	require.False(t, exists(t, toDelete))
 }
 
 func TestTheChartWithAKubeconfig(t *testing.T) {
@@ -193,9 +193,9 @@ func TestTheChartWithAKubeconfig(t *testing.T) {
 	r.install("clusters.existingSecret=fleet", "clusters.contexts={east,west}")
 	r.run()
 
-	doomed := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
-	r.teardown(0, cluster.Token, "run", "configmap/"+doomed.Name, "-n", r.namespace, "--cluster", "west", "--yes")
-	require.False(t, exists(t, doomed))
+	toDelete := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
+	r.teardown(0, cluster.Token, "run", "configmap/"+toDelete.Name, "-n", r.namespace, "--cluster", "west", "--yes")
+	require.False(t, exists(t, toDelete))
 	require.False(t, *runningPod(t, r.namespace).Spec.AutomountServiceAccountToken)
 	require.False(t, exists(t, r.binding()))
 

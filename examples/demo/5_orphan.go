@@ -18,18 +18,18 @@ var orphan = scenario{
 func playOrphan(s *scene) {
 	database := s.apply(testcluster.Deployment("database", 2) + testcluster.Deployment("web", 3))[0]
 	s.check(s.cluster.Patch(s.ctx, database, "metadata: {annotations: {kapp.k14s.io/delete-strategy: orphan}}"))
-	var kept, doomed testcluster.Refs
+	var kept, toDelete testcluster.Refs
 	for _, ref := range s.inventory(5) {
 		if strings.HasPrefix(ref.Name, database.Name) {
 			kept = append(kept, ref)
 		} else {
-			doomed = append(doomed, ref)
+			toDelete = append(toDelete, ref)
 		}
 	}
 
 	s.narrate("The database carries kapp's orphan marker. The selector matches its Pods too.")
 	s.teardown(0, "run", "deploy,rs,pods", "-l", "app in (web,database)", "-n", s.namespace, "--yes")
-	s.requireGone(doomed...)
+	s.requireGone(toDelete...)
 	s.requireAlive(kept...)
 	s.proved("web is gone. The database, its ReplicaSet and both its Pods are untouched.")
 

@@ -211,7 +211,7 @@ func TestNotWaitingMeansAccepted(t *testing.T) {
 
 func TestFailIfKept(t *testing.T) {
 	u := newUser(t)
-	doomed := u.apply(testcluster.ConfigMaps(2))
+	toDelete := u.apply(testcluster.ConfigMaps(2))
 	kept := u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, labels: {teardown.dev/keep: 'true'}}}")
 	u.command("run cm/config-0 --yes --fail-if-kept").exits(exitOK)
 	u.command("run cm/kept --yes").exits(exitOK)
@@ -229,7 +229,7 @@ func TestFailIfKept(t *testing.T) {
 		u.command(line).exits(exitOK)
 		u.command(line + " --fail-if-kept").exits(exitFailed)
 	}
-	assert.Empty(t, u.remaining(doomed...))
+	assert.Empty(t, u.remaining(toDelete...))
 	u.requireUntouched(kept...)
 }
 

@@ -28,7 +28,8 @@ type stopper struct {
 	// onEnd gets the manager, or nil if it is gone.
 	onEnd func(live *snapshot.Object, err error)
 
-	polls int
+	// The first few patches are sent however late it is, since a busy controller makes them conflict.
+	polls, patches int
 	// lastSign is the last sign of life, which has not changed since quietSince.
 	lastSign   string
 	quietSince time.Time
@@ -111,10 +112,10 @@ func (s *State) onStopPolled(st *stopper, q *stopQuestion, err error) {
 		st.onEnd(nil, stopError{reason + ": see teardown orphans"})
 	case live == nil, !live.Terminating() && keep.Check(s.rules.Ruling, live, st.manager.IgnoredMarkers).Keeps():
 		st.onEnd(live, nil)
-	// The first patch is sent however late it is.
-	case q.patch != nil && st.polls > 1 && s.now.After(st.deadline):
+	case q.patch != nil && st.patches >= immediateRetries && s.now.After(st.deadline):
 		st.onEnd(live, st.timeoutError())
 	case q.patch != nil:
+		st.patches++
 		s.send(&Patch{Object: live, Patch: q.patch}, func(a Answer) { s.onStopPatched(st, a.Err) })
 	default:
 		s.awaitIdle(st, live, q.activity)

@@ -82,3 +82,13 @@ func sorted[T any](findings map[key]map[*snapshot.Object]bool, build func(key, [
 	}
 	return all
 }
+
+// Add takes in another list's findings.
+func (l *List) Add(other List) {
+	for k, objects := range other.refusals {
+		note(&l.refusals, k, slices.Collect(maps.Keys(objects)))
+	}
+	for k, objects := range other.warnings {
+		note(&l.warnings, k, slices.Collect(maps.Keys(objects)))
+	}
+}

@@ -112,7 +112,7 @@ func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
 	close(denied)
 	for objects := range denied {
 		if len(objects) > 0 {
-			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that have a doomed owner, Namespace or CRD, and the others will fail", objects...)
+			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that go with an owner, Namespace or CRD, and the others will fail", objects...)
 		}
 	}
 }

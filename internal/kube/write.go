@@ -185,7 +185,7 @@ func (c *Client) write(ctx context.Context, t *snapshot.Type, r *rest.Request, c
 }
 
 // Detach removes an object's references to some owners.
-func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, doomed func(owner string) bool) error {
+func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, remove func(owner string) bool) error {
 	return retry(ctx, readPatience, func() error {
 		live, err := c.Get(ctx, ref, false)
 		if live == nil || live.UID != uid {
@@ -200,7 +200,7 @@ func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, doome
 		}
 		operations := []operation{{"test", "/metadata/uid", uid}}
 		for i, owner := range slices.Backward(live.Owners) {
-			if path := fmt.Sprint("/metadata/ownerReferences/", i); doomed(owner.UID) {
+			if path := fmt.Sprint("/metadata/ownerReferences/", i); remove(owner.UID) {
 				operations = append(operations, operation{"test", path + "/uid", owner.UID}, operation{Op: "remove", Path: path})
 			}
 		}

@@ -20,7 +20,7 @@ const (
 	Indirectly Reach = iota
 	// ByName is as an argument, or in a manifest.
 	ByName
-	// WithNamespace is only by lying in a doomed Namespace.
+	// WithNamespace is only by lying in a Namespace that is deleted.
 	WithNamespace
 )
 

@@ -63,7 +63,7 @@ type Claim struct {
 	Copied bool
 }
 
-// Subject is a doomed object whose annotations may ask for an order.
+// Subject is a object to be deleted whose annotations may ask for an order.
 type Subject struct {
 	*snapshot.Object
 	// Hints are the annotations in its manifest.

@@ -38,14 +38,14 @@ func identities(account snapshot.Ref) []subject {
 	return all
 }
 
-// accountIndex answers who uses an account, and what grants it rights, among the doomed nodes.
+// accountIndex answers who uses an account, and what grants it rights, among the nodes to be deleted.
 type accountIndex struct {
 	workloads []*node
 	users     map[snapshot.Ref][]*node
 	// accounts are those of users, in order, and members the same by group.
 	accounts []snapshot.Ref
 	members  map[string][]snapshot.Ref
-	// rights are the doomed bindings and roles of each subject.
+	// rights are the bindings and roles to be deleted of each subject.
 	rights groups[subject]
 	// byLabel finds workloads by one of their Pods' labels, or by "" for all in a namespace.
 	byLabel map[podLabel][]*node
@@ -53,19 +53,19 @@ type accountIndex struct {
 
 type podLabel struct{ namespace, key, value string }
 
-func (b *builder) index() *accountIndex {
-	if b.accounts != nil {
-		return b.accounts
+func (v *view) index() *accountIndex {
+	if v.accounts != nil {
+		return v.accounts
 	}
 	x := &accountIndex{users: map[snapshot.Ref][]*node{}, members: map[string][]snapshot.Ref{}, byLabel: map[podLabel][]*node{}}
-	b.accounts = x
+	v.accounts = x
 	// Pods come last, so that the first user of an account is worth naming.
-	for _, n := range slices.Concat(b.of(snapshot.Workloads[1:]...), b.of(snapshot.Pod)) {
+	for _, n := range slices.Concat(v.of(snapshot.Workloads[1:]...), v.of(snapshot.Pod)) {
 		between := !n.obj.Is(snapshot.Pod) && slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.obj.Is(snapshot.Workloads...) })
 		if between {
 			continue
 		}
-		w := b.workload(n)
+		w := v.workload(n)
 		if w == nil {
 			continue
 		}
@@ -82,8 +82,8 @@ func (b *builder) index() *accountIndex {
 			x.byLabel[label] = append(x.byLabel[label], n)
 		}
 	}
-	for _, binding := range b.doomedBindings() {
-		granting := b.granting(binding)
+	for _, binding := range v.bindingsToDelete() {
+		granting := v.granting(binding)
 		for _, who := range subjectsOf(binding) {
 			x.rights.add(who, granting...)
 		}
@@ -91,23 +91,23 @@ func (b *builder) index() *accountIndex {
 	return x
 }
 
-// doomedBindings returns the bindings that go, or whose role does.
-func (b *builder) doomedBindings() []snapshot.Binding {
+// bindingsToDelete returns the bindings that go, or whose role does.
+func (v *view) bindingsToDelete() []snapshot.Binding {
 	namespaces := map[string]bool{}
-	for _, n := range b.of(snapshot.Role, snapshot.RoleBinding, snapshot.ClusterRole, snapshot.ClusterRoleBinding) {
+	for _, n := range v.of(snapshot.Role, snapshot.RoleBinding, snapshot.ClusterRole, snapshot.ClusterRoleBinding) {
 		namespaces[n.ref.Namespace] = true
 	}
-	if len(b.of(snapshot.ClusterRole)) > 0 {
-		for namespace := range b.contents {
+	if len(v.of(snapshot.ClusterRole)) > 0 {
+		for namespace := range v.contents {
 			namespaces[namespace] = true
 		}
 	}
 	var found []snapshot.Binding
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		// Where they cannot be listed, unknownRights has the roles go last.
-		bindings, _ := b.Bindings(namespace)
+		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
-			if b.byUID[binding.UID].doomed() || b.at(binding.Role).doomed() {
+			if v.byUID[binding.UID].toDelete() || v.at(binding.Role).toDelete() {
 				found = append(found, binding)
 			}
 		}
@@ -115,51 +115,51 @@ func (b *builder) doomedBindings() []snapshot.Binding {
 	return found
 }
 
-// rightsOf returns the doomed bindings that name an account, and their roles.
-func (b *builder) rightsOf(account snapshot.Ref) []*node {
-	return b.index().rights.nodes[subject{account: account}]
+// rightsOf returns the bindings to be deleted that name an account, and their roles.
+func (v *view) rightsOf(account snapshot.Ref) []*node {
+	return v.index().rights.nodes[subject{account: account}]
 }
 
-// granting returns the doomed nodes without which a binding grants less.
-func (b *builder) granting(binding snapshot.Binding) []*node {
-	nodes := b.atAll([]snapshot.Ref{binding.Ref(), binding.Role})
-	if binding.Role.Kind != snapshot.ClusterRole || len(b.of(snapshot.ClusterRole)) == 0 {
+// granting returns the nodes to be deleted without which a binding grants less.
+func (v *view) granting(binding snapshot.Binding) []*node {
+	nodes := v.atAll([]snapshot.Ref{binding.Ref(), binding.Role})
+	if binding.Role.Kind != snapshot.ClusterRole || len(v.of(snapshot.ClusterRole)) == 0 {
 		return nodes
 	}
-	return append(nodes, b.roleParts.get(binding.Role, func() (parts []*node) {
-		if role := snapshot.BodyOf[rbacv1.ClusterRole](b.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
+	return append(nodes, v.roleParts.get(binding.Role, func() (parts []*node) {
+		if role := snapshot.BodyOf[rbacv1.ClusterRole](v.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
 			for _, written := range role.AggregationRule.ClusterRoleSelectors {
 				selector := snapshot.Selector(&written)
-				parts = append(parts, where(b.of(snapshot.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
+				parts = append(parts, where(v.of(snapshot.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
 			}
 		}
 		return parts
 	})...)
 }
 
-// kit returns every doomed node that a controller with this account runs with,
+// runsWith returns every node to be deleted that a controller with this account runs with,
 // whether or not the controller is itself in the job.
-func (b *builder) kit(account snapshot.Ref) []*node {
-	nodes := slices.Concat(b.atAll([]snapshot.Ref{account}), b.rightsOf(account), b.index().users[account])
-	for _, n := range b.index().users[account] {
-		nodes = append(nodes, b.atAll(b.workload(n).Needs)...)
+func (v *view) runsWith(account snapshot.Ref) []*node {
+	nodes := slices.Concat(v.atAll([]snapshot.Ref{account}), v.rightsOf(account), v.index().users[account])
+	for _, n := range v.index().users[account] {
+		nodes = append(nodes, v.atAll(v.workload(n).Needs)...)
 	}
-	for _, o := range b.survivingUsers(account) {
-		nodes = append(nodes, b.atAll(b.Workload(o).Needs)...)
+	for _, o := range v.survivingUsers(account) {
+		nodes = append(nodes, v.atAll(v.Workload(o).Needs)...)
 	}
 	return nodes
 }
 
 // survivingUsers returns the workloads that run with an account and stay, if
 // the job deletes anything near them.
-func (b *builder) survivingUsers(account snapshot.Ref) []*snapshot.Object {
-	if len(b.contents[account.Namespace]) == 0 {
+func (v *view) survivingUsers(account snapshot.Ref) []*snapshot.Object {
+	if len(v.contents[account.Namespace]) == 0 {
 		return nil
 	}
-	return b.survivingByAccount.get(account.Namespace, func() map[snapshot.Ref][]*snapshot.Object {
+	return v.survivingByAccount.get(account.Namespace, func() map[snapshot.Ref][]*snapshot.Object {
 		users := map[snapshot.Ref][]*snapshot.Object{}
-		for _, o := range b.survivors(account.Namespace) {
-			w := b.Workload(o)
+		for _, o := range v.survivors(account.Namespace) {
+			w := v.Workload(o)
 			users[w.Account] = append(users[w.Account], o)
 		}
 		return users
@@ -167,11 +167,11 @@ func (b *builder) survivingUsers(account snapshot.Ref) []*snapshot.Object {
 }
 
 // grantsTo returns the grants that name a subject in one namespace or, with "", in the cluster.
-func (b *builder) grantsTo(who subject, namespace string) []snapshot.Grant {
-	return b.grantsBySubject.get(namespace, func() map[subject][]snapshot.Grant {
+func (v *view) grantsTo(who subject, namespace string) []snapshot.Grant {
+	return v.grantsBySubject.get(namespace, func() map[subject][]snapshot.Grant {
 		bySubject := map[subject][]snapshot.Grant{}
 		// Where they cannot be read, orderControllers guesses instead.
-		grants, _ := b.OwnGrants(namespace)
+		grants, _ := v.OwnGrants(namespace)
 		for _, grant := range grants {
 			for _, named := range subjectsOf(grant.Binding) {
 				bySubject[named] = append(bySubject[named], grant)
@@ -182,13 +182,13 @@ func (b *builder) grantsTo(who subject, namespace string) []snapshot.Grant {
 }
 
 // hidesBindings reports whether the RoleBindings in a namespace or, with "", the ClusterRoleBindings cannot be listed.
-func (b *builder) hidesBindings(namespace string) bool {
+func (v *view) hidesBindings(namespace string) bool {
 	kind := snapshot.RoleBinding
 	if namespace == "" {
 		kind = snapshot.ClusterRoleBinding
 	}
-	return b.hiddenBindings.get(namespace, func() bool {
-		_, err := b.List(kind, namespace)
+	return v.hiddenBindings.get(namespace, func() bool {
+		_, err := v.List(kind, namespace)
 		return snapshot.Failed(err)
 	})
 }

@@ -7,15 +7,15 @@ import (
 )
 
 // leaveToKubernetes takes out what would only come back if it were deleted, and puts each copy after its original.
-func (b *builder) leaveToKubernetes() {
-	for _, n := range b.nodes {
-		if !n.doomed() {
+func (c *collector) leaveToKubernetes() {
+	for _, n := range c.nodes {
+		if !n.toDelete() {
 			continue
 		}
 		original, isCopy := tools.CopyOf(n.obj)
-		returns := b.comesBack(n.obj)
+		returns := c.comesBack(n.obj)
 		switch {
-		case (returns || n.record || tools.IsRecord(n.obj)) && b.namespaceOf(n).doomed():
+		case (returns || n.record || tools.IsRecord(n.obj)) && c.namespaceOf(n).toDelete():
 			n.leave()
 		// Nobody asked for these to be kept, so nothing checks that they stay.
 		case returns && isCopy:
@@ -23,36 +23,36 @@ func (b *builder) leaveToKubernetes() {
 		case returns:
 			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
 		// A copy that is in the job only through its CRD follows the CRD instead.
-		case isCopy && b.at(original).doomed() && (n.targeted || !b.crdOf(n).doomed()):
-			n.hosts = append(n.hosts, b.at(original))
+		case isCopy && c.at(original).toDelete() && (n.targeted || !c.crdOf(n).toDelete()):
+			n.hosts = append(n.hosts, c.at(original))
 		}
 	}
 }
 
 // comesBack reports whether Kubernetes or a tool would put an object back, as things stand.
-func (b *builder) comesBack(o *snapshot.Object) bool {
+func (c *collector) comesBack(o *snapshot.Object) bool {
 	original, isCopy := tools.CopyOf(o)
 	if !isCopy {
 		return snapshot.PutBack(o.Ref())
 	}
-	live, err := b.Get(original)
-	return !o.Terminating() && !b.deletableCopies[o.UID] && (live != nil || err != nil)
+	live, err := c.Get(original)
+	return !o.Terminating() && !c.deletableCopies[o.UID] && (live != nil || err != nil)
 }
 
 // staysGone reports whether a node is a copy whose original or CRD is deleted too.
-func (b *builder) staysGone(n *node) bool {
+func (v *view) staysGone(n *node) bool {
 	original, isCopy := tools.CopyOf(n.obj)
-	return isCopy && (b.at(original).doomed() || b.crdOf(n).doomed())
+	return isCopy && (v.at(original).toDelete() || v.crdOf(n).toDelete())
 }
 
 // noteDeletableCopies has the next pass follow the copies that can go after all.
 // One whose original has come to be kept since an earlier pass is taken back for good.
-func (b *builder) noteDeletableCopies() {
-	for _, n := range where(b.nodes, (*node).doomed) {
-		wasDeletable, isNoted := b.deletableCopies[n.obj.UID]
-		isDeletable := b.staysGone(n) && !b.namespaceOf(n).doomed()
+func (c *collector) noteDeletableCopies() {
+	for _, n := range where(c.nodes, (*node).toDelete) {
+		wasDeletable, isNoted := c.deletableCopies[n.obj.UID]
+		isDeletable := c.staysGone(n) && !c.namespaceOf(n).toDelete()
 		if isDeletable && !isNoted || wasDeletable && !isDeletable {
-			b.deletableCopies[n.obj.UID], b.grew = isDeletable, true
+			c.deletableCopies[n.obj.UID], c.grew = isDeletable, true
 		}
 	}
 }

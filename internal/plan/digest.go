@@ -13,8 +13,8 @@ import (
 
 // digest covers what a person confirms: the objects, the data that is destroyed,
 // the hooks that run, and the finalizers that may be forced.
-func (b *builder) digest() string {
-	lines := slices.Concat(b.objectLines(), b.dataLossLines(), b.hookLines(), b.forceLines())
+func (v *view) digest() string {
+	lines := slices.Concat(v.objectLines(), v.dataLossLines(), v.hookLines(), v.forceLines())
 	sum := sha256.Sum256([]byte(strings.Join(lines, "")))
 	return hex.EncodeToString(sum[:12])
 }
@@ -22,25 +22,25 @@ func (b *builder) digest() string {
 // objectLines cover the named objects, what is kept, and whatever a container holds that has
 // worth of its own. They leave out what controllers make and remake, or no plan of a live
 // application would hold.
-func (b *builder) objectLines() []string {
+func (v *view) objectLines() []string {
 	var lines []string
-	for _, n := range b.nodes {
+	for _, n := range v.nodes {
 		if n.obj == nil {
 			continue
 		}
 		hasWorth := n.badges != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(snapshot.Namespace)
 		standsAlone := len(n.obj.Owners) == 0 && hasWorth
 		selected := n.targeted && len(n.owners) == 0
-		if n.doomed() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && !n.keptBy.Inherited {
-			lines = append(lines, fmt.Sprintln(n.obj.UID, n.doomed()))
+		if n.toDelete() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && !n.keptBy.Inherited {
+			lines = append(lines, fmt.Sprintln(n.obj.UID, n.toDelete()))
 		}
 	}
 	return lines
 }
 
-func (b *builder) dataLossLines() []string {
+func (v *view) dataLossLines() []string {
 	var lines []string
-	for _, n := range b.doomed {
+	for _, n := range v.toDelete {
 		if n.destroys != "" {
 			lines = append(lines, fmt.Sprintln(n.obj.UID, "destroys", n.destroys))
 		}
@@ -49,9 +49,9 @@ func (b *builder) dataLossLines() []string {
 }
 
 // hookLines let the version of a record stand for the bodies of its hooks, which hold Helm values.
-func (b *builder) hookLines() []string {
+func (v *view) hookLines() []string {
 	var lines []string
-	for _, r := range b.releases {
+	for _, r := range v.releases {
 		for _, hook := range slices.Concat(r.pre, r.post) {
 			lines = append(lines, fmt.Sprintln(r.Uninstall.Record.UID, r.Uninstall.Record.Version, "runs", hook.ref, hook.why))
 		}
@@ -61,14 +61,14 @@ func (b *builder) hookLines() []string {
 }
 
 // forceLines cover the rules that force finalizers, and the finalizers that they would meet.
-func (b *builder) forceLines() []string {
+func (v *view) forceLines() []string {
 	var lines []string
-	for _, rule := range b.Rules.All {
+	for _, rule := range v.Rules.All {
 		for _, finalizer := range rule.RemoveFinalizers {
 			lines = append(lines, fmt.Sprintln("rule for", rule.Match, "forces", finalizer))
 		}
 	}
-	for _, n := range b.doomed {
+	for _, n := range v.toDelete {
 		// Dependents come and go, so their kind stands for them.
 		subject := n.ref.Kind.String()
 		if len(n.obj.Owners) == 0 {
@@ -85,7 +85,7 @@ func (b *builder) forceLines() []string {
 }
 
 // warnDataLoss notes that deleting a node destroys the data behind another object.
-func (b *builder) warnDataLoss(n *node, data snapshot.Ref, message string) {
+func (c *collector) warnDataLoss(n *node, data snapshot.Ref, message string) {
 	n.destroys = data.String()
-	b.findings.Warn(v1.Warning_DATA_LOSS, message, n.obj)
+	c.findings.Warn(v1.Warning_DATA_LOSS, message, n.obj)
 }

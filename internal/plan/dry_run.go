@@ -18,7 +18,7 @@ import (
 var errNoDryRun = errors.New("it is not known to be a custom resource, and other servers may really delete on a dry run")
 
 func (b *builder) requireDryRuns() {
-	for _, n := range b.doomed {
+	for _, n := range b.toDelete {
 		switch {
 		case n.obj.Terminating():
 		case n.container():
@@ -35,7 +35,7 @@ func (b *builder) requireDryRuns() {
 }
 
 // actsFor reports whether a manager was asked for, or something is deleted ahead of it for its sake alone.
-func (b *builder) actsFor(n *node) bool {
+func (v *view) actsFor(n *node) bool {
 	r := n.release
 	switch {
 	case n.targeted, len(r.Operands) > 0:
@@ -44,12 +44,12 @@ func (b *builder) actsFor(n *node) bool {
 		return false
 	}
 	return slices.ContainsFunc(slices.Concat(r.members, r.records, r.pre, r.post, n.dependents), func(other *node) bool {
-		return other.action == v1.Resource_HOOK || other.doomed() && !other.targeted && !b.namespaceOf(other).doomed()
+		return other.action == v1.Resource_HOOK || other.toDelete() && !other.targeted && !v.namespaceOf(other).toDelete()
 	})
 }
 
 func (b *builder) requireContainer(n *node) {
-	if n.obj.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, n.ref.Name) {
+	if n.isSystemNamespace() {
 		return // It is refused anyway.
 	}
 	because := b.whyContentsAreLeft(n)
@@ -124,18 +124,18 @@ func (b *builder) requireOwners(n *node) {
 	}
 }
 
-func (b *builder) dryRunDelete(n *node) error {
+func (v *view) dryRunDelete(n *node) error {
 	if n.obj.Terminating() {
 		return nil
 	}
-	safe, err := b.HonoursDryRun(n.obj.Type, tools.IsCustomResource(n.ref.Kind))
+	safe, err := v.HonoursDryRun(n.obj.Type, tools.IsCustomResource(n.ref.Kind))
 	switch {
 	case errors.Is(err, snapshot.ErrPending):
 		return err
 	case !safe:
 		return errNoDryRun
 	}
-	return b.DryRunDelete(n.ref.DeletedAs(n.viaProject))
+	return v.DryRunDelete(n.ref.DeletedAs(n.viaProject))
 }
 
 // checkAnswer refuses the job if the dry run of a request was denied.
@@ -185,7 +185,7 @@ func (b *builder) removesWebhook(name string) bool {
 	var found bool
 	for _, webhook := range b.Webhooks() {
 		n := b.byUID[webhook.Configuration.UID]
-		if webhook.Name == name && n.doomed() && len(b.decidingOwners(n)) == 0 && b.dead(webhook) {
+		if webhook.Name == name && n.toDelete() && len(b.decidingOwners(n)) == 0 && b.dead(webhook) {
 			n.blocksDryRun, found = true, true
 		}
 	}
@@ -193,34 +193,34 @@ func (b *builder) removesWebhook(name string) bool {
 }
 
 // dryRunsAt returns a node itself if it has a dry run, and otherwise the nearest above it that do.
-func (b *builder) dryRunsAt(n *node) []*node {
+func (v *view) dryRunsAt(n *node) []*node {
 	if n.dryRunDelete || n.dryRunPatch != "" {
 		return []*node{n}
 	}
-	return b.dryRunsAbove(n)
+	return v.dryRunsAbove(n)
 }
 
 // dryRunsAbove returns the nearest nodes with a dry run on whose behalf a node is deleted.
-func (b *builder) dryRunsAbove(n *node) []*node {
-	found, known := b.dryRuns[n]
+func (v *view) dryRunsAbove(n *node) []*node {
+	found, known := v.dryRuns[n]
 	if known || n.blocksDryRun {
 		return found
 	}
-	if b.dryRuns == nil {
-		b.dryRuns = map[*node][]*node{}
+	if v.dryRuns == nil {
+		v.dryRuns = map[*node][]*node{}
 	}
 	// Stored first, since a manager may lie in a Namespace that it manages.
-	b.dryRuns[n] = nil
-	for _, above := range append([]*node{n.parent, b.namespaceOf(n), b.crdOf(n)}, n.onBehalfOf...) {
+	v.dryRuns[n] = nil
+	for _, above := range append([]*node{n.parent, v.namespaceOf(n), v.crdOf(n)}, n.onBehalfOf...) {
 		if above == nil {
 			continue
 		}
-		for _, tried := range b.dryRunsAt(above) {
+		for _, tried := range v.dryRunsAt(above) {
 			if tried != n && !slices.Contains(found, tried) {
 				found = append(found, tried)
 			}
 		}
 	}
-	b.dryRuns[n] = found
+	v.dryRuns[n] = found
 	return found
 }

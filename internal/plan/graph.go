@@ -9,24 +9,24 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// graph turns the rules' edges into an acyclic order.
+// graph turns the rules' orderings into an acyclic order.
 func (b *builder) graph() *storev1.Graph {
 	var links []link
-	for _, e := range b.edges {
-		if e.rule != withNamespace {
+	for _, e := range b.orderings {
+		if e.reason != withNamespace {
 			e = b.redirect(e)
 		}
 		for _, e := range withBeginnings(b.lift(e)) {
 			// Everything else waits for the dry run that these block.
 			e.then = where(e.then, func(n *node) bool { return !n.blocksDryRun })
-			links = appendLink(links, e.rule, indexes(e.first), indexes(e.then))
+			links = appendLink(links, e.reason, indexes(e.first), indexes(e.then))
 		}
 	}
 	b.refuseCycles(links)
 	links, dropped := b.untangleOwners(links)
 	for _, l := range dropped {
-		if b.newsworthy(l) {
-			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.rule.text, b.objectsAt(slices.Concat(l.first, l.then))...)
+		if b.isWorthWarning(l) {
+			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.reason.text, b.objectsAt(slices.Concat(l.first, l.then))...)
 		}
 	}
 	links = b.askCRDsFirst(links)
@@ -34,63 +34,63 @@ func (b *builder) graph() *storev1.Graph {
 
 	graph := &storev1.Graph{Remnants: b.storedRemnants(), Unsettled: b.unsettled()}
 	for _, l := range links {
-		graph.Order = append(graph.Order, &v1.Order{Rule: l.rule.text, First: l.first, Then: l.then})
+		graph.Order = append(graph.Order, &v1.Order{Rule: l.reason.text, First: l.first, Then: l.then})
 	}
 	return graph
 }
 
 // appendLink adds a link, unless one of its sides is empty.
-func appendLink(links []link, r *rule, first, then []int32) []link {
+func appendLink(links []link, r *reason, first, then []int32) []link {
 	if len(first) == 0 || len(then) == 0 {
 		return links
 	}
 	return append(links, link{r, first, then})
 }
 
-// newsworthy reports whether a dropped link is worth a warning.
-func (b *builder) newsworthy(l link) bool {
+// isWorthWarning reports whether a dropped link is worth a warning.
+func (v *view) isWorthWarning(l link) bool {
 	switch involved := slices.Concat(l.first, l.then); {
-	case l.rule.quiet:
+	case l.reason.quiet:
 		return false
-	case l.rule == namedInSpec:
+	case l.reason == namedInSpec:
 		// Dependents often name their owners.
-		return len(outside(b.nodesAt(l.first), b.nodesAt(l.then))) > 0
+		return len(outside(v.nodesAt(l.first), v.nodesAt(l.then))) > 0
 	default:
 		// An object that is on both sides of a rule is not waiting for itself.
-		return l.rule == ownerFirst || slices.Min(involved) != slices.Max(involved)
+		return l.reason == ownerFirst || slices.Min(involved) != slices.Max(involved)
 	}
 }
 
-func (b *builder) nodesAt(indexes []int32) []*node {
+func (v *view) nodesAt(indexes []int32) []*node {
 	nodes := make([]*node, len(indexes))
 	for i, index := range indexes {
-		nodes[i] = b.nodes[index]
+		nodes[i] = v.nodes[index]
 	}
 	return nodes
 }
 
-func (b *builder) objectsAt(indexes []int32) []*snapshot.Object { return objects(b.nodesAt(indexes)) }
+func (v *view) objectsAt(indexes []int32) []*snapshot.Object { return objects(v.nodesAt(indexes)) }
 
 // redirect drops the nodes that are not steps, and lets a Namespace stand in
 // for what is left to it.
-func (b *builder) redirect(e edge) edge {
-	e.first = where(e.first, func(n *node) bool { return n != nil && (n.doomed() && !n.left || n.subject != nil || n.unreadable()) })
-	e.then = where(e.then, func(n *node) bool { return n != nil && (n.doomed() || n.subject != nil) })
+func (v *view) redirect(e ordering) ordering {
+	e.first = where(e.first, func(n *node) bool { return n != nil && (n.toDelete() && !n.left || n.subject != nil || n.unreadable()) })
+	e.then = where(e.then, func(n *node) bool { return n != nil && (n.toDelete() || n.subject != nil) })
 	for i, n := range e.then {
 		if n.left {
-			e.then[i] = b.namespaceOf(n)
+			e.then[i] = v.namespaceOf(n)
 		}
 	}
 	return e
 }
 
-// exactOwners is how many conflicting owners of one edge get an edge each.
+// exactOwners is how many conflicting owners of one ordering get an ordering each.
 const exactOwners = 8
 
-// lift extends an edge to the owners whose deletion would take its targets
+// lift extends an ordering to the owners whose deletion would take its targets
 // along, since Kubernetes cascades without asking. An owner does not wait for
 // what is in its own cascade, because that goes only after it.
-func (b *builder) lift(e edge) []edge {
+func (v *view) lift(e ordering) []ordering {
 	cascading := func(n *node) []*node {
 		return append(where(n.owners, func(owner *node) bool { return !owner.orphan }), n.hosts...)
 	}
@@ -99,7 +99,7 @@ func (b *builder) lift(e edge) []edge {
 		parents = append(parents, cascading(n)...)
 	}
 	if e.exact || len(parents) == 0 || len(e.first) == 0 {
-		return []edge{e}
+		return []ordering{e}
 	}
 	aboveFirst := set(closure(e.first, func(n *node) []*node { return slices.Concat(n.owners, n.hosts) }))
 	var conflicting []*node
@@ -112,46 +112,46 @@ func (b *builder) lift(e edge) []edge {
 			e.then = append(e.then, owner)
 		}
 	}
-	// Past a few, such owners would all wait for each other, and those edges be dropped anyway.
+	// Past a few, such owners would all wait for each other, and those orderings be dropped anyway.
 	size := 1
 	if len(conflicting) > exactOwners {
 		size = len(conflicting)
 	}
-	edges, lifted := []edge{e}, e.rule
+	orderings, lifted := []ordering{e}, e.reason
 	if len(conflicting) > 1 && !lifted.quiet {
-		lifted = &rule{text: lifted.text, strength: lifted.strength, native: lifted.native, quiet: true}
+		lifted = &reason{text: lifted.text, strength: lifted.strength, native: lifted.native, quiet: true}
 	}
 	for owners := range slices.Chunk(conflicting, size) {
-		edges = append(edges, edge{rule: lifted, first: outside(e.first, owners), then: owners})
+		orderings = append(orderings, ordering{reason: lifted, first: outside(e.first, owners), then: owners})
 	}
-	return edges
+	return orderings
 }
 
 // withBeginnings makes what precedes a Begun manager precede its DELETE too,
 // which is sent long before its own step.
-func withBeginnings(edges []edge) []edge {
-	for _, e := range edges {
+func withBeginnings(orderings []ordering) []ordering {
+	for _, e := range orderings {
 		for _, n := range e.then {
-			if n.release != nil && n.release.begin != nil && e.rule != membersFirst && !slices.Contains(e.first, n.release.begin) {
-				edges = append(edges, edge{rule: e.rule, first: outside(e.first, append(slices.Clip(n.release.members), n)), then: []*node{n.release.begin}})
+			if n.release != nil && n.release.begin != nil && e.reason != membersFirst && !slices.Contains(e.first, n.release.begin) {
+				orderings = append(orderings, ordering{reason: e.reason, first: outside(e.first, append(slices.Clip(n.release.members), n)), then: []*node{n.release.begin}})
 			}
 		}
 	}
-	return edges
+	return orderings
 }
 
 // unsettled reports whether a controller may still be making Pods. It goes on
 // for a while after its workload is deleted.
-func (b *builder) unsettled() bool {
-	return slices.ContainsFunc(b.workloads(), func(n *node) bool {
-		if b.workload(n).Busy {
+func (v *view) unsettled() bool {
+	return slices.ContainsFunc(v.workloads(), func(n *node) bool {
+		if v.workload(n).Busy {
 			return true
 		}
-		if _, listed := b.Listed(snapshot.Scope{Kind: snapshot.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(snapshot.Pod, snapshot.Job, snapshot.CronJob, snapshot.DaemonSet) {
+		if _, listed := v.Listed(snapshot.Scope{Kind: snapshot.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(snapshot.Pod, snapshot.Job, snapshot.CronJob, snapshot.DaemonSet) {
 			return false
 		}
 		pods := where(withDependents([]*node{n}), func(n *node) bool { return n.obj.Is(snapshot.Pod) })
-		return len(pods) < int(b.workload(n).Replicas)
+		return len(pods) < int(v.workload(n).Replicas)
 	})
 }
 
@@ -170,13 +170,13 @@ func outside(nodes, owners []*node) []*node {
 }
 
 func (b *builder) refuseCycles(links []link) {
-	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.rule.strength != byExplicit && l.rule.strength != byExplicitContainer })
+	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.reason.strength != byExplicit && l.reason.strength != byExplicitContainer })
 	_, dropped := untangle(len(b.nodes), explicit)
 	var sources []string
 	var involved []int32
 	for _, l := range dropped {
 		if nodes := slices.Concat(l.first, l.then); slices.Min(nodes) != slices.Max(nodes) {
-			sources, involved = append(sources, l.rule.text), append(involved, nodes...)
+			sources, involved = append(sources, l.reason.text), append(involved, nodes...)
 		}
 	}
 	if slices.Sort(sources); len(sources) > 0 {

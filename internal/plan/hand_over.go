@@ -19,24 +19,12 @@ func (b *builder) handOver() {
 	}
 }
 
-// contentsOf returns the doomed nodes that die with a Namespace or CRD.
-func (b *builder) contentsOf(container *node) []*node {
-	if container.obj.Is(snapshot.Namespace) {
-		return where(b.contents[container.ref.Name], (*node).doomed)
-	}
-	t := b.Defined(container.ref.Name)
-	if t == nil {
-		return nil
-	}
-	return b.of(t.GroupKind)
-}
-
 // whyContentsAreLeft says why the job must not empty a container itself, or returns "".
-func (b *builder) whyContentsAreLeft(n *node) string {
-	return b.leftBecause.get(n, func() string {
+func (v *view) whyContentsAreLeft(n *node) string {
+	return v.leftBecause.get(n, func() string {
 		// Kubernetes would not prune for a manager, or orphan a kept dependent.
-		onlyTheJobCanEmptyIt := slices.ContainsFunc(b.contentsOf(n), func(content *node) bool {
-			return content.orphan || content.release != nil && b.actsFor(content)
+		onlyTheJobCanEmptyIt := slices.ContainsFunc(v.contentsOf(n), func(content *node) bool {
+			return content.orphan || content.release != nil && v.actsFor(content)
 		})
 		switch {
 		case n.obj.Terminating():
@@ -46,9 +34,9 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 			return "somebody else deletes it"
 		case onlyTheJobCanEmptyIt:
 			return ""
-		case b.goesOnlyWithOwner(n):
+		case v.goesOnlyWithOwner(n):
 			return "you may not delete it, though its owner may take it along"
-		case !b.ownersAreCertain(n):
+		case !v.ownersAreCertain(n):
 			return "it goes only if its owner does"
 		}
 		return ""
@@ -56,8 +44,8 @@ func (b *builder) whyContentsAreLeft(n *node) string {
 }
 
 // goesOnlyWithOwner reports whether the caller is denied a DELETE that the garbage collector will send.
-func (b *builder) goesOnlyWithOwner(n *node) bool {
-	denial, denied := errors.AsType[*snapshot.Denial](b.dryRunDelete(n))
+func (v *view) goesOnlyWithOwner(n *node) bool {
+	denial, denied := errors.AsType[*snapshot.Denial](v.dryRunDelete(n))
 	if !denied || denial.FailedWebhook != "" || !n.collected() {
 		return false
 	}
@@ -66,7 +54,7 @@ func (b *builder) goesOnlyWithOwner(n *node) bool {
 		if above.parent == nil {
 			return nil
 		}
-		return append(slices.Clone(b.decidingOwners(above)), above.parent)
+		return append(slices.Clone(v.decidingOwners(above)), above.parent)
 	})
 	return !slices.Contains(reasons, n)
 }
@@ -91,16 +79,16 @@ func (b *builder) leaveContents(container *node, because string) {
 func (b *builder) letControllerFinalize(r *release) {
 	if r.Control == manager.Stopped {
 		// Without the stop, its controller prunes.
-		b.refuseKeptMembers(r)
+		refuseKeptMembers(b.view, b.findings, r)
 	}
 	r.LetControllerFinalize()
 }
 
 // withCascade returns some nodes, and those that are in the job only because Kubernetes would collect them next.
-func (b *builder) withCascade(nodes []*node) []*node {
+func (v *view) withCascade(nodes []*node) []*node {
 	return closure(nodes, func(n *node) []*node {
 		return where(n.dependents, func(dependent *node) bool {
-			return len(b.decidingOwners(dependent)) > 0 && dependent.collected() && !dependent.orphan
+			return len(v.decidingOwners(dependent)) > 0 && dependent.collected() && !dependent.orphan
 		})
 	})
 }
@@ -140,7 +128,7 @@ func (b *builder) leaveWebhookBackends(namespace *node) {
 	for _, webhook := range b.Webhooks() {
 		needed := webhook.Service.Namespace == namespace.ref.Name && !webhook.FailsOpen &&
 			webhook.Covers(namespace.obj.Type, admissionv1.Delete) && webhook.Selects(b.Snapshot, namespace.obj)
-		if !needed || b.byUID[webhook.Configuration.UID].doomed() {
+		if !needed || b.byUID[webhook.Configuration.UID].toDelete() {
 			continue
 		}
 		backend := slices.Clone(b.backend(webhook.Service).nodes)

@@ -17,81 +17,81 @@ var hostKinds = []schema.GroupKind{snapshot.Service, snapshot.ServiceAccount, sn
 
 // expandHosted adds the objects that die with a node though it does not own
 // them. No propagation policy saves these, so keeping one alone is refused.
-func (b *builder) expandHosted(n *node) {
+func (c *collector) expandHosted(n *node) {
 	switch n.ref.Kind {
 	case snapshot.Service:
-		b.hostEndpoints(n)
+		c.hostEndpoints(n)
 	case snapshot.ServiceAccount:
-		b.hostTokens(n)
+		c.hostTokens(n)
 	case snapshot.Claim:
-		b.hostVolume(n)
+		c.hostVolume(n)
 	case snapshot.VolumeSnapshot:
-		b.hostSnapshotContent(n)
+		c.hostSnapshotContent(n)
 	case snapshot.Node:
-		b.hostPods(n)
+		c.hostPods(n)
 	}
 }
 
-func (b *builder) host(host *node, o *snapshot.Object, why string) *node {
-	n := b.reach(o, why+" "+host.ref.String(), host)
+func (c *collector) host(host *node, o *snapshot.Object, why string) *node {
+	n := c.reach(o, why+" "+host.ref.String(), host)
 	n.hosts = append(n.hosts, host)
 	return n
 }
 
 // reclaim is host for an object that a controller must delete itself, or its data would leak.
-func (b *builder) reclaim(host *node, o *snapshot.Object) {
-	n := b.host(host, o, "reclaimed with")
+func (c *collector) reclaim(host *node, o *snapshot.Object) {
+	n := c.host(host, o, "reclaimed with")
 	// Even if it is named too: before Kubernetes 1.31, a volume that is terminating is never reclaimed.
-	if n.doomed() && (n.parent == host || !o.Is(snapshot.Pod)) {
+	if n.toDelete() && (n.parent == host || !o.Is(snapshot.Pod)) {
 		n.action = v1.Resource_AWAIT
 	}
 }
 
-func (b *builder) hostEndpoints(service *node) {
-	derived := b.Children(service.obj)
+func (c *collector) hostEndpoints(service *node) {
+	derived := c.Children(service.obj)
 	// This fails only for a kind that the caller may not list, which the job reports as uninspected.
-	endpoints, _ := b.Get(snapshot.Ref{Kind: snapshot.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name})
+	endpoints, _ := c.Get(snapshot.Ref{Kind: snapshot.Endpoints, Namespace: service.ref.Namespace, Name: service.ref.Name})
 	if endpoints != nil {
-		derived = slices.Concat(derived, []*snapshot.Object{endpoints}, b.Children(endpoints))
+		derived = slices.Concat(derived, []*snapshot.Object{endpoints}, c.Children(endpoints))
 	}
 	for _, o := range derived {
 		if ref, ok := snapshot.ServiceOf(o); ok && ref == service.ref {
-			b.host(service, o, "follows")
+			c.host(service, o, "follows")
 		}
 	}
 }
 
-func (b *builder) hostTokens(account *node) {
+func (c *collector) hostTokens(account *node) {
 	if snapshot.PutBack(account.ref) {
 		return
 	}
-	tokens, indexed := b.tokens[account.ref.Namespace]
+	tokens, indexed := c.tokens[account.ref.Namespace]
 	if !indexed {
 		tokens = map[string][]*snapshot.Object{}
 		// Secrets that the caller may not list are reported as uninspected.
-		secrets, _ := b.List(snapshot.Secret, account.ref.Namespace)
+		secrets, _ := c.List(snapshot.Secret, account.ref.Namespace)
 		for _, o := range secrets {
 			if name := o.Annotations[corev1.ServiceAccountNameKey]; name != "" {
 				tokens[name] = append(tokens[name], o)
 			}
 		}
-		b.tokens[account.ref.Namespace] = tokens
+		c.tokens[account.ref.Namespace] = tokens
 	}
 	for _, o := range tokens[account.ref.Name] {
-		if secret := snapshot.BodyOf[corev1.Secret](b.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
-			b.host(account, o, "a token of")
+		if secret := snapshot.BodyOf[corev1.Secret](c.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
+			c.host(account, o, "a token of")
 		}
 	}
 }
 
 // volumeOf returns the volume that a claim is bound to. Its body is nil if it cannot be read.
-func (b *builder) volumeOf(claim *node) (ref snapshot.Ref, volume *corev1.PersistentVolume) {
-	body := snapshot.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref)
+func (v *view) volumeOf(claim *node) (ref snapshot.Ref, volume *corev1.PersistentVolume) {
+	body := snapshot.BodyOf[corev1.PersistentVolumeClaim](v.Snapshot, claim.ref)
 	if body == nil || body.Spec.VolumeName == "" {
 		return snapshot.Ref{}, nil
 	}
 	ref = snapshot.Ref{Kind: snapshot.Volume, Name: body.Spec.VolumeName}
-	live, err := b.Body(ref)
+	live, err := v.Body(ref)
 	if live != nil {
 		volume, _ = live.Body.(*corev1.PersistentVolume)
 	}
@@ -101,35 +101,35 @@ func (b *builder) volumeOf(claim *node) (ref snapshot.Ref, volume *corev1.Persis
 	return ref, volume
 }
 
-func (b *builder) hostVolume(claim *node) {
-	ref, volume := b.volumeOf(claim)
+func (c *collector) hostVolume(claim *node) {
+	ref, volume := c.volumeOf(claim)
 	switch {
 	case ref.Name == "":
 		claim.unbound = claim.obj.Annotations[snapshot.BoundKey] == ""
 	case volume == nil:
-		b.warnDataLoss(claim, ref, "the claim's volume cannot be read, so its data may be destroyed")
+		c.warnDataLoss(claim, ref, "the claim's volume cannot be read, so its data may be destroyed")
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
-		b.remain(b.Peek(ref), "a retained volume, whose claim is gone", claim)
+		c.leftovers.add(c.Peek(ref), "a retained volume, whose claim is gone", claim)
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle:
-		b.warnDataLoss(claim, ref, "the data in the claim's volume will be destroyed")
+		c.warnDataLoss(claim, ref, "the data in the claim's volume will be destroyed")
 	case !hasDeleter(volume):
-		b.remain(b.Peek(ref), "a volume that Kubernetes cannot delete: it turns Failed, and keeps its data", claim)
+		c.leftovers.add(c.Peek(ref), "a volume that Kubernetes cannot delete: it turns Failed, and keeps its data", claim)
 	default:
-		b.warnDataLoss(claim, ref, "the claim's volume and its data will be destroyed")
-		b.reclaim(claim, b.Peek(ref))
+		c.warnDataLoss(claim, ref, "the claim's volume and its data will be destroyed")
+		c.reclaim(claim, c.Peek(ref))
 	}
 }
 
 // isRetained reports whether a volume, or a snapshot's content, is known to outlive what it was bound to.
-func (b *builder) isRetained(o *snapshot.Object) bool {
+func (v *view) isRetained(o *snapshot.Object) bool {
 	switch o.Type.GroupKind {
 	case snapshot.Volume:
-		volume := snapshot.BodyOf[corev1.PersistentVolume](b.Snapshot, o.Ref())
+		volume := snapshot.BodyOf[corev1.PersistentVolume](v.Snapshot, o.Ref())
 		return volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
 	case snapshot.SnapshotContent:
 		var content snapshotContent
 		// One that cannot be read is awaited, which deletes nothing.
-		found, _ := b.Decode(o.Ref(), &content)
+		found, _ := v.Decode(o.Ref(), &content)
 		return found && content.Spec.DeletionPolicy != "Delete"
 	}
 	return false
@@ -157,41 +157,41 @@ func hasDeleter(volume *corev1.PersistentVolume) bool {
 // deletableHostPath is the controller manager's own test, which is not anchored.
 var deletableHostPath = regexp.MustCompile(`/tmp/.+`)
 
-func (b *builder) hostSnapshotContent(snap *node) {
+func (c *collector) hostSnapshotContent(snap *node) {
 	var body struct {
 		Status struct{ BoundVolumeSnapshotContentName string }
 	}
 	var content snapshotContent
-	_, snapshotErr := b.Decode(snap.ref, &body)
+	_, snapshotErr := c.Decode(snap.ref, &body)
 	ref := snapshot.Ref{Kind: snapshot.SnapshotContent, Name: body.Status.BoundVolumeSnapshotContentName}
-	_, contentErr := b.Decode(ref, &content)
+	_, contentErr := c.Decode(ref, &content)
 	switch {
 	case snapshot.Failed(snapshotErr), snapshot.Failed(contentErr):
-		b.warnDataLoss(snap, ref, "the snapshot's content cannot be read, so its data may be destroyed")
+		c.warnDataLoss(snap, ref, "the snapshot's content cannot be read, so its data may be destroyed")
 	case content.Spec.DeletionPolicy == "Delete":
-		b.warnDataLoss(snap, ref, "the snapshot's data will be destroyed")
-		b.reclaim(snap, b.Peek(ref))
+		c.warnDataLoss(snap, ref, "the snapshot's data will be destroyed")
+		c.reclaim(snap, c.Peek(ref))
 	}
 }
 
 // hostPods plans the Pods that the controller manager removes once their Node is gone.
-func (b *builder) hostPods(host *node) {
-	if !slices.Contains(b.spec.GetAllow(), v1.Refusal_PROTECTED) {
+func (c *collector) hostPods(host *node) {
+	if !slices.Contains(c.spec.GetAllow(), v1.Refusal_PROTECTED) {
 		return
 	}
-	if b.podsByNode == nil {
-		b.podsByNode = map[string][]*snapshot.Object{}
-		pods, err := b.Bodies(snapshot.Pod, "")
+	if c.podsByNode == nil {
+		c.podsByNode = map[string][]*snapshot.Object{}
+		pods, err := c.Bodies(snapshot.Pod, "")
 		if snapshot.Failed(err) {
-			b.findings.RefuseUnless(b.spec, v1.Refusal_UNINSPECTED, "the Pods on a Node cannot be listed: "+err.Error(), "--keep node", host.obj)
+			c.findings.RefuseUnless(c.spec, v1.Refusal_UNINSPECTED, "the Pods on a Node cannot be listed: "+err.Error(), "--keep node", host.obj)
 		}
 		for _, o := range pods {
 			if w, _ := o.Body.(*snapshot.Workload); w != nil {
-				b.podsByNode[w.Node] = append(b.podsByNode[w.Node], o)
+				c.podsByNode[w.Node] = append(c.podsByNode[w.Node], o)
 			}
 		}
 	}
-	for _, o := range b.podsByNode[host.ref.Name] {
-		b.reclaim(host, o)
+	for _, o := range c.podsByNode[host.ref.Name] {
+		c.reclaim(host, o)
 	}
 }

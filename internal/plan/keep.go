@@ -24,34 +24,34 @@ func Anonymous(ref snapshot.Ref, err error) string {
 }
 
 // newKeepPolicy gives the keep policy what only a plan knows: manifests, orphaning, and an earlier job's owners.
-func (b *builder) newKeepPolicy() *keep.Policy {
+func (c *collector) newKeepPolicy() *keep.Policy {
 	return &keep.Policy{
 		Rules: func(o *snapshot.Object) keep.Ruling {
-			effect := b.Rules.For(o.Ref(), o.Labels)
+			effect := c.Rules.For(o.Ref(), o.Labels)
 			for _, rule := range effect.Matched {
-				b.matched[rule] = true
+				c.matched[rule] = true
 			}
 			return effect.Ruling()
 		},
-		Parents:         b.parents,
-		ManifestMarkers: func(o *snapshot.Object) []keep.Marker { return keep.Markers(nil, b.hints[o.Ref()]) },
-		Overrides:       func(o *snapshot.Object, m keep.Marker) bool { return m.Key == keep.ArgoOptionsKey && b.excused[o.UID] },
-		Orphaned:        func(o *snapshot.Object) string { return b.held[o.UID] },
+		Parents:         c.parents,
+		ManifestMarkers: func(o *snapshot.Object) []keep.Marker { return keep.Markers(nil, c.hints[o.Ref()]) },
+		Overrides:       func(o *snapshot.Object, m keep.Marker) bool { return m.Key == keep.ArgoOptionsKey && c.excused[o.UID] },
+		Orphaned:        func(o *snapshot.Object) string { return c.held[o.UID] },
 	}
 }
 
 // parents returns the live objects that an object is kept with.
-func (b *builder) parents(o *snapshot.Object) []*snapshot.Object {
+func (v *view) parents(o *snapshot.Object) []*snapshot.Object {
 	var parents []*snapshot.Object
-	for _, reference := range b.ownersOf(o) {
+	for _, reference := range v.ownersOf(o) {
 		// The markers of an owner that cannot be read are unknown. The job names its kind as
 		// uninspected, and leaveDependentsOfUnreadable covers the contents of a Namespace.
-		if owner, _ := b.Owner(o, reference); owner != nil {
+		if owner, _ := v.Owner(o, reference); owner != nil {
 			parents = append(parents, owner)
 		}
 	}
 	if service, derived := snapshot.ServiceOf(o); derived {
-		if live, _ := b.Get(service); live != nil {
+		if live, _ := v.Get(service); live != nil {
 			parents = append(parents, live)
 		}
 	}
@@ -59,28 +59,28 @@ func (b *builder) parents(o *snapshot.Object) []*snapshot.Object {
 }
 
 // learn notes a manifest's hints about an object.
-func (b *builder) learn(ref snapshot.Ref, hints map[string]string) {
+func (c *collector) learn(ref snapshot.Ref, hints map[string]string) {
 	for key, value := range hints {
 		// Two manifests may disagree, and their order must not matter.
-		if known, ok := b.hints[ref][key]; ok && known >= value {
+		if known, ok := c.hints[ref][key]; ok && known >= value {
 			continue
 		}
-		merged := maps.Clone(b.hints[ref])
+		merged := maps.Clone(c.hints[ref])
 		if merged == nil {
 			merged = map[string]string{}
 		}
-		merged[key], b.hints[ref], b.grew = value, merged, true
+		merged[key], c.hints[ref], c.grew = value, merged, true
 	}
 }
 
-func (b *builder) hold(o *snapshot.Object, reason string) {
-	if _, known := b.held[o.UID]; !known {
-		b.held[o.UID], b.grew = reason, true
+func (c *collector) hold(o *snapshot.Object, reason string) {
+	if _, known := c.held[o.UID]; !known {
+		c.held[o.UID], c.grew = reason, true
 	}
 }
 
 // holdDependents keeps the dependents of an owner that goes without them.
-func (b *builder) holdDependents(owner *node) {
+func (c *collector) holdDependents(owner *node) {
 	asked := owner.effect.Orphan || owner.orphansAll
 	var reason string
 	switch {
@@ -92,26 +92,26 @@ func (b *builder) holdDependents(owner *node) {
 		return
 	}
 	owner.orphansAll = true
-	for _, child := range b.childrenOf(owner.obj) {
+	for _, child := range c.childrenOf(owner.obj) {
 		_, derived := snapshot.ServiceOf(child)
 		// That somebody may be the job that this one retries.
-		stillToGo := !asked && b.orphanedBy(child, owner.obj)
-		if !derived && !b.byName[child] && child != owner.obj && !stillToGo {
-			b.hold(child, reason)
+		stillToGo := !asked && c.orphanedBy(child, owner.obj)
+		if !derived && !c.byName[child] && child != owner.obj && !stillToGo {
+			c.hold(child, reason)
 		}
 	}
 }
 
 // chooseOrphans picks the owners that must not cascade. One Background delete
 // anywhere up the chain would have the garbage collector reach a kept object.
-func (b *builder) chooseOrphans() {
+func (c *collector) chooseOrphans() {
 	var start []*node
-	for _, n := range b.nodes {
+	for _, n := range c.nodes {
 		switch {
-		case n.doomed() && n.orphansAll:
+		case n.toDelete() && n.orphansAll:
 			start = append(start, n)
 		// A manager's owner would have it deleted, and pruning, before it is stopped.
-		case n.kept(), n.doomed() && n.release != nil && n.release.Control == manager.Stopped:
+		case n.kept(), n.toDelete() && n.release != nil && n.release.Control == manager.Stopped:
 			start = append(start, n.owners...)
 		}
 	}

@@ -10,32 +10,35 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// remnant is an object that is of no use once a node's object has gone.
-type remnant struct {
+// leftover is an object that is of no use once a node's object has gone.
+type leftover struct {
 	*snapshot.Object
 	reason string
 	after  *node
 }
 
-func (b *builder) remain(o *snapshot.Object, reason string, after *node) {
-	b.remnants = append(b.remnants, remnant{o, reason, after})
+// leftovers are what a rule returns.
+type leftovers []leftover
+
+func (l *leftovers) add(o *snapshot.Object, reason string, after *node) {
+	*l = append(*l, leftover{o, reason, after})
 }
 
-// findLeftovers reports what it can see. A read that fails here decides nothing: it only costs a line of the report.
-func (b *builder) findLeftovers() {
-	for _, r := range b.releases {
+// leftoverRules report what they can see. A read that fails in one decides nothing: it only costs a line of the report.
+var leftoverRules = []func(*view) leftovers{leftoversOfReleases, leftoverClaims, leftoverBindings, leftoverRegistrations}
+
+func leftoversOfReleases(v *view) (found leftovers) {
+	for _, r := range v.releases {
 		after := slices.Concat(r.members, r.records, []*node{r.manager})[0]
 		for _, leaving := range r.Leftovers {
 			// A hook that the job runs reports itself, if it stays.
 			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool { return hook.ref == leaving.Object.Ref() })
 			if after != nil && !runs {
-				b.remain(leaving.Object, leaving.Reason, after)
+				found.add(leaving.Object, leaving.Reason, after)
 			}
 		}
 	}
-	b.leftoverClaims()
-	b.leftoverBindings()
-	b.leftoverRegistrations()
+	return found
 }
 
 // claimTemplates finds the StatefulSet that made a claim, by the claim's name without its ordinal.
@@ -55,80 +58,83 @@ func (c *claimTemplates) of(claim *snapshot.Object) *node {
 	return nil
 }
 
-func (b *builder) leftoverClaims() {
+func leftoverClaims(v *view) (found leftovers) {
 	var sets claimTemplates
 	namespaces := map[string]bool{}
-	for _, set := range b.of(snapshot.StatefulSet) {
-		if w := b.workload(set); w != nil && len(w.ClaimTemplates) > 0 {
+	for _, set := range v.of(snapshot.StatefulSet) {
+		if w := v.workload(set); w != nil && len(w.ClaimTemplates) > 0 {
 			sets.add(set, w)
 			namespaces[set.ref.Namespace] = true
 		}
 	}
 	for namespace := range namespaces {
-		claims, _ := b.List(snapshot.Claim, namespace)
+		claims, _ := v.List(snapshot.Claim, namespace)
 		for _, claim := range claims {
 			if set := sets.of(claim); set != nil {
-				b.remain(claim, "a claim of "+set.ref.String()+", which is gone", set)
+				found.add(claim, "a claim of "+set.ref.String()+", which is gone", set)
 			}
 		}
 	}
+	return found
 }
 
 // goes returns the node whose deletion removes an object: its own, or its Namespace's.
-func (b *builder) goes(ref snapshot.Ref) *node {
-	for _, n := range []*node{b.at(ref), b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace})} {
-		if n.doomed() {
+func (v *view) goes(ref snapshot.Ref) *node {
+	for _, n := range []*node{v.at(ref), v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace})} {
+		if n.toDelete() {
 			return n
 		}
 	}
 	return nil
 }
 
-func (b *builder) leftoverBindings() {
-	if len(b.of(snapshot.ServiceAccount, snapshot.Role, snapshot.ClusterRole, snapshot.Namespace)) == 0 {
-		return
+func leftoverBindings(v *view) (found leftovers) {
+	if len(v.of(snapshot.ServiceAccount, snapshot.Role, snapshot.ClusterRole, snapshot.Namespace)) == 0 {
+		return found
 	}
-	for _, namespace := range append(slices.Sorted(maps.Keys(b.contents)), "") {
+	for _, namespace := range append(slices.Sorted(maps.Keys(v.contents)), "") {
 		if namespace != "" {
 			// Metadata shows whether any binding stays, which saves reading bodies.
-			if listed, _ := b.List(snapshot.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *snapshot.Object) bool { return !b.byUID[o.UID].doomed() }) {
+			if listed, _ := v.List(snapshot.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *snapshot.Object) bool { return !v.byUID[o.UID].toDelete() }) {
 				continue
 			}
 		}
-		bindings, _ := b.Bindings(namespace)
+		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
 			accounts := binding.Accounts()
-			stays := func(account snapshot.Ref) bool { return b.goes(account) == nil }
-			if role := b.at(binding.Role); role.doomed() {
-				b.remain(binding.Object, "it binds "+role.ref.String()+", which is gone", role)
+			stays := func(account snapshot.Ref) bool { return v.goes(account) == nil }
+			if role := v.at(binding.Role); role.toDelete() {
+				found.add(binding.Object, "it binds "+role.ref.String()+", which is gone", role)
 			} else if len(accounts) > 0 && len(accounts) == len(binding.Subjects) && !slices.ContainsFunc(accounts, stays) {
-				b.remain(binding.Object, "it grants rights to "+accounts[0].String()+", which is gone", b.goes(accounts[0]))
+				found.add(binding.Object, "it grants rights to "+accounts[0].String()+", which is gone", v.goes(accounts[0]))
 			}
 		}
 	}
+	return found
 }
 
-func (b *builder) leftoverRegistrations() {
-	if len(b.of(snapshot.Service, snapshot.Namespace)) == 0 {
-		return
+func leftoverRegistrations(v *view) (found leftovers) {
+	if len(v.of(snapshot.Service, snapshot.Namespace)) == 0 {
+		return found
 	}
 	points := func(o *snapshot.Object, service snapshot.Ref) {
-		if n := b.goes(service); n != nil {
-			b.remain(o, "it calls "+service.String()+", which is gone", n)
+		if n := v.goes(service); n != nil {
+			found.add(o, "it calls "+service.String()+", which is gone", n)
 		}
 	}
-	for _, webhook := range b.Webhooks() {
+	for _, webhook := range v.Webhooks() {
 		points(webhook.Configuration, webhook.Service)
 	}
-	for _, aggregate := range b.Aggregates() {
+	for _, aggregate := range v.Aggregates() {
 		points(aggregate.Object, aggregate.Service)
 	}
+	return found
 }
 
 func (b *builder) storedRemnants() []*storev1.Remnant {
-	slices.SortStableFunc(b.remnants, func(x, y remnant) int { return snapshot.Compare(x.Object, y.Object) })
+	slices.SortStableFunc(b.leftovers, func(x, y leftover) int { return snapshot.Compare(x.Object, y.Object) })
 	var stored []*storev1.Remnant
-	for _, r := range b.remnants {
+	for _, r := range b.leftovers {
 		if n := b.byUID[r.UID]; n == nil {
 			stored = append(stored, &storev1.Remnant{Leftover: &v1.Leftover{Object: r.Reference(), Reason: r.reason}, Step: r.after.index})
 		}
@@ -140,9 +146,9 @@ func (b *builder) storedRemnants() []*storev1.Remnant {
 func Leftovers(graph *storev1.Graph, gone func(step int32) bool) []*v1.Leftover {
 	var all []*v1.Leftover
 	seen := map[string]bool{}
-	for _, remnant := range graph.GetRemnants() {
-		if uid := remnant.GetLeftover().GetObject().GetUid(); gone(remnant.GetStep()) && !seen[uid] {
-			seen[uid], all = true, append(all, remnant.GetLeftover())
+	for _, leftover := range graph.GetRemnants() {
+		if uid := leftover.GetLeftover().GetObject().GetUid(); gone(leftover.GetStep()) && !seen[uid] {
+			seen[uid], all = true, append(all, leftover.GetLeftover())
 		}
 	}
 	return all

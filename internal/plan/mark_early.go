@@ -8,6 +8,8 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var markedEarly = &reason{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
+
 // markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
 // of emptying it would do no harm, so that the namespace controller's fixed
 // five seconds pass while teardown deletes the contents.
@@ -25,7 +27,7 @@ func (b *builder) markEarly(links []link) []link {
 	sensitive := map[string]bool{}
 	for _, l := range links {
 		from := home(l.first[0])
-		native := l.rule.native && !slices.ContainsFunc(l.first, func(index int32) bool { return home(index) != from })
+		native := l.reason.native && !slices.ContainsFunc(l.first, func(index int32) bool { return home(index) != from })
 		for _, index := range l.then {
 			if !native || home(index) != from {
 				sensitive[home(index)] = true
@@ -54,12 +56,12 @@ func (b *builder) markEarly(links []link) []link {
 }
 
 // needsOrder reports whether a node would come to harm if the namespace controller reached it first.
-func (b *builder) needsOrder(n *node) bool {
+func (v *view) needsOrder(n *node) bool {
 	// Before Kubernetes 1.33 that controller deletes what a Pod uses while the Pod is shutting down.
 	// And if a Pod outlives its first pass, it sleeps for half that Pod's grace period.
 	var running bool
-	if n.doomed() && n.obj.Is(snapshot.Pod) {
-		w := b.workload(n)
+	if n.toDelete() && n.obj.Is(snapshot.Pod) {
+		w := v.workload(n)
 		running = w != nil && w.Node != "" && !w.Succeeded && !w.Failed
 	}
 	return running || n.finalized() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil

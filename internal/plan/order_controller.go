@@ -12,24 +12,29 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var (
+	knownController   = &reason{text: "a finalized object before its controller", strength: byController}
+	guessedController = &reason{text: "a finalized object before what may be its controller", strength: byGuess}
+)
+
 // finalized reports whether a node's object needs a third party to let it go.
 // One that cannot be read might.
 func (n *node) finalized() bool {
 	if n.obj == nil || n.unreadable() {
 		return n.unreadable()
 	}
-	return n.doomed() && slices.ContainsFunc(n.obj.Finalizers, func(name string) bool {
+	return n.toDelete() && slices.ContainsFunc(n.obj.Finalizers, func(name string) bool {
 		return snapshot.ThirdParty(name) && !slices.Contains(n.pruning(), name)
 	})
 }
 
 // orderControllers keeps a finalized object's controller working until the object is gone.
-func (b *builder) orderControllers() {
-	if !b.mayHoldController() {
-		return
+func orderControllers(v *view) (found orderings) {
+	if !v.mayHoldController() {
+		return found
 	}
 	var byScope groups[snapshot.Scope]
-	for _, n := range where(b.nodes, (*node).finalized) {
+	for _, n := range where(v.nodes, (*node).finalized) {
 		byScope.add(snapshot.Scope{Kind: n.ref.Kind}, n)
 		if n.ref.Namespace != "" {
 			byScope.add(n.ref.Scope(), n)
@@ -38,30 +43,32 @@ func (b *builder) orderControllers() {
 	var unknown []*node
 	var known pairs
 	for scope, nodes := range byScope.all {
-		t, err := b.Type(scope.Kind)
+		t, err := v.Type(scope.Kind)
 		if t == nil || err != nil {
 			// Without its type, nothing says whose rights cover it.
 			unknown = append(unknown, nodes...)
 			continue
 		}
-		grants, err := b.OwnGrants(scope.Namespace)
-		b.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Allows(t, "update", "patch") }))
+		grants, err := v.OwnGrants(scope.Namespace)
+		v.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Allows(t, "update", "patch") }))
 		if snapshot.Failed(err) {
 			unknown = append(unknown, nodes...)
 		}
 	}
-	if b.beforeEach(knownController, &known); len(unknown) == 0 {
-		return
+	found.beforeEach(knownController, &known)
+	if len(unknown) == 0 {
+		return found
 	}
-	guesses, seen := b.of(snapshot.CRD), map[subject]bool{}
-	for _, account := range slices.Concat(b.index().accounts, refs(b.of(snapshot.ServiceAccount))) {
+	guesses, seen := v.of(snapshot.CRD), map[subject]bool{}
+	for _, account := range slices.Concat(v.index().accounts, refs(v.of(snapshot.ServiceAccount))) {
 		for _, who := range identities(account) {
 			if !snapshot.PutBack(account) && !seen[who] {
-				seen[who], guesses = true, append(guesses, b.equipment(who).nodes...)
+				seen[who], guesses = true, append(guesses, v.controllerNeeds(who).nodes...)
 			}
 		}
 	}
-	b.before(guessedController, unknown, guesses)
+	found.before(guessedController, unknown, guesses)
+	return found
 }
 
 func refs(nodes []*node) []snapshot.Ref {
@@ -73,8 +80,8 @@ func refs(nodes []*node) []snapshot.Ref {
 }
 
 // mayHoldController saves reading RBAC for a job that holds only custom resources.
-func (b *builder) mayHoldController() bool {
-	for _, nodes := range b.byKind {
+func (v *view) mayHoldController() bool {
+	for _, nodes := range v.byKind {
 		if nodes[0].obj != nil && nodes[0].obj.Type.Builtin {
 			return true
 		}
@@ -83,32 +90,32 @@ func (b *builder) mayHoldController() bool {
 }
 
 // controllers puts some objects before all that the holders of some grants depend on.
-func (b *builder) controllers(p *pairs, objects *side, grants []snapshot.Grant) {
+func (v *view) controllers(p *pairs, objects *side, grants []snapshot.Grant) {
 	var granting []*node
 	for _, grant := range grants {
 		// Its subject may run outside the cluster.
-		granting = append(granting, b.granting(grant.Binding)...)
+		granting = append(granting, v.granting(grant.Binding)...)
 		for _, holder := range subjectsOf(grant.Binding) {
 			if holder.group != "" {
-				p.add(objects, b.equipmentOfMembers(holder.group))
+				p.add(objects, v.needsOfMembers(holder.group))
 				continue
 			}
 			for _, who := range identities(holder.account) {
-				p.add(objects, b.equipment(who))
+				p.add(objects, v.controllerNeeds(who))
 			}
 		}
 	}
 	p.add(objects, &side{granting})
 }
 
-func (b *builder) equipmentOfMembers(group string) *side {
-	return b.equippedMembers.get(group, func() *side {
+func (v *view) needsOfMembers(group string) *side {
+	return v.memberNeeds.get(group, func() *side {
 		var nodes []*node
 		seen := map[subject]bool{}
-		for _, account := range b.index().members[group] {
+		for _, account := range v.index().members[group] {
 			for _, who := range identities(account) {
 				if !seen[who] {
-					seen[who], nodes = true, append(nodes, b.equipment(who).nodes...)
+					seen[who], nodes = true, append(nodes, v.controllerNeeds(who).nodes...)
 				}
 			}
 		}
@@ -116,26 +123,26 @@ func (b *builder) equipmentOfMembers(group string) *side {
 	})
 }
 
-// equipment is what a controller has as one of its identities: its kit or its
+// controllerNeeds is what a controller has as one of its identities: what it runs with, or its
 // group's rights, and what it reaches with them.
-func (b *builder) equipment(who subject) *side {
-	return b.equipped.get(who, func() *side {
+func (v *view) controllerNeeds(who subject) *side {
+	return v.subjectNeeds.get(who, func() *side {
 		if who.group != "" {
-			return newSide(slices.Concat(b.index().rights.nodes[who], b.readCRDs(b.grantsTo(who, ""))))
+			return newSide(slices.Concat(v.index().rights.nodes[who], v.readCRDs(v.grantsTo(who, ""))))
 		}
 		account := who.account
-		nodes := b.kit(account)
+		nodes := v.runsWith(account)
 		// The control plane's own controllers may read every kind, and need none.
-		if account.Namespace == "kube-system" && len(b.index().users[account]) == 0 {
+		if account.Namespace == "kube-system" && len(v.index().users[account]) == 0 {
 			return newSide(nodes)
 		}
-		grants := slices.Concat(b.grantsTo(who, ""), b.grantsTo(who, account.Namespace))
+		grants := slices.Concat(v.grantsTo(who, ""), v.grantsTo(who, account.Namespace))
 		var names []string
-		for _, o := range b.usersOf(account) {
-			w := b.Workload(o)
+		for _, o := range v.usersOf(account) {
+			w := v.Workload(o)
 			names = append(names, w.Words...)
-			nodes = append(nodes, b.configuredBackends(w)...)
-			nodes = append(nodes, b.partsOf(account.Namespace, cmp.Or(o.Labels[partOfLabel], w.PodLabels[partOfLabel]))...)
+			nodes = append(nodes, v.configuredBackends(w)...)
+			nodes = append(nodes, v.partsOf(account.Namespace, cmp.Or(o.Labels[partOfLabel], w.PodLabels[partOfLabel]))...)
 		}
 		for _, grant := range grants {
 			for _, rule := range grant.Rules {
@@ -144,28 +151,28 @@ func (b *builder) equipment(who subject) *side {
 		}
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			nodes = append(nodes, b.atAll([]snapshot.Ref{
+			nodes = append(nodes, v.atAll([]snapshot.Ref{
 				{Kind: snapshot.ConfigMap, Namespace: account.Namespace, Name: name},
 				{Kind: snapshot.Secret, Namespace: account.Namespace, Name: name},
 				{Kind: snapshot.Lease, Namespace: account.Namespace, Name: name},
 			})...)
-			if service := serviceAt(name, account.Namespace); b.Peek(service) != nil {
-				nodes = append(nodes, b.backend(service).nodes...)
+			if service := serviceAt(name, account.Namespace); v.Peek(service) != nil {
+				nodes = append(nodes, v.backend(service).nodes...)
 			}
 		}
-		return newSide(append(nodes, b.readCRDs(grants)...))
+		return newSide(append(nodes, v.readCRDs(grants)...))
 	})
 }
 
 // usersOf returns the workloads that run with an account, in the job or not, without the Pods that they own.
-func (b *builder) usersOf(account snapshot.Ref) []*snapshot.Object {
-	doomed := where(b.index().users[account], func(n *node) bool { return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0 })
-	return slices.Concat(objects(doomed), b.survivingUsers(account))
+func (v *view) usersOf(account snapshot.Ref) []*snapshot.Object {
+	toDelete := where(v.index().users[account], func(n *node) bool { return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0 })
+	return slices.Concat(objects(toDelete), v.survivingUsers(account))
 }
 
 // configuredBackends returns what stands behind the Services that a workload's ConfigMaps name.
-func (b *builder) configuredBackends(w *snapshot.Workload) []*node {
-	if len(b.of(snapshot.Service)) == 0 {
+func (v *view) configuredBackends(w *snapshot.Workload) []*node {
+	if len(v.of(snapshot.Service)) == 0 {
 		return nil
 	}
 	var nodes []*node
@@ -174,15 +181,15 @@ func (b *builder) configuredBackends(w *snapshot.Workload) []*node {
 			continue
 		}
 		// One that cannot be read only costs this ordering.
-		settings, _ := b.Body(ref)
+		settings, _ := v.Body(ref)
 		if settings == nil {
 			continue
 		}
-		words, _ := snapshot.Once(b.Snapshot, settings, wordsOf)
+		words, _ := snapshot.Once(v.Snapshot, settings, wordsOf)
 		for _, word := range words {
 			service := serviceAt(word, ref.Namespace)
-			if b.Peek(service) != nil {
-				nodes = append(nodes, b.backend(service).nodes...)
+			if v.Peek(service) != nil {
+				nodes = append(nodes, v.backend(service).nodes...)
 			}
 		}
 	}
@@ -207,24 +214,24 @@ const partOfLabel = "app.kubernetes.io/part-of"
 
 // partsOf returns the Services, with their backends, and the settings of a controller's own application.
 // It may know them by names that are built in, as Argo CD does its repo-server and its redis.
-func (b *builder) partsOf(namespace, application string) []*node {
+func (v *view) partsOf(namespace, application string) []*node {
 	if application == "" {
 		return nil
 	}
-	return b.parts.get([2]string{namespace, application}, func() []*node { return b.findParts(namespace, application) })
+	return v.parts.get([2]string{namespace, application}, func() []*node { return v.findParts(namespace, application) })
 }
 
-func (b *builder) findParts(namespace, application string) []*node {
+func (v *view) findParts(namespace, application string) []*node {
 	var nodes []*node
 	for _, kind := range []schema.GroupKind{snapshot.Service, snapshot.ConfigMap, snapshot.Secret} {
 		// Those that stay count too, since a Service's backend may be in the job without it.
-		for _, o := range b.Known(kind, namespace) {
+		for _, o := range v.Known(kind, namespace) {
 			switch {
 			case o.Labels[partOfLabel] != application || len(o.Owners) > 0:
 			case kind == snapshot.Service:
-				nodes = append(nodes, b.backend(o.Ref()).nodes...)
+				nodes = append(nodes, v.backend(o.Ref()).nodes...)
 			default:
-				nodes = append(nodes, b.atAll([]snapshot.Ref{o.Ref()})...)
+				nodes = append(nodes, v.atAll([]snapshot.Ref{o.Ref()})...)
 			}
 		}
 	}
@@ -240,11 +247,11 @@ func serviceAt(host, namespace string) snapshot.Ref {
 	return snapshot.Ref{Kind: snapshot.Service, Namespace: namespace, Name: name}
 }
 
-// readCRDs returns the doomed CRDs that some grants can read. A controller's
+// readCRDs returns the CRDs to be deleted that some grants can read. A controller's
 // caches stop when a kind that it watches goes.
-func (b *builder) readCRDs(grants []snapshot.Grant) []*node {
-	return where(b.of(snapshot.CRD), func(crd *node) bool {
-		t := b.Defined(crd.ref.Name)
+func (v *view) readCRDs(grants []snapshot.Grant) []*node {
+	return where(v.of(snapshot.CRD), func(crd *node) bool {
+		t := v.Defined(crd.ref.Name)
 		return t != nil && slices.ContainsFunc(grants, func(g snapshot.Grant) bool { return g.Allows(t, "get", "list", "watch") })
 	})
 }

@@ -9,6 +9,11 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var (
+	crdFirst           = &reason{text: "a CRD is asked to go before its instances", strength: byCRDFirst}
+	dependentsCRDFirst = &reason{text: "the CRD of a dependent is asked before that of its owner", strength: byCRDItself}
+)
+
 // askCRDsFirst has a CRD asked to go before the instances that nobody named, as under
 // kubectl. Some controllers take a terminating CRD to mean "uninstall, do not destroy".
 //
@@ -47,15 +52,15 @@ func (n *node) canFollowCRD() bool {
 }
 
 // linksToRequests carries a link over to the requests that would delete its later side.
-func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
+func (v *view) linksToRequests(l link, requestFor map[int32]int32) []link {
 	ofInstances, ofCRDs, ofDependents := map[int32]bool{}, map[int32]bool{}, map[int32]bool{}
 	ownersRequest, ownerFollowsCRD := requestFor[l.first[0]]
-	ownerFollowsCRD = ownerFollowsCRD && (l.rule == ownerFirst || l.rule == uncertainOwner)
+	ownerFollowsCRD = ownerFollowsCRD && (l.reason == ownerFirst || l.reason == uncertainOwner)
 	for _, index := range l.then {
 		request, found := requestFor[index]
 		switch {
 		case !found:
-		case b.nodes[index].obj.Is(snapshot.CRD):
+		case v.nodes[index].obj.Is(snapshot.CRD):
 			ofCRDs[request] = true
 		case !ownerFollowsCRD:
 			ofInstances[request] = true
@@ -65,23 +70,23 @@ func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
 			ofDependents[request] = true
 		}
 	}
-	links := appendLink(nil, l.rule, l.first, slices.Sorted(maps.Keys(ofInstances)))
+	links := appendLink(nil, l.reason, l.first, slices.Sorted(maps.Keys(ofInstances)))
 	links = appendLink(links, dependentsCRDFirst, slices.Sorted(maps.Keys(ofDependents)), []int32{ownersRequest})
 	if len(ofCRDs) == 0 {
 		return links
 	}
 	requests := slices.Sorted(maps.Keys(ofCRDs))
 	ownerMayStay := slices.ContainsFunc(requests, func(request int32) bool {
-		return !b.ownersAreCertain(b.nodes[request].subject)
+		return !v.ownersAreCertain(v.nodes[request].subject)
 	})
-	first, r := l.first, l.rule
+	first, r := l.first, l.reason
 	switch {
 	case r == ownerFirst && ownerMayStay:
 	case r == contentsFirst:
 		first = slices.DeleteFunc(slices.Clone(first), func(index int32) bool { return ofCRDs[requestFor[index]] })
 	case r.strength <= byController:
 		// A controller's several CRDs would each wait for the instances of the others.
-		r = &rule{text: r.text, strength: byCRDItself}
+		r = &reason{text: r.text, strength: byCRDItself}
 	}
 	return appendLink(links, r, first, requests)
 }
@@ -89,7 +94,7 @@ func (b *builder) linksToRequests(l link, requestFor map[int32]int32) []link {
 // bindInstances ties to its CRD each instance that follows it, and reports those that do not.
 func (b *builder) bindInstances(links []link) {
 	for _, l := range links {
-		if l.rule != crdFirst {
+		if l.reason != crdFirst {
 			continue
 		}
 		crd := b.nodes[l.first[0]].subject

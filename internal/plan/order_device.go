@@ -6,49 +6,52 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var devicesLast = &reason{text: "a device's Pods and claims before its driver", strength: byController}
+
 // orderDevices keeps the driver of a dynamically allocated device running. Without it
 // the kubelet cannot unprepare the device, so the Pod never stops, and its claim stays.
-func (b *builder) orderDevices() {
-	users := slices.Clone(b.of(snapshot.ResourceClaim))
+func orderDevices(v *view) (found orderings) {
+	users := slices.Clone(v.of(snapshot.ResourceClaim))
 	claims := refs(users)
-	for _, n := range b.workloads() {
-		for _, ref := range b.workload(n).Needs {
+	for _, n := range v.workloads() {
+		for _, ref := range v.workload(n).Needs {
 			if ref.Kind == snapshot.ResourceClaim {
 				users, claims = append(users, n), append(claims, ref)
 			}
 		}
 	}
 	if len(users) == 0 {
-		return
+		return found
 	}
 	var drivers []string
 	for _, claim := range claims {
-		drivers = append(drivers, b.deviceDrivers(claim)...)
+		drivers = append(drivers, v.deviceDrivers(claim)...)
 	}
 	slices.Sort(drivers)
 	users = distinct(users)
-	b.before(devicesLast, users, withDependents(b.workloadsNaming(slices.Compact(drivers)...)))
+	found.before(devicesLast, users, withDependents(v.workloadsNaming(slices.Compact(drivers)...)))
 
 	// Many a driver has its name compiled in, but each publishes its devices as ResourceSlices.
-	published, err := b.Type(snapshot.ResourceSlice)
+	published, err := v.Type(snapshot.ResourceSlice)
 	if published == nil || err != nil {
-		return
+		return found
 	}
-	grants, err := b.OwnGrants("")
+	grants, err := v.OwnGrants("")
 	var publishers pairs
-	b.controllers(&publishers, &side{users}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool {
+	v.controllers(&publishers, &side{users}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool {
 		return !g.Names(published, "create", "update")
 	}))
-	b.beforeEach(devicesLast, &publishers)
+	found.beforeEach(devicesLast, &publishers)
 	if snapshot.Failed(err) {
 		// Every kubelet plugin registers in this folder.
-		b.before(guessedDriver, users, withDependents(b.workloadsNaming("plugins_registry")))
+		found.before(guessedDriver, users, withDependents(v.workloadsNaming("plugins_registry")))
 	}
+	return found
 }
 
 // deviceDrivers names the drivers of a claim's devices. A claim that cannot be read names none,
 // which leaves finding its driver to the rights.
-func (b *builder) deviceDrivers(claim snapshot.Ref) []string {
+func (v *view) deviceDrivers(claim snapshot.Ref) []string {
 	var body struct {
 		Status struct {
 			// DriverName is Kubernetes 1.30's field.
@@ -58,7 +61,7 @@ func (b *builder) deviceDrivers(claim snapshot.Ref) []string {
 			}
 		}
 	}
-	found, err := b.Decode(claim, &body)
+	found, err := v.Decode(claim, &body)
 	if !found || err != nil {
 		return nil
 	}

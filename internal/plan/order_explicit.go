@@ -12,72 +12,70 @@ import (
 )
 
 var (
-	byJobRule   = &rule{text: "the job's rules", strength: byExplicit}
-	byDependsOn = &rule{text: spec.DependsOnKey, strength: byExplicit}
+	byJobRule   = &reason{text: "the job's rules", strength: byExplicit}
+	byDependsOn = &reason{text: spec.DependsOnKey, strength: byExplicit}
 	// explicitCascade is inferred, so it gives way instead of being refused.
-	explicitCascade = &rule{text: "explicit order, for dependents too", strength: byExplicitCascade, quiet: true}
+	explicitCascade = &reason{text: "explicit order, for dependents too", strength: byExplicitCascade, quiet: true}
 )
 
 // explicit orders two sets as somebody asked. Whoever says that an application
 // goes before its database means the application's Pods too.
-func (b *builder) explicit(r *rule, first, then []*node) {
-	if len(first) == 0 || len(then) == 0 {
-		return
-	}
+func (o *orderings) explicit(why *reason, first, then []*node) {
 	// A container cannot precede its contents. It gives way alone, and the order among them holds.
-	b.edges = append(b.edges, edge{rule: r, first: where(first, func(n *node) bool { return !n.container() }), then: then, exact: true})
-	if containers := where(first, (*node).container); len(containers) > 0 {
-		b.edges = append(b.edges, edge{rule: &rule{text: r.text, strength: byExplicitContainer}, first: containers, then: then, exact: true})
+	o.exactlyBefore(why, where(first, func(n *node) bool { return !n.container() }), then)
+	o.exactlyBefore(&reason{text: why.text, strength: byExplicitContainer}, where(first, (*node).container), then)
+	if len(then) > 0 {
+		o.before(explicitCascade, withDependents(first), then)
 	}
-	b.before(explicitCascade, withDependents(first), then)
 }
 
 func (n *node) container() bool {
 	return n.ref.Kind == snapshot.Namespace || n.ref.Kind == snapshot.CRD
 }
 
-// matching returns the doomed and unreadable nodes that a match stands for.
-func (b *builder) matching(m spec.Match) []*node {
-	candidates := b.nodes
+// matching returns the nodes that a match stands for, if they are to be deleted or unreadable.
+func (v *view) matching(m spec.Match) []*node {
+	candidates := v.nodes
 	if !m.Kind.Empty() {
-		candidates = b.byKind[m.Kind]
+		candidates = v.byKind[m.Kind]
 	}
-	return where(candidates, func(n *node) bool { return (n.doomed() || n.unreadable()) && m.Matches(n.ref, n.labels()) })
+	return where(candidates, func(n *node) bool { return (n.toDelete() || n.unreadable()) && m.Matches(n.ref, n.labels()) })
 }
 
-func (b *builder) orderExplicit() {
-	for _, r := range b.Rules.All {
+func orderExplicit(v *view) (found orderings) {
+	for _, r := range v.Rules.All {
 		if len(r.Before)+len(r.After) == 0 {
 			continue
 		}
 		// "Before everything" means everything else.
-		matched := b.matching(r.Match)
+		matched := v.matching(r.Match)
 		for _, m := range r.Before {
-			b.explicit(byJobRule, matched, without(b.matching(m), matched))
+			found.explicit(byJobRule, matched, without(v.matching(m), matched))
 		}
 		for _, m := range r.After {
-			b.explicit(byJobRule, without(b.matching(m), matched), matched)
+			found.explicit(byJobRule, without(v.matching(m), matched), matched)
 		}
 	}
 	// Dependents only carry copies of their owners' annotations.
-	written := where(b.doomed, func(n *node) bool {
+	written := where(v.toDelete, func(n *node) bool {
 		return !n.left && (n.badges != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
 	})
-	b.orderByDependsOn(written)
-	b.orderByTools(written)
+	orderByDependsOn(v, &found, written)
+	orderByTools(v, &found, written)
+	return found
 }
 
-func (b *builder) orderByDependsOn(nodes []*node) {
+func orderByDependsOn(v *view, found *orderings, nodes []*node) {
 	var dependents groups[*node]
 	for _, n := range nodes {
 		for text := range strings.SplitSeq(n.annotation(spec.DependsOnKey), ",") {
-			if needed := b.at(parseDependsOn(text)); needed.doomed() {
+			if needed := v.at(parseDependsOn(text)); needed.toDelete() {
 				dependents.add(needed, n)
 			}
 		}
 	}
 	for needed, first := range dependents.all {
-		b.explicit(byDependsOn, first, []*node{needed})
+		found.explicit(byDependsOn, first, []*node{needed})
 	}
 }
 
@@ -96,7 +94,7 @@ func parseDependsOn(text string) snapshot.Ref {
 }
 
 // orderByTools follows the annotations by which tools order their own deletions.
-func (b *builder) orderByTools(nodes []*node) {
+func orderByTools(v *view, found *orderings, nodes []*node) {
 	subjects := make([]manager.Subject, len(nodes))
 	for i, n := range nodes {
 		subjects[i] = manager.Subject{Object: n.obj, Hints: n.hints, Targeted: n.targeted}
@@ -112,10 +110,10 @@ func (b *builder) orderByTools(nodes []*node) {
 		return picked
 	}
 	for _, tool := range tools.All {
-		text, orderings := tool.Order(b.Snapshot, subjects)
-		byTool := &rule{text: text, strength: byExplicit}
+		text, orderings := tool.Order(v.Snapshot, subjects)
+		byTool := &reason{text: text, strength: byExplicit}
 		for _, ordering := range orderings {
-			b.explicit(byTool, pick(ordering.First), pick(ordering.Then))
+			found.explicit(byTool, pick(ordering.First), pick(ordering.Then))
 		}
 	}
 }

@@ -11,23 +11,25 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var namedInSpec = &reason{text: "an object before what its spec names", strength: byName}
+
 // orderNamesInSpecs keeps what a finalized object's spec names, such as the
 // credentials for its clean-up. No schema says which fields are references, so
-// any text that equals a doomed object's name counts.
-func (b *builder) orderNamesInSpecs() {
+// any text that equals the name of an object to be deleted counts.
+func orderNamesInSpecs(v *view) (found orderings) {
 	// A policy binding without its parameters may deny every request.
-	queue := where(b.doomed, func(n *node) bool { return n.finalized() || n.obj.Is(snapshot.AdmissionBinding) })
+	queue := where(v.toDelete, func(n *node) bool { return n.finalized() || n.obj.Is(snapshot.AdmissionBinding) })
 	if len(queue) == 0 {
-		return
+		return found
 	}
-	index := b.indexNames()
+	index := v.indexNames()
 	var users groups[name]
 	seen := set(queue)
 	for ; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		for _, k := range b.namesReached(n.obj, index) {
+		for _, k := range v.namesReached(n.obj, index) {
 			// Many a spec repeats its object's own name, or its owner's, which goes first.
-			if !slices.ContainsFunc(index.doomed[k], func(other *node) bool { return other != n && !n.follows(other) }) {
+			if !slices.ContainsFunc(index.toDelete[k], func(other *node) bool { return other != n && !n.follows(other) }) {
 				continue
 			}
 			users.add(k, n)
@@ -35,7 +37,7 @@ func (b *builder) orderNamesInSpecs() {
 				continue
 			}
 			// A Widget names a ProviderConfig, which names the Secret.
-			for _, next := range index.doomed[k] {
+			for _, next := range index.toDelete[k] {
 				if refersOnward(next.obj) && !seen[next] {
 					seen[next], queue = true, append(queue, next)
 				}
@@ -43,14 +45,15 @@ func (b *builder) orderNamesInSpecs() {
 		}
 	}
 	for k, nodes := range users.all {
-		needed := slices.Clone(index.doomed[k])
-		for _, n := range index.doomed[k] {
+		needed := slices.Clone(index.toDelete[k])
+		for _, n := range index.toDelete[k] {
 			if n.obj.Is(snapshot.Service) {
-				needed = append(needed, b.backend(n.ref).nodes...)
+				needed = append(needed, v.backend(n.ref).nodes...)
 			}
 		}
-		b.before(namedInSpec, nodes, needed)
+		found.before(namedInSpec, nodes, needed)
 	}
+	return found
 }
 
 // name is how a spec may refer to an object. The namespace "*" stands for every namespace.
@@ -58,40 +61,40 @@ type name struct{ namespace, name string }
 
 // nameIndex finds objects by the names that a spec may give.
 type nameIndex struct {
-	// doomed holds the doomed nodes of each name. An account's name also stands for its doomed rights.
-	doomed map[name][]*node
+	// toDelete holds the nodes of each name. An account's name also stands for its rights.
+	toDelete map[name][]*node
 	// staying holds the objects outside the job that may refer onward to ones in it.
 	staying map[name][]*snapshot.Object
 }
 
 func namesOf(ref snapshot.Ref) []name { return []name{{ref.Namespace, ref.Name}, {"*", ref.Name}} }
 
-func (b *builder) indexNames() nameIndex {
-	index := nameIndex{doomed: map[name][]*node{}, staying: map[name][]*snapshot.Object{}}
+func (v *view) indexNames() nameIndex {
+	index := nameIndex{toDelete: map[name][]*node{}, staying: map[name][]*snapshot.Object{}}
 	add := func(ref snapshot.Ref, nodes ...*node) {
 		for _, k := range namesOf(ref) {
-			index.doomed[k] = append(index.doomed[k], nodes...)
+			index.toDelete[k] = append(index.toDelete[k], nodes...)
 		}
 	}
-	for _, n := range b.doomed {
+	for _, n := range v.toDelete {
 		// Nobody names what a controller made in order to refer to it.
 		if !n.obj.Is(snapshot.Pod, snapshot.ReplicaSet, snapshot.EndpointSlice, snapshot.Endpoints, snapshot.Namespace) {
 			add(n.ref, n)
 		}
 	}
-	rights := b.index().rights
+	rights := v.index().rights
 	for who, nodes := range rights.all {
 		if who.group == "" {
 			add(who.account, nodes...)
 		}
 	}
-	for _, account := range b.of(snapshot.ServiceAccount) {
+	for _, account := range v.of(snapshot.ServiceAccount) {
 		for _, who := range identities(account.ref)[1:] {
 			add(account.ref, rights.nodes[who]...)
 		}
 	}
-	for _, o := range b.All() {
-		if refersOnward(o) && !b.byUID[o.UID].doomed() {
+	for _, o := range v.All() {
+		if refersOnward(o) && !v.byUID[o.UID].toDelete() {
 			for _, k := range namesOf(o.Ref()) {
 				index.staying[k] = append(index.staying[k], o)
 			}
@@ -108,16 +111,17 @@ func refersOnward(o *snapshot.Object) bool {
 func isClass(t *snapshot.Type) bool { return !t.Namespaced && strings.HasSuffix(t.Kind, "Class") }
 
 // namesReached returns the names in an object's spec, and in the specs of the objects outside the job that it names.
-func (b *builder) namesReached(from *snapshot.Object, index nameIndex) []name {
+func (v *view) namesReached(from *snapshot.Object, index nameIndex) []name {
 	var names []name
 	found := map[name]bool{}
 	seen := map[*snapshot.Object]bool{from: true}
 	for queue := []*snapshot.Object{from}; len(queue) > 0; queue = queue[1:] {
-		for _, k := range b.namesIn(queue[0]) {
+		for _, k := range v.namesIn(queue[0]) {
 			if found[k] {
 				continue
 			}
-			found[k], names = true, append(names, k)
+			found[k] = true
+			names = append(names, k)
 			for _, next := range index.staying[k] {
 				if !seen[next] {
 					seen[next], queue = true, append(queue, next)
@@ -132,12 +136,12 @@ func (b *builder) namesReached(from *snapshot.Object, index nameIndex) []name {
 }
 
 // namesIn returns each word in an object's spec, in each namespace that it could mean.
-func (b *builder) namesIn(o *snapshot.Object) []name {
-	spec := b.specOf(o)
-	words := slices.Concat(spec.words, credentialWords(o), b.classesOf(o, spec))
+func (v *view) namesIn(o *snapshot.Object) []name {
+	spec := v.specOf(o)
+	words := slices.Concat(spec.words, credentialWords(o), v.classesOf(o, spec))
 	namespaces := []string{"", o.Namespace}
 	for _, word := range words {
-		if len(b.contents[word]) > 0 {
+		if len(v.contents[word]) > 0 {
 			namespaces = append(namespaces, word)
 		}
 	}
@@ -155,12 +159,12 @@ func (b *builder) namesIn(o *snapshot.Object) []name {
 
 // classesOf reads the kinds of class that a spec refers to, since no scan of a namespace finds
 // them. It returns the names of the classes that an Ingress has without naming them in its spec.
-func (b *builder) classesOf(o *snapshot.Object, spec specText) []string {
+func (v *view) classesOf(o *snapshot.Object, spec specText) []string {
 	// A class that the caller may not list is not followed.
 	for _, field := range spec.classFields {
-		for _, t := range b.Deletable() {
+		for _, t := range v.Deletable() {
 			if isClass(t) && strings.EqualFold(field, t.Kind+"Name") {
-				_, _ = b.List(t.GroupKind, "")
+				_, _ = v.List(t.GroupKind, "")
 			}
 		}
 	}
@@ -168,7 +172,7 @@ func (b *builder) classesOf(o *snapshot.Object, spec specText) []string {
 		return nil
 	}
 	names := []string{o.Annotations["kubernetes.io/ingress.class"]}
-	classes, _ := b.List(snapshot.IngressClass, "")
+	classes, _ := v.List(snapshot.IngressClass, "")
 	for _, class := range classes {
 		if class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true" {
 			names = append(names, class.Name)
@@ -202,17 +206,17 @@ type specText struct {
 	classFields []string
 }
 
-func (b *builder) specOf(o *snapshot.Object) specText {
+func (v *view) specOf(o *snapshot.Object) specText {
 	if o.Is(snapshot.Secret, snapshot.ConfigMap, snapshot.CRD) || o.Is(snapshot.Workloads...) {
 		return specText{}
 	}
 	// An object that has been seen has a body, unless it has gone since.
-	live, _ := b.Body(o.Ref())
+	live, _ := v.Body(o.Ref())
 	if live == nil {
 		return specText{}
 	}
 	// One that is not a JSON object names nothing.
-	text, _ := snapshot.Once(b.Snapshot, live, readSpecText)
+	text, _ := snapshot.Once(v.Snapshot, live, readSpecText)
 	return text
 }
 
@@ -223,11 +227,11 @@ func readSpecText(o *snapshot.Object) (specText, error) {
 		delete(fields, field)
 	}
 	words, classFields := map[string]bool{}, map[string]bool{}
-	collect(fields, words, classFields)
+	collectWords(fields, words, classFields)
 	return specText{slices.Sorted(maps.Keys(words)), slices.Sorted(maps.Keys(classFields))}, err
 }
 
-func collect(value any, found, classFields map[string]bool) {
+func collectWords(value any, found, classFields map[string]bool) {
 	const longestName = 253
 	switch v := value.(type) {
 	case map[string]any:
@@ -235,11 +239,11 @@ func collect(value any, found, classFields map[string]bool) {
 			if strings.HasSuffix(key, "ClassName") {
 				classFields[key] = true
 			}
-			collect(field, found, classFields)
+			collectWords(field, found, classFields)
 		}
 	case []any:
 		for _, item := range v {
-			collect(item, found, classFields)
+			collectWords(item, found, classFields)
 		}
 	case string:
 		if v == "" || len(v) > longestName {

@@ -7,67 +7,70 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var podNeeds = &reason{text: "a Pod before what it uses", strength: byNeed, native: true}
+
 // workload returns a node's Workload, or nil.
-func (b *builder) workload(n *node) *snapshot.Workload {
+func (v *view) workload(n *node) *snapshot.Workload {
 	if n.obj == nil {
 		return nil
 	}
-	return b.Workload(n.obj)
+	return v.Workload(n.obj)
 }
 
-func (b *builder) needsOf(o *snapshot.Object) []snapshot.Ref {
-	if w := b.Workload(o); w != nil {
+func (v *view) needsOf(o *snapshot.Object) []snapshot.Ref {
+	if w := v.Workload(o); w != nil {
 		return w.Needs
 	}
 	return nil
 }
 
-// workloads returns the doomed Pods, and the doomed workloads at the top of
+// workloads returns the Pods to be deleted, and the workloads to be deleted at the top of
 // their chains. Those in between follow from the two.
-func (b *builder) workloads() []*node { return b.index().workloads }
+func (v *view) workloads() []*node { return v.index().workloads }
 
-// selected returns the doomed workloads whose Pods a selector matches. hint
+// selected returns the workloads to be deleted whose Pods a selector matches. hint
 // holds labels that every match must have.
-func (b *builder) selected(namespace string, hint map[string]string, matches func(map[string]string) bool) []*node {
-	candidates := b.index().byLabel[podLabel{namespace: namespace}]
+func (v *view) selected(namespace string, hint map[string]string, matches func(map[string]string) bool) []*node {
+	candidates := v.index().byLabel[podLabel{namespace: namespace}]
 	for key, value := range hint {
-		if narrower := b.index().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
+		if narrower := v.index().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
 			candidates = narrower
 		}
 	}
-	return where(candidates, func(n *node) bool { return matches(b.workload(n).PodLabels) })
+	return where(candidates, func(n *node) bool { return matches(v.workload(n).PodLabels) })
 }
 
 // orderPods lets a Pod shut down with everything that it ran with.
-func (b *builder) orderPods() {
+func orderPods(v *view) (found orderings) {
 	var users groups[*node]
-	for _, n := range b.workloads() {
-		for _, needed := range b.atAll(b.workload(n).Needs) {
+	for _, n := range v.workloads() {
+		for _, needed := range v.atAll(v.workload(n).Needs) {
 			users.add(needed, n)
 		}
 	}
 	for needed, nodes := range users.all {
-		b.before(podNeeds, nodes, []*node{needed})
+		found.before(podNeeds, nodes, []*node{needed})
 	}
-	for who, rights := range b.index().rights.all {
-		nodes := b.index().users[who.account]
-		for _, member := range b.index().members[who.group] {
-			nodes = append(nodes, b.index().users[member]...)
+	for who, rights := range v.index().rights.all {
+		nodes := v.index().users[who.account]
+		for _, member := range v.index().members[who.group] {
+			nodes = append(nodes, v.index().users[member]...)
 		}
-		b.before(podNeeds, nodes, rights)
+		found.before(podNeeds, nodes, rights)
 	}
 
 	// Without its policies a Pod is either cut off or exposed.
 	type selection struct{ namespace, selector string }
 	var policies groups[selection]
-	for _, n := range b.of(snapshot.NetworkPolicy) {
-		if policy := snapshot.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, n.ref); policy != nil {
+	for _, n := range v.of(snapshot.NetworkPolicy) {
+		if policy := snapshot.BodyOf[networkingv1.NetworkPolicy](v.Snapshot, n.ref); policy != nil {
 			policies.add(selection{n.ref.Namespace, snapshot.Selector(&policy.Spec.PodSelector).String()}, n)
 		}
 	}
 	for key, nodes := range policies.all {
-		written := snapshot.BodyOf[networkingv1.NetworkPolicy](b.Snapshot, nodes[0].ref).Spec.PodSelector
+		written := snapshot.BodyOf[networkingv1.NetworkPolicy](v.Snapshot, nodes[0].ref).Spec.PodSelector
 		selector := snapshot.Selector(&written)
-		b.before(podNeeds, b.selected(key.namespace, written.MatchLabels, func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }), nodes)
+		found.before(podNeeds, v.selected(key.namespace, written.MatchLabels, func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }), nodes)
 	}
+	return found
 }

@@ -9,6 +9,13 @@ import (
 	"teardown.dev/teardown/internal/manager/tools"
 )
 
+var (
+	stopFirst    = &reason{text: "a release is stopped before its members go", strength: byStop, quiet: true}
+	hookFirst    = &reason{text: "a pre-delete hook before the rest of its namespace", strength: byRelease, quiet: true}
+	membersFirst = &reason{text: "a release's members before its record and manager", strength: byRelease, quiet: true}
+	dependsOn    = &reason{text: "dependsOn, in reverse", strength: byController}
+)
+
 // prepare adds a step that changes its subject without seeing it go.
 func (b *builder) prepare(task storev1.Step_Task, subject *node, description string) *node {
 	n := &node{index: int32(len(b.nodes)), ref: subject.ref, task: task, subject: subject, why: description}
@@ -81,14 +88,14 @@ func (b *builder) orderClosing(r *release, after []*node) []*node {
 	return closing
 }
 
-func (b *builder) holders(nodes []*node) map[*node]bool {
+func (v *view) holders(nodes []*node) map[*node]bool {
 	holders := map[*node]bool{}
 	for _, n := range nodes {
 		if n == nil {
 			continue
 		}
-		holders[b.namespaceOf(n)] = true
-		holders[b.crdOf(n)] = true
+		holders[v.namespaceOf(n)] = true
+		holders[v.crdOf(n)] = true
 	}
 	return holders
 }
@@ -115,7 +122,7 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 			all = r.members
 		}
 		// A Namespace's contents are not its dependents, and must not go before a hook has run.
-		b.edges = append(b.edges, edge{rule: stopFirst, first: []*node{r.manager}, then: all, exact: true})
+		b.exactlyBefore(stopFirst, []*node{r.manager}, all)
 		// OLM deletes an operator's managers along with it, so they are stopped first.
 		for _, n := range all {
 			if r.ControllerDeletes && n.release != nil && n.release.stop != nil && !slices.Contains(n.owners, r.manager) {
@@ -136,7 +143,7 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 		opening = []*node{begin}
 		// A hook may need anything in its namespace.
 		for _, hook := range r.pre {
-			if b.namespaceOf(hook).doomed() {
+			if b.namespaceOf(hook).toDelete() {
 				b.before(hookFirst, opening, b.contents[hook.ref.Namespace])
 			}
 		}
@@ -145,7 +152,7 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 	return opening
 }
 
-// orderStop deals with a manager's doomed owners, which would undo the patch.
+// orderStop deals with a manager's owners to be deleted, which would undo the patch.
 // They go first, without cascading, and the manager is stopped after them.
 func (b *builder) orderStop(r *release) {
 	owners := r.manager.owners

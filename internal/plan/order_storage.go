@@ -8,38 +8,44 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var (
+	volumeAfterClaim = &reason{text: "a claim before its volume", strength: byController}
+	driverLast       = &reason{text: "storage before its driver", strength: byController}
+	guessedDriver    = &reason{text: "storage or a device before what may be its driver", strength: byGuess, quiet: true}
+)
+
 const provisionerKey = "pv.kubernetes.io/provisioned-by"
 
 // orderStorage keeps a storage driver working until its claims and volumes are gone.
-func (b *builder) orderStorage() {
+func orderStorage(v *view) (found orderings) {
 	var byDriver groups[string]
-	for _, claim := range b.of(snapshot.Claim) {
-		ref, volume := b.volumeOf(claim)
-		b.edges = append(b.edges, edge{rule: volumeAfterClaim, first: []*node{claim}, then: b.atAll([]snapshot.Ref{ref}), exact: true})
+	for _, claim := range v.of(snapshot.Claim) {
+		ref, volume := v.volumeOf(claim)
+		found.exactlyBefore(volumeAfterClaim, []*node{claim}, v.atAll([]snapshot.Ref{ref}))
 		if ref.Name != "" {
 			byDriver.add(driverOf(volume), claim)
 		}
-		if body := snapshot.BodyOf[corev1.PersistentVolumeClaim](b.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
-			b.before(driverLast, []*node{claim}, b.atAll([]snapshot.Ref{{Kind: snapshot.StorageClass, Name: *body.Spec.StorageClassName}}))
+		if body := snapshot.BodyOf[corev1.PersistentVolumeClaim](v.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
+			found.before(driverLast, []*node{claim}, v.atAll([]snapshot.Ref{{Kind: snapshot.StorageClass, Name: *body.Spec.StorageClassName}}))
 		}
 	}
-	for _, n := range b.of(snapshot.Volume) {
-		volume := snapshot.BodyOf[corev1.PersistentVolume](b.Snapshot, n.ref)
+	for _, n := range v.of(snapshot.Volume) {
+		volume := snapshot.BodyOf[corev1.PersistentVolume](v.Snapshot, n.ref)
 		if byDriver.add(driverOf(volume), n); volume != nil {
-			b.before(driverLast, []*node{n}, b.atAll(volumeNeeds(volume)))
+			found.before(driverLast, []*node{n}, v.atAll(volumeNeeds(volume)))
 		}
 	}
-	volumes, _ := b.Type(snapshot.Volume)
+	volumes, _ := v.Type(snapshot.Volume)
 	if len(byDriver.keys) == 0 || volumes == nil {
-		return
+		return found
 	}
-	grants, grantsErr := b.OwnGrants("")
+	grants, grantsErr := v.OwnGrants("")
 	// A provisioner's role names volumes. An administrator's only covers them.
 	grants = slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
 	// A driver's part on the nodes has no rights, but its socket's path has the driver's name.
 	var plugins groups[string]
-	for _, n := range b.workloads() {
-		for _, word := range b.workload(n).Words {
+	for _, n := range v.workloads() {
+		for _, word := range v.workload(n).Words {
 			if byDriver.nodes[word] != nil {
 				plugins.add(word, n)
 			}
@@ -48,21 +54,22 @@ func (b *builder) orderStorage() {
 	var stored []*node
 	for driver, nodes := range byDriver.all {
 		stored = append(stored, nodes...)
-		b.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), b.atAll([]snapshot.Ref{{Kind: snapshot.CSIDriver, Name: driver}})...))
+		found.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), v.atAll([]snapshot.Ref{{Kind: snapshot.CSIDriver, Name: driver}})...))
 	}
 	var provisioners pairs
-	b.controllers(&provisioners, &side{stored}, grants)
-	b.beforeEach(driverLast, &provisioners)
+	v.controllers(&provisioners, &side{stored}, grants)
+	found.beforeEach(driverLast, &provisioners)
 	if snapshot.Failed(grantsErr) || byDriver.nodes[""] != nil {
 		// Its rights or its name are unknown, but the parts of every CSI driver talk over a socket.
-		b.before(guessedDriver, stored, withDependents(b.workloadsNaming("--csi-address", "csi.sock")))
+		found.before(guessedDriver, stored, withDependents(v.workloadsNaming("--csi-address", "csi.sock")))
 	}
+	return found
 }
 
-// workloadsNaming returns the doomed workloads that have one of some words in their arguments, variables or paths.
-func (b *builder) workloadsNaming(words ...string) []*node {
-	return where(b.workloads(), func(n *node) bool {
-		return slices.ContainsFunc(b.workload(n).Words, func(word string) bool { return slices.Contains(words, word) })
+// workloadsNaming returns the workloads to be deleted that have one of some words in their arguments, variables or paths.
+func (v *view) workloadsNaming(words ...string) []*node {
+	return where(v.workloads(), func(n *node) bool {
+		return slices.ContainsFunc(v.workload(n).Words, func(word string) bool { return slices.Contains(words, word) })
 	})
 }
 

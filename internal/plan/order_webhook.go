@@ -11,37 +11,44 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
+var (
+	servedFirst      = &reason{text: "an object before the webhook or API that serves it", strength: byCoverage}
+	deadWebhookFirst = &reason{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
+	backendLast      = &reason{text: "a webhook or API before its backend", strength: byController}
+)
+
 // mayHoldBackend saves reading registrations for a job that could not affect one.
-func (b *builder) mayHoldBackend() bool {
-	return len(b.of(snapshot.Service, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService)) > 0 || len(b.workloads()) > 0
+func (v *view) mayHoldBackend() bool {
+	return len(v.of(snapshot.Service, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService)) > 0 || len(v.workloads()) > 0
 }
 
-// backend returns the doomed nodes behind a Service: itself, its endpoints and its Pods.
-func (b *builder) backend(service snapshot.Ref) *side {
-	return b.backends.get(service, func() *side {
-		if service.Name == "" || len(b.contents[service.Namespace]) == 0 {
+// backend returns the nodes to be deleted behind a Service: itself, its endpoints and its Pods.
+func (v *view) backend(service snapshot.Ref) *side {
+	return v.backends.get(service, func() *side {
+		if service.Name == "" || len(v.contents[service.Namespace]) == 0 {
 			return &side{}
 		}
-		nodes := b.atAll([]snapshot.Ref{service, {Kind: snapshot.Endpoints, Namespace: service.Namespace, Name: service.Name}})
-		nodes = append(nodes, b.slicesByService.get(service.Namespace, func() *groups[string] {
+		nodes := v.atAll([]snapshot.Ref{service, {Kind: snapshot.Endpoints, Namespace: service.Namespace, Name: service.Name}})
+		nodes = append(nodes, v.slicesByService.get(service.Namespace, func() *groups[string] {
 			found := &groups[string]{}
-			for _, n := range where(b.byNamespace(snapshot.EndpointSlice).nodes[service.Namespace], (*node).doomed) {
+			for _, n := range where(v.byNamespace(snapshot.EndpointSlice).nodes[service.Namespace], (*node).toDelete) {
 				found.add(n.obj.Labels[discoveryv1.LabelServiceName], n)
 			}
 			return found
 		}).nodes[service.Name]...)
 		var selector map[string]string
-		_, err := b.Body(service)
-		if body := snapshot.BodyOf[corev1.Service](b.Snapshot, service); body != nil {
+		_, err := v.Body(service)
+		if body := snapshot.BodyOf[corev1.Service](v.Snapshot, service); body != nil {
 			selector = body.Spec.Selector
 		}
 		// A Service that cannot be read may select any Pod.
 		selects := func(set map[string]string) bool { return snapshot.Failed(err) || snapshot.Selects(selector, set) }
 		if len(selector) > 0 || snapshot.Failed(err) {
-			nodes = append(nodes, b.selected(service.Namespace, selector, selects)...)
+			nodes = append(nodes, v.selected(service.Namespace, selector, selects)...)
 		}
 		return &side{nodes}
 	})
@@ -63,54 +70,81 @@ func (s *serving) add(served []*side, registration, backend *side) {
 	s.backends.add(registration, backend)
 }
 
-func (b *builder) serve(s *serving) {
-	b.beforeEach(servedFirst, &s.served)
-	b.beforeEach(backendLast, &s.backends)
+func (o *orderings) serve(s *serving) {
+	o.beforeEach(servedFirst, &s.served)
+	o.beforeEach(backendLast, &s.backends)
 }
 
-func (b *builder) orderWebhooks() {
-	if !b.mayHoldBackend() {
-		return
+// configuration is one object, however many webhooks it has.
+type configuration struct {
+	object   *snapshot.Object
+	webhooks []snapshot.Webhook
+	// registration holds its node, if the job deletes it.
+	registration *side
+}
+
+func (v *view) configurations() []*configuration {
+	if !v.mayHoldBackend() {
+		return nil
 	}
-	// A configuration is one object, however many webhooks it has.
-	var configurations []*snapshot.Object
-	webhooks := map[*snapshot.Object][]snapshot.Webhook{}
-	for _, webhook := range b.Webhooks() {
-		if webhooks[webhook.Configuration] == nil {
-			configurations = append(configurations, webhook.Configuration)
+	var all []*configuration
+	byObject := map[*snapshot.Object]*configuration{}
+	for _, webhook := range v.Webhooks() {
+		o := webhook.Configuration
+		if byObject[o] == nil {
+			byObject[o] = &configuration{object: o, registration: &side{v.atAll([]snapshot.Ref{o.Ref()})}}
+			all = append(all, byObject[o])
 		}
-		webhooks[webhook.Configuration] = append(webhooks[webhook.Configuration], webhook)
+		byObject[o].webhooks = append(byObject[o].webhooks, webhook)
 	}
+	return all
+}
+
+// blockedBy returns what the dead webhooks of a configuration in the job would block, and whether that must go first.
+func (v *view) blockedBy(c *configuration) (blocked []*side, goesFirst bool) {
+	if len(c.registration.nodes) == 0 {
+		return nil, false
+	}
+	for _, webhook := range c.webhooks {
+		covered := v.covered(webhook)
+		if len(covered) > 0 && v.dead(webhook) {
+			blocked = append(blocked, covered...)
+		}
+	}
+	return blocked, len(blocked) > 0 || c.registration.nodes[0].blocksDryRun
+}
+
+// orderWebhooks keeps a webhook answering for as long as it is called, unless it is dead already.
+func orderWebhooks(v *view) (found orderings) {
 	var s serving
 	var blocking pairs
-	for _, configuration := range configurations {
-		registration := &side{b.atAll([]snapshot.Ref{configuration.Ref()})}
-		blocks := len(registration.nodes) > 0 && registration.nodes[0].blocksDryRun
-		for _, webhook := range webhooks[configuration] {
-			if len(registration.nodes) == 0 {
-				break
-			}
-			if covered := b.covered(webhook); len(covered) > 0 && b.dead(webhook) {
-				blocks = true
-				for _, objects := range covered {
-					blocking.add(registration, objects)
-				}
-			}
+	for _, c := range v.configurations() {
+		blocked, goesFirst := v.blockedBy(c)
+		for _, objects := range blocked {
+			blocking.add(c.registration, objects)
 		}
-		if blocks {
-			b.findings.Warn(v1.Warning_ORDER_DROPPED, "its webhook has no backend and would fail every request, so it goes before the objects that it covers", configuration)
-		}
-		for _, webhook := range webhooks[configuration] {
+		for _, webhook := range c.webhooks {
 			var covered []*side
-			backend := b.backend(webhook.Service)
-			if !blocks && len(registration.nodes)+len(backend.nodes) > 0 {
-				covered = b.covered(webhook)
+			backend := v.backend(webhook.Service)
+			if !goesFirst && len(c.registration.nodes)+len(backend.nodes) > 0 {
+				covered = v.covered(webhook)
 			}
-			s.add(covered, registration, backend)
+			s.add(covered, c.registration, backend)
 		}
 	}
-	b.beforeEach(deadWebhookFirst, &blocking)
-	b.serve(&s)
+	found.beforeEach(deadWebhookFirst, &blocking)
+	found.serve(&s)
+	return found
+}
+
+func warnDeadWebhooks(v *view) (found finding.List) {
+	const message = "its webhook has no backend and would fail every request, so it goes before the objects that it covers"
+	for _, c := range v.configurations() {
+		if _, goesFirst := v.blockedBy(c); goesFirst {
+			found.Warn(v1.Warning_ORDER_DROPPED, message, c.object)
+		}
+	}
+	return found
 }
 
 // coverage is the part of one kind that a webhook sees. Webhooks that see the same share it.
@@ -120,21 +154,21 @@ type coverage struct {
 	selectors string
 }
 
-// covered returns the doomed nodes that cannot go without a webhook being called, kind by kind.
-func (b *builder) covered(webhook snapshot.Webhook) []*side {
+// covered returns the nodes to be deleted that cannot go without a webhook being called, kind by kind.
+func (v *view) covered(webhook snapshot.Webhook) []*side {
 	var all []*side
-	for _, t := range b.Types {
-		if len(b.byKind[t.GroupKind]) == 0 {
+	for _, t := range v.Types {
+		if len(v.byKind[t.GroupKind]) == 0 {
 			continue
 		}
 		deletes, updates := webhook.Covers(t, admissionv1.Delete), webhook.Covers(t, admissionv1.Update)
 		if !deletes && !updates {
 			continue
 		}
-		objects := b.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors(t)}, func() *side {
-			return &side{where(b.withinReach(webhook, t), func(n *node) bool {
+		objects := v.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors(t)}, func() *side {
+			return &side{where(v.withinReach(webhook, t), func(n *node) bool {
 				// Removing a finalizer is an update.
-				return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(b.Snapshot, n.obj)
+				return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(v.Snapshot, n.obj)
 			})}
 		})
 		if len(objects.nodes) > 0 {
@@ -145,17 +179,17 @@ func (b *builder) covered(webhook snapshot.Webhook) []*side {
 }
 
 // withinReach narrows a kind to the namespaces that a webhook sees.
-func (b *builder) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*node {
+func (v *view) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*node {
 	only, named := webhook.OnlyNamespace()
 	switch {
 	case named && t.GroupKind == snapshot.Namespace:
-		return b.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: only}})
+		return v.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: only}})
 	case named && t.Namespaced:
-		return b.byNamespace(t.GroupKind).nodes[only]
+		return v.byNamespace(t.GroupKind).nodes[only]
 	}
 	var nodes []*node
-	for namespace, contents := range b.byNamespace(t.GroupKind).all {
-		if webhook.SelectsNamespace(b.Snapshot, namespace) {
+	for namespace, contents := range v.byNamespace(t.GroupKind).all {
+		if webhook.SelectsNamespace(v.Snapshot, namespace) {
 			nodes = append(nodes, contents...)
 		}
 	}
@@ -164,52 +198,54 @@ func (b *builder) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*nod
 
 // dead reports whether a webhook is certain to fail: its Service is gone, or
 // goes with this job and has nothing ready behind it.
-func (b *builder) dead(webhook snapshot.Webhook) bool {
+func (v *view) dead(webhook snapshot.Webhook) bool {
 	if webhook.FailsOpen || webhook.Service.Name == "" {
 		return false
 	}
-	service, err := b.Body(webhook.Service)
+	service, err := v.Body(webhook.Service)
 	if service == nil {
 		return err == nil
 	}
-	if !b.byUID[service.UID].doomed() || !snapshot.HasEndpoints(service) {
+	if !v.byUID[service.UID].toDelete() || !snapshot.HasEndpoints(service) {
 		return false
 	}
-	ready := b.readyServices.get(service.Namespace, func() map[string]bool { return b.ReadyServices(service.Namespace) })
+	ready := v.readyServices.get(service.Namespace, func() map[string]bool { return v.ReadyServices(service.Namespace) })
 	return ready != nil && !ready[service.Name]
 }
 
-func (b *builder) orderAggregates() {
-	if !b.mayHoldBackend() {
-		return
+func orderAggregates(v *view) (found orderings) {
+	if !v.mayHoldBackend() {
+		return found
 	}
 	var s serving
 	served := map[string][]*side{}
-	for _, kind := range slices.SortedFunc(maps.Keys(b.byKind), func(x, y schema.GroupKind) int { return strings.Compare(x.String(), y.String()) }) {
-		served[kind.Group] = append(served[kind.Group], &side{b.byKind[kind]})
+	for _, kind := range slices.SortedFunc(maps.Keys(v.byKind), func(x, y schema.GroupKind) int { return strings.Compare(x.String(), y.String()) }) {
+		served[kind.Group] = append(served[kind.Group], &side{v.byKind[kind]})
 	}
-	for _, aggregate := range b.Aggregates() {
-		s.add(served[aggregate.Group], &side{b.atAll([]snapshot.Ref{aggregate.Ref()})}, b.backend(aggregate.Service))
+	for _, aggregate := range v.Aggregates() {
+		s.add(served[aggregate.Group], &side{v.atAll([]snapshot.Ref{aggregate.Ref()})}, v.backend(aggregate.Service))
 	}
-	b.serve(&s)
+	found.serve(&s)
+	return found
 }
 
 // orderConversions keeps a conversion webhook for as long as its kind is read,
 // which the API server does once more when it deletes the CRD.
-func (b *builder) orderConversions() {
-	if !b.mayHoldBackend() {
-		return
+func orderConversions(v *view) (found orderings) {
+	if !v.mayHoldBackend() {
+		return found
 	}
-	for _, t := range b.Types {
+	for _, t := range v.Types {
 		if t.Builtin {
 			continue
 		}
-		readers := slices.Concat(b.byKind[t.GroupKind], b.atAll([]snapshot.Ref{{Kind: snapshot.CRD, Name: t.Plural()}}))
+		readers := slices.Concat(v.byKind[t.GroupKind], v.atAll([]snapshot.Ref{{Kind: snapshot.CRD, Name: t.Plural()}}))
 		if len(readers) == 0 {
 			continue
 		}
 		// A caller who may not read CRDs does not learn of a converter, as with other registrations.
-		definition, _ := b.Definition(t.Plural())
-		b.before(backendLast, readers, b.backend(definition.Converter).nodes)
+		definition, _ := v.Definition(t.Plural())
+		found.before(backendLast, readers, v.backend(definition.Converter).nodes)
 	}
+	return found
 }

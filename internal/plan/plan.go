@@ -1,33 +1,26 @@
 // Package plan decides what a job deletes, what it keeps, in which order, and
 // whether it may run at all. It does no I/O: a snapshot goes in, steps come out.
 //
-// Build works in four passes:
+// Build works in four stages:
 //
-//  1. doom.go follows targets to their dependents and contents, release.go to the
-//     members that package manager finds, and keep.go takes out what must survive.
-//  2. refuse.go, warn.go and leftover.go judge the result. dry_run.go asks the API
-//     server about each object on whose behalf others are deleted, and
-//     hand_over.go leaves to Kubernetes what the job must not delete itself.
-//  3. The order_*.go files hold one small function for each ordering rule. A
-//     rule says that one set goes before another, never pair by pair, which
-//     keeps the graph near-linear.
+//  1. The collector, in collect.go, follows targets to their dependents, contents and members.
+//     It asks package keep what must survive. Its result is a view of nodes.
+//  2. The builder decides who deletes what. dry_run.go asks the API server about each object on whose
+//     behalf others are deleted, and hand_over.go leaves to Kubernetes what the job must not delete itself.
+//  3. Rules read the view, and return their findings (findings.go), leftovers (leftover.go)
+//     or orderings (order.go). Each is one small function, and changes nothing.
 //  4. graph.go carries each ordering over to the owners that would cascade, and
-//     untangle.go breaks cycles, weakest rule first.
+//     untangle.go breaks cycles, weakest reason first.
 //
 // For a retry, remainder.go turns a finished job's steps into a request's entries, and retry.go plans them.
 package plan
 
 import (
-	"cmp"
-	"slices"
 	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
-	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
@@ -58,21 +51,47 @@ type Plan struct {
 	Err error
 }
 
+// builder turns a collector's nodes into a plan. Unlike a rule, it may change nodes and add preparations.
+type builder struct {
+	*view
+	findings  *finding.List
+	leftovers leftovers
+	orderings
+}
+
+func (b *builder) applyRules() {
+	for _, rule := range findingRules {
+		b.findings.Add(rule(b.view))
+	}
+	for _, rule := range leftoverRules {
+		b.leftovers = append(b.leftovers, rule(b.view)...)
+	}
+	for _, n := range b.unattached() {
+		for _, owner := range b.stayingOwners(n) {
+			n.why += "; owned by " + owner.String() + ", which stays"
+		}
+	}
+	// These two change nodes and add preparations, which the rules must then see.
+	b.orderRights()
+	b.orderReleases()
+	for _, rule := range orderingRules {
+		b.orderings = append(b.orderings, rule(b.view)...)
+	}
+}
+
 // Build plans a request. It returns nil while the snapshot has open questions.
 func Build(s *snapshot.Snapshot, in Input) *Plan {
-	b := doom(s, in)
+	c := collect(s, in)
 	if s.Pending() {
 		return nil
 	}
-	if b.err != nil {
-		return &Plan{Err: b.err}
+	if c.err != nil {
+		return &Plan{Err: c.err}
 	}
-	b.refuse()
-	b.warn()
-	b.findLeftovers()
+	b := &builder{view: c.view, findings: c.findings, leftovers: c.leftovers}
 	b.requireDryRuns()
 	b.handOver()
-	b.order()
+	b.applyRules()
 	crds := b.crdNames()
 	if s.Pending() {
 		return nil
@@ -91,200 +110,6 @@ func Build(s *snapshot.Snapshot, in Input) *Plan {
 		b.findings.Refuse(v1.Refusal_PLAN_CHANGED, "the objects differ from the plan that was confirmed", "plan again, and confirm the new plan")
 	}
 	return p
-}
-
-// node is one step while it is being planned.
-type node struct {
-	index      int32
-	ref        snapshot.Ref
-	apiVersion string
-	// obj is nil for an object that is absent or unreadable, and for a hook.
-	obj    *snapshot.Object
-	action v1.Resource_Action
-	state  v1.Resource_State
-	reason string
-	why    string
-	effect spec.Effect
-	hints  map[string]string
-	badges map[string]string
-
-	// parent brought it into the job.
-	parent *node
-	// brought are the nodes whose parent it is, or whose release it manages.
-	brought []*node
-	// owners are the doomed objects in its owner references.
-	owners []*node
-	// hosts take it with them whatever their policy, as a Service does its Endpoints.
-	hosts []*node
-	// dependents are the nodes that have it among their owners or hosts.
-	dependents []*node
-
-	targeted bool
-	// named is set on a target that was written out, not selected.
-	named     bool
-	onPurpose bool
-	// viaProject is set on a Namespace that was written as an OpenShift Project.
-	viaProject bool
-	// stranger marks what is in the job only through a Namespace that was not named on purpose.
-	stranger bool
-	orphan   bool
-	// orphansAll says that all its dependents are kept, not just marked ones.
-	orphansAll bool
-	left       bool
-	last       bool
-	record     bool
-	// ignored are the keep markers that are overridden on it.
-	ignored []keep.Marker
-	keptBy  keep.Reason
-	release *release
-	// records are the releases that it is a record of.
-	records []*release
-	// managerFinalizers are those that only the controller of stoppedBy would remove.
-	managerFinalizers []string
-	stoppedBy         *release
-
-	// dryRunDelete and dryRunPatch are what must be accepted before anything is done on its behalf.
-	dryRunDelete bool
-	dryRunPatch  string
-	// onBehalfOf holds the owners and records whose dry runs it needs, beside those of what brought it in.
-	onBehalfOf []*node
-	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
-	blocksDryRun bool
-	// leftTo is the Namespace, CRD or owner that it goes with. Unlike left, this keeps its place in the order.
-	leftTo *node
-
-	// destroys names the volume or snapshot whose data goes with it.
-	destroys string
-	// unbound is set on a claim that has no volume yet.
-	unbound bool
-
-	task    storev1.Step_Task
-	subject *node
-	hooks   []*node
-	// discards is the object of a DISCARD.
-	discards *snapshot.Object
-}
-
-// doomed reports whether a node's object is to go.
-func (n *node) doomed() bool {
-	return n != nil && (n.action == v1.Resource_DELETE || n.action == v1.Resource_AWAIT)
-}
-
-func (n *node) kept() bool { return n != nil && n.action == v1.Resource_KEEP }
-
-func (n *node) unreadable() bool { return n.state == v1.Resource_UNVERIFIED }
-
-func (n *node) labels() map[string]string {
-	if n.obj == nil {
-		return nil
-	}
-	return n.obj.Labels
-}
-
-// annotation prefers the live object to its manifest.
-func (n *node) annotation(key string) string { return cmp.Or(n.obj.Annotations[key], n.hints[key]) }
-
-func indexes(nodes []*node) []int32 {
-	all := make([]int32, len(nodes))
-	for i, n := range nodes {
-		all[i] = n.index
-	}
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
-func (b *builder) step(n *node) *storev1.Step {
-	if n.subject != nil {
-		resource := b.resource(n.subject)
-		resource.Index, resource.State, resource.Reason, resource.Why, resource.Parent = n.index, v1.Resource_PENDING, "", n.why, nil
-		step := &storev1.Step{Resource: resource, Task: n.task, Subject: n.subject.index, Last: n.last}
-		step.OnBehalfOf = indexes(b.dryRunsAt(n.subject))
-		for _, hook := range n.hooks {
-			step.Hooks = append(step.Hooks, hook.index)
-		}
-		if n.discards != nil {
-			step.Discards = n.discards.Reference()
-		}
-		return step
-	}
-	step := &storev1.Step{
-		Resource: b.resource(n), Hints: n.hints, Badges: n.badges, Record: n.record,
-		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
-		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
-		OnBehalfOf: indexes(b.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
-		ViaProject: n.viaProject, Unbound: n.unbound, Selected: n.targeted && !n.named,
-		KeptWithAncestor: n.keptBy.Inherited,
-	}
-	switch {
-	case n.leftTo == nil || n.left:
-	case n.leftTo == b.namespaceOf(n):
-		step.LeftToNamespace = true
-	default:
-		step.LeftTo = new(n.leftTo.index)
-	}
-	for _, marker := range n.ignored {
-		step.IgnoredMarkers = append(step.IgnoredMarkers, marker.String())
-	}
-	var grace int64
-	if n.doomed() && n.obj.Is(snapshot.Pod) {
-		if step.GraceSeconds = n.grace(); step.GraceSeconds != nil {
-			grace = step.GetGraceSeconds()
-		} else if w := b.workload(n); w != nil {
-			grace = w.Grace
-		}
-	}
-	if n.doomed() || n.action == v1.Resource_HOOK {
-		step.Timeout, step.RemoveFinalizers = durationpb.New(n.effect.Timeout(grace)), n.effect.RemoveFinalizers
-	}
-	if n.obj != nil {
-		step.Version = n.obj.Version
-		for _, owner := range n.obj.Owners {
-			step.OwnerUids = append(step.OwnerUids, owner.UID)
-		}
-		for _, parent := range b.earlierParents(n.obj) {
-			step.EarlierParents = append(step.EarlierParents, parent.Stored)
-		}
-	}
-	step.PruningFinalizers = n.pruning()
-	return step
-}
-
-// grace returns the grace period that a rule gives a Pod, or the nearest owner above it.
-func (n *node) grace() *int64 {
-	for depth := 0; n.effect.Grace == nil && len(n.owners) > 0 && depth < 8; depth++ {
-		n = n.owners[0]
-	}
-	return n.effect.Grace
-}
-
-func (b *builder) resource(n *node) *v1.Resource {
-	r := &v1.Resource{
-		ApiVersion: n.apiVersion, Kind: n.ref.Kind.Kind, Namespace: n.ref.Namespace, Name: n.ref.Name,
-		State: n.state, Action: n.action, Reason: n.reason, Why: n.why, Index: n.index, Orphan: n.orphan,
-	}
-	if n.obj != nil {
-		r.Uid = n.obj.UID
-	}
-	if n.parent != nil {
-		r.Parent = new(n.parent.index)
-	}
-	return r
-}
-
-// crdNames gives the CRD of each custom kind in the job. A kind that is known to have none is aggregated.
-func (b *builder) crdNames() map[string]string {
-	names := map[string]string{}
-	for _, n := range b.nodes {
-		if n.obj == nil || n.obj.Type.Builtin {
-			continue
-		}
-		name := n.obj.Type.Plural()
-		crd, err := b.Get(snapshot.Ref{Kind: snapshot.CRD, Name: name})
-		if crd != nil || err != nil {
-			names[n.ref.Kind.String()] = name
-		}
-	}
-	return names
 }
 
 // Preview returns a plan as the API shows it.

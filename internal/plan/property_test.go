@@ -275,7 +275,7 @@ func TestNothingKeptOrOutsideTheJobDies(t *testing.T) {
 	require.Greater(t, ran, tried/4, "refusals leave too little to test")
 }
 
-// accountsFor reports whether the request, or another doomed object, is a reason to delete an object.
+// accountsFor reports whether the request, or another object to be deleted, is a reason to delete an object.
 func (m *model) accountsFor(o *snapshot.Object, planned map[string]bool) bool {
 	return slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return snapshot.RefOf(e.GetObject()) == o.Ref() }) ||
 		len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return !planned[owner.UID] }) ||

@@ -25,16 +25,16 @@ type release struct {
 	begin *node
 }
 
-func (b *builder) reader(reach manager.Reach) *manager.Reader {
-	return &manager.Reader{Snapshot: b.Snapshot, Request: b.Request, Findings: b.findings, Reach: reach, Now: b.Now}
+func (c *collector) reader(reach manager.Reach) *manager.Reader {
+	return &manager.Reader{Snapshot: c.Snapshot, Request: c.Request, Findings: c.findings, Reach: reach, Now: c.Now}
 }
 
 // expandManager adds the members of a node that turns out to be a manager.
-func (b *builder) expandManager(n *node) {
+func (c *collector) expandManager(n *node) {
 	if !tools.IsManager(n.obj) {
 		return
 	}
-	r := tools.Read(b.reader(n.reach()), n.obj)
+	r := tools.Read(c.reader(n.reach()), n.obj)
 	switch {
 	case errors.Is(r.Err, snapshot.ErrPending):
 	case r.Err != nil:
@@ -42,7 +42,7 @@ func (b *builder) expandManager(n *node) {
 		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_UNVERIFIED, "what it manages could not be read: "+Anonymous(n.ref, r.Err)
 	// One that does nothing by itself, and brings nothing, is an object like any other.
 	case r.Control != manager.Passive || len(r.Members)+len(r.Leftovers) > 0:
-		n.release = b.addRelease(r, n)
+		n.release = c.addRelease(r, n)
 	}
 }
 
@@ -76,35 +76,35 @@ func (n *node) recordOf() []*release {
 }
 
 // addRelease adds a release's records, members and hooks. Its manager's node is nil if a target names the release.
-func (b *builder) addRelease(from *manager.Release, parent *node) *release {
+func (c *collector) addRelease(from *manager.Release, parent *node) *release {
 	r := &release{Release: from, manager: parent}
 	// A release that is named, and comes with its manager too, runs its hooks once.
 	uninstalls := func(other *release) bool { return other.Uninstall != nil }
-	if r.Uninstall != nil && slices.ContainsFunc(b.byUID[r.Uninstall.Record.UID].recordOf(), uninstalls) {
+	if r.Uninstall != nil && slices.ContainsFunc(c.byUID[r.Uninstall.Record.UID].recordOf(), uninstalls) {
 		r.Uninstall = nil
 	}
-	b.releases = append(b.releases, r)
+	c.releases = append(c.releases, r)
 	for _, o := range r.Records {
-		b.addRecord(r, o)
+		c.addRecord(r, o)
 	}
 	slices.SortStableFunc(r.Members, func(x, y manager.Member) int { return x.Compare(y.Ref) })
 	for _, m := range r.Members {
-		b.addMember(r, m)
+		c.addMember(r, m)
 	}
 	if r.Uninstall != nil {
-		r.pre = b.addHooks(r.Uninstall.Pre, parent)
-		r.post = b.addHooks(r.Uninstall.Post, parent)
+		r.pre = c.addHooks(r.Uninstall.Pre, parent)
+		r.post = c.addHooks(r.Uninstall.Post, parent)
 	}
 	return r
 }
 
-func (b *builder) addRecord(r *release, o *snapshot.Object) {
+func (c *collector) addRecord(r *release, o *snapshot.Object) {
 	// A manager's policy does not outweigh naming the Namespace.
-	namespace := b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: o.Namespace})
-	if r.KeepRecords && (b.spec.GetKeepHistory() || !namespace.doomed() || !namespace.onPurpose) {
-		b.hold(o, "the record of "+r.Name+" stays")
+	namespace := c.at(snapshot.Ref{Kind: snapshot.Namespace, Name: o.Namespace})
+	if r.KeepRecords && (c.spec.GetKeepHistory() || !namespace.toDelete() || !namespace.onPurpose) {
+		c.hold(o, "the record of "+r.Name+" stays")
 	}
-	n := b.reach(o, "the record of "+r.Name, r.manager)
+	n := c.reach(o, "the record of "+r.Name, r.manager)
 	n.record, n.last = true, true
 	n.records = append(n.records, r)
 	r.records = append(r.records, n)
@@ -114,23 +114,23 @@ func (b *builder) addRecord(r *release, o *snapshot.Object) {
 	}
 }
 
-func (b *builder) addMember(r *release, m manager.Member) {
-	b.learn(m.Ref, m.Hints)
-	if m.Await && !b.excused[m.Object.UID] {
-		b.excused[m.Object.UID], b.grew = true, true
+func (c *collector) addMember(r *release, m manager.Member) {
+	c.learn(m.Ref, m.Hints)
+	if m.Await && !c.excused[m.Object.UID] {
+		c.excused[m.Object.UID], c.grew = true, true
 	}
 	if m.KeptBecause != "" && m.Object != nil {
 		return
 	}
-	n := b.enter(m.Entry, r.manager)
+	n := c.enter(m.Entry, r.manager)
 	r.members = append(r.members, n)
-	if !n.doomed() {
+	if !n.toDelete() {
 		return
 	}
 	if n.why == m.Why {
 		n.badges = m.Badges
 		if m.NativeLeaves != "" {
-			b.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+m.NativeLeaves+" would leave them", n.obj)
+			c.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+m.NativeLeaves+" would leave them", n.obj)
 		}
 	}
 	n.orphansAll = n.orphansAll || r.Orphan
@@ -146,16 +146,16 @@ func (b *builder) addMember(r *release, m manager.Member) {
 	}
 }
 
-func (b *builder) addHooks(hooks []manager.Hook, parent *node) []*node {
+func (c *collector) addHooks(hooks []manager.Hook, parent *node) []*node {
 	var nodes []*node
 	for _, hook := range hooks {
 		ref := snapshot.RefOf(hook.Reference)
 		nodes = append(nodes, &node{
 			ref: ref, apiVersion: hook.Reference.GetApiVersion(), why: hook.Why, parent: parent,
-			action: v1.Resource_HOOK, state: v1.Resource_PENDING, effect: b.Rules.For(ref, nil),
+			action: v1.Resource_HOOK, state: v1.Resource_PENDING, effect: c.Rules.For(ref, nil),
 		})
 	}
-	b.nodes = append(b.nodes, nodes...)
+	c.nodes = append(c.nodes, nodes...)
 	return nodes
 }
 
@@ -187,32 +187,32 @@ func (n *node) pruning() []string {
 
 // spareMembers keeps what a manager's policy leaves, unless the job has a
 // reason of its own to delete it.
-func (b *builder) spareMembers() {
-	for _, r := range b.releases {
+func (c *collector) spareMembers() {
+	for _, r := range c.releases {
 		for _, m := range r.Members {
 			// Nothing can keep what is already on its way out.
-			if m.KeptBecause != "" && m.Object != nil && (!m.Object.Terminating() || b.byUID[m.Object.UID] != nil) {
-				b.spareMember(r, m)
+			if m.KeptBecause != "" && m.Object != nil && (!m.Object.Terminating() || c.byUID[m.Object.UID] != nil) {
+				c.spareMember(r, m)
 			}
 		}
 	}
 }
 
-func (b *builder) spareMember(r *release, m manager.Member) {
-	n := b.byUID[m.Object.UID]
-	if n.doomed() && !n.stranger {
+func (c *collector) spareMember(r *release, m manager.Member) {
+	n := c.byUID[m.Object.UID]
+	if n.toDelete() && !n.stranger {
 		r.members = append(r.members, n)
 		return
 	}
 	if n == nil {
-		n = b.add(m.Object, m.Why, r.manager)
+		n = c.add(m.Object, m.Why, r.manager)
 	}
 	if n.kept() {
 		return
 	}
 	n.keep(keep.Reason{Cause: keep.ByManager, Keeper: m.Object, Text: m.KeptBecause})
 	if r.Ambiguous {
-		b.findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, which people do both to keep its objects and to unstick it",
+		c.findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, which people do both to keep its objects and to unstick it",
 			"--prune to delete its members, or --prune=false to keep them", r.Manager)
 	}
 }

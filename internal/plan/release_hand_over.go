@@ -5,39 +5,40 @@ import (
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
 // handOverReleases leaves to their own controllers the managers that cannot be stopped where they stand.
-func (b *builder) handOverReleases() {
-	for _, r := range b.releases {
-		owner := b.rewritingOwner(r)
+func (c *collector) handOverReleases() {
+	for _, r := range c.releases {
+		owner := c.rewritingOwner(r)
 		if owner != "" {
-			b.handOverRelease(r)
+			c.handOverRelease(r)
 			message := "its own controller deletes its members, because " + owner + " stays, and would undo a stop"
-			b.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, r.Manager)
+			c.findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, r.Manager)
 		}
 	}
-	b.handOverNested()
-	for _, r := range b.releases {
-		if r.HandedOver && !b.spec.GetPrune() {
-			b.awaitMembers(r)
+	c.handOverNested()
+	for _, r := range c.releases {
+		if r.HandedOver && !c.spec.GetPrune() {
+			c.awaitMembers(r)
 		}
 	}
 }
 
 // rewritingOwner names an owner outside the job that would undo the stop of a release's manager, or returns "".
-func (b *builder) rewritingOwner(r *release) string {
+func (v *view) rewritingOwner(r *release) string {
 	if r.Control != manager.Stopped {
 		return ""
 	}
 	for _, reference := range r.Manager.Owners {
-		if !tools.TraitsOf(reference.Kind).RewritesDependents || b.byUID[reference.UID].doomed() {
+		if !tools.TraitsOf(reference.Kind).RewritesDependents || v.byUID[reference.UID].toDelete() {
 			continue
 		}
-		owner, err := b.Owner(r.Manager, reference)
+		owner, err := v.Owner(r.Manager, reference)
 		mayExist := snapshot.Failed(err) && !errors.Is(err, snapshot.ErrUnresolvable)
 		if mayExist || owner != nil && !owner.Terminating() {
 			return reference.Kind.Kind + " " + reference.Name
@@ -47,32 +48,32 @@ func (b *builder) rewritingOwner(r *release) string {
 }
 
 // handOverRelease is HandOver for a release whose members and hooks are in the job already.
-func (b *builder) handOverRelease(r *release) {
+func (c *collector) handOverRelease(r *release) {
 	r.HandOver()
-	for _, member := range where(r.members, (*node).doomed) {
+	for _, member := range where(r.members, (*node).toDelete) {
 		member.hosts = append(member.hosts, r.manager)
 	}
 	if hooks := slices.Concat(r.pre, r.post); len(hooks) > 0 {
-		b.nodes = without(b.nodes, hooks)
+		c.nodes = without(c.nodes, hooks)
 		r.pre, r.post = nil, nil
 	}
 }
 
 // handOverNested covers the managers below one that is left to its controller. Only that
 // controller knows whether they go, so the job must not empty them either.
-func (b *builder) handOverNested() {
+func (c *collector) handOverNested() {
 	for again := true; again; {
 		again = false
 		leftMembers := map[*node]bool{}
-		for _, r := range b.releases {
+		for _, r := range c.releases {
 			for _, n := range r.members {
 				leftMembers[n] = leftMembers[n] || r.HandedOver
 			}
 		}
-		for _, r := range b.releases {
+		for _, r := range c.releases {
 			emptiedByJob := r.Control == manager.Stopped || r.Control == manager.Begun
 			if emptiedByJob && (r.manager.isOrFollows(leftMembers) || r.manager.isLeftToController()) {
-				b.handOverRelease(r)
+				c.handOverRelease(r)
 				again = true
 			}
 		}
@@ -106,10 +107,10 @@ func (n *node) isOrFollows(members map[*node]bool) bool {
 }
 
 // awaitMembers keeps the job from deleting what a controller turns out to leave, unless the job has a reason of its own.
-func (b *builder) awaitMembers(r *release) {
-	for _, n := range where(slices.Concat(r.members, r.records), (*node).doomed) {
-		namespace := b.namespaceOf(n)
-		inTarget := namespace.doomed() && namespace.targeted
+func (c *collector) awaitMembers(r *release) {
+	for _, n := range where(slices.Concat(r.members, r.records), (*node).toDelete) {
+		namespace := c.namespaceOf(n)
+		inTarget := namespace.toDelete() && namespace.targeted
 		if n.parent == r.manager && !n.targeted && !inTarget {
 			n.action = v1.Resource_AWAIT
 		}
@@ -118,23 +119,25 @@ func (b *builder) awaitMembers(r *release) {
 
 // refuseActingForAwaited refuses what the job would have to do ahead of a CRD or an operator that it only awaits.
 // Whoever is to delete that one may spare it.
-func (b *builder) refuseActingForAwaited(n *node) {
-	if n.obj.Terminating() || !n.isLeftToController() {
-		return
-	}
-	unnamed := func(other *node) bool { return other.doomed() && !other.targeted }
-	if n.obj.Is(snapshot.CRD) {
+func refuseActingForAwaited(v *view) (found finding.List) {
+	unnamed := func(n *node) bool { return n.toDelete() && !n.targeted }
+	isAwaited := func(n *node) bool { return !n.obj.Terminating() && n.isLeftToController() }
+	for _, crd := range where(v.of(snapshot.CRD), isAwaited) {
 		// Only an instance's own DELETE could orphan these.
-		kept := where(withDependents(where(b.contentsOf(n), unnamed)), (*node).kept)
-		Containers{Snapshot: b.Snapshot, Findings: b.findings, Kept: b.keepReason}.refuseKept(n.obj, objects(kept))
+		kept := where(withDependents(where(v.contentsOf(crd), unnamed)), (*node).kept)
+		v.containers(&found).refuseKept(crd.obj, objects(kept))
 	}
-	if n.release == nil || len(n.release.Operands) == 0 {
-		return
-	}
-	for _, operand := range where(n.brought, unnamed) {
-		if operand.action == v1.Resource_DELETE && slices.ContainsFunc(n.release.Operands, func(s snapshot.Scope) bool { return s.Kind == operand.ref.Kind }) {
-			message := n.ref.String() + " is left to a controller that may spare it, but its instances would have to go first"
-			b.findings.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, "name those instances too, or --prune", operand.obj)
+	for _, r := range v.releases {
+		if len(r.Operands) == 0 || !isAwaited(r.manager) {
+			continue
+		}
+		for _, n := range where(r.manager.brought, unnamed) {
+			isOperand := slices.ContainsFunc(r.Operands, func(scope snapshot.Scope) bool { return scope.Kind == n.ref.Kind })
+			if isOperand && n.action == v1.Resource_DELETE {
+				message := r.Name + " is left to a controller that may spare it, but its instances would have to go first"
+				found.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, "name those instances too, or --prune", n.obj)
+			}
 		}
 	}
+	return found
 }

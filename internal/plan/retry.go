@@ -93,34 +93,34 @@ func (r retried) acceptedBefore(o *snapshot.Object) bool {
 }
 
 // ownersOf returns an object's owner references, with those that the earlier job stripped.
-func (b *builder) ownersOf(o *snapshot.Object) []snapshot.Owner {
-	return append(slices.Clip(o.Owners), b.strippedOwners(o)...)
+func (v *view) ownersOf(o *snapshot.Object) []snapshot.Owner {
+	return append(slices.Clip(o.Owners), v.strippedOwners(o)...)
 }
 
 // childrenOf returns an owner's dependents, with those that the earlier job orphaned.
-func (b *builder) childrenOf(owner *snapshot.Object) []*snapshot.Object {
-	return append(slices.Clip(b.Children(owner)), b.orphans[owner.UID]...)
+func (v *view) childrenOf(owner *snapshot.Object) []*snapshot.Object {
+	return append(slices.Clip(v.Children(owner)), v.orphans[owner.UID]...)
 }
 
 // reachParentless adds the dependents that were to follow something that is gone.
-func (b *builder) reachParentless() {
-	for _, d := range b.dependents {
-		if !b.isUndecided(d) || d.Change != "" || !parentless(d) || b.isRetained(d.Object) {
+func (c *collector) reachParentless() {
+	for _, d := range c.dependents {
+		if !c.isUndecided(d) || d.Change != "" || !parentless(d) || c.isRetained(d.Object) {
 			continue
 		}
 		if slices.ContainsFunc(d.Parents, spec.Parent.IsOwner) {
 			// It may have an owner that was never in the job.
-			b.considerChild(d.Object, d.Why, nil)
+			c.considerChild(d.Object, d.Why, nil)
 		} else {
-			b.reach(d.Object, d.Why, nil)
+			c.reach(d.Object, d.Why, nil)
 		}
-		n := b.byUID[d.UID]
-		if !n.doomed() {
+		n := c.byUID[d.UID]
+		if !n.toDelete() {
 			continue
 		}
 		n.badges, n.viaProject = d.Badges, d.ViaProject
 		// What a manager's own controller has left goes if the retry asks for it.
-		pruned := b.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool {
+		pruned := c.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool {
 			return p.Stored.GetRelation() != storev1.Parent_MANAGER
 		})
 		if d.Await && !pruned {
@@ -130,8 +130,8 @@ func (b *builder) reachParentless() {
 }
 
 // isUndecided reports whether a dependent exists, has not come in, and is not kept with a parent that is out of sight.
-func (b *builder) isUndecided(d *spec.Dependent) bool {
-	return d.Object != nil && b.byUID[d.UID] == nil && b.keptWithParent(d) == ""
+func (v *view) isUndecided(d *spec.Dependent) bool {
+	return d.Object != nil && v.byUID[d.UID] == nil && v.keptWithParent(d) == ""
 }
 
 // parentless reports whether a dependent is still to go, though nothing is left to bring it in.
@@ -149,23 +149,23 @@ func parentless(d *spec.Dependent) bool {
 
 // reachTerminating adds the dependents that have not come in, but are on their way out. Nothing can keep those
 // now, so the retry waits for them, unless it leaves what they came with.
-func (b *builder) reachTerminating() {
-	stays := func(p spec.Parent) bool { return p.Object != nil && !b.byUID[p.UID()].doomed() }
-	for _, d := range b.dependents {
-		if b.isUndecided(d) && d.Object.Terminating() && !slices.ContainsFunc(d.Parents, stays) {
-			b.reach(d.Object, d.Why, nil)
+func (c *collector) reachTerminating() {
+	stays := func(p spec.Parent) bool { return p.Object != nil && !c.byUID[p.UID()].toDelete() }
+	for _, d := range c.dependents {
+		if c.isUndecided(d) && d.Object.Terminating() && !slices.ContainsFunc(d.Parents, stays) {
+			c.reach(d.Object, d.Why, nil)
 		}
 	}
 }
 
 // keptWithParent returns the rule that keeps a parent which cannot be read, or has gone since the job, or "".
 // Such a parent's labels are unknown, so a rule that needs them says nothing.
-func (b *builder) keptWithParent(d *spec.Dependent) string {
+func (v *view) keptWithParent(d *spec.Dependent) string {
 	for _, p := range d.Parents {
 		if p.Object != nil || p.Stored.GetSeenGone() {
 			continue
 		}
-		for _, rule := range b.Rules.For(p.Ref, nil).Matched {
+		for _, rule := range v.Rules.For(p.Ref, nil).Matched {
 			if rule.Keep && !rule.UsesLabels() {
 				return keep.With(p.Ref, rule.KeepReason())
 			}
@@ -175,56 +175,56 @@ func (b *builder) keptWithParent(d *spec.Dependent) string {
 }
 
 // reportDependents gives an outcome to each dependent that has not come in.
-func (b *builder) reportDependents() {
-	for _, d := range b.dependents {
-		b.report(d)
+func (c *collector) reportDependents() {
+	for _, d := range c.dependents {
+		c.report(d)
 	}
 }
 
 // report returns a dependent's node, which it adds if need be. It returns nil where something else answers for it.
-func (b *builder) report(d *spec.Dependent) *node {
-	n, done := b.reported[d]
+func (c *collector) report(d *spec.Dependent) *node {
+	n, done := c.reported[d]
 	if done {
 		return n
 	}
-	n = b.at(d.Ref)
-	namespace := b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: d.Namespace})
-	if n != nil || namespace.doomed() && d.Err != nil {
+	n = c.at(d.Ref)
+	namespace := c.at(snapshot.Ref{Kind: snapshot.Namespace, Name: d.Namespace})
+	if n != nil || namespace.toDelete() && d.Err != nil {
 		return n
 	}
 	// Stored first, in case of an owner cycle.
-	b.reported[d] = nil
+	c.reported[d] = nil
 
 	// The node holds no object, so that no other rule takes this one to be the job's own.
 	e := d.Entry
 	e.Object = nil
 	// A parent that is still there may put back what it likes.
 	e.Replaced = e.Replaced && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool { return !p.Gone() })
-	n = b.enter(e, nil)
+	n = c.enter(e, nil)
 	if d.Object != nil || n.unreadable() {
-		n.state, n.reason = b.outcomeOf(d)
+		n.state, n.reason = c.outcomeOf(d)
 	}
-	b.reported[d] = n
+	c.reported[d] = n
 	return n
 }
 
 // outcomeOf says why a dependent that may still exist has not come in: it is either kept or unverified.
-func (b *builder) outcomeOf(d *spec.Dependent) (v1.Resource_State, string) {
-	kept := cmp.Or(d.Change, b.keptWithParent(d))
+func (c *collector) outcomeOf(d *spec.Dependent) (v1.Resource_State, string) {
+	kept := cmp.Or(d.Change, c.keptWithParent(d))
 	if kept == "" && d.Object != nil {
-		kept = b.policy.Of(d.Object).String()
+		kept = c.policy.Of(d.Object).String()
 	}
 	if kept != "" {
 		return v1.Resource_KEPT, kept
 	}
 	var unknown string
 	for _, p := range d.Parents {
-		n := b.byUID[p.UID()]
-		if above := b.dependentByUID[p.UID()]; above != nil && !above.Kept && p.Object != nil {
-			n = b.report(above)
+		n := c.byUID[p.UID()]
+		if above := c.dependentByUID[p.UID()]; above != nil && !above.Kept && p.Object != nil {
+			n = c.report(above)
 		}
 		switch {
-		case p.Gone(), n.doomed():
+		case p.Gone(), n.toDelete():
 		case p.Err != nil:
 			unknown = "it goes only with " + p.String() + ", which could not be read: " + Anonymous(p.Ref, p.Err)
 		case n != nil && n.unreadable():

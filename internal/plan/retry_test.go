@@ -29,7 +29,7 @@ type history struct {
 	owners map[string][]*snapshot.Object
 	// stripped holds the references that a job may have stripped, as the UIDs of dependent and owner.
 	stripped map[[2]string]bool
-	// planned holds what any plan has doomed.
+	// planned holds what any plan was to delete.
 	planned map[string]bool
 	// spared holds what somebody has detached, adopted, marked or kept, and all that was below it.
 	spared map[string]bool
@@ -229,16 +229,16 @@ func (h *history) keptByRule(o *snapshot.Object) bool {
 
 // requireJustified checks that a retry deletes only targets, and what has no owner that stays.
 func (h *history) requireJustified(p *Plan, about lazily) {
-	doomed := map[string]bool{}
+	toDelete := map[string]bool{}
 	for _, step := range p.Steps {
 		if goes(step) {
-			doomed[step.GetResource().GetUid()] = true
+			toDelete[step.GetResource().GetUid()] = true
 			h.planned[step.GetResource().GetUid()] = true
 		}
 	}
 	for _, o := range h.objects {
 		// To wait for what is terminating deletes nothing.
-		if !doomed[o.UID] || h.targets[o.UID] || o.Terminating() {
+		if !toDelete[o.UID] || h.targets[o.UID] || o.Terminating() {
 			continue
 		}
 		owners := h.owners[o.UID]
@@ -247,7 +247,7 @@ func (h *history) requireJustified(p *Plan, about lazily) {
 		// The garbage collector takes an object whose references all dangle, whoever its owners were.
 		require.True(h, ownedByJob || len(o.Owners) > 0, "%s has no owner in the job in\n%s", o, about)
 		for _, owner := range owners {
-			require.True(h, doomed[owner.UID] || !h.exists(owner), "the owner of %s stays in\n%s", o, about)
+			require.True(h, toDelete[owner.UID] || !h.exists(owner), "the owner of %s stays in\n%s", o, about)
 		}
 	}
 }

@@ -1,36 +1,5 @@
 package plan
 
-import (
-	"slices"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"teardown.dev/teardown/internal/snapshot"
-)
-
-// lookups are computed on first use, once the doomed nodes are known. A rule
-// that searched all nodes for each of its objects would be quadratic.
-type lookups struct {
-	accounts           *accountIndex
-	doomedByKind       memo[schema.GroupKind, []*node]
-	kindByNamespace    memo[schema.GroupKind, *groups[string]]
-	surviving          memo[string, []*snapshot.Object]
-	survivingByAccount memo[string, map[snapshot.Ref][]*snapshot.Object]
-	parts              memo[[2]string, []*node]
-	grantsBySubject    memo[string, map[subject][]snapshot.Grant]
-	roleParts          memo[snapshot.Ref, []*node]
-	equipped           memo[subject, *side]
-	equippedMembers    memo[string, *side]
-	backends           memo[snapshot.Ref, *side]
-	slicesByService    memo[string, *groups[string]]
-	readyServices      memo[string, map[string]bool]
-	coverages          memo[coverage, *side]
-	hiddenBindings     memo[string, bool]
-	dryRuns            map[*node][]*node
-	leftBecause        memo[*node, string]
-	certainties        map[*node]bool
-}
-
 // memo remembers what was computed for each key. The zero value is ready.
 type memo[K comparable, V any] map[K]V
 
@@ -43,30 +12,6 @@ func (m *memo[K, V]) get(key K, compute func() V) V {
 		(*m)[key] = value
 	}
 	return value
-}
-
-// of returns the doomed nodes of some kinds. The caller must not change them.
-func (b *builder) of(kinds ...schema.GroupKind) []*node {
-	var all []*node
-	for _, kind := range kinds {
-		nodes := b.doomedByKind.get(kind, func() []*node { return slices.Clip(where(b.byKind[kind], (*node).doomed)) })
-		if len(kinds) == 1 {
-			return nodes
-		}
-		all = append(all, nodes...)
-	}
-	return all
-}
-
-// byNamespace returns a kind's doomed and unreadable nodes.
-func (b *builder) byNamespace(kind schema.GroupKind) *groups[string] {
-	return b.kindByNamespace.get(kind, func() *groups[string] {
-		found := &groups[string]{}
-		for _, n := range b.byKind[kind] {
-			found.add(n.ref.Namespace, n)
-		}
-		return found
-	})
 }
 
 // groups collects nodes under keys, and remembers the order in which the keys came.
@@ -123,12 +68,12 @@ func (p *pairs) add(first, then *side) {
 	}
 }
 
-func (b *builder) beforeEach(r *rule, p *pairs) {
+func (o *orderings) beforeEach(r *reason, p *pairs) {
 	for first, then := range p.byFirst.all {
-		b.before(r, first.nodes, then)
+		o.before(r, first.nodes, then)
 	}
 	for then, first := range p.byThen.all {
-		b.before(r, first, then.nodes)
+		o.before(r, first, then.nodes)
 	}
 }
 

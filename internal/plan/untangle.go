@@ -2,10 +2,10 @@ package plan
 
 import "slices"
 
-// link is an edge between node indexes. In the graph it is a vertex of its
+// link is an ordering between node indexes. In the graph it is a vertex of its
 // own, between all of first and all of then.
 type link struct {
-	rule        *rule
+	reason      *reason
 	first, then []int32
 }
 
@@ -17,7 +17,7 @@ func untangle(nodes int, links []link) (kept, dropped []link) {
 	component, cyclic := components(nodes, links)
 	for i, l := range links {
 		if cyclic[component[nodes+i]] {
-			suspects[l.rule.strength] = append(suspects[l.rule.strength], l)
+			suspects[l.reason.strength] = append(suspects[l.reason.strength], l)
 		} else {
 			kept = append(kept, l)
 		}
@@ -37,8 +37,8 @@ func untangle(nodes int, links []link) (kept, dropped []link) {
 			}
 			firstIn, firstOut := partition(l.first, component, own)
 			thenIn, thenOut := partition(l.then, component, own)
-			dropped = append(dropped, link{l.rule, firstIn, thenIn})
-			for _, rest := range []link{{l.rule, firstOut, l.then}, {l.rule, firstIn, thenOut}} {
+			dropped = append(dropped, link{l.reason, firstIn, thenIn})
+			for _, rest := range []link{{l.reason, firstOut, l.then}, {l.reason, firstIn, thenOut}} {
 				if len(rest.first) > 0 && len(rest.then) > 0 {
 					accepted = append(accepted, rest)
 				}

@@ -26,7 +26,7 @@ func (b *builder) untangleOwners(links []link) (kept, dropped []link) {
 	for _, o := range b.ownerships(dropped, uncertainOwner) {
 		dependent := b.nodes[o.dependent]
 		askedFor := slices.ContainsFunc(kept, func(l link) bool {
-			return l.rule.strength >= byExplicitCascade && l.rule.strength <= byExplicit && slices.Contains(l.first, o.dependent)
+			return l.reason.strength >= byExplicitCascade && l.reason.strength <= byExplicit && slices.Contains(l.first, o.dependent)
 		})
 		if askedFor || dependent.orphan || !dependent.collected() {
 			b.requireOwners(dependent)
@@ -38,14 +38,14 @@ func (b *builder) untangleOwners(links []link) (kept, dropped []link) {
 }
 
 // ownerships returns the pairs in the links of one rule whose dependent is in the job only through that owner.
-func (b *builder) ownerships(links []link, r *rule) []ownership {
+func (v *view) ownerships(links []link, r *reason) []ownership {
 	var all []ownership
 	for _, l := range links {
-		if l.rule != r {
+		if l.reason != r {
 			continue
 		}
 		for _, dependent := range l.then {
-			if slices.Contains(b.decidingOwners(b.nodes[dependent]), b.nodes[l.first[0]]) {
+			if slices.Contains(v.decidingOwners(v.nodes[dependent]), v.nodes[l.first[0]]) {
 				all = append(all, ownership{l.first[0], dependent})
 			}
 		}
@@ -57,7 +57,7 @@ func (b *builder) ownerships(links []link, r *rule) []ownership {
 func strengthenOwners(links []link, uncertain map[ownership]bool) []link {
 	var changed []link
 	for _, l := range links {
-		if l.rule != ownerFirst {
+		if l.reason != ownerFirst {
 			changed = append(changed, l)
 			continue
 		}

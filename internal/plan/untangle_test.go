@@ -15,7 +15,7 @@ func parseLinks(text string) []link {
 	var links []link
 	for word := range strings.FieldsSeq(text) {
 		first, then, _ := strings.Cut(word[:len(word)-2], ">")
-		l := link{rule: &rule{strength: strength(word[len(word)-1] - '0')}}
+		l := link{reason: &reason{strength: strength(word[len(word)-1] - '0')}}
 		for _, letter := range first {
 			l.first = append(l.first, letter-'a')
 		}
@@ -33,7 +33,7 @@ func spell(links []link) []string {
 	for _, l := range links {
 		for _, first := range l.first {
 			for _, then := range l.then {
-				all = append(all, fmt.Sprintf("%c>%c:%d", 'a'+first, 'a'+then, l.rule.strength))
+				all = append(all, fmt.Sprintf("%c>%c:%d", 'a'+first, 'a'+then, l.reason.strength))
 			}
 		}
 	}
@@ -77,7 +77,7 @@ func TestUntangleDropsOnlyWhatItMust(t *testing.T) {
 	const nodes = 8
 	some := rapid.SliceOfNDistinct(rapid.Int32Range(0, nodes-1), 1, 3, rapid.ID)
 	anyLink := rapid.Custom(func(t *rapid.T) link {
-		return link{&rule{strength: strength(rapid.IntRange(0, 3).Draw(t, "strength"))}, some.Draw(t, "first"), some.Draw(t, "then")}
+		return link{&reason{strength: strength(rapid.IntRange(0, 3).Draw(t, "strength"))}, some.Draw(t, "first"), some.Draw(t, "then")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		links := rapid.SliceOfN(anyLink, 0, 8).Draw(t, "links")
@@ -88,7 +88,7 @@ func TestUntangleDropsOnlyWhatItMust(t *testing.T) {
 			require.False(t, reaches(kept, l.then[0], l.first[0]), "a cycle is left in %v", spell(kept))
 		}
 		for _, l := range parseLinks(strings.Join(spell(dropped), " ")) {
-			rivals := slices.DeleteFunc(slices.Clone(links), func(other link) bool { return other.rule.strength < l.rule.strength })
+			rivals := slices.DeleteFunc(slices.Clone(links), func(other link) bool { return other.reason.strength < l.reason.strength })
 			require.True(t, reaches(rivals, l.then[0], l.first[0]), "%v gave way to a weaker link", spell([]link{l}))
 		}
 		shuffled, _ := untangle(nodes, rapid.Permutation(links).Draw(t, "shuffled"))

@@ -1,158 +1,175 @@
 package plan
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
 
-// warn says what it can see. A read that fails here decides nothing: it only costs a warning.
-func (b *builder) warn() {
-	b.warnUnmatched()
-	b.warnWillReturn()
-	b.warnHooksSkipped()
-	b.warnLosesDependency()
-	b.warnLosesController()
-	for _, n := range b.doomed {
+// A read that fails in these rules decides nothing: it only costs a warning.
+
+func warnMarkersIgnored(v *view) (found finding.List) {
+	for _, n := range v.toDelete {
 		for _, marker := range n.ignored {
 			if n.effect.IgnoresKeep {
-				b.findings.Warn(v1.Warning_MARKER_IGNORED, "deleted though marked "+marker.String(), n.obj)
+				found.Warn(v1.Warning_MARKER_IGNORED, "deleted though marked "+marker.String(), n.obj)
 			}
 		}
 	}
-	if kinds := b.Uninspected(); len(kinds) > 0 {
-		b.findings.Warn(v1.Warning_UNINSPECTED, "could not list "+some(kinds)+": dependents and keep markers among them are unknown")
-	}
+	return found
 }
 
-func (b *builder) warnUnmatched() {
-	matched := maps.Clone(b.matched)
-	for _, n := range b.nodes {
+func warnUninspected(v *view) (found finding.List) {
+	if kinds := v.Uninspected(); len(kinds) > 0 {
+		found.Warn(v1.Warning_UNINSPECTED, "could not list "+some(kinds)+": dependents and keep markers among them are unknown")
+	}
+	return found
+}
+
+func warnUnmatched(v *view) (found finding.List) {
+	matched := maps.Clone(v.matched)
+	for _, n := range v.nodes {
 		for _, rule := range n.effect.Matched {
 			matched[rule] = true
 		}
 	}
-	for _, rule := range b.Rules.All[b.Request.GetInheritedRules():] {
+	for _, rule := range v.Rules.All[v.Request.GetInheritedRules():] {
 		for _, m := range slices.Concat(rule.Before, rule.After) {
-			if matched[rule] && !slices.ContainsFunc(b.nodes, func(n *node) bool { return m.Matches(n.ref, n.labels()) }) {
-				b.findings.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" orders it against "+m.String()+", which matches nothing in the job")
+			if matched[rule] && !slices.ContainsFunc(v.nodes, func(n *node) bool { return m.Matches(n.ref, n.labels()) }) {
+				found.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" orders it against "+m.String()+", which matches nothing in the job")
 			}
 		}
 		switch {
 		case matched[rule]:
-		case rule.Keep && rule.Name != "" && len(b.doomed) > 0 && !b.exists(rule.Match):
-			b.findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+rule.String()+" to keep, so the name is probably mistyped", "correct the --keep, or leave it out")
+		case rule.Keep && rule.Name != "" && len(v.toDelete) > 0 && !v.exists(rule.Match):
+			found.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+rule.String()+" to keep, so the name is probably mistyped", "correct the --keep, or leave it out")
 		default:
-			b.findings.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" matches nothing in the job")
+			found.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" matches nothing in the job")
 		}
 	}
+	return found
 }
 
 // exists reports whether a rule names a real object, which just is not in the job.
-func (b *builder) exists(m spec.Match) bool {
-	return slices.ContainsFunc(b.Known(m.Kind, m.Namespace), func(o *snapshot.Object) bool {
-		return m.Matches(o.Ref(), o.Labels) && (o.Namespace == "" || len(b.contents[o.Namespace]) > 0)
+func (v *view) exists(m spec.Match) bool {
+	return slices.ContainsFunc(v.Known(m.Kind, m.Namespace), func(o *snapshot.Object) bool {
+		return m.Matches(o.Ref(), o.Labels) && (o.Namespace == "" || len(v.contents[o.Namespace]) > 0)
 	})
 }
 
-func (b *builder) warnWillReturn() {
+// unattached returns the nodes to delete that no owner, host or manager in the job answers for.
+func (v *view) unattached() []*node {
 	managed := map[*node]bool{}
-	for _, r := range b.releases {
+	for _, r := range v.releases {
 		for _, n := range r.members {
 			managed[n] = managed[n] || r.manager != nil
 		}
 	}
-	for _, n := range b.doomed {
-		if n.left || len(n.owners)+len(n.hosts) > 0 || managed[n] {
-			continue
-		}
-		for _, reference := range n.obj.Owners {
-			if owner, _ := b.Owner(n.obj, reference); owner != nil && !owner.Terminating() {
-				n.why += fmt.Sprintf("; owned by %s, which stays", owner)
-				b.findings.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
-			}
-		}
-		if claim, ok := tools.ManagerOf(n.obj); ok && !claim.Copied && !b.at(claim.Ref).doomed() {
-			ref := claim.Ref
-			t, _ := b.Type(ref.Kind)
-			// Without its namespace, it cannot be looked up.
-			if live, err := b.Get(ref); t != nil && (live != nil || err != nil || ref.Namespace == "") {
-				b.findings.Warn(v1.Warning_WILL_RETURN, ref.String()+" manages them and is not in the job, so it may put them back", n.obj)
-			}
+	return where(v.toDelete, func(n *node) bool { return !n.left && len(n.owners)+len(n.hosts) == 0 && !managed[n] })
+}
+
+// stayingOwners returns the live owners of an unattached node.
+func (v *view) stayingOwners(n *node) (owners []*snapshot.Object) {
+	for _, reference := range n.obj.Owners {
+		owner, _ := v.Owner(n.obj, reference)
+		if owner != nil && !owner.Terminating() {
+			owners = append(owners, owner)
 		}
 	}
+	return owners
+}
+
+func warnWillReturn(v *view) (found finding.List) {
+	for _, n := range v.unattached() {
+		for _, owner := range v.stayingOwners(n) {
+			found.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
+		}
+		claim, isClaimed := tools.ManagerOf(n.obj)
+		if !isClaimed || claim.Copied || v.at(claim.Ref).toDelete() {
+			continue
+		}
+		t, _ := v.Type(claim.Kind)
+		live, err := v.Get(claim.Ref)
+		// Without its namespace, it cannot be looked up.
+		if t != nil && (live != nil || err != nil || claim.Namespace == "") {
+			found.Warn(v1.Warning_WILL_RETURN, claim.String()+" manages them and is not in the job, so it may put them back", n.obj)
+		}
+	}
+	return found
 }
 
 // warnHooksSkipped covers the releases whose records go as plain objects, such as with their Namespace.
-func (b *builder) warnHooksSkipped() {
-	candidates := objects(b.of(snapshot.Secret, snapshot.ConfigMap))
+func warnHooksSkipped(v *view) (found finding.List) {
+	candidates := objects(v.of(snapshot.Secret, snapshot.ConfigMap))
 	for _, installer := range tools.Installers {
 		for name, record := range installer.LatestRecords(candidates) {
-			if len(b.byUID[record.UID].records) == 0 && b.hasDeleteHooks(installer, record) {
-				b.findings.Warn(v1.Warning_HOOKS_SKIPPED, "the delete hooks of "+name+" are skipped: name the release too, to run them", record)
+			if len(v.byUID[record.UID].records) == 0 && v.hasDeleteHooks(installer, record) {
+				found.Warn(v1.Warning_HOOKS_SKIPPED, "the delete hooks of "+name+" are skipped: name the release too, to run them", record)
 			}
 		}
 	}
+	return found
 }
 
-func (b *builder) hasDeleteHooks(installer manager.Installer, record *snapshot.Object) bool {
-	live, _ := b.Body(record.Ref())
+func (v *view) hasDeleteHooks(installer manager.Installer, record *snapshot.Object) bool {
+	live, _ := v.Body(record.Ref())
 	if live == nil {
 		return false
 	}
 	// Planning goes over a snapshot several times, and a record is slow to unpack.
 	type hasHooks bool
-	has, _ := snapshot.Once(b.Snapshot, live, func(live *snapshot.Object) (hasHooks, error) {
-		hooks, _ := installer.Hooks(b.Catalog, live, manager.PreDelete, manager.PostDelete)
+	has, _ := snapshot.Once(v.Snapshot, live, func(live *snapshot.Object) (hasHooks, error) {
+		hooks, _ := installer.Hooks(v.Catalog, live, manager.PreDelete, manager.PostDelete)
 		return len(hooks) > 0, nil
 	})
 	return bool(has)
 }
 
-func (b *builder) warnLosesDependency() {
+func warnLosesDependency(v *view) (found finding.List) {
 	namespaces := map[string]bool{}
-	for namespace := range b.contents {
+	for namespace := range v.contents {
 		namespaces[namespace] = true
 	}
-	for who := range b.index().rights.all {
+	for who := range v.index().rights.all {
 		namespaces[who.account.Namespace] = true
 	}
 	for namespace := range namespaces {
-		if namespace == "" || b.at(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}).doomed() {
+		if namespace == "" || v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}).toDelete() {
 			continue
 		}
-		for _, o := range b.survivors(namespace) {
-			w := b.Workload(o)
+		for _, o := range v.survivors(namespace) {
+			w := v.Workload(o)
 			if w.Succeeded || w.Failed {
 				continue
 			}
-			for _, n := range slices.Concat(b.atAll(w.Needs), b.rightsOf(w.Account)) {
-				b.findings.Warn(v1.Warning_LOSES_DEPENDENCY, o.String()+" stays, but loses what it uses", n.obj)
+			for _, n := range slices.Concat(v.atAll(w.Needs), v.rightsOf(w.Account)) {
+				found.Warn(v1.Warning_LOSES_DEPENDENCY, o.String()+" stays, but loses what it uses", n.obj)
 			}
 		}
 	}
+	return found
 }
 
 // survivors returns the workloads in a namespace that stay, without their own Pods.
-func (b *builder) survivors(namespace string) []*snapshot.Object {
-	return b.surviving.get(namespace, func() []*snapshot.Object { return b.findSurvivors(namespace) })
+func (v *view) survivors(namespace string) []*snapshot.Object {
+	return v.surviving.get(namespace, func() []*snapshot.Object { return v.findSurvivors(namespace) })
 }
 
-func (b *builder) findSurvivors(namespace string) []*snapshot.Object {
+func (v *view) findSurvivors(namespace string) []*snapshot.Object {
 	var all []*snapshot.Object
 	for _, kind := range snapshot.Workloads {
-		listed, _ := b.List(kind, namespace)
+		listed, _ := v.List(kind, namespace)
 		for _, o := range listed {
 			covered := slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool {
-				return slices.Contains(snapshot.Workloads, owner.Kind) && !b.byUID[owner.UID].doomed()
+				return slices.Contains(snapshot.Workloads, owner.Kind) && !v.byUID[owner.UID].toDelete()
 			})
-			if !covered && !b.byUID[o.UID].doomed() && !o.Terminating() && b.Workload(o) != nil {
+			if !covered && !v.byUID[o.UID].toDelete() && !o.Terminating() && v.Workload(o) != nil {
 				all = append(all, o)
 			}
 		}
@@ -160,39 +177,41 @@ func (b *builder) findSurvivors(namespace string) []*snapshot.Object {
 	return all
 }
 
-func (b *builder) warnLosesController() {
-	custom := slices.DeleteFunc(slices.Clone(b.Deletable()), func(t *snapshot.Type) bool { return t.Builtin })
-	if len(custom) == 0 || len(b.index().users) == 0 {
-		return
+func warnLosesController(v *view) (found finding.List) {
+	custom := slices.DeleteFunc(slices.Clone(v.Deletable()), func(t *snapshot.Type) bool { return t.Builtin })
+	if len(custom) == 0 || len(v.index().users) == 0 {
+		return found
 	}
 	reported := map[snapshot.Scope]bool{}
-	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(b.contents))...)) {
-		bindings, _ := b.Bindings(namespace)
+	for _, namespace := range slices.Compact(append([]string{""}, slices.Sorted(maps.Keys(v.contents))...)) {
+		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
 			for _, account := range binding.Accounts() {
-				if users := b.index().users[account]; len(users) > 0 {
-					b.warnStranded(users[0], b.Grant(binding), custom, reported)
+				if users := v.index().users[account]; len(users) > 0 {
+					warnStranded(v, &found, users[0], v.Grant(binding), custom, reported)
 				}
 			}
 		}
 	}
+	return found
 }
 
-// warnStranded reports the surviving objects that a doomed workload looks after.
-func (b *builder) warnStranded(workload *node, grant snapshot.Grant, custom []*snapshot.Type, reported map[snapshot.Scope]bool) {
+// warnStranded reports the surviving objects that a workload to be deleted looks after.
+func warnStranded(v *view, found *finding.List, workload *node, grant snapshot.Grant, custom []*snapshot.Type, reported map[snapshot.Scope]bool) {
 	for _, t := range custom {
 		scope := snapshot.Scope{Kind: t.GroupKind, Namespace: grant.Namespace}
 		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") || reported[scope] || reported[snapshot.Scope{Kind: t.GroupKind}] {
 			continue
 		}
 		// A RoleBinding grants nothing over a cluster-scoped kind.
-		if reported[scope] = true; !t.Namespaced && grant.Namespace != "" {
+		reported[scope] = true
+		if !t.Namespaced && grant.Namespace != "" {
 			continue
 		}
-		instances, _ := b.List(t.GroupKind, grant.Namespace)
+		instances, _ := v.List(t.GroupKind, grant.Namespace)
 		for _, o := range instances {
-			if !b.byUID[o.UID].doomed() && !b.at(snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}).doomed() {
-				b.findings.Warn(v1.Warning_LOSES_CONTROLLER, "they stay, but "+workload.ref.String()+", which could be their controller, goes", o)
+			if !v.byUID[o.UID].toDelete() && !v.at(snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}).toDelete() {
+				found.Warn(v1.Warning_LOSES_CONTROLLER, "they stay, but "+workload.ref.String()+", which could be their controller, goes", o)
 			}
 		}
 	}

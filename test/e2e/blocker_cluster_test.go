@@ -73,7 +73,7 @@ func orphanDeletionIsNamed(w *world) {
 
 	b := w.blocker(w.why(owner), v1.Blocker_ORPHAN_DELETION)
 
-	require.Len(w, b.GetNextSteps(), 1, "removing this finalizer would doom the dependents")
+	require.Len(w, b.GetNextSteps(), 1, "removing this finalizer would delete the dependents")
 	require.Contains(w, b.GetNextSteps()[0].GetDescription(), "garbage collector")
 }
 

@@ -237,7 +237,7 @@ func ownerPatch(owner testcluster.Ref) string {
 	return fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`, owner.APIVersion, owner.Kind, owner.Name, owner.UID)
 }
 
-func TestAKeptObjectThatGainsADoomedOwnerSurvives(t *testing.T) {
+func TestAKeptObjectThatGainsAnOwnerInTheJobSurvives(t *testing.T) {
 	w := newWorld(t)
 	refs := w.apply(configMap("owner", waits) + configMap("kept", waits, marked))
 	id, proceed := w.waitingJob("{selector: {kinds: [cm], labels: waits}}")

@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	argoVersion = "argoproj.io/v1alpha1"
 	argoCascade = "resources-finalizer.argocd.argoproj.io"
 	argoSkip    = "argocd.argoproj.io/skip-reconcile"
 	// argoRemote is another name for the same cluster.
@@ -33,7 +34,7 @@ func (w realWorld) applicationSpec(name, manifest, server string) string {
 const inCluster = "https://kubernetes.default.svc"
 
 func (w realWorld) applicationRef(name string) testcluster.Ref {
-	return testcluster.Ref{APIVersion: "argoproj.io/v1alpha1", Kind: "Application", Namespace: testcluster.ArgoCDNamespace, Name: w.namespace + "-" + name}
+	return testcluster.Ref{APIVersion: argoVersion, Kind: "Application", Namespace: testcluster.ArgoCDNamespace, Name: w.namespace + "-" + name}
 }
 
 func (w realWorld) applicationManifest(name, manifest, server string) string {
@@ -63,8 +64,12 @@ func (w realWorld) addRemoteCluster() string {
 func (w realWorld) updating(name string) func(string) {
 	return func(manifest string) {
 		w.commit(name, manifest)
-		w.patch(w.applicationRef(name), "metadata: {annotations: {argocd.argoproj.io/refresh: hard}}")
+		w.refresh(w.applicationRef(name))
 	}
+}
+
+func (w realWorld) refresh(app testcluster.Ref) {
+	w.patch(app, "metadata: {annotations: {argocd.argoproj.io/refresh: hard}}")
 }
 
 func application(w realWorld, manifest, spec string) installation {

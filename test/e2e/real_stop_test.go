@@ -28,7 +28,7 @@ func (in installation) submitIntoAnApply(manifest string, options ...string) (id
 	in.awaitGate(stop)
 	apply = in.holdAtLate()
 	in.update(manifest + late)
-	in.awaitGate(apply)
+	in.awaitApply(apply)
 	stop.Release()
 	return id, apply
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -105,6 +106,20 @@ func (w *world) awaitGate(gate *testcluster.Gate) {
 	case <-w.ctx.Done():
 		require.FailNow(w, "no request reached the gate")
 	}
+}
+
+// awaitApply waits until an update has reached a gate. Argo CD now and then misses a request to refresh.
+func (in installation) awaitApply(gate *testcluster.Gate) {
+	in.Helper()
+	for in.manager.APIVersion == argoVersion && in.ctx.Err() == nil {
+		select {
+		case <-gate.Reached():
+			return
+		case <-time.After(5 * time.Second):
+			in.refresh(in.applicationRef("shop"))
+		}
+	}
+	in.awaitGate(gate)
 }
 
 func (w *world) awaitExists(ref testcluster.Ref) {
@@ -236,7 +251,7 @@ func (r row) build(w realWorld, install installer, applying bool) (installation,
 	if applying {
 		gate = w.holdAtLate()
 		in.update(members + late)
-		w.awaitGate(gate)
+		in.awaitApply(gate)
 	}
 	if r.prepare != nil {
 		r.prepare(in)

@@ -56,7 +56,7 @@ func (w *world) refuse(spec *v1.Spec, reason v1.Refusal_Reason, objects ...strin
 
 const keptByMarker = `annotations: {teardown.dev/keep: "true"}`
 
-func TestF22aAKeptObjectInADoomedNamespace(t *testing.T) {
+func TestF22aAKeptObjectInADeletedNamespace(t *testing.T) {
 	w := newWorld(t)
 	manifest := configMap("app") + bare("v1", "Secret", "precious", keptByMarker)
 	refs := w.apply(manifest)

@@ -78,7 +78,7 @@ func (y *tally) work(t *testing.T, h hosting, want int) {
 
 func TestSIGTERMHandsOver(t *testing.T) {
 	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
-		t := newTrial(test, shared, h, seed, trees, ordered, workload, stuck, forced, helmRelease, doomedNamespace, doomedCRD)
+		t := newTrial(test, shared, h, seed, trees, ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete)
 		t.kills, t.signal = 6, syscall.SIGTERM
 		t.begin()
 		t.completes()

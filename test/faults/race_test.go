@@ -19,8 +19,8 @@ import (
 // count, with room to spare. docs/guarantees.md states that limit.
 const notice = 2 * time.Second
 
-// doomed picks a thing of the trees that is still to go, or nil.
-func (t *trial) doomed(suits func(*thing) bool) *thing {
+// toDelete picks a thing of the trees that is still to go, or nil.
+func (t *trial) toDelete(suits func(*thing) bool) *thing {
 	for _, i := range t.random.Perm(len(t.tree)) {
 		if x := t.tree[i]; !x.spared() && suits(x) {
 			return x
@@ -39,12 +39,12 @@ func TestObjectsMarkedOrReownedMidJob(t *testing.T) {
 		t.begin()
 		t.awaitGate()
 		meddle := func() {
-			if x := t.doomed(func(x *thing) bool { return !x.named }); x != nil {
+			if x := t.toDelete(func(x *thing) bool { return !x.named }); x != nil {
 				x.owners = []*thing{t.bystander}
 				require.NoError(t, t.cluster.Patch(t.ctx, x.Ref, "metadata: {"+ownerReferences(t.bystander)+"}"))
 			}
 			for _, named := range []bool{false, true} {
-				if x := t.doomed(func(x *thing) bool { return x.named == named }); x != nil {
+				if x := t.toDelete(func(x *thing) bool { return x.named == named }); x != nil {
 					x.kept = true
 					require.NoError(t, t.cluster.Patch(t.ctx, x.Ref, mark))
 				}
@@ -93,7 +93,7 @@ func TestObjectsReplacedWhileTheJobIsDown(t *testing.T) {
 		t.awaitGate()
 		t.restart(func() {
 			for range 4 {
-				if x := t.doomed(func(x *thing) bool { return t.isLeaf(x) && x.obstacle == "" }); x != nil {
+				if x := t.toDelete(func(x *thing) bool { return t.isLeaf(x) && x.obstacle == "" }); x != nil {
 					require.NoError(t, t.cluster.Patch(t.ctx, x.Ref, release))
 					require.NoError(t, t.cluster.Delete(t.ctx, x.Ref))
 					t.put(manifestOf(x.Kind, x.Name, "labels: {selected: 'true'}"), thing{})

@@ -75,7 +75,7 @@ type part func(*trial)
 // anything picks parts at random.
 func anything(t *trial) {
 	trees(t)
-	extras := []part{ordered, workload, stuck, forced, helmRelease, doomedNamespace, doomedCRD}
+	extras := []part{ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete}
 	if t.random.IntN(4) == 0 {
 		// These need no rights beyond the namespace.
 		extras = append(extras[:5], limitedCaller)
@@ -207,8 +207,8 @@ func forced(t *trial) {
 	t.rule(x, &v1.Rule{Timeout: "5s", RemoveFinalizers: []string{hold}})
 }
 
-func doomedNamespace(t *trial) {
-	name := must(t.cluster.NewNamespace(t.ctx, "doomed"))(t)
+func namespaceToDelete(t *trial) {
+	name := must(t.cluster.NewNamespace(t.ctx, "toDelete"))(t)
 	t.namespaces = append(t.namespaces, name)
 	t.target(&v1.Target{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "Namespace", Name: name}}})
 	t.model(thing{named: true}, testcluster.RefTo(must(t.cluster.Get(t.ctx, testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: name}))(t)))
@@ -221,7 +221,7 @@ func (t *trial) widget(name string) string {
 	return fmt.Sprintf("---\n{apiVersion: %s/v1, kind: Widget, metadata: {name: %s}}\n", t.group(), name)
 }
 
-func doomedCRD(t *trial) {
+func crdToDelete(t *trial) {
 	crd := t.put(testcluster.WidgetCRD(t.group()), thing{named: true})
 	widget := t.put(t.widget("one")+t.widget("two"), thing{named: true})
 	t.order = append(t.order, [2]testcluster.Ref{widget.Ref, crd.Ref})

@@ -151,7 +151,7 @@ func TestEveryChangeGoesWrongOnce(t *testing.T) {
 		"it fails":           testcluster.Status(http.StatusServiceUnavailable, 0),
 	} {
 		t.Run(name, func(test *testing.T) {
-			t := soleTrial(test, trees, forced, helmRelease, doomedNamespace)
+			t := soleTrial(test, trees, forced, helmRelease, namespaceToDelete)
 			var seen sync.Map
 			t.setWeather(onChanges(t.struck(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				if _, again := seen.LoadOrStore(r.Method+r.URL.Path, true); again {

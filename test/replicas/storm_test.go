@@ -31,10 +31,10 @@ type errand struct {
 	site *site
 	spec *v1.Spec
 
-	gate, after    testcluster.Ref
-	doomed, spared testcluster.Refs
-	opened         time.Time
-	planned        func()
+	gate, after      testcluster.Ref
+	toDelete, spared testcluster.Refs
+	opened           time.Time
+	planned          func()
 
 	accepted, asked, done atomic.Bool
 	events                []*v1.Event
@@ -49,7 +49,7 @@ func newErrand(ctx context.Context, id string, s *site, namespace string) (*erra
 	if err != nil {
 		return nil, err
 	}
-	return &errand{id: id, site: s, spec: specOf(namespace, manifest), gate: refs[0], after: refs[1], doomed: refs[:3], spared: refs[3:]}, nil
+	return &errand{id: id, site: s, spec: specOf(namespace, manifest), gate: refs[0], after: refs[1], toDelete: refs[:3], spared: refs[3:]}, nil
 }
 
 // balancer sends each call to any replica, dead or alive.
@@ -81,7 +81,7 @@ func (e *errand) run(ctx context.Context, servers *balancer) error {
 	if err != nil {
 		return fmt.Errorf("job %s: %w", e.id, err)
 	}
-	left, err := e.site.Remaining(ctx, e.doomed)
+	left, err := e.site.Remaining(ctx, e.toDelete)
 	if job := e.events[len(e.events)-1].GetJob(); err == nil && (job.GetState() != v1.Job_SUCCEEDED || len(left) > 0) {
 		return fmt.Errorf("job %s ended as %v, and left %v", e.id, job, left)
 	}
@@ -244,7 +244,7 @@ func requirePromises(ctx context.Context, t *testing.T, s *site, errands []*erra
 			continue
 		}
 		spared = append(spared, e.spared...)
-		for _, ref := range e.doomed {
+		for _, ref := range e.toDelete {
 			allowed[ref.Name] = time.Time{}
 		}
 		allowed[e.after.Name] = e.opened

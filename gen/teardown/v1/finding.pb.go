@@ -34,7 +34,7 @@ const (
 	Refusal_SHARED_NAMESPACE Refusal_Reason = 3
 	// Something that a check needs cannot be read, such as a kind in such a Namespace.
 	Refusal_UNINSPECTED Refusal_Reason = 4
-	// A Pod outside the job mounts a doomed claim, a claim outside it holds a doomed volume, or that cannot be read.
+	// A Pod outside the job mounts a claim to be deleted, a claim outside it holds a volume to be deleted, or that cannot be read.
 	Refusal_IN_USE Refusal_Reason = 5
 	// A Node, a system Namespace, the API server's own Service, or teardownd itself.
 	Refusal_PROTECTED Refusal_Reason = 6
