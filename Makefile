@@ -10,7 +10,7 @@ RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # The property-based tests draw the same cases each time. `make test PROPERTY_SEED=0` draws new ones.
 PROPERTY_SEED ?= 1
 
-.PHONY: build test test-oldest lint generate check-generated control-plane
+.PHONY: build test test-unit test-oldest lint generate check-generated control-plane
 
 build:
 	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
@@ -19,10 +19,20 @@ build:
 control-plane:
 	@go run ./test/testcluster/cmd/controlplane build >/dev/null
 
+# The packages whose tests start a control plane or a database. The simulation has one goroutine, so it needs no race detector.
+CLUSTER_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... \
+	| grep -E 'test/(suite|testcluster|testdb)|examples/demo' | cut -d' ' -f1)
+UNIT_PACKAGES = $(filter-out $(CLUSTER_PACKAGES),$(shell go list ./...))
+SIMULATION := teardown.dev/teardown/test/simulation
+
+test-unit:
+	@RAPID_SEED=$(PROPERTY_SEED) go test -short $(UNIT_PACKAGES)
+
 # One package at a time, since most start a control plane of their own.
 test: control-plane
 	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
-	RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m ./...
+	go test $(SIMULATION)
+	@RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m $(filter-out $(SIMULATION),$(shell go list ./...))
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.

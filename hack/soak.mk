@@ -1,4 +1,4 @@
-# The fault suite's long run. A failure names its seed: make soak SEED=n starts there.
+# The long runs of the simulation and the fault suite. A failure names its seed: make soak SEED=n starts there.
 
 SEED ?= $(shell date +%s)
 KILLS ?= 1000
@@ -8,6 +8,8 @@ FUZZ_TIME ?= 30s
 .PHONY: soak fuzz
 
 soak: control-plane
+	go test -count 1 -timeout 1h ./test/simulation -seed $(SEED) -seeds 100000
+	hack/plant-bugs
 	go test -count 1 -timeout 2h -v ./test/faults -seed $(SEED) -kills $(KILLS) -rounds $(ROUNDS)
 
 fuzz:

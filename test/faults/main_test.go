@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 	suite.Main(m, 8, func(s *suite.Suite) (err error) {
 		s.Cleanup(stopDatabase)
 		teardown, teardownd = filepath.Join(s.Dir, "teardown"), filepath.Join(s.Dir, "teardownd")
+		releasedPrograms = filepath.Join(s.Dir, "released")
 		if err := s.BuildPrograms(); err != nil {
 			return err
 		}

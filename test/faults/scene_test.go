@@ -208,7 +208,7 @@ func forced(t *trial) {
 }
 
 func namespaceToDelete(t *trial) {
-	name := must(t.cluster.NewNamespace(t.ctx, "toDelete"))(t)
+	name := must(t.cluster.NewNamespace(t.ctx, "going"))(t)
 	t.namespaces = append(t.namespaces, name)
 	t.target(&v1.Target{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "Namespace", Name: name}}})
 	t.model(thing{named: true}, testcluster.RefTo(must(t.cluster.Get(t.ctx, testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: name}))(t)))

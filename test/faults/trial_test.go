@@ -51,6 +51,8 @@ type trial struct {
 	// kills is how many lives may be ended, with signal. Set both before begin.
 	kills  int
 	signal syscall.Signal
+	// releasedLives is how many of the first lives are those of the last release.
+	releasedLives int
 	// weather is what the proxy does to requests besides.
 	weather atomic.Pointer[[]testcluster.Middleware]
 	// newToken, once set, is what a client of teardownd sends instead.
@@ -168,6 +170,9 @@ func (t *trial) revive(env []string, program string, args ...string) (*process, 
 	f := newFuse(t.dice, t.signal)
 	if len(t.births) >= t.kills || t.hosting.leases && t.signal == syscall.SIGKILL && len(t.births) >= mostLeaseWaits {
 		f.moment, f.parallel = never, true
+	}
+	if len(t.births) < t.releasedLives {
+		program = filepath.Join(releasedPrograms, filepath.Base(program))
 	}
 	t.births = append(t.births, time.Now())
 	t.proxy.Use(t.blowWeather, f.burn)

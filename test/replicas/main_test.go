@@ -136,6 +136,6 @@ func specOf(namespace, manifest string) *v1.Spec {
 
 // plant makes a ConfigMap in a new namespace, and returns a spec that deletes it.
 func (s *site) plant(t *testing.T, metadata string) (testcluster.Ref, *v1.Spec) {
-	namespace, manifest := must(s.NewNamespace(t.Context(), "fleet"))(t), configMap("toDelete", metadata)
+	namespace, manifest := must(s.NewNamespace(t.Context(), "fleet"))(t), configMap("target", metadata)
 	return must(s.Apply(t.Context(), namespace, manifest))(t)[0], specOf(namespace, manifest)
 }

@@ -143,6 +143,9 @@ func (c *Cluster) Settle(think func(*snapshot.Snapshot)) {
 
 func (c *Cluster) answer(read snapshot.Read) (answer snapshot.Answer) {
 	c.Reads++
+	if read.DryRun {
+		return answer
+	}
 	if slices.Contains(c.Forbidden, read.Kind.Kind) {
 		return snapshot.Answer{Err: apierrors.NewForbidden(schema.GroupResource{Resource: read.Kind.Kind}, read.Name, errors.New("no right"))}
 	}
@@ -166,7 +169,7 @@ func (c *Cluster) decode(document []byte) *snapshot.Object {
 	served, err := catalog.Find(m.Kind)
 	require.NoError(c.t, err)
 	o := &snapshot.Object{
-		Type: served, Namespace: m.Namespace, Name: m.Name, UID: string(m.UID), Created: m.CreationTimestamp.Time,
+		Type: served, Namespace: m.Namespace, Name: m.Name, UID: string(m.UID), Version: m.ResourceVersion, Created: m.CreationTimestamp.Time,
 		Labels: m.Labels, Annotations: m.Annotations, Finalizers: m.Finalizers, Body: json.RawMessage(document),
 		ByControlPlane: len(m.ManagedFields) > 0,
 	}
