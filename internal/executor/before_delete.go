@@ -66,8 +66,7 @@ func (s *State) onTaskFailed(o *object, err error) {
 	case kube.Retryable(err):
 		s.retryLater(o, err)
 	default:
-		o.deletion.err = err
-		s.verify(o)
+		s.giveUp(o, err)
 	}
 }
 

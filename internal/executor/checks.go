@@ -8,7 +8,7 @@ import (
 
 // missingCheck returns what starts the first check that an active item lacks, or nil if it has them all.
 // Each check ends by calling proceed again, or by giving the item an outcome.
-// Checks expire, so an object is also tested while it queues, and last just before its DELETE is sent.
+// Checks expire, so an object is tested again just before its DELETE is sent.
 func (s *State) missingCheck(it *item) (start func()) {
 	o, isObject := it.self.(*object)
 	if isObject && o.needsMemberCount() {
@@ -35,7 +35,7 @@ func (s *State) missingCheck(it *item) (start func()) {
 		return func() { s.awaitDryRuns(it, stale) }
 	}
 
-	if !isObject || o.Accepted || !s.mayCascadeUnchecked(o) {
+	if !isObject || o.Accepted || !s.isWorthScanningFor(o) {
 		return nil
 	}
 	containers := containersBelow(o)
@@ -46,9 +46,9 @@ func (s *State) missingCheck(it *item) (start func()) {
 	return nil
 }
 
-// mayCascadeUnchecked reports whether a scan can still save something from an object's DELETE.
+// isWorthScanningFor reports whether a scan can still save something from an object's DELETE.
 // Once an owner's cascade is on its way, it is too late, unless the object is itself a container.
-func (s *State) mayCascadeUnchecked(o *object) bool {
+func (s *State) isWorthScanningFor(o *object) bool {
 	cascading := func(index int32) bool {
 		owner := s.objectAt[index]
 		return owner.isGoing() && !owner.Resource.GetOrphan()

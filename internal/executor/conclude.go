@@ -27,7 +27,7 @@ func (s *State) conclude() (again bool) {
 	if s.isVerifying() || s.now.Before(s.verification.notBefore) {
 		return false
 	}
-	for _, wake := range []func() bool{s.endStandoff, s.retryDenied, s.verifyPaused} {
+	for _, wake := range []func() bool{s.endStandoff, s.retryDenied, s.decidePaused} {
 		woken := wake()
 		if woken {
 			return true
@@ -43,9 +43,9 @@ func (s *State) conclude() (again bool) {
 	return false
 }
 
-// retryDenied gives another turn to what admission denied, if anything has gone since: many a webhook denies
-// only while something else uses the object. What others were deleted on behalf of gets none, since that
-// may have disarmed its guard. It reports whether there were any.
+// retryDenied gives another turn to what admission denied, if anything has gone since: many a webhook
+// denies only while something else uses the object. It reports whether there were any.
+// A Namespace, CRD, manager or record gets none, since the job's own deletions may have disarmed its guard.
 func (s *State) retryDenied() bool {
 	denied := where(s.objects, func(o *object) bool {
 		d := o.deletion
@@ -65,12 +65,12 @@ func (s *State) retryDenied() bool {
 	return len(denied) > 0
 }
 
-// verifyPaused gives an outcome to the objects that were asked early, and whose turn will never come.
+// decidePaused gives an outcome to the objects that were asked early, and whose turn will never come.
 // It reports whether there were any.
-func (s *State) verifyPaused() bool {
+func (s *State) decidePaused() bool {
 	objects := where(s.objects, func(o *object) bool { return o.Phase == paused })
 	for _, o := range objects {
-		s.verify(o)
+		s.decide(o)
 	}
 	return len(objects) > 0
 }
@@ -89,6 +89,6 @@ func (s *State) runOutOfTime() {
 		s.pause(it)
 	}
 	for _, o := range asked {
-		s.verify(o)
+		s.decide(o)
 	}
 }

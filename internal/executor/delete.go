@@ -165,9 +165,23 @@ func (s *State) onDeleteFailed(o *object, err error) {
 	case kube.Denies(err) && s.canLeave(o):
 		s.leaveToKubernetes(o, err)
 	default:
-		o.deletion.err = err
-		o.deletion.deletionsAtFailure = s.verification.deletions
-		s.verify(o)
+		s.giveUp(o, err)
+	}
+}
+
+// giveUp ends the attempts on an object after a final error.
+func (s *State) giveUp(o *object, err error) {
+	o.noteFailure(err)
+	o.deletion.deletionsAtFailure = s.verification.deletions
+	s.decide(o)
+}
+
+func (o *object) noteFailure(err error) {
+	o.deletion.err = err
+	o.deletion.failures++
+	if o.manager != nil {
+		// Its members are counted again before any further attempt.
+		o.manager.countedVersion = ""
 	}
 }
 
@@ -189,21 +203,17 @@ func (s *State) retryLater(o *object, err error) {
 	s.requeue(o, err)
 	switch {
 	case remaining <= 0:
-		s.verify(o)
+		s.decide(o)
 	case delay > remaining && kube.Classify(err) == kube.Throttled:
 		// The API server has asked for a longer pause than there is time for.
-		s.after(remaining, laterIfCurrent(o, s.verify))
+		s.after(remaining, laterIfCurrent(o, s.decide))
 	default:
 		s.proceedAfter(min(delay, remaining), o.item)
 	}
 }
 
 func (s *State) requeue(o *object, err error) {
-	o.deletion.err = err
-	o.deletion.failures++
-	if o.manager != nil {
-		o.manager.countedVersion = ""
-	}
+	o.noteFailure(err)
 	s.enter(o.item, queued)
 }
 
@@ -240,7 +250,7 @@ func (s *State) await(o *object) {
 	}
 	s.enter(o.item, awaited)
 	s.diagnoseIfStuck(o.item)
-	s.after(o.deadline().Sub(s.now), laterIfCurrent(o, s.verify))
+	s.after(o.deadline().Sub(s.now), laterIfCurrent(o, s.decide))
 	if len(o.PruningFinalizers) > 0 || o.manager != nil {
 		s.removePruningFinalizers(o)
 	}

@@ -161,3 +161,34 @@ func TestAJobThatKeepsKillingItsProcessFails(t *testing.T) {
 	s.start()
 	s.requireEnd(v1.Job_FAILED, "settings", unverified)
 }
+
+func TestADeniedDetachmentIsTriedAgainOnlyOnceSomethingHasGone(t *testing.T) {
+	const widget = "Widget kept | ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: settings}], " + marker
+	s := newScript(t, oneMinute, settings, child, widget).start()
+	s.feed(Observed{kube.Change{Object: s.remove("child"), Gone: true}})
+
+	s.answer(next[*Detach](s), Answer{Err: errDenied})
+
+	s.requireEnd(v1.Job_FAILED, "settings", failed)
+}
+
+func TestAManagerThatChangedAfterPlanningHasItsMembersCountedAgain(t *testing.T) {
+	const labels = "labels: {kustomize.toolkit.fluxcd.io/name: web, kustomize.toolkit.fluxcd.io/namespace: shop}"
+	s := newScript(t, &v1.Spec{Allow: []v1.Refusal_Reason{v1.Refusal_UNINSPECTED, v1.Refusal_OPERATION_IN_PROGRESS}},
+		"Kustomization web | resourceVersion: '1', generation: 1, finalizers: [finalizers.fluxcd.io] | "+
+			"spec: {prune: true}, status: {inventory: {entries: [{id: shop_a__ConfigMap}]}}",
+		"ConfigMap a | "+labels, "ConfigMap b | "+labels)
+	s.holdsCommits = true
+	s.start()
+	// The watch sees the change before the stop does.
+	s.cluster.Edit("{metadata: {resourceVersion: '2'}, status: {inventory: {entries: [{id: shop_a__ConfigMap}, {id: shop_b__ConfigMap}]}}}")
+	s.feed(Observed{kube.Change{Object: s.cluster.First()}})
+	s.feed(Committed{})
+
+	stop := next[*Patch](s)
+	s.cluster.Patch(stop.Patch)
+	s.answer(stop, Answer{})
+
+	require.Empty(t, s.pending, "no member is deleted")
+	require.Contains(t, s.state.objects[0].Resource.GetReason()+s.state.objects[1].Resource.GetReason(), "has gained a member")
+}

@@ -87,7 +87,7 @@ func (s *State) onDryRunAnswered(guard *object, sent time.Time, err error) {
 	}
 	denial, isDenied := errors.AsType[*snapshot.Denial](err)
 	// A webhook that cannot be called may come back, or be one that the job is removing.
-	mayPassLater := (!isDenied || denial.FailedWebhook != "") && s.now.Sub(run.failingSince) <= s.timeoutOf(guard.item)
+	isTransient := (!isDenied || denial.FailedWebhook != "") && s.now.Sub(run.failingSince) <= s.timeoutOf(guard.item)
 	switch {
 	case err == nil:
 		if run.failures >= explainAfter {
@@ -97,7 +97,7 @@ func (s *State) onDryRunAnswered(guard *object, sent time.Time, err error) {
 		run.failures = 0
 	case !guard.hasRequestToTry():
 		// It has been asked in earnest meanwhile, or has come to be kept.
-	case !mayPassLater:
+	case !isTransient:
 		s.failBeforeTurn(guard, "a dry run shows that it could not be deleted: "+diagnose.Clip(plan.Anonymous(guard.ref, err)), err)
 	case slices.ContainsFunc(run.waiting, ticket.isCurrent):
 		s.repeatDryRun(guard, err)

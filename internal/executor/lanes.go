@@ -21,8 +21,8 @@ type lanes struct {
 	byKind map[schema.GroupKind]*lane
 	// all is the order in which they are served.
 	all []*lane
-	// firstOwing is the first item that might still need a request.
-	firstOwing int
+	// firstUnasked is the first item that might still need a request.
+	firstUnasked int
 }
 
 // lane is one kind's queue, so that a kind whose webhook hangs delays no other.
@@ -58,9 +58,9 @@ func (s *State) dispatch() {
 		for _, l := range s.lanes.all {
 			for len(l.stored) > 0 && l.busy < laneWidth {
 				again = true
-				if o := s.dequeue(&l.stored); o != nil {
-					s.delete(o)
-				}
+				t := l.stored[0]
+				l.stored = l.stored[1:]
+				s.deleteIfFresh(t)
 			}
 			if len(l.checked) > 0 && len(l.stored)+l.storing < intentBatch/2 {
 				again = true
@@ -70,28 +70,28 @@ func (s *State) dispatch() {
 	}
 }
 
-// dequeue takes the first object from a queue. It returns nil if that has moved on, or has to renew a check first.
-func (s *State) dequeue(queue *[]ticket) *object {
-	t := (*queue)[0]
-	*queue = (*queue)[1:]
+// deleteIfFresh makes the last test of an object's checks, which may have expired while it queued.
+func (s *State) deleteIfFresh(t ticket) {
 	if !t.isCurrent() {
-		return nil
+		return
 	}
 	if startCheck := s.missingCheck(t.item); startCheck != nil {
 		startCheck()
-		return nil
+		return
 	}
-	return t.item.self.(*object)
+	s.delete(t.item.self.(*object))
 }
 
 // storeIntents records that a batch of objects is about to be deleted, and starts their clocks.
 func (s *State) storeIntents(l *lane) {
 	var batch []ticket
 	for len(l.checked) > 0 && len(batch) < intentBatch {
-		o := s.dequeue(&l.checked)
-		if o == nil {
+		t := l.checked[0]
+		l.checked = l.checked[1:]
+		if !t.isCurrent() {
 			continue
 		}
+		o := t.item.self.(*object)
 		if o.Resource.GetDeadline() == nil {
 			s.startClock(o.item, s.now)
 		}
@@ -118,8 +118,8 @@ func (s *State) noteAllAsked() {
 	if s.job.GetAllAsked() || s.pendingTasks > 0 || slices.ContainsFunc(s.lanes.all, isBusy) {
 		return
 	}
-	for ; s.lanes.firstOwing < len(s.items); s.lanes.firstOwing++ {
-		if s.needsRequest(s.items[s.lanes.firstOwing]) {
+	for ; s.lanes.firstUnasked < len(s.items); s.lanes.firstUnasked++ {
+		if s.needsRequest(s.items[s.lanes.firstUnasked]) {
 			return
 		}
 	}

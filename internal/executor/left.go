@@ -149,7 +149,7 @@ func (s *State) takeUpLeft(o *object) {
 	taker := s.takerOf(o)
 	if taker == nil || taker == s.namespaceOf(o.ref) || taker == s.crdOf(o) {
 		// A container goes only when it is empty.
-		s.verify(o)
+		s.decide(o)
 		return
 	}
 	// The garbage collector is on its way, so it is awaited like any other.

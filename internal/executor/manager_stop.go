@@ -22,7 +22,7 @@ import (
 // stopper patches and polls one manager until its controller is doing nothing.
 type stopper struct {
 	manager *object
-	// requester is the item that waits. The stopper ends unheard if that moves on.
+	// requester is the item that waits. If that enters another phase, the stopper just ends.
 	requester ticket
 	deadline  time.Time
 	// onEnd gets the manager, or nil if it is gone.
@@ -100,18 +100,20 @@ func (s *State) pollStop(st *stopper) {
 
 func (s *State) onStopPolled(st *stopper, q *stopQuestion, err error) {
 	live := q.live
-	if live != nil && (st.polls == 0 || q.patch != nil) && live.Version != st.manager.Version {
+	if live != nil && (st.polls == 0 || q.patch != nil) && live.Version != st.requester.item.Version {
 		st.mayHaveGrown = true
 	}
 	st.polls++
 	switch {
+	case live != nil && !live.Terminating() && keep.Check(s.rules.Ruling, live, st.manager.IgnoredMarkers).Keeps():
+		st.onEnd(live, nil)
 	case err != nil:
 		st.onEnd(live, err)
 	case live == nil && st.doing != "":
 		reason := "it went while its controller was at work, and may have left members that the job does not know"
 		st.onEnd(nil, stopError{reason + ": see teardown orphans"})
-	case live == nil, !live.Terminating() && keep.Check(s.rules.Ruling, live, st.manager.IgnoredMarkers).Keeps():
-		st.onEnd(live, nil)
+	case live == nil:
+		st.onEnd(nil, nil)
 	case q.patch != nil && st.patches >= immediateRetries && s.now.After(st.deadline):
 		st.onEnd(live, st.timeoutError())
 	case q.patch != nil:

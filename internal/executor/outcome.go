@@ -18,18 +18,18 @@ import (
 // afterForce is how long an object gets once its named finalizers are gone.
 const afterForce = 5 * time.Second
 
-// verify reads an object directly, and gives it its outcome. No outcome rests on a watch's silence.
-func (s *State) verify(o *object) {
-	s.enter(o.item, verifying)
+// decide reads an object directly, and gives it its outcome. No outcome rests on a watch's silence.
+func (s *State) decide(o *object) {
+	s.enter(o.item, deciding)
 	t := o.ticket()
 	s.reads.outcomes.upcoming().explain(s.subjectFor(o.item, true), func(found diagnose.Finding) {
 		if t.isCurrent() {
-			s.onVerified(o, found)
+			s.onDecidingRead(o, found)
 		}
 	})
 }
 
-func (s *State) onVerified(o *object, found diagnose.Finding) {
+func (s *State) onDecidingRead(o *object, found diagnose.Finding) {
 	o.Resource.Blockers = found.Blockers
 	s.correctForced(o, found.Object)
 	s.decideOutcome(o, found)
@@ -109,10 +109,10 @@ func (s *State) force(o *object, names []string) {
 func (s *State) onForced(o *object, a Answer) {
 	o.deletion.err = a.Err
 	if a.Err != nil {
-		s.verify(o)
+		s.decide(o)
 		return
 	}
-	s.after(min(afterForce, o.Timeout.AsDuration()), laterIfCurrent(o, s.verify))
+	s.after(min(afterForce, o.Timeout.AsDuration()), laterIfCurrent(o, s.decide))
 }
 
 // correctForced takes back the record of a removal that failed, once a read shows that it had no effect.

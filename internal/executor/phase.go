@@ -23,7 +23,7 @@ const (
 	preparing = storev1.Step_PREPARING
 	sending   = storev1.Step_SENDING
 	awaited   = storev1.Step_AWAITED
-	verifying = storev1.Step_VERIFYING
+	deciding  = storev1.Step_DECIDING
 	forcing   = storev1.Step_FORCING
 
 	creating    = storev1.Step_CREATING
@@ -55,14 +55,14 @@ func orEnd(next ...Phase) []Phase {
 
 var objectTransitions = transitions{
 	waiting:   orEnd(checking),
-	checking:  orEnd(queued, verifying, waiting, timedOut),
-	queued:    orEnd(preparing, sending, awaited, verifying, checking, paused, timedOut),
-	preparing: orEnd(queued, verifying, paused),
-	sending:   orEnd(awaited, queued, verifying, waiting, paused),
-	awaited:   orEnd(verifying, paused),
-	verifying: orEnd(timedOut, forcing, awaited, waiting, paused),
-	forcing:   orEnd(verifying, paused),
-	paused:    orEnd(queued, verifying),
+	checking:  orEnd(queued, deciding, waiting, timedOut),
+	queued:    orEnd(preparing, sending, awaited, deciding, checking, paused, timedOut),
+	preparing: orEnd(queued, deciding, paused),
+	sending:   orEnd(awaited, queued, deciding, waiting, paused),
+	awaited:   orEnd(deciding, paused),
+	deciding:  orEnd(timedOut, forcing, awaited, waiting, paused),
+	forcing:   orEnd(deciding, paused),
+	paused:    orEnd(queued, deciding),
 
 	// An object that did not go may yet go by itself, be replaced, or be marked to be kept.
 	timedOut:   {deleted, recreated, kept, failed},
@@ -125,7 +125,7 @@ func (it *item) isIn(phases ...Phase) bool { return slices.Contains(phases, it.P
 
 // isActive reports whether it is an item's turn. A hook runs in the turn of its preparation.
 func (it *item) isActive() bool {
-	return it.isIn(checking, queued, preparing, sending, awaited, verifying, forcing, working)
+	return it.isIn(checking, queued, preparing, sending, awaited, deciding, forcing, working)
 }
 
 // isOpen reports whether an item has no outcome yet.

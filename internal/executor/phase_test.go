@@ -47,6 +47,8 @@ func TestUpgrade(t *testing.T) {
 	}
 	outdated := object(v1.Resource_DELETED, "")
 	outdated.Phase = queued
+	takenFurther := hook("uid", true)
+	takenFurther.Phase = creating
 	for name, c := range map[string]struct {
 		step *storev1.Step
 		want Phase
@@ -58,6 +60,7 @@ func TestUpgrade(t *testing.T) {
 		"a hook that may exist":           {hook("", false), creating},
 		"a hook that runs":                {hook("uid", false), hookRunning},
 		"a hook that has run":             {hook("uid", true), ran},
+		"a hook that an old writer ran":   {takenFurther, ran},
 		"a stop that was begun":           {stop(v1.Resource_DELETING, 0), paused},
 		"a stop that was made":            {stop(v1.Resource_DELETED, 0), done},
 		"a stop that has a phase":         {stop(v1.Resource_PENDING, done), done},

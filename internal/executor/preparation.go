@@ -34,7 +34,7 @@ func (s *State) linkPreparation(p *preparation) {
 	switch {
 	case p.Task == storev1.Step_BEGIN:
 		p.subject.early = p
-	// A manager that is asked early is not finished by its stop. One that has two stops is stopped last by the first listed.
+	// A manager whose DELETE is sent early has no member count. Of two stops, the one listed first runs last.
 	case p.Task == storev1.Step_STOP && p.subject.early == nil && p.subject.manager == nil:
 		p.subject.manager = &managerState{stop: p}
 	}
@@ -45,7 +45,7 @@ func (s *State) prepare(p *preparation) {
 	s.report(p.item, working, "")
 	switch {
 	case p.Task == storev1.Step_BEGIN:
-		s.askEarly(p)
+		s.deleteEarly(p)
 	case s.isForKeptManager(p):
 		s.waive(p)
 	default:
@@ -113,12 +113,12 @@ func (s *State) onDiscarded(p *preparation, a Answer) {
 
 // endPreparation takes the result of a preparation's work. What may pass is tried again, for as long as its timeout.
 func (s *State) endPreparation(p *preparation, err error) {
-	mayPass := (kube.Retryable(err) || kube.Classify(err) == kube.Conflict) && !errors.Is(err, errChangedSincePlanning)
+	isTransient := (kube.Retryable(err) || kube.Classify(err) == kube.Conflict) && !errors.Is(err, errChangedSincePlanning)
 	switch {
 	case err == nil:
 		s.publish(v1.Event_NOTE, p.subject.item, p.Resource.GetWhy())
 		s.finish(p.item, done, "")
-	case mayPass && s.now.Sub(p.turn) < s.timeoutOf(p.item):
+	case isTransient && s.now.Sub(p.turn) < s.timeoutOf(p.item):
 		s.proceedAfter(retryPause, p.item)
 	default:
 		s.finish(p.item, failed, "")
@@ -126,8 +126,8 @@ func (s *State) endPreparation(p *preparation, err error) {
 	}
 }
 
-// askEarly gives an object a turn before its own. That turn, and the preparation, end when its DELETE is accepted.
-func (s *State) askEarly(p *preparation) {
+// deleteEarly gives an object a turn before its own. That turn, and the preparation, end when its DELETE is accepted.
+func (s *State) deleteEarly(p *preparation) {
 	switch {
 	case !p.subject.isOpen():
 		s.endEarlyTurn(p.subject)

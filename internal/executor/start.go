@@ -68,6 +68,8 @@ func (s *State) connect(failures int) {
 
 func (s *State) reportOutage(err error) {
 	if s.outage == nil {
+		// This attempt has come as far as the cluster lets it.
+		s.record.Attempts = 0
 		s.job.Message = "waiting, because " + err.Error()
 		s.publishJob()
 	}

@@ -15,9 +15,9 @@ import (
 const (
 	// quietTime is how long no straggler must appear, once a controller is known to be making them.
 	quietTime = 750 * time.Millisecond
-	// A scan that is older than this, or no longer fresh, is made again. A younger one has just shown that the
-	// API server's cache is current, and a second list from storage so soon would wait 100 ms for that cache.
-	youngestScan = 500 * time.Millisecond
+	// Within this time of a fresh scan, the verification lists only the job's own kinds, from the API server's cache.
+	// That scan has shown the cache to be current, and a second scan so soon would wait 100 ms for it.
+	maxShortcutAge = 500 * time.Millisecond
 )
 
 // verification is what decides when the final verification is due.
@@ -69,7 +69,8 @@ func (s *State) isVerifying() bool {
 	return q.current != nil && q.current.verifies || q.next != nil && q.next.verifies
 }
 
-// isVerifiedFor reports whether a step that must be last may go on. Changes since its turn are not of what precedes it.
+// isVerifiedFor reports whether a step that must be last may go on. One verification after its turn began is
+// enough, since all that precedes the step was gone by then.
 func (s *State) isVerifiedFor(it *item) bool {
 	v := &s.verification
 	isOutdated := v.began.Before(it.turn) && (v.verified < v.changes || s.isVerifying())
@@ -146,7 +147,7 @@ func (s *State) fillVerification(read *Read) {
 		return hadDeletions && !s.isNamespaceGone(scope.Namespace)
 	})
 	survivors := where(s.objects, (*object).mustStillExist)
-	if len(survivors) > 0 || len(s.verification.stragglers) > 0 || read.Scans() || slices.ContainsFunc(scopes, s.needsScan) {
+	if len(survivors) > 0 || len(s.verification.stragglers) > 0 || read.Scans() || slices.ContainsFunc(scopes, s.needsFullScan) {
 		for _, scope := range scopes {
 			read.namespaces[scope.Namespace] = true
 		}
@@ -173,9 +174,9 @@ func (s *State) fillVerification(read *Read) {
 	})
 }
 
-func (s *State) needsScan(scope *scope) bool {
+func (s *State) needsFullScan(scope *scope) bool {
 	scan := s.lastScan(scope.Namespace)
-	return scope.hadHooks || !scan.isFresh(s.now, s.now) || s.now.Sub(scan.began) > youngestScan
+	return scope.hadHooks || !scan.isFresh(s.now, s.now) || s.now.Sub(scan.began) > maxShortcutAge
 }
 
 // listAgain lists only some scopes. The cache may answer, as long as it is no older than the job's last list.

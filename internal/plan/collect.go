@@ -47,6 +47,7 @@ type knowledge struct {
 	// excused are the members whose Delete=confirm is Argo CD's to honour.
 	excused map[string]bool
 	// deletableCopies are the copies that stay gone, because their original or their CRD is in the job.
+	// False means that a copy was one, and must never be again.
 	deletableCopies map[string]bool
 	grew            bool
 }

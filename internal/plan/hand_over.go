@@ -65,9 +65,9 @@ func (b *builder) leaveContents(container *node, because string) {
 	owners := set(closure([]*node{container}, b.decidingOwners))
 	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.badges == nil && !owners[n] })
 	for _, n := range contents {
-		// A manager that the job has anything to delete for is still stopped and finished by the job.
+		// Leave a manager to its controller only if the job deletes nothing for it.
 		if n.release != nil && !b.actsFor(n) {
-			b.letControllerFinalize(n.release)
+			b.leaveManager(n.release)
 		}
 	}
 	if leaveTo(container, b.withCascade(contents)) {
@@ -76,7 +76,8 @@ func (b *builder) leaveContents(container *node, because string) {
 	}
 }
 
-func (b *builder) letControllerFinalize(r *release) {
+// leaveManager has a manager go with its container. It refuses the job if that would prune what is to be kept.
+func (b *builder) leaveManager(r *release) {
 	if r.Control == manager.Stopped {
 		// Without the stop, its controller prunes.
 		refuseKeptMembers(b.view, b.findings, r)

@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
 )
@@ -66,8 +67,15 @@ func orderUncertainOwners(v *view) (found orderings) {
 // orderContainers puts a Namespace, a CRD or an operator after its contents.
 func orderContainers(v *view) (found orderings) {
 	contentsBefore := func(contents []*node, container *node) {
-		// An owner that is certain to take the container along waits for its contents too.
-		found.add(ordering{reason: contentsFirst, first: contents, then: []*node{container}, exact: !v.ownersAreCertain(container)})
+		if v.ownersAreCertain(container) {
+			// Those owners wait for the contents too.
+			found.before(contentsFirst, contents, []*node{container})
+			return
+		}
+		found.exactlyBefore(contentsFirst, contents, []*node{container})
+		// An owner that may stay still waits for what only the job can delete safely, unless that is in the job for its sake.
+		urgent := where(contents, func(n *node) bool { return n.needsOwnDelete() && !n.cameThrough(container) })
+		found.before(contentsFirst, urgent, []*node{container})
 	}
 	for _, namespace := range v.of(snapshot.Namespace) {
 		contents := v.contents[namespace.ref.Name]
@@ -89,4 +97,19 @@ func orderContainers(v *view) (found orderings) {
 		}
 	}
 	return found
+}
+
+// needsOwnDelete reports whether a container's cleanup would destroy what the job keeps: it orphans nothing, and stops no manager.
+func (n *node) needsOwnDelete() bool {
+	return n.action == v1.Resource_DELETE && (n.orphan || n.release != nil && n.release.Control == manager.Stopped)
+}
+
+// cameThrough reports whether a node is in the job because another is.
+func (n *node) cameThrough(other *node) bool {
+	for above := n.parent; above != nil; above = above.parent {
+		if above == other {
+			return true
+		}
+	}
+	return false
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
@@ -170,4 +171,18 @@ func TestEverydayCyclesAreNotReported(t *testing.T) {
 	}
 
 	require.Empty(t, m.plan(t).Findings.Warnings())
+}
+
+func TestANamedInstanceWithAKeptDependentGoesBeforeTheOwnerOfItsCRD(t *testing.T) {
+	m := newModel()
+	m.namespace("ns")
+	owner := finalize(m.add(snapshot.ClusterRole, "", "owner", nil))
+	own(owner, m.crd(widgetKind))
+	instance := m.add(widgetKind, "ns", "db", nil)
+	annotate(m.add(snapshot.ConfigMap, "ns", "kept", nil, instance), keep.Key, "true")
+	m.target(owner, instance)
+
+	p := m.plan(t)
+
+	require.True(t, precedes(p, instance, owner))
 }

@@ -40,7 +40,7 @@ func (v *view) ownersAreCertain(n *node) bool {
 	v.certainties[n] = true
 	v.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
 		// A Namespace or CRD stays for as long as anything in it does, and a controller may spare what is left to it.
-		mayStay := len(owner.obj.Finalizers) > 0 || owner.container() || owner.isAwaitedFromController()
+		mayStay := len(owner.obj.Finalizers) > 0 || owner.container() || owner.isAwaited()
 		if crd := v.crdOf(owner); crd.toDelete() && !owner.targeted {
 			mayStay = mayStay || v.whyContentsAreLeft(crd) != ""
 		}

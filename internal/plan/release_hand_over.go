@@ -84,15 +84,15 @@ func (c *collector) handOverNested() {
 // In a retry, the manager that it was left to may be gone.
 func (n *node) isLeftToController() bool {
 	for at := n; at != nil; at = at.parent {
-		if at.isAwaitedFromController() {
+		if at.isAwaited() {
 			return true
 		}
 	}
 	return false
 }
 
-// isAwaitedFromController leaves out what is only left to Kubernetes, since the job sets that off itself.
-func (n *node) isAwaitedFromController() bool {
+// isAwaited reports whether somebody else decides that a node goes. What the job leaves to its container does not count.
+func (n *node) isAwaited() bool {
 	return n.action == v1.Resource_AWAIT && n.leftTo == nil && !n.left
 }
 

@@ -16,6 +16,9 @@ func (v *view) step(n *node) *storev1.Step {
 		resource.Index, resource.State, resource.Reason, resource.Why, resource.Parent = n.index, v1.Resource_PENDING, "", n.why, nil
 		step := &storev1.Step{Resource: resource, Task: n.task, Subject: n.subject.index, Last: n.last}
 		step.OnBehalfOf = indexes(v.dryRunsAt(n.subject))
+		if n.task == storev1.Step_STOP {
+			step.Version = n.subject.obj.Version
+		}
 		for _, hook := range n.hooks {
 			step.Hooks = append(step.Hooks, hook.index)
 		}

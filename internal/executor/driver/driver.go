@@ -3,11 +3,11 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,8 +56,10 @@ type driver struct {
 	tasks sync.WaitGroup
 	inbox chan report
 	timer *time.Timer
-	// queue holds events that come before the inbox.
-	queue     []executor.Event
+	// cancelled and shutdown are set to nil once the executor has heard of them.
+	cancelled, shutdown <-chan struct{}
+	// queue holds what the driver itself has to report next.
+	queue     []report
 	hasExited bool
 }
 
@@ -70,72 +72,92 @@ func Run(ctx context.Context, job Job, first executor.Event) (err error) {
 	// The executor must hear of a shutdown before it gets the answers that this cuts short.
 	d.requests, d.cancelRequests = context.WithCancel(context.WithoutCancel(ctx))
 	defer d.timer.Stop()
-	defer d.stopRequests(func(report) {})
+	defer d.stopRequests()
 	defer CatchPanic(func(caught error) { err = caught })
 
-	d.queue = []executor.Event{first}
-	cancelled, shutdown := job.Lease.Cancelled(), ctx.Done()
+	d.cancelled, d.shutdown = job.Lease.Cancelled(), ctx.Done()
+	d.queue = []report{{event: first}}
 	for err == nil && !d.hasExited {
-		var next report
-		if len(d.queue) > 0 {
-			next.event, d.queue = d.queue[0], d.queue[1:]
-			err = d.step(next)
-			continue
-		}
-		select {
-		case next = <-d.inbox:
-		case <-d.timer.C:
-			next.event = executor.Tick{}
-		case <-cancelled:
-			next.event, cancelled = executor.Cancelled{}, nil
-		case <-shutdown:
-			next.event, shutdown = executor.ShuttingDown{}, nil
-		case <-job.Lease.Lost():
-			next.err = store.ErrClaimed
-		}
-		err = d.step(next)
+		err = d.feed(d.nextBatch())
 	}
 	return err
 }
 
-func (d *driver) step(r report) error {
-	if r.err != nil {
-		return r.err
+// nextBatch waits for something to happen, and returns all that has. Watch events come
+// first, so that no DELETE overtakes a keep marker that has already arrived.
+func (d *driver) nextBatch() []report {
+	batch := d.queue
+	d.queue = nil
+	if len(batch) == 0 {
+		batch = append(batch, d.await())
 	}
-	for _, effect := range executor.Step(d.State, r.event, time.Now()) {
-		if err := d.perform(effect); err != nil {
-			return err
+	for range len(d.inbox) {
+		batch = append(batch, <-d.inbox)
+	}
+	rank := func(r report) int {
+		if _, isWatchEvent := r.event.(executor.Observed); isWatchEvent {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(batch, func(a, b report) int { return rank(a) - rank(b) })
+	return batch
+}
+
+func (d *driver) await() report {
+	select {
+	case r := <-d.inbox:
+		return r
+	case <-d.timer.C:
+		return report{event: executor.Tick{}}
+	case <-d.cancelled:
+		d.cancelled = nil
+		return report{event: executor.Cancelled{}}
+	case <-d.shutdown:
+		d.shutdown = nil
+		return report{event: executor.ShuttingDown{}}
+	case <-d.Lease.Lost():
+		return report{err: store.ErrClaimed}
+	}
+}
+
+func (d *driver) feed(batch []report) error {
+	for _, r := range batch {
+		if r.err != nil {
+			return r.err
+		}
+		for _, effect := range executor.Step(d.State, r.event, time.Now()) {
+			if err := d.perform(effect); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (d *driver) perform(effect executor.Effect) (err error) {
+func (d *driver) perform(effect executor.Effect) error {
 	switch e := effect.(type) {
 	case executor.Request:
 		d.start(e)
 	case executor.Commit:
 		if !e.Blocking {
-			d.goBeside(func() { d.inbox <- report{executor.Committed{}, d.commit(e.Change)} })
+			d.goTask(func() { d.inbox <- report{executor.Committed{}, d.commit(e.Change)} })
 			return nil
 		}
-		d.queue = append(d.queue, executor.Committed{})
+		d.queue = append(d.queue, report{event: executor.Committed{}})
 		return d.commit(e.Change)
 	case executor.SetTimer:
 		d.timer.Reset(time.Until(e.At))
 	case executor.ExpectKind:
 		d.client.Load().Expect(e.Kind, e.CRD)
 	case executor.StopRequests:
-		d.stopRequests(func(r report) {
-			err = cmp.Or(err, r.err)
-			d.queue = append(d.queue, r.event)
-		})
-		d.queue = append(d.queue, executor.RequestsStopped{})
+		d.queue = append(d.queue, d.stopRequests()...)
+		d.queue = append(d.queue, report{event: executor.RequestsStopped{}})
 		d.requests, d.cancelRequests = context.WithCancel(d.life)
 	case executor.Exit:
 		d.hasExited = true
 	}
-	return err
+	return nil
 }
 
 // commit is never interrupted, so that whether a change was stored is always known.
@@ -147,8 +169,8 @@ func (d *driver) commit(change store.Change) error {
 	return err
 }
 
-// stopRequests cancels what runs beside the loop, and hands on its last reports.
-func (d *driver) stopRequests(take func(report)) {
+// stopRequests cancels what runs beside the loop, and returns its last reports.
+func (d *driver) stopRequests() (last []report) {
 	d.cancelRequests()
 	idle := make(chan struct{})
 	go func() {
@@ -158,18 +180,18 @@ func (d *driver) stopRequests(take func(report)) {
 	for {
 		select {
 		case r := <-d.inbox:
-			take(r)
+			last = append(last, r)
 		case <-idle:
 			for len(d.inbox) > 0 {
-				take(<-d.inbox)
+				last = append(last, <-d.inbox)
 			}
-			return
+			return last
 		}
 	}
 }
 
-// goBeside runs a task beside the loop. If it panics, the job ends with that error.
-func (d *driver) goBeside(task func()) {
+// goTask runs a task beside the loop. If it panics, the job ends with that error.
+func (d *driver) goTask(task func()) {
 	d.tasks.Go(func() {
 		defer CatchPanic(func(caught error) { d.inbox <- report{err: caught} })
 		task()

@@ -22,7 +22,7 @@ func (d *driver) start(request executor.Request) {
 		d.cancelAwaitChange()
 		ctx, d.cancelAwaitChange = context.WithCancel(ctx)
 	}
-	d.goBeside(func() {
+	d.goTask(func() {
 		if deadline := request.Deadline(); !deadline.IsZero() {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithDeadline(ctx, deadline)
@@ -70,7 +70,7 @@ func (d *driver) call(ctx context.Context, request executor.Request) (a executor
 		var follow func()
 		follow, a.Err = client.WatchNamespace(ctx, r.Name, d.observe)
 		if a.Err == nil {
-			d.goBeside(follow)
+			d.goTask(follow)
 		}
 	case *executor.AwaitChange:
 		if len(r.Sources) > 0 {

@@ -42,11 +42,12 @@ func defaultAccounts(r *manager.Reader, o *snapshot.Object) []string {
 	if len(found) == 0 && !r.Pending() && !snapshot.Broken(err) {
 		found, err = controllersOf(r.Snapshot, o, "")
 	}
-	if snapshot.Broken(err) {
+	// With --prune, either way, the account decides nothing.
+	if snapshot.Broken(err) && r.Spec().Prune == nil {
 		r.Fail(err)
 	}
 	var names []string
-	for _, controller := range found {
+	for _, controller := range withoutOtherShards(o, found) {
 		for i, word := range controller.Words {
 			// What follows may be the next flag, or a variable that only the kubelet expands.
 			if i > 0 && controller.Words[i-1] == defaultAccountFlag && len(validation.IsDNS1123Subdomain(word)) == 0 {
@@ -57,25 +58,39 @@ func defaultAccounts(r *manager.Reader, o *snapshot.Object) []string {
 	return names
 }
 
-// controllersOf returns the Deployments that may be a manager's controller, in a namespace or,
-// with "", anywhere. With an error, some may be missing.
-func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (found []*snapshot.Workload, err error) {
+// deployedController is the Deployment of one of Flux's controllers.
+type deployedController struct {
+	name string
+	*snapshot.Workload
+}
+
+// controllersOf returns the controllers of a manager's kind, in a namespace or, with "", anywhere.
+// With an error, some may be missing.
+func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (found []deployedController, err error) {
 	all, err := s.List(snapshot.Deployment, namespace)
-	name := controllers[o.Type.GroupKind]
-	ownName := strings.TrimSuffix(name+"-"+o.Labels[shardLabel], "-")
-	hasOwn := slices.ContainsFunc(all, func(deployment *snapshot.Object) bool { return deployment.Name == ownName })
 	for _, deployment := range all {
-		// Unless one has the usual name of the manager's shard, any shard may be its controller.
-		if hasOwn && deployment.Name != ownName || !strings.HasPrefix(deployment.Name, name) {
+		// A shard's name has a suffix.
+		if !strings.HasPrefix(deployment.Name, controllers[o.Type.GroupKind]) {
 			continue
 		}
 		_, readErr := s.Body(deployment.Ref())
 		err = cmp.Or(err, readErr)
 		if workload := s.Workload(deployment); workload != nil {
-			found = append(found, workload)
+			found = append(found, deployedController{deployment.Name, workload})
 		}
 	}
 	return found, err
+}
+
+// withoutOtherShards drops the controllers that choose by the shard label, if one has the usual name of a manager's own shard.
+func withoutOtherShards(o *snapshot.Object, all []deployedController) []deployedController {
+	ownShard := strings.TrimSuffix(controllers[o.Type.GroupKind]+"-"+o.Labels[shardLabel], "-")
+	if !slices.ContainsFunc(all, func(c deployedController) bool { return c.name == ownShard }) {
+		return all
+	}
+	return slices.DeleteFunc(all, func(c deployedController) bool {
+		return c.name != ownShard && strings.Contains(strings.Join(c.Words, "/"), shardLabel)
+	})
 }
 
 // whyAccountIsLost says that Flux would skip its pruning for want of an account, or returns "".
@@ -96,7 +111,7 @@ func whyImpersonated(s *snapshot.Snapshot, o *snapshot.Object, b *body) string {
 		return "its hooks run as the ServiceAccount " + b.Spec.ServiceAccountName
 	}
 	found, err := controllersOf(s, o, "")
-	hasDefault := func(controller *snapshot.Workload) bool { return slices.Contains(controller.Words, defaultAccountFlag) }
+	hasDefault := func(c deployedController) bool { return slices.Contains(c.Words, defaultAccountFlag) }
 	switch {
 	case slices.ContainsFunc(found, hasDefault):
 		return "helm-controller runs hooks as a tenant's ServiceAccount"

@@ -69,20 +69,22 @@ func TestTheDefaultAccount(t *testing.T) {
 	}
 	const name, flag = "flux-system/kustomize-controller", "--default-service-account"
 	const deletes, keeps = "stopped; deletes a", "stopped; keeps a"
+	const shard1 = "--watch-label-selector=sharding.fluxcd.io/key=shard1, "
 	lockedDown := controller(name, flag+"=tenant")
 	managertest.Run(t, Tool{}, map[string]managertest.Case{
-		"is there":                {Objects: scene("", lockedDown, "ServiceAccount tenant"), Want: deletes},
-		"is lost":                 {Objects: scene("", lockedDown, "ServiceAccount flux-system/tenant"), Want: keeps},
-		"is lost, with --prune":   {Objects: scene("", lockedDown), Spec: "prune: true", Want: deletes},
-		"is its own argument":     {Objects: scene("", controller(name, flag+", tenant")), Want: keeps},
-		"is a shard's":            {Objects: scene("", controller(name+"-shard1", flag+"=tenant")), Want: keeps},
-		"is another shard's":      {Objects: scene("", controller(name, ""), controller(name+"-shard1", flag+"=tenant")), Want: deletes},
-		"is in another namespace": {Objects: scene("", controller("gitops/kustomize-controller", flag+"=tenant")), Want: keeps},
-		"is overridden":           {Objects: scene("serviceAccountName: own", lockedDown, "ServiceAccount own"), Want: deletes},
-		"is empty":                {Objects: scene("", controller(name, flag+"=, --log-level=info")), Want: deletes},
-		"is a variable":           {Objects: scene("", controller(name, flag+"=$(ACCOUNT)")), Want: deletes},
-		"is helm-controller's":    {Objects: scene("", controller("flux-system/helm-controller", flag+"=tenant")), Want: deletes},
-		"is hidden":               {Objects: scene("", lockedDown), Forbidden: []string{"Deployment"}, Want: deletes},
+		"is there":                 {Objects: scene("", lockedDown, "ServiceAccount tenant"), Want: deletes},
+		"is lost":                  {Objects: scene("", lockedDown, "ServiceAccount flux-system/tenant"), Want: keeps},
+		"is lost, with --prune":    {Objects: scene("", lockedDown), Spec: "prune: true", Want: deletes},
+		"is its own argument":      {Objects: scene("", controller(name, flag+", tenant")), Want: keeps},
+		"is a shard's":             {Objects: scene("", controller(name+"-shard1", flag+"=tenant")), Want: keeps},
+		"is another shard's":       {Objects: scene("", controller(name, ""), controller(name+"-shard1", shard1+flag+"=tenant")), Want: deletes},
+		"is a second controller's": {Objects: scene("", controller(name, ""), controller(name+"-tenants", flag+"=tenant")), Want: keeps},
+		"is in another namespace":  {Objects: scene("", controller("gitops/kustomize-controller", flag+"=tenant")), Want: keeps},
+		"is overridden":            {Objects: scene("serviceAccountName: own", lockedDown, "ServiceAccount own"), Want: deletes},
+		"is empty":                 {Objects: scene("", controller(name, flag+"=, --log-level=info")), Want: deletes},
+		"is a variable":            {Objects: scene("", controller(name, flag+"=$(ACCOUNT)")), Want: deletes},
+		"is helm-controller's":     {Objects: scene("", controller("flux-system/helm-controller", flag+"=tenant")), Want: deletes},
+		"is hidden":                {Objects: scene("", lockedDown), Forbidden: []string{"Deployment"}, Want: deletes},
 	})
 }
 

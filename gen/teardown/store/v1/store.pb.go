@@ -235,7 +235,7 @@ const (
 	// Its DELETE was accepted, or somebody else deletes it. The job waits to see it go.
 	Step_AWAITED Step_Phase = 7
 	// It is read directly, to decide its outcome.
-	Step_VERIFYING Step_Phase = 8
+	Step_DECIDING Step_Phase = 8
 	// The finalizers that a rule names are being removed.
 	Step_FORCING Step_Phase = 9
 	// A hook's object is being created.
@@ -274,7 +274,7 @@ var (
 		5:  "PREPARING",
 		6:  "SENDING",
 		7:  "AWAITED",
-		8:  "VERIFYING",
+		8:  "DECIDING",
 		9:  "FORCING",
 		10: "CREATING",
 		11: "RUNNING",
@@ -301,7 +301,7 @@ var (
 		"PREPARING":         5,
 		"SENDING":           6,
 		"AWAITED":           7,
-		"VERIFYING":         8,
+		"DECIDING":          8,
 		"FORCING":           9,
 		"CREATING":          10,
 		"RUNNING":           11,
@@ -1049,7 +1049,7 @@ type Step struct {
 	Subject int32 `protobuf:"varint,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	// The indexes of a preparation's hooks, in the order that they run.
 	Hooks []int32 `protobuf:"varint,4,rep,packed,name=hooks,proto3" json:"hooks,omitempty"`
-	// The resource version that was last checked for markers.
+	// The resource version that was last checked for markers. A STOP has its subject's, as it was planned.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The steps whose deletion takes this object with it.
 	Owners []int32 `protobuf:"varint,6,rep,packed,name=owners,proto3" json:"owners,omitempty"`
@@ -1541,7 +1541,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\aRemnant\x121\n" +
 	"\bleftover\x18\x01 \x01(\v2\x15.teardown.v1.LeftoverR\bleftover\x12\x12\n" +
-	"\x04step\x18\x02 \x01(\x05R\x04step\"\x85\x11\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"\x84\x11\n" +
 	"\x04Step\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.teardown.v1.ResourceR\bresource\x120\n" +
 	"\x04task\x18\x02 \x01(\x0e2\x1c.teardown.store.v1.Step.TaskR\x04task\x12\x18\n" +
@@ -1601,7 +1601,7 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\fOPEN_RELEASE\x10\x03\x12\x11\n" +
 	"\rCLOSE_RELEASE\x10\x04\x12\v\n" +
 	"\aRELABEL\x10\x05\x12\v\n" +
-	"\aDISCARD\x10\x06\"\xd6\x02\n" +
+	"\aDISCARD\x10\x06\"\xd5\x02\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aWAITING\x10\x01\x12\f\n" +
@@ -1612,8 +1612,8 @@ const file_teardown_store_v1_store_proto_rawDesc = "" +
 	"\x06QUEUED\x10\x04\x12\r\n" +
 	"\tPREPARING\x10\x05\x12\v\n" +
 	"\aSENDING\x10\x06\x12\v\n" +
-	"\aAWAITED\x10\a\x12\r\n" +
-	"\tVERIFYING\x10\b\x12\v\n" +
+	"\aAWAITED\x10\a\x12\f\n" +
+	"\bDECIDING\x10\b\x12\v\n" +
 	"\aFORCING\x10\t\x12\f\n" +
 	"\bCREATING\x10\n" +
 	"\x12\v\n" +
