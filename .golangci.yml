@@ -8,6 +8,7 @@ linters:
     - durationcheck
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -15,13 +16,21 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    lll:
+      line-length: 120
+      tab-width: 1
     misspell:
       # The API's state is CANCELLED.
       ignore-rules: [cancelled, cancelling]
 
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines:
+      max-len: 120
+      tab-len: 1
+      reformat-tags: false
+      chain-split-dots: true
     goimports:
       local-prefixes: [teardown.dev/teardown]
 

@@ -28,7 +28,8 @@ func TestMain(m *testing.M) {
 
 func setUp(s *suite.Suite) (err error) {
 	ctx := context.Background()
-	if helmProgram, err = testcluster.Helm(ctx); err != nil {
+	helmProgram, err = testcluster.Helm(ctx)
+	if err != nil {
 		return err
 	}
 	bin = s.Dir
@@ -36,7 +37,8 @@ func setUp(s *suite.Suite) (err error) {
 		return err
 	}
 
-	if identity, err = startIssuer(); err != nil {
+	identity, err = startIssuer()
+	if err != nil {
 		return err
 	}
 	s.Cleanup(func() error {

@@ -48,7 +48,8 @@ func (s *Service) reserveJob(ctx context.Context, caller *storev1.Caller, reques
 	if err == nil && unfinished+creating <= s.quotas.ActiveJobs {
 		return release, nil
 	}
-	if release(); err == nil {
+	release()
+	if err == nil {
 		_, err = s.store.Requested(ctx, caller, requestID)
 	}
 	if errors.Is(err, store.ErrNotFound) {
@@ -84,4 +85,17 @@ func (s *Service) DeleteJob(ctx context.Context, request *v1.DeleteJobRequest) (
 		return nil, err
 	}
 	return &emptypb.Empty{}, nil
+}
+
+// reread returns the latest record of the same job, never of a later job with the same ID.
+func (s *Service) reread(ctx context.Context, old *storev1.Record) (*storev1.Record, error) {
+	id := old.GetJob().GetId()
+	record, err := s.store.Job(ctx, id)
+	if err == nil && record.GetUid() != old.GetUid() {
+		err = store.ErrNotFound
+	}
+	if err != nil {
+		return nil, hideAbsence(err, id)
+	}
+	return record, nil
 }

@@ -91,7 +91,8 @@ func (u *user) jobIDs(request *v1.ListJobsRequest) []string {
 		for _, job := range page.GetJobs() {
 			ids = append(ids, job.GetId())
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
 			return ids
 		}
 	}
@@ -134,7 +135,8 @@ func TestResourcePagesFitAClientsDefaultLimit(t *testing.T) {
 			require.EqualValues(t, seen, resource.GetIndex())
 			seen++
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
 			break
 		}
 		_, err = admin.client.ListResources(admin.ctx, &v1.ListResourcesRequest{Id: "b", PageToken: request.GetPageToken()})

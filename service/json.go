@@ -11,16 +11,11 @@ import (
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"k8s.io/utils/lru"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-const (
-	jsonType = "application/json"
-	// encodedJobs is how many statuses are kept as JSON, for those who poll them.
-	encodedJobs = 256
-)
+const jsonType = "application/json"
 
 // jsonLine encodes a message on one line. Zero values are written, so that a
 // script can test `.done` and `.counts.failed`.
@@ -32,29 +27,14 @@ func jsonLine(message proto.Message) ([]byte, error) {
 // jsonCodec is the gateway's JSON, but strict about what it reads.
 type jsonCodec struct {
 	runtime.JSONPb
-	// jobs is keyed by address: the store shares a Job, and never changes it.
-	jobs *lru.Cache
 }
-
-func newJSONCodec() *jsonCodec { return &jsonCodec{jobs: lru.New(encodedJobs)} }
 
 // Marshal implements runtime.Marshaler.
 func (c *jsonCodec) Marshal(value any) ([]byte, error) {
-	switch message := value.(type) {
-	case *v1.Job:
-		if line, ok := c.jobs.Get(message); ok {
-			return line.([]byte), nil
-		}
-		line, err := jsonLine(message)
-		if err == nil {
-			c.jobs.Add(message, line)
-		}
-		return line, err
-	case proto.Message:
+	if message, ok := value.(proto.Message); ok {
 		return jsonLine(message)
-	default:
-		return c.JSONPb.Marshal(value)
 	}
+	return c.JSONPb.Marshal(value)
 }
 
 // NewDecoder implements runtime.Marshaler, for a body that readBody returned.

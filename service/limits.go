@@ -105,7 +105,8 @@ func (t *tally) add(user store.Owner) (count int, release func()) {
 	return t.counts[user], func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.counts[user]--; t.counts[user] == 0 {
+		t.counts[user]--
+		if t.counts[user] == 0 {
 			delete(t.counts, user)
 		}
 	}

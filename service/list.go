@@ -34,7 +34,8 @@ func (s *Service) ListJobs(ctx context.Context, request *v1.ListJobsRequest) (*v
 		return nil, err
 	}
 	filter := store.Filter{Owner: store.OwnerOf(caller), State: request.GetState()}
-	if filter.Everyone, err = s.clusters[caller.GetCluster()].Allowed(ctx, caller, VerbList, ""); err != nil {
+	filter.Everyone, err = s.clusters[caller.GetCluster()].Allowed(ctx, caller, VerbList, "")
+	if err != nil {
 		return nil, err
 	}
 	jobs := newPage[*v1.Job](request.GetPageSize(), defaultJobsPage)
@@ -77,7 +78,7 @@ func (s *Service) ListResources(ctx context.Context, request *v1.ListResourcesRe
 	}
 	response.Resources = resources.items
 	// The steps were read by ID, which could have passed to another user's job.
-	if _, err := reread(ctx, s.store, record); err != nil {
+	if _, err := s.reread(ctx, record); err != nil {
 		return nil, err
 	}
 	return response, nil

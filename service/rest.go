@@ -23,7 +23,7 @@ const uploadLinger = 5 * time.Second
 func (s *Service) REST() (http.Handler, error) {
 	parameters := queryParameters()
 	mux := runtime.NewServeMux(
-		runtime.WithMarshalerOption(runtime.MIMEWildcard, newJSONCodec()),
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, &jsonCodec{}),
 		// Or curl's default content type would turn a mistaken POST into a GET.
 		runtime.WithDisablePathLengthFallback(),
 		runtime.WithWriteContentLength(),
@@ -92,7 +92,8 @@ func (s *Service) refuseUpload(w http.ResponseWriter, r *http.Request, refusal e
 	err := errors.Join(control.EnableFullDuplex(), control.SetReadDeadline(time.Now().Add(uploadLinger)))
 	w.Header().Set("Connection", "close")
 	s.writeError(w, r, refusal)
-	if err = errors.Join(err, control.Flush()); err == nil {
+	err = errors.Join(err, control.Flush())
+	if err == nil {
 		_, err = io.Copy(io.Discard, r.Body)
 	}
 	if err != nil {

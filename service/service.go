@@ -44,7 +44,6 @@ type Service struct {
 	clusters map[string]Auth
 	log      *slog.Logger
 	quotas   *quotas
-	feeds    *feeds
 
 	draining chan struct{}
 	drain    func()
@@ -67,7 +66,6 @@ func New(config Config) (*Service, error) {
 		clusters: config.Clusters,
 		log:      config.Log,
 		quotas:   newQuotas(config.Limits),
-		feeds:    &feeds{store: config.Store, byUID: map[string]*feed{}},
 		draining: make(chan struct{}),
 	}
 	s.drain = sync.OnceFunc(func() { close(s.draining) })

@@ -1,14 +1,12 @@
 package service
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
@@ -24,10 +22,6 @@ const (
 
 // errClientGone is not worth a log line, and there is nobody to tell.
 var errClientGone = errors.New("the client has gone")
-
-// batchWriters turn a batch into a few large writes. net/http's own buffer
-// would make a system call of every 4 KiB.
-var batchWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
 
 // serveEvents is WatchEvents over REST: JSON lines, or server-sent events.
 func (s *Service) serveEvents(w http.ResponseWriter, r *http.Request, path map[string]string) {
@@ -85,20 +79,20 @@ func (h *httpSink) open(over bool) error {
 	return h.write(nil)
 }
 
-func (h *httpSink) send(events []*sharedEvent) error {
-	parts := make([][]byte, 0, 3*len(events))
+func (h *httpSink) send(events []*v1.Event) error {
+	var batch bytes.Buffer
 	for _, event := range events {
-		line, err := event.json()
+		line, err := jsonLine(event)
 		if err != nil {
 			return fmt.Errorf("encoding event %d: %w", event.GetSequence(), err)
 		}
 		if h.sse {
-			parts = append(parts, fmt.Appendf(nil, "id: %d\ndata: ", event.GetSequence()), line, []byte("\n"))
+			fmt.Fprintf(&batch, "id: %d\ndata: %s\n", event.GetSequence(), line)
 		} else {
-			parts = append(parts, line)
+			batch.Write(line)
 		}
 	}
-	return h.write(parts...)
+	return h.write(batch.Bytes())
 }
 
 // keepAlive sends a comment. JSON lines have none, and every line must parse.
@@ -121,19 +115,11 @@ func (h *httpSink) fail(failure *status.Status) error {
 	return h.write(fmt.Appendf(nil, format, bytes.TrimSpace(line)))
 }
 
-func (h *httpSink) write(parts ...[]byte) error {
-	batch := batchWriters.Get().(*bufio.Writer)
-	batch.Reset(h.w)
-	defer func() {
-		batch.Reset(nil)
-		batchWriters.Put(batch)
-	}()
-	for _, part := range parts {
-		if _, err := batch.Write(part); err != nil {
-			return errClientGone
-		}
+func (h *httpSink) write(data []byte) error {
+	if _, err := h.w.Write(data); err != nil {
+		return errClientGone
 	}
-	if batch.Flush() != nil || http.NewResponseController(h.w).Flush() != nil {
+	if err := http.NewResponseController(h.w).Flush(); err != nil {
 		return errClientGone
 	}
 	return nil

@@ -18,7 +18,8 @@ func (s *Service) WaitJob(ctx context.Context, request *v1.WaitJobRequest) (*v1.
 	}
 	timeout := defaultWait
 	if text := request.GetTimeout(); text != "" {
-		if timeout, err = time.ParseDuration(text); err != nil || timeout < 0 {
+		timeout, err = time.ParseDuration(text)
+		if err != nil || timeout < 0 {
 			return nil, invalid("timeout", "it must be a duration such as 90s or 5m")
 		}
 	}
@@ -34,26 +35,19 @@ func (s *Service) WaitJob(ctx context.Context, request *v1.WaitJobRequest) (*v1.
 }
 
 // awaitEnd returns a job once it is done, or as it stands at the timeout.
-// However many wait, only one of them, the lookout, wakes at every commit.
 func (s *Service) awaitEnd(ctx context.Context, record *storev1.Record, timeout <-chan time.Time) (*v1.Job, error) {
-	f, leave := s.feeds.join(record)
-	defer leave()
-	var changed <-chan struct{}
-	for timedOut := false; ; {
-		record, err := f.refresh(ctx)
-		if err != nil || timedOut || record.GetJob().GetDone() {
-			return record.GetJob(), err
+	changed, unsubscribe := s.store.Subscribe(record.GetJob().GetId())
+	defer unsubscribe()
+	for {
+		latest, err := s.reread(ctx, record)
+		if err != nil || latest.GetJob().GetDone() {
+			return latest.GetJob(), err
 		}
 		select {
-		case f.lookout <- struct{}{}:
-			// This happens at most once: the place is now taken.
-			var stop func()
-			changed, stop = s.store.Subscribe(record.GetJob().GetId())
-			defer func() { stop(); <-f.lookout }()
 		case <-changed:
-		case <-f.ended:
 		case <-timeout:
-			timedOut = true
+			latest, err = s.reread(ctx, record)
+			return latest.GetJob(), err
 		case <-s.draining:
 			return nil, errDraining
 		case <-ctx.Done():

@@ -2,22 +2,28 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
 	v1 "teardown.dev/teardown/gen/teardown/v1"
+	"teardown.dev/teardown/store"
 )
 
-// keepAliveEvery is well inside the minute after which proxies drop a silent stream.
-const keepAliveEvery = 15 * time.Second
+const (
+	// keepAliveEvery is well inside the minute after which proxies drop a silent stream.
+	keepAliveEvery = 15 * time.Second
+	// eventBatch is how many events a watcher reads from the store at once.
+	eventBatch = 256
+)
 
 // eventSink is where a watch sends its events.
 type eventSink interface {
-	// open tells the client that the watch is accepted. If over, no event follows.
+	// open tells the client that the watch is accepted. If over is true, no event follows.
 	open(over bool) error
-	send(events []*sharedEvent) error
+	send(events []*v1.Event) error
 	keepAlive() error
 }
 
@@ -39,76 +45,74 @@ func (s *Service) watch(ctx context.Context, request *v1.WatchEventsRequest, sin
 	if err := sink.open(isOver(record, request.GetAfterSequence())); err != nil {
 		return err
 	}
-
-	f, leave := s.feeds.join(record)
-	defer leave()
-	f.watchers.Add(1)
-	defer f.watchers.Add(-1)
-	changed, stop := s.store.Subscribe(request.GetId())
-	defer stop()
-	w := &watcher{service: s, feed: f, sink: sink, changed: changed, after: request.GetAfterSequence()}
-	return w.follow(ctx)
+	return s.streamEvents(ctx, record, request.GetAfterSequence(), sink)
 }
 
+// isOver reports whether a job has ended, and has no event after a sequence number.
 func isOver(record *storev1.Record, after int64) bool {
 	return record.GetJob().GetDone() && after >= record.GetSequence()
 }
 
-// watcher is one client's place in a feed.
-type watcher struct {
-	service *Service
-	feed    *feed
-	sink    eventSink
-	changed <-chan struct{}
-	after   int64
-}
-
-func (w *watcher) follow(ctx context.Context) error {
+// streamEvents sends the events that follow a sequence number. Each watcher reads the store at its own
+// pace, and holds no lock or transaction while it writes, so one that stalls delays nobody.
+func (s *Service) streamEvents(ctx context.Context, record *storev1.Record, after int64, sink eventSink) error {
+	changed, unsubscribe := s.store.Subscribe(record.GetJob().GetId())
+	defer unsubscribe()
 	for {
-		record, err := w.feed.refresh(ctx)
-		switch {
-		case err != nil:
-		case isOver(record, w.after):
-			return nil
-		case w.after < record.GetSequence():
-			err = w.sendNext(ctx, record)
-		default:
-			err = w.idle(ctx)
-		}
+		latest, err := s.reread(ctx, record)
 		if err != nil {
 			return err
 		}
-	}
-}
-
-func (w *watcher) sendNext(ctx context.Context, record *storev1.Record) error {
-	count, wait := w.feed.turn(w.after, record)
-	if wait > 0 {
-		select {
-		case <-time.After(wait):
-		case <-w.feed.ended:
-		case <-w.service.draining:
-		case <-ctx.Done():
+		if isOver(latest, after) {
+			return nil
 		}
+		if after >= latest.GetSequence() {
+			if err := s.awaitCommit(ctx, changed, sink); err != nil {
+				return err
+			}
+			continue
+		}
+		events, err := s.readEvents(ctx, latest, after)
+		if err != nil {
+			return err
+		}
+		if err := sink.send(events); err != nil {
+			return err
+		}
+		after += int64(len(events))
 	}
-	if err := w.service.interrupted(ctx); err != nil {
-		return err
-	}
-	events, err := w.feed.read(ctx, w.after, count)
-	if err != nil {
-		return err
-	}
-	w.after += count
-	return w.sink.send(events)
 }
 
-func (w *watcher) idle(ctx context.Context) error {
+// readEvents returns the next batch of the events that a record counts.
+func (s *Service) readEvents(ctx context.Context, record *storev1.Record, after int64) ([]*v1.Event, error) {
+	if err := s.interrupted(ctx); err != nil {
+		return nil, err
+	}
+	id := record.GetJob().GetId()
+	count := int(min(record.GetSequence()-after, eventBatch))
+	events, err := s.store.Events(ctx, id, after, count)
+	if err != nil {
+		return nil, err
+	}
+	// The events were read by ID, which could have passed to another user's job.
+	if _, err := s.reread(ctx, record); err != nil {
+		return nil, err
+	}
+	if len(events) < count {
+		missing := after + int64(len(events)) + 1
+		return nil, fmt.Errorf("%w: job %q has lost event %d", store.ErrUnavailable, id, missing)
+	}
+	return events, nil
+}
+
+// awaitCommit returns when the job has changed, or after it has sent a keep-alive.
+func (s *Service) awaitCommit(ctx context.Context, changed <-chan struct{}, sink eventSink) error {
 	select {
-	case <-w.changed:
+	case <-changed:
 		return nil
 	case <-time.After(keepAliveEvery):
-		return w.sink.keepAlive()
-	case <-w.service.draining:
+		return sink.keepAlive()
+	case <-s.draining:
 		return errDraining
 	case <-ctx.Done():
 		return ctx.Err()
@@ -121,9 +125,9 @@ type grpcSink struct {
 
 func (g grpcSink) open(bool) error { return g.stream.SendHeader(nil) }
 
-func (g grpcSink) send(events []*sharedEvent) error {
+func (g grpcSink) send(events []*v1.Event) error {
 	for _, event := range events {
-		if err := g.stream.Send(event.Event); err != nil {
+		if err := g.stream.Send(event); err != nil {
 			return err
 		}
 	}

@@ -57,7 +57,8 @@ func parseLines(lines io.Reader) (events []*v1.Event, err error) {
 
 func gapless(events []*v1.Event, after, last int64) error {
 	for _, event := range events {
-		if after++; event.GetSequence() != after {
+		after++
+		if event.GetSequence() != after {
 			return fmt.Errorf("event %d came in place of %d", event.GetSequence(), after)
 		}
 	}
@@ -112,7 +113,7 @@ func TestEventsArriveWhileTheJobRuns(t *testing.T) {
 	}
 }
 
-func TestACrowdMissesNothing(t *testing.T) {
+func TestManyWatchersMissNothing(t *testing.T) {
 	const commits, perCommit, last = 20, 37, 1 + 20*37 + 1
 	admin := start(t, setup{}).admin()
 	job := admin.scripted("a")
@@ -139,7 +140,7 @@ func TestACrowdMissesNothing(t *testing.T) {
 				return err
 			})
 		}
-		// A waiter that gives up must hand on the watch for the job's end.
+		// A wait that times out must not disturb the others.
 		require.False(t, admin.rest("GET", "/v1/jobs/a:wait?timeout=1ms", "").job().GetDone())
 	}
 	job.End(storetest.Epoch)

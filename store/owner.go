@@ -24,8 +24,8 @@ type Filter struct {
 	State v1.Job_State
 }
 
-// Passes reports whether the filter chooses a job.
-func (f Filter) Passes(record *storev1.Record) bool {
+// Matches reports whether the filter chooses a job.
+func (f Filter) Matches(record *storev1.Record) bool {
 	owner := OwnerOf(record.GetCaller())
 	return owner.Cluster == f.Cluster && (f.Everyone || owner.User == f.User) && (f.State == 0 || f.State == record.GetJob().GetState())
 }

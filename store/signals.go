@@ -23,7 +23,8 @@ func (s *Signals) Subscribe(id string) (<-chan struct{}, func()) {
 	return changed, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.byJob[id], changed); len(s.byJob[id]) == 0 {
+		delete(s.byJob[id], changed)
+		if len(s.byJob[id]) == 0 {
 			delete(s.byJob, id)
 		}
 	}

@@ -24,10 +24,12 @@ type theatre struct {
 
 func open(ctx context.Context, bin string) (_ *theatre, err error) {
 	t := &theatre{}
-	if t.bin, err = filepath.Abs(bin); err != nil {
+	t.bin, err = filepath.Abs(bin)
+	if err != nil {
 		return nil, err
 	}
-	if t.cluster, err = testcluster.Start(ctx, testcluster.Options{Fast: true, Audit: true}); err != nil {
+	t.cluster, err = testcluster.Start(ctx, testcluster.Options{Fast: true, Audit: true})
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -45,7 +47,8 @@ func open(ctx context.Context, bin string) (_ *theatre, err error) {
 	if _, err := t.cluster.StartKubelet(ctx, testcluster.KubeletOptions{ShutdownDelay: time.Second}); err != nil {
 		return nil, err
 	}
-	if t.proxy, err = t.cluster.StartProxy(); err != nil {
+	t.proxy, err = t.cluster.StartProxy()
+	if err != nil {
 		return nil, err
 	}
 	t.server, err = testserver.Start(ctx, filepath.Join(t.bin, "teardownd"), t.dir, "--kubeconfig", t.proxy.Kubeconfig,

@@ -62,7 +62,8 @@ func run(server, ca, namespace string) error {
 	if err != nil {
 		return err
 	}
-	if job, err = follow(ctx, client, job.GetId()); err != nil {
+	job, err = follow(ctx, client, job.GetId())
+	if err != nil {
 		return err
 	}
 	if job.GetState() != v1.Job_SUCCEEDED {
@@ -82,7 +83,8 @@ func follow(ctx context.Context, client v1.TeardownServiceClient, id string) (*v
 		stream, err := client.WatchEvents(ctx, &v1.WatchEventsRequest{Id: id, AfterSequence: seen})
 		for err == nil {
 			var event *v1.Event
-			if event, err = stream.Recv(); err != nil {
+			event, err = stream.Recv()
+			if err != nil {
 				break
 			}
 			seen = event.GetSequence()

@@ -157,7 +157,8 @@ func (c *connectionFlags) namespace() (namespace string, explicit bool, err erro
 	if c.toolNamespace != "" || c.remote() {
 		return c.toolNamespace, false, nil
 	}
-	if namespace, _, err = c.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+	namespace, _, err = c.kube.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
 		return "", false, kubeconfigError(err)
 	}
 	return namespace, false, nil
@@ -192,7 +193,8 @@ func (c *connectionFlags) cluster() (*rest.Config, embedded.Origin, error) {
 	origin := c.chosen()
 	origin.Server, origin.Context = config.Host, chosen
 	if *c.kube.KubeConfig != "" {
-		if origin.Kubeconfig, err = filepath.Abs(*c.kube.KubeConfig); err != nil {
+		origin.Kubeconfig, err = filepath.Abs(*c.kube.KubeConfig)
+		if err != nil {
 			return nil, embedded.Origin{}, fmt.Errorf("locating the kubeconfig: %w", err)
 		}
 	}

@@ -53,7 +53,8 @@ func (a *app) follow(ctx context.Context, l *link, job *v1.Job, how following) e
 		status = &exitError{status: exitFailed}
 	case errors.Is(err, errInterrupted) && how.owner:
 		a.note("Cancelling. Press Ctrl-C again to leave at once.")
-		if job, err = a.cancel(a.patient, l, job); err != nil {
+		job, err = a.cancel(a.patient, l, job)
+		if err != nil {
 			return a.leave(l, job, err)
 		}
 		if job.GetState() == v1.Job_CANCELLED {

@@ -60,7 +60,8 @@ func (a *app) forget(ctx context.Context, id string, abandon bool) error {
 	if err != nil {
 		return err
 	}
-	if err = home.Forget(ctx, id, abandon); errors.Is(err, store.ErrNotDone) {
+	err = home.Forget(ctx, id, abandon)
+	if errors.Is(err, store.ErrNotDone) {
 		return fmt.Errorf("%w; cancel it first", err)
 	}
 	return err

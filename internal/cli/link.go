@@ -219,7 +219,8 @@ func (l *link) resources(ctx context.Context, job *v1.Job) render.Resources {
 					return
 				}
 			}
-			if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			request.PageToken = page.GetNextPageToken()
+			if request.PageToken == "" {
 				return
 			}
 		}

@@ -74,7 +74,8 @@ func (a *app) jobs(ctx context.Context, state v1.Job_State, limit uint) (embedde
 	for {
 		page, err := call(ctx, l, api.ListJobs, request)
 		listing.Jobs = append(listing.Jobs, page.GetJobs()...)
-		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" || limit > 0 && uint(len(listing.Jobs)) > limit {
+		request.PageToken = page.GetNextPageToken()
+		if request.PageToken == "" || limit > 0 && uint(len(listing.Jobs)) > limit {
 			return listing, err
 		}
 	}

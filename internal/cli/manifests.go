@@ -41,7 +41,8 @@ func (in *inputs) text(path string) (text, source string, err error) {
 		in.usedStdin = true
 	} else {
 		var file *os.File
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return "", "", badInput("%v", err)
 		}
 		defer func() { err = errors.Join(err, file.Close()) }()
@@ -51,7 +52,8 @@ func (in *inputs) text(path string) (text, source string, err error) {
 	if err != nil {
 		return "", "", badInput("reading %s: %v", source, err)
 	}
-	if in.size += len(data); in.size > service.MaxRequestBytes {
+	in.size += len(data)
+	if in.size > service.MaxRequestBytes {
 		return "", "", tooLarge(source)
 	}
 	text, err = decodeText(source, data)
@@ -108,7 +110,8 @@ func manifestFiles(path string, recursive bool) ([]string, error) {
 	}
 	roots := []string{path}
 	if _, err := os.Stat(path); err != nil {
-		if roots, _ = filepath.Glob(path); len(roots) == 0 { // A bad pattern is just a missing file.
+		roots, _ = filepath.Glob(path)
+		if len(roots) == 0 { // A bad pattern is just a missing file.
 			return nil, badInput("-f %s: %v", shellQuote(path), errors.Unwrap(err))
 		}
 	}

@@ -121,7 +121,8 @@ func (f *policyFlags) rules() ([]*v1.Rule, error) {
 	for _, names := range f.removeFinalizers {
 		everything.RemoveFinalizers = append(everything.RemoveFinalizers, strings.Split(names, ",")...)
 	}
-	if everything.GracePeriod, err = f.grace(); err != nil {
+	everything.GracePeriod, err = f.grace()
+	if err != nil {
 		return nil, err
 	}
 	switch f.cascade {

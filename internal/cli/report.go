@@ -41,7 +41,8 @@ func (f *resultFlags) checkReports() error {
 		missing := errors.Is(err, fs.ErrNotExist)
 		file, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE, 0o666)
 		if err == nil {
-			if err = file.Close(); err == nil && missing {
+			err = file.Close()
+			if err == nil && missing {
 				err = os.Remove(r.path)
 			}
 		}

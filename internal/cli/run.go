@@ -73,7 +73,8 @@ func (a *app) run(ctx context.Context, flags *runFlags, args []string) error {
 	}
 	ask := !flags.yes || flags.interactive
 	if ask {
-		if spec.PlanDigest, err = a.confirm(ctx, spec, flags); err != nil {
+		spec.PlanDigest, err = a.confirm(ctx, spec, flags)
+		if err != nil {
 			return err
 		}
 	} else if err := a.previewHelmStore(ctx, spec); err != nil {

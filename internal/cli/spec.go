@@ -80,7 +80,8 @@ func (f *specFlags) build(args []string, in *inputs) (*v1.Spec, error) {
 		if err != nil {
 			return nil, err
 		}
-		if spec, err = parseSpec(source, text); err != nil {
+		spec, err = parseSpec(source, text)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -95,7 +96,8 @@ func (f *specFlags) build(args []string, in *inputs) (*v1.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	if spec.Targets = append(spec.Targets, targets...); len(spec.Targets) == 0 {
+	spec.Targets = append(spec.Targets, targets...)
+	if len(spec.Targets) == 0 {
 		return nil, badInput("nothing to delete: give -f FILE, TYPE/NAME, TYPE -l SELECTOR, --helm-release, --kapp-app, or --spec with targets")
 	}
 	if proto.Size(spec) > service.MaxRequestBytes-requestOverhead {

@@ -30,7 +30,8 @@ func parseSpec(source, text string) (*v1.Spec, error) {
 	data := []byte(text)
 	if !json.Valid(data) {
 		var err error
-		if data, err = onlyDocument(text); err != nil {
+		data, err = onlyDocument(text)
+		if err != nil {
 			return nil, badInput("%s: %s", source, quotedYAML.ReplaceAllString(err.Error(), ""))
 		}
 	}

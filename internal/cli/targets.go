@@ -108,7 +108,8 @@ func (f *targetFlags) fromArgs(args []string) ([]*v1.Target, error) {
 	}
 	var kinds []string
 	if len(words) > 0 {
-		if kinds = strings.Split(words[0], ","); slices.Contains(kinds, "") {
+		kinds = strings.Split(words[0], ",")
+		if slices.Contains(kinds, "") {
 			return nil, badInput("%q has an empty type", words[0])
 		}
 	}

@@ -29,7 +29,8 @@ func (p *process) onTerminal() (keyboard *os.File) {
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	require.NoError(t, err)
 
-	if p.Stderr = terminal; p.Stdin == nil {
+	p.Stderr = terminal
+	if p.Stdin == nil {
 		p.Stdin = terminal
 	}
 	p.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: 2}

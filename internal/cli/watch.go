@@ -59,7 +59,8 @@ func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job, failIfKept 
 	}
 	if !job.GetDone() {
 		// The output ended first, and the last event that it took may be long past.
-		if job, err = l.job(ctx, job.GetId()); err != nil {
+		job, err = l.job(ctx, job.GetId())
+		if err != nil {
 			return err
 		}
 		if !job.GetDone() {

@@ -32,11 +32,13 @@ and it does not matter who began the deletion.`,
 			request := &v1.ExplainResourcesRequest{AllNamespaces: everywhere}
 			var err error
 			if len(args) > 0 {
-				if request.Kind, request.Name, err = splitObject(strings.Join(args, "/")); err != nil {
+				request.Kind, request.Name, err = splitObject(strings.Join(args, "/"))
+				if err != nil {
 					return err
 				}
 			}
-			if request.Namespace, err = a.scope(everywhere); err != nil {
+			request.Namespace, err = a.scope(everywhere)
+			if err != nil {
 				return err
 			}
 			l, err := a.connectToCluster()

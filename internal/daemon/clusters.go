@@ -61,7 +61,8 @@ func (f *clusterFlags) load() (*rest.Config, map[string]*rest.Config, error) {
 		if file.Contexts[name] == nil {
 			return nil, nil, fmt.Errorf("--cluster %s: %s has no context of that name", name, f.kubeconfig)
 		}
-		if named[name], err = read(name); err != nil {
+		named[name], err = read(name)
+		if err != nil {
 			return nil, nil, fmt.Errorf("--cluster %s: %w", name, err)
 		}
 	}

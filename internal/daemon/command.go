@@ -58,10 +58,12 @@ carry on at start-up. Any number of replicas can share one PostgreSQL database.`
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Cluster, options.Clusters, err = clusters.load(); err != nil {
+			options.Cluster, options.Clusters, err = clusters.load()
+			if err != nil {
 				return err
 			}
-			if options.DatabaseURL, err = database.load(); err != nil {
+			options.DatabaseURL, err = database.load()
+			if err != nil {
 				return err
 			}
 			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))

@@ -169,7 +169,8 @@ func TestShutdownHandsJobsOver(t *testing.T) {
 	require.NoError(t, first.Close())
 	for err == nil {
 		var event *v1.Event
-		if event, err = stream.Recv(); err == nil {
+		event, err = stream.Recv()
+		if err == nil {
 			last = event
 		}
 	}

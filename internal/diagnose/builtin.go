@@ -45,7 +45,8 @@ func (e *explainer) namespace(o *snapshot.Object) []*v1.Blocker {
 	all := e.Contents(o.Name)
 	holding := slices.DeleteFunc(slices.Clone(all), func(o *snapshot.Object) bool { return !o.Terminating() })
 	due := o.Deletion.Add(namespacePatience)
-	if e.until(due); len(holding)+len(blockers) == 0 {
+	e.until(due)
+	if len(holding)+len(blockers) == 0 {
 		overdue := e.Now.After(due)
 		blockers = e.namespaceConditions(o, overdue, hidden)
 		if overdue {
@@ -124,7 +125,8 @@ func (e *explainer) instances(b *v1.Blocker, crd *snapshot.Object) {
 	}
 	b.Type, b.Summary = v1.Blocker_CONTENTS, b.GetSummary()+": its instances must go first"
 	all, err := e.List(t.GroupKind, "")
-	if b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it")); snapshot.Failed(err) {
+	b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it"))
+	if snapshot.Failed(err) {
 		b.Causes = append(b.Causes, e.failure(snapshot.Ref{Kind: t.GroupKind}, err))
 	}
 }
@@ -174,7 +176,8 @@ func (e *explainer) pod(o *snapshot.Object) []*v1.Blocker {
 	if body := snapshot.BodyOf[corev1.Node](e.Snapshot, node); body != nil {
 		i := slices.IndexFunc(body.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 		if i < 0 || body.Status.Conditions[i].Status != corev1.ConditionTrue {
-			if down.Summary = node.String() + " is not ready"; i >= 0 {
+			down.Summary = node.String() + " is not ready"
+			if i >= 0 {
 				down.Evidence = []string{Clip(strings.TrimSuffix(body.Status.Conditions[i].Reason+": "+body.Status.Conditions[i].Message, ": "))}
 			}
 			return []*v1.Blocker{down}
@@ -186,7 +189,8 @@ func (e *explainer) pod(o *snapshot.Object) []*v1.Blocker {
 
 	overdue := o.Deletion.Add(kubeletPatience)
 	e.until(o.Deletion)
-	if e.until(overdue); e.Now.Before(overdue) && (len(o.Finalizers) == 0 || e.Now.Before(o.Deletion)) {
+	e.until(overdue)
+	if e.Now.Before(overdue) && (len(o.Finalizers) == 0 || e.Now.Before(o.Deletion)) {
 		return []*v1.Blocker{{
 			Type: v1.Blocker_GRACE_PERIOD, Summary: "it is within its grace period",
 			Evidence:  []string{"that ends at " + o.Deletion.UTC().Format(time.RFC3339)},
@@ -229,7 +233,8 @@ func (e *explainer) claim(b *v1.Blocker, o *snapshot.Object) {
 
 func (e *explainer) volume(b *v1.Blocker, o *snapshot.Object) {
 	body := snapshot.BodyOf[corev1.PersistentVolume](e.Snapshot, o.Ref())
-	if b.Type = v1.Blocker_VOLUME; body == nil {
+	b.Type = v1.Blocker_VOLUME
+	if body == nil {
 		b.Causes = append(b.Causes, e.unknown(o))
 		return
 	}

@@ -27,7 +27,7 @@ func newCluster(t *testing.T, forbidden []string, objects ...string) cluster {
 }
 
 func (c cluster) explain(subjects ...Subject) (findings []Finding) {
-	c.Settle(func(s *snapshot.Snapshot) { findings, _ = Explain(s, Context{Now: now}, subjects) })
+	c.Fill(func(s *snapshot.Snapshot) { findings, _ = Explain(s, Context{Now: now}, subjects) })
 	return findings
 }
 

@@ -144,8 +144,8 @@ func (e *explainer) health(o *snapshot.Object, called string) *v1.Blocker {
 
 // troubles returns what a workload and its Pods say is wrong, and whether one is ready.
 func (e *explainer) troubles(o *snapshot.Object, w *snapshot.Workload) (troubles []string, ready bool) {
-	if w.Trouble != "" {
-		troubles = append(troubles, Clip(w.Trouble))
+	if w.Problem != "" {
+		troubles = append(troubles, Clip(w.Problem))
 	}
 	pods, err := e.List(snapshot.Pod, o.Namespace)
 	if err != nil || o.Is(snapshot.Pod) {
@@ -157,8 +157,8 @@ func (e *explainer) troubles(o *snapshot.Object, w *snapshot.Workload) (troubles
 		}
 		if own := e.Workload(pod); own != nil && own.Ready > 0 {
 			return nil, true
-		} else if own != nil && own.Trouble != "" && len(troubles) < widest {
-			troubles = append(troubles, pod.String()+": "+Clip(own.Trouble))
+		} else if own != nil && own.Problem != "" && len(troubles) < widest {
+			troubles = append(troubles, pod.String()+": "+Clip(own.Problem))
 		}
 	}
 	return troubles, false
@@ -220,7 +220,8 @@ func (e *explainer) hook(o *snapshot.Object) *v1.Blocker {
 	look := step("Read its log", "kubectl logs "+o.Ref().Args())
 	if w := e.Workload(o); w != nil {
 		var running bool
-		switch b.Evidence, running = e.troubles(o, w); {
+		b.Evidence, running = e.troubles(o, w)
+		switch {
 		case w.Failed:
 			b.Summary = "the hook has failed"
 		case !running && !w.Succeeded:
@@ -230,7 +231,8 @@ func (e *explainer) hook(o *snapshot.Object) *v1.Blocker {
 	if warning := e.warning(o); warning != "" {
 		b.Evidence = append(b.Evidence, Clip(warning))
 	}
-	if b.NextSteps = []*v1.NextStep{look}; e.Job != "" {
+	b.NextSteps = []*v1.NextStep{look}
+	if e.Job != "" {
 		skip := "teardown retry " + snapshot.Quote(e.Job) + " --no-hooks"
 		if !e.final {
 			skip = "teardown cancel " + snapshot.Quote(e.Job) + "; " + skip

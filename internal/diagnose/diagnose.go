@@ -121,7 +121,8 @@ func (e *explainer) readScattered(subjects []Subject) {
 		}
 		for namespace := range all {
 			// An error comes up again where the object itself is asked for.
-			if _, _ = e.List(kind, namespace); kind != snapshot.Secret && kind != snapshot.ConfigMap {
+			_, _ = e.List(kind, namespace)
+			if kind != snapshot.Secret && kind != snapshot.ConfigMap {
 				_, _ = e.Bodies(kind, namespace)
 			}
 		}
@@ -197,7 +198,8 @@ func (e *explainer) holders(sort v1.Blocker_Type, objects []*snapshot.Object, id
 	}
 	seen := map[string]bool{}
 	for _, o := range objects {
-		if sampled[o.Type]++; sampled[o.Type] > sample || len(blockers) == widest || e.named >= mostHolders {
+		sampled[o.Type]++
+		if sampled[o.Type] > sample || len(blockers) == widest || e.named >= mostHolders {
 			continue
 		}
 		before := e.named
@@ -213,7 +215,8 @@ func (e *explainer) holders(sort v1.Blocker_Type, objects []*snapshot.Object, id
 			e.named = before
 			continue
 		}
-		if seen[key] = true; perKind[o.Type] > 1 {
+		seen[key] = true
+		if perKind[o.Type] > 1 {
 			b.Evidence = append(b.Evidence, fmt.Sprintf("one of %d %s", perKind[o.Type], o.Type.Resource))
 		}
 		blockers = append(blockers, b)

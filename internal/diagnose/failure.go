@@ -90,7 +90,8 @@ func (e *explainer) unanswered(o *snapshot.Object, since time.Time) []*v1.Blocke
 	}
 	// With nobody to suspect, a slow answer gets a little longer.
 	overdue := since.Add(1500 * time.Millisecond)
-	if e.until(overdue); len(blockers) > 0 || e.Now.Before(overdue) && !e.final {
+	e.until(overdue)
+	if len(blockers) > 0 || e.Now.Before(overdue) && !e.final {
 		return blockers
 	}
 	return []*v1.Blocker{{

@@ -40,7 +40,8 @@ func (e *explainer) finalizer(o *snapshot.Object, name string) *v1.Blocker {
 	default:
 		b.Causes = e.controlled(o, name)
 	}
-	if b.Causes = append(e.blockedUpdates(o), b.Causes...); len(b.Causes) == 0 && b.GetType() == v1.Blocker_FINALIZER {
+	b.Causes = append(e.blockedUpdates(o), b.Causes...)
+	if len(b.Causes) == 0 && b.GetType() == v1.Blocker_FINALIZER {
 		b.Causes = append(b.Causes, e.unknown(o))
 	}
 	// Of the control plane's own finalizers, none is safe to suggest removing.

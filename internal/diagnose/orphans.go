@@ -37,7 +37,7 @@ func Orphans(s *snapshot.Snapshot, now time.Time, namespace string) []Orphan {
 	found := map[*snapshot.Object]string{}
 	note := func(o *snapshot.Object, reason string) {
 		// Somebody left a marked object on purpose, and a container may have found other users since.
-		if _, known := found[o]; reason != "" && !known && len(keep.MarkersOf(o)) == 0 && !snapshot.PutBack(o.Ref()) && !o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node) {
+		if _, known := found[o]; reason != "" && !known && len(keep.MarkersOf(o)) == 0 && !snapshot.IsRecreated(o.Ref()) && !o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node) {
 			found[o] = reason
 		}
 	}

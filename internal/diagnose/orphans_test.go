@@ -60,7 +60,7 @@ func TestOrphans(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, test.forbidden, test.objects...)
 			var got, want []string
-			c.Settle(func(s *snapshot.Snapshot) {
+			c.Fill(func(s *snapshot.Snapshot) {
 				got = nil
 				for _, o := range Orphans(s, now, "") {
 					got = append(got, o.String()+": "+o.Reason)

@@ -95,7 +95,8 @@ func (h *Home) status(ctx context.Context, id string) (job *v1.Job, idle bool, e
 			record, err := db.Job(ctx, id)
 			return record.GetJob(), !record.GetJob().GetDone(), errors.Join(err, h.release(ctx, id, db, false))
 		}
-		if job, err = h.ask(ctx, id, holder); err == nil {
+		job, err = h.ask(ctx, id, holder)
+		if err == nil {
 			return job, !holder.Runs && !job.GetDone(), nil
 		}
 	}
@@ -110,7 +111,8 @@ func (h *Home) ask(ctx context.Context, id string, holder *endpoint) (*v1.Job, e
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	page, err := s.Client.ListJobs(ctx, &v1.ListJobsRequest{})
-	switch err = errors.Join(err, s.Close()); {
+	err = errors.Join(err, s.Close())
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("asking the process that holds job %s: %w", id, err)
 	case len(page.GetJobs()) == 0:

@@ -99,7 +99,8 @@ func (h *Home) checkRepeat(ctx context.Context, s *Session, job NewJob) error {
 	} else if err != nil {
 		return err
 	}
-	if err = CheckOwner(ctx, job.Cluster, earlier); errors.Is(err, ErrNotOwner) {
+	err = CheckOwner(ctx, job.Cluster, earlier)
+	if errors.Is(err, ErrNotOwner) {
 		return fmt.Errorf("request ID %q is taken, since %w; choose another, or run: teardown forget %s", job.RequestID, err, s.ID)
 	} else if errors.Is(err, kube.ErrUnavailable) && !s.Elsewhere {
 		// The runner here has these credentials, and decides for itself.
@@ -173,7 +174,8 @@ func (h *Home) open(ctx context.Context, id string, mode lockMode, cluster *rest
 	s.Idle = cluster == nil
 	s.onClose(func() error { return h.release(context.WithoutCancel(ctx), id, db, !s.Idle) })
 	_, err = db.Job(ctx, id)
-	if s.inherited = err == nil; err != nil && !errors.Is(err, store.ErrNotFound) {
+	s.inherited = err == nil
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
 	var jobs store.Store = db
@@ -208,7 +210,8 @@ func (h *Home) release(ctx context.Context, id string, db *bolt.Store, writer bo
 	case err == nil && record.GetJob().GetDone():
 		if _, missing := os.Stat(h.path(id, doneSuffix)); missing != nil {
 			var data []byte
-			if data, err = proto.Marshal(record.GetJob()); err == nil {
+			data, err = proto.Marshal(record.GetJob())
+			if err == nil {
 				err = writeFile(h.path(id, doneSuffix), data)
 			}
 		}

@@ -48,7 +48,8 @@ func (s withPast) Steps(ctx context.Context, id string, from int32) iter.Seq2[*s
 		wanted := true
 		err := s.home.borrow(ctx, id, func(db *bolt.Store) error {
 			for step, err := range db.Steps(ctx, id, from) {
-				if wanted = yield(step, err); !wanted {
+				wanted = yield(step, err)
+				if !wanted {
 					break
 				}
 			}

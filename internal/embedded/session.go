@@ -81,7 +81,8 @@ func (s *Session) start(db store.Store, config *rest.Config) error {
 	var cluster *kube.Cluster
 	if config != nil {
 		var err error
-		if cluster, err = kube.Connect(config); err != nil {
+		cluster, err = kube.Connect(config)
+		if err != nil {
 			return fmt.Errorf("connecting to %s: %w", config.Host, err)
 		}
 		s.onClose(func() error { cluster.Close(); return nil })

@@ -183,7 +183,7 @@ func (s *State) onHookEnded(h *hook, a Answer) {
 	case gone:
 		s.failHook(h, unverified, "the hook was deleted before it was seen to finish", nil)
 	case workloadOf(a.Live).Failed:
-		s.failHook(h, failed, "the hook failed: "+workloadOf(a.Live).Trouble, nil)
+		s.failHook(h, failed, "the hook failed: "+workloadOf(a.Live).Problem, nil)
 	case !hasFinished(a.Live):
 		s.failHook(h, timedOut, "the hook had not finished after "+h.Timeout.AsDuration().String(), nil)
 	default:
@@ -201,7 +201,7 @@ func (s *State) onHookRan(h *hook) {
 // failHook explains a hook's failure, and then applies its delete policy. requestErr is set if a request failed.
 func (s *State) failHook(h *hook, outcome Phase, reason string, requestErr error) {
 	during := h.during
-	read := &Read{Survey: lenient}
+	read := &Read{Options: lenient}
 	read.explain(diagnose.Subject{Ref: h.ref, Err: requestErr, Hook: requestErr == nil, Final: true}, func(found diagnose.Finding) {
 		end := func() {
 			h.Resource.Blockers = found.Blockers

@@ -167,7 +167,7 @@ func (s *State) takeBackLeft(taker *object) {
 		o.Resource.Action = v1.Resource_DELETE
 		o.LeftToNamespace, o.LeftTo = false, nil
 		s.save(o.item)
-		if snapshot.PutBack(o.ref) {
+		if snapshot.IsRecreated(o.ref) {
 			o.Resource.Action = v1.Resource_NONE
 			s.finish(o.item, kept, "it would be put back while its Namespace lives")
 		}

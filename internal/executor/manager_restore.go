@@ -92,7 +92,7 @@ func (s *State) checkStops() {
 		s.storeOutcome()
 		return
 	}
-	read := &Read{Survey: lenient}
+	read := &Read{Options: lenient}
 	for _, stop := range stops {
 		ref := stop.ref
 		read.ask(func(snap *snapshot.Snapshot, _ time.Time) { _, _ = snap.Body(ref) })

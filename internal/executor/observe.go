@@ -142,7 +142,7 @@ func (s *State) isNoNews(live *snapshot.Object) bool {
 // failIfNotGone fails an object that the job took to be gone, and that a later read from storage has found.
 func (s *State) failIfNotGone(live *snapshot.Object, read *Read) {
 	o := s.byUID[live.UID]
-	if !o.toDelete() || o.Phase != deleted || read.Survey.Floors != nil {
+	if !o.toDelete() || o.Phase != deleted || read.Options.MinVersions != nil {
 		return
 	}
 	if !read.began.Before(o.Resource.GetEndTime().AsTime()) {

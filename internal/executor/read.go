@@ -14,7 +14,7 @@ import (
 // a new snapshot until that has all its answers, and sets Snapshot and Cluster.
 type Read struct {
 	request
-	Survey kube.Survey
+	Options kube.ReadOptions
 	// Identify has the driver also read which cluster answers, since in another one everything would look gone.
 	Identify bool
 
@@ -42,8 +42,8 @@ type Read struct {
 // Scans reports whether the read covers all kinds, and so needs fresh discovery.
 func (r *Read) Scans() bool { return len(r.namespaces) > 0 }
 
-// Ask puts the read's questions to a snapshot. The executor takes the plain answers from the snapshot afterwards.
-func (r *Read) Ask(s *snapshot.Snapshot, now time.Time) {
+// Query puts the read's questions to a snapshot. The executor takes the plain answers from the snapshot afterwards.
+func (r *Read) Query(s *snapshot.Snapshot, now time.Time) {
 	for namespace := range r.namespaces {
 		s.Scan(namespace)
 	}
@@ -111,22 +111,22 @@ func (q *readQueue) upcoming() *Read {
 }
 
 // lenient is for reads that only inform. What fails in them is unknown, and the rest is still of use.
-var lenient = kube.Survey{Lenient: true, Patience: 3 * time.Second}
+var lenient = kube.ReadOptions{TolerateErrors: true, RetryFor: 3 * time.Second}
 
 func (s *State) startReads() {
-	s.startRead(&s.reads.checks, kube.Survey{})
+	s.startRead(&s.reads.checks, kube.ReadOptions{})
 	s.startRead(&s.reads.polls, lenient)
 	s.startRead(&s.reads.outcomes, lenient)
 	s.startRead(&s.reads.diagnoses, lenient)
 }
 
-func (s *State) startRead(q *readQueue, survey kube.Survey) {
+func (s *State) startRead(q *readQueue, options kube.ReadOptions) {
 	if q.next == nil || q.current != nil {
 		return
 	}
 	read := q.next
 	q.current, q.next = read, nil
-	read.Survey, read.began, read.job = survey, s.now, s.job.GetId()
+	read.Options, read.began, read.job = options, s.now, s.job.GetId()
 	if read.verifies {
 		s.fillVerification(read)
 	}

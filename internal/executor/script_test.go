@@ -74,9 +74,9 @@ func (s *script) perform(effect Effect) Event {
 		return Answered{e, s.connect(e)}
 	case *Read:
 		var read *snapshot.Snapshot
-		s.cluster.Settle(func(snap *snapshot.Snapshot) {
+		s.cluster.Fill(func(snap *snapshot.Snapshot) {
 			read = snap
-			e.Ask(snap, s.now)
+			e.Query(snap, s.now)
 		})
 		return Answered{e, Answer{Snapshot: read}}
 	case *Watch, *AwaitChange:
@@ -98,7 +98,7 @@ func (s *script) perform(effect Effect) Event {
 func (s *script) connect(request *Connect) (a Answer) {
 	rules, err := spec.CompileRules(s.stored.Spec)
 	require.NoError(s, err)
-	s.cluster.Settle(func(snap *snapshot.Snapshot) {
+	s.cluster.Fill(func(snap *snapshot.Snapshot) {
 		a.Catalog = snap.Catalog
 		if request.MakePlan {
 			entries := []*storev1.Entry{{Object: s.cluster.First().Reference(), Origin: storev1.Entry_NAMED}}

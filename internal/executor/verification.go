@@ -187,7 +187,7 @@ func listAgain(read *Read, scopes []*scope) {
 		versions[scope.Scope] = scope.version
 	}
 	if !read.needsStorage {
-		read.Survey.Floors = func(scope snapshot.Scope) string { return versions[scope] }
+		read.Options.MinVersions = func(scope snapshot.Scope) string { return versions[scope] }
 	}
 }
 
@@ -209,7 +209,7 @@ func (s *State) checkSurvivors(survivors []*object, snap *snapshot.Snapshot) {
 
 // confirmGone reads from storage the deleted objects that the cache still shows. Mostly the cache is just behind.
 func (s *State) confirmGone(read *Read, snap *snapshot.Snapshot) {
-	if read.Survey.Floors == nil {
+	if read.Options.MinVersions == nil {
 		return
 	}
 	var refs []snapshot.Ref

@@ -79,7 +79,7 @@ func (w *applyWait) await(ctx context.Context) {
 	for polls := 1; busy && time.Now().Before(w.limit) && ctx.Err() == nil; polls++ {
 		kube.Sleep(ctx, manager.PollPause(polls))
 		// If this fails, so does the next plan.
-		_, _ = w.client.Look(ctx, kube.Survey{Lenient: true, Patience: 2 * time.Second}, func(s *snapshot.Snapshot) {
+		_, _ = w.client.ReadSnapshot(ctx, kube.ReadOptions{TolerateErrors: true, RetryFor: 2 * time.Second}, func(s *snapshot.Snapshot) {
 			busy = false
 			for _, ref := range w.applying {
 				applying, _ := applyOf(s, ref)

@@ -81,7 +81,7 @@ func (c *connector) openSession(ctx context.Context) (p *session, err error) {
 		}
 	}
 	p.request = c.request
-	p.client.While(c.lease.Held)
+	p.client.SendOnlyWhile(c.lease.Held)
 	return p, nil
 }
 

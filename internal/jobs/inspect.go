@@ -26,7 +26,8 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	}
 	var t *snapshot.Type
 	if call.GetKind() != "" || call.GetName() != "" {
-		if t, err = spec.FindType(client.Catalog(), call.GetApiVersion(), call.GetKind()); err != nil {
+		t, err = spec.FindType(client.Catalog(), call.GetApiVersion(), call.GetKind())
+		if err != nil {
 			return nil, &spec.Error{Field: "kind", Err: err}
 		}
 	}
@@ -44,8 +45,9 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	var subjects []diagnose.Subject
 	var findings []diagnose.Finding
 	var listErr error
-	s, err := client.Look(ctx, kube.Survey{Lenient: true, Patience: 5 * time.Second}, func(s *snapshot.Snapshot) {
-		if subjects, listErr = choose(s); !s.Pending() {
+	s, err := client.ReadSnapshot(ctx, kube.ReadOptions{TolerateErrors: true, RetryFor: 5 * time.Second}, func(s *snapshot.Snapshot) {
+		subjects, listErr = choose(s)
+		if !s.Pending() {
 			findings, _ = diagnose.Explain(s, diagnose.Context{Now: time.Now()}, subjects)
 		}
 	})
@@ -59,7 +61,8 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	for i, subject := range subjects {
 		resource := explained(s, subject.Ref, findings[i], tried)
 		// What was terminating may have gone since it was listed.
-		if resource.Index = int32(i); call.GetName() != "" || resource.GetState() != v1.Resource_ABSENT {
+		resource.Index = int32(i)
+		if call.GetName() != "" || resource.GetState() != v1.Resource_ABSENT {
 			resources[resource] = diagnose.ProblemOf(resource)
 		}
 	}
@@ -145,7 +148,7 @@ func (r *Runner) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.L
 		return nil, err
 	}
 	find := func() (orphans []diagnose.Orphan, s *snapshot.Snapshot, err error) {
-		s, err = client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
+		s, err = client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
 		return orphans, s, err
 	}
 	// Lists are not made at one instant, so what is being installed can look

@@ -36,7 +36,7 @@ func makePlan(ctx context.Context, p *session, preview bool) (planned, error) {
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
 		input.Now = result.began
-		result.snapshot, err = p.client.Look(ctx, kube.Survey{}, func(s *snapshot.Snapshot) {
+		result.snapshot, err = p.client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) {
 			result.Plan = plan.Build(s, input)
 			applies.note(s, result)
 		})

@@ -24,6 +24,7 @@ import (
 // again from what was stored. A job that was just accepted comes with its session.
 func (r *Runner) work(id string, lease store.Lease, accepted *session) {
 	var crash *driver.PanicError
+	// A store that has failed needs more time than a request does: the first pause is most of a second.
 	for failures := 5; ; failures++ {
 		var err error
 		if crash == nil {

@@ -39,7 +39,8 @@ func (r *Runner) clientFor(caller *storev1.Caller) (*kube.Client, error) {
 // loadSession starts reading a session. wait returns its catalog once all of it is there.
 func (r *Runner) loadSession(ctx context.Context, caller *storev1.Caller) (p *session, wait func() (*snapshot.Catalog, error), err error) {
 	p = &session{}
-	if p.client, err = r.clientFor(caller); err != nil {
+	p.client, err = r.clientFor(caller)
+	if err != nil {
 		return nil, nil, err
 	}
 	// Discovery gives up soonest, and the rest need not outlast it.
@@ -82,7 +83,8 @@ func (r *Runner) resolve(ctx context.Context, caller *storev1.Caller, jobSpec *v
 // identify reads only who a caller is, and which cluster answers.
 func (r *Runner) identify(ctx context.Context, caller *storev1.Caller) (p *session, err error) {
 	p = &session{}
-	if p.client, err = r.clientFor(caller); err == nil {
+	p.client, err = r.clientFor(caller)
+	if err == nil {
 		p.cluster, err = p.client.Identify(ctx)
 	}
 	if err == nil {

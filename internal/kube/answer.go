@@ -1,16 +1,13 @@
 package kube
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"teardown.dev/teardown/internal/snapshot"
 )
@@ -21,13 +18,13 @@ var (
 	ErrForbidden   = errors.New("the cluster refused access")
 )
 
-// Meaning is what a failed request says about trying again.
-type Meaning int
+// ErrorClass is what a failed request says about trying again.
+type ErrorClass int
 
-// The meanings of a failure.
+// The classes of error.
 const (
 	// Transient failures may pass, and the request may even have taken effect.
-	Transient Meaning = iota
+	Transient ErrorClass = iota
 	// Throttled requests were not carried out.
 	Throttled
 	// Conflict says that a precondition failed. Only a read tells which.
@@ -43,7 +40,7 @@ const (
 )
 
 // Classify says what an error from a request means.
-func Classify(err error) Meaning {
+func Classify(err error) ErrorClass {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) {
 		return Transient
@@ -69,13 +66,13 @@ func Classify(err error) Meaning {
 
 // Retryable reports whether the same request may succeed later.
 func Retryable(err error) bool {
-	meaning := Classify(err)
-	return err != nil && (meaning == Transient || meaning == Throttled || meaning == Missing)
+	class := Classify(err)
+	return err != nil && (class == Transient || class == Throttled || class == Missing)
 }
 
-// notFound reports whether an error is the API server's own word that this
+// isNotFound reports whether an error is the API server's own word that this
 // very object does not exist.
-func notFound(err error, name string) bool {
+func isNotFound(err error, name string) bool {
 	var status apierrors.APIStatus
 	if !errors.As(err, &status) || Classify(err) != Missing || apierrors.IsUnexpectedServerError(err) {
 		return false
@@ -94,57 +91,13 @@ func NeedsRepair(err error) bool {
 // Denies reports whether RBAC or admission turned a request down.
 func Denies(err error) bool { return Classify(err) == Denied || apierrors.IsForbidden(err) }
 
-// warming reports the 429 of a kind whose cache is still filling. It is no sign
+// isCacheFilling reports the 429 of a kind whose cache is still filling. It is no sign
 // of overload, and passes in moments.
-func warming(err error) bool {
+func isCacheFilling(err error) bool {
 	return apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), "storage is (re)initializing")
 }
 
-func overloaded(err error) bool { return Classify(err) == Throttled && !warming(err) }
-
-// Backoff returns the least wait before another attempt, after this many have failed.
-func Backoff(err error, failures int) time.Duration {
-	delay := min(25*time.Millisecond<<min(failures, 10), 4*time.Second)
-	seconds, asked := apierrors.SuggestsClientDelay(err)
-	if asked && !warming(err) {
-		return max(delay, time.Duration(min(seconds, 60))*time.Second)
-	}
-	return delay
-}
-
-// Jitter is the most that a wait is lengthened by, as a part of it, so that retries spread out.
-const Jitter = 0.25
-
-// Delay is Backoff with random jitter.
-func Delay(err error, failures int) time.Duration { return wait.Jitter(Backoff(err, failures), Jitter) }
-
-// readPatience is how long a read is retried.
-const readPatience = 30 * time.Second
-
-// retry repeats an attempt until it succeeds, fails for good, or time is up.
-func retry(ctx context.Context, patience time.Duration, attempt func() error) error {
-	limit := time.Now().Add(patience)
-	for failures := 0; ; failures++ {
-		err := attempt()
-		delay := Delay(err, failures)
-		hopeless := (NeedsRepair(err) || apierrors.IsUnauthorized(err)) && failures >= 2
-		// The first attempt may have spent all the time in a queue.
-		late := failures > 0 && time.Now().Add(delay).After(limit)
-		if !Retryable(err) || hopeless || late || !Sleep(ctx, delay) {
-			return err
-		}
-	}
-}
-
-// Sleep waits, and reports whether the context outlasted the wait.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
+func isOverloaded(err error) bool { return Classify(err) == Throttled && !isCacheFilling(err) }
 
 // unreachable wraps an error that stops a whole call.
 func unreachable(doing string, err error) error {

@@ -28,7 +28,7 @@ func denial(code int32) error {
 func TestWhatAnAnswerMeans(t *testing.T) {
 	for name, c := range map[string]struct {
 		err     error
-		meaning Meaning
+		class ErrorClass
 		gone    bool
 	}{
 		"a lost connection":       {io.ErrUnexpectedEOF, Transient, false},
@@ -47,8 +47,8 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 		"built-in admission":      {apierrors.NewForbidden(secrets, "db", errors.New("this namespace may not be deleted")), Rejected, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.Equal(t, c.meaning, Classify(c.err))
-			require.Equal(t, c.gone, notFound(c.err, "db"))
+			require.Equal(t, c.class, Classify(c.err))
+			require.Equal(t, c.gone, isNotFound(c.err, "db"))
 		})
 	}
 }

@@ -39,8 +39,8 @@ type Cluster struct {
 	rest      *rest.RESTClient
 	limiter   *limiter
 	discovery discoveryCache
-	// away is when the API server last seemed to be away, in Unix nanoseconds.
-	away atomic.Int64
+	// lastOutage is when the API server last could not be reached, in Unix nanoseconds.
+	lastOutage atomic.Int64
 	self atomic.Pointer[snapshot.Identity]
 }
 
@@ -56,7 +56,8 @@ func Connect(config *rest.Config) (*Cluster, error) {
 
 	c := &Cluster{config: config, limiter: newLimiter()}
 	var err error
-	if c.http, err = rest.HTTPClientFor(config); err == nil {
+	c.http, err = rest.HTTPClientFor(config)
+	if err == nil {
 		c.rest, err = c.restClient(c.http)
 	}
 	if err != nil {
@@ -92,12 +93,12 @@ type Client struct {
 	expected sync.Map
 	// goneCRDs holds the names of their CRDs that have been seen to be gone.
 	goneCRDs sync.Map
-	// entitled, if set, is asked just before each request leaves.
-	entitled func() bool
+	// maySend, if set, is called just before each request leaves.
+	maySend func() bool
 }
 
-// While makes the client send requests only as long as a condition holds.
-func (c *Client) While(entitled func() bool) { c.entitled = entitled }
+// SendOnlyWhile makes the client send requests only as long as a condition holds.
+func (c *Client) SendOnlyWhile(maySend func() bool) { c.maySend = maySend }
 
 // ErrNoCaller is the error for a caller with no name.
 var ErrNoCaller = errors.New("the caller has no user name, and nothing runs as the server itself")
@@ -120,8 +121,8 @@ func (c *Cluster) As(caller *storev1.Caller) (*Client, error) {
 	return client, err
 }
 
-// own returns a client with the cluster's own identity, and this client's share.
-func (c *Client) own() *Client {
+// asServer returns a client with the cluster's own identity, and this client's share.
+func (c *Client) asServer() *Client {
 	return &Client{cluster: c.cluster, rest: c.cluster.rest, flow: c.flow}
 }
 
@@ -130,8 +131,8 @@ var namespaces = &snapshot.Type{GroupKind: snapshot.Namespace, APIVersion: "v1",
 // Identify says which cluster answers at this address now.
 func (c *Client) Identify(ctx context.Context) (*v1.Cluster, error) {
 	var system *snapshot.Object
-	err := retry(ctx, readPatience, func() (err error) {
-		system, err = c.own().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false)
+	err := retry(ctx, readRetryTime, func() (err error) {
+		system, err = c.asServer().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false)
 		return err
 	})
 	cluster := &v1.Cluster{Server: c.cluster.config.Host}

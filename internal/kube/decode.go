@@ -158,7 +158,8 @@ func fromMetadata(t *snapshot.Type, m metav1.Object) *snapshot.Object {
 		o.UID = noUID + o.Ref().Kind.String() + "/" + o.Namespace + "/" + o.Name
 	}
 	// It is a copy of the whole object, with a Secret's data.
-	if delete(o.Annotations, corev1.LastAppliedConfigAnnotation); len(o.Annotations) == 0 {
+	delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
+	if len(o.Annotations) == 0 {
 		o.Annotations = nil
 	}
 	if deletion := m.GetDeletionTimestamp(); deletion != nil {

@@ -23,8 +23,8 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// discoveryPatience is short, because a caller is waiting for its job's ID.
-const discoveryPatience = 8 * time.Second
+// discoveryRetryTime is short, because a caller is waiting for its job's ID.
+const discoveryRetryTime = 8 * time.Second
 
 // discoveryCache is checked with the server on every use, because a kind that
 // it lacked could hide a kept object. Every authenticated user may read
@@ -63,9 +63,10 @@ func (c *Client) rediscover(ctx context.Context) error {
 		pages, err = c.cluster.discoverAll(ctx, known)
 	}
 	// A server that is starting up lists only some of its kinds, and the rest
-	// would look gone. So news counts only if it comes after the server is ready.
+	// would look gone. So a change counts only if it is read after the server is ready.
 	if err == nil && (known[0] == nil || pages != known) {
-		if err = retry(ctx, discoveryPatience, func() error { return c.cluster.ready(ctx) }); err == nil {
+		err = retry(ctx, discoveryRetryTime, func() error { return c.cluster.checkReady(ctx) })
+		if err == nil {
 			pages, err = c.cluster.discoverAll(ctx, pages)
 		}
 	}
@@ -88,11 +89,14 @@ func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]
 	var group errgroup.Group
 	for i, path := range []string{"/api", "/apis"} {
 		group.Go(func() error {
-			return retry(ctx, discoveryPatience, func() error {
+			return retry(ctx, discoveryRetryTime, func() error {
 				page, err := c.discover(ctx, path, pages[i])
 				if err == nil {
 					pages[i] = page
-				} else if c.doubtful(err) {
+					return nil
+				}
+				c.noteOutage(err)
+				if c.mayBeStarting(err) {
 					return fmt.Errorf("%w: %s", errStarting, err.Error())
 				}
 				return err
@@ -105,9 +109,9 @@ func (c *Cluster) discoverAll(ctx context.Context, pages [2]*discoveryPage) ([2]
 
 var errStarting = errors.New("the API server is still starting")
 
-// ready fails while the API server is starting up. Its other checks, such as
+// checkReady fails while the API server is starting up. Its other checks, such as
 // that for a shutdown, say nothing about what it serves.
-func (c *Cluster) ready(ctx context.Context) error {
+func (c *Cluster) checkReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	body, err := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness").DoRaw(ctx)
@@ -186,11 +190,11 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 	return page
 }
 
-// served calls try with a kind's type. Where the path turns out not to be
+// withType calls try with a kind's type. Where the path turns out not to be
 // served, it asks discovery again: the kind may have another version now, its
-// APIService may be down, or it may be gone. served returns nil for a kind that is
+// APIService may be down, or it may be gone. withType returns nil for a kind that is
 // gone. For one that the client expects, that takes proof: see Expect.
-func (c *Client) served(ctx context.Context, kind schema.GroupKind, try func(*snapshot.Type) error) error {
+func (c *Client) withType(ctx context.Context, kind schema.GroupKind, try func(*snapshot.Type) error) error {
 	t, err := c.Catalog().Type(kind)
 	if t == nil && err != nil && c.rediscover(ctx) == nil {
 		t, err = c.Catalog().Type(kind)

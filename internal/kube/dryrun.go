@@ -9,19 +9,19 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// dryRunPatience is how long a dry run is repeated while it gets no answer.
-const dryRunPatience = 3 * time.Second
+// dryRunRetryTime is how long a dry run is repeated while it gets no answer.
+const dryRunRetryTime = 3 * time.Second
 
 // DryRun asks whether a merge patch would be accepted or, if the patch is "", the object's
 // DELETE. It returns nil, an *snapshot.Denial, or another error if that is unknown.
 // Use it only on kinds for which Snapshot.HonoursDryRun holds.
 func (c *Client) DryRun(ctx context.Context, ref snapshot.Ref, patch string) error {
 	var denial *snapshot.Denial
-	err := retry(ctx, dryRunPatience, func() (err error) {
+	err := retry(ctx, dryRunRetryTime, func() (err error) {
 		if patch == "" {
 			_, err = c.Delete(ctx, Deletion{Ref: ref, dryRun: true})
 		} else {
-			err = c.served(ctx, ref.Kind, func(t *snapshot.Type) error { return c.dryRunUpdate(ctx, t, ref, patch) })
+			err = c.withType(ctx, ref.Kind, func(t *snapshot.Type) error { return c.dryRunUpdate(ctx, t, ref, patch) })
 		}
 		denial = denialOf(err)
 		if denial != nil {
@@ -37,7 +37,7 @@ func (c *Client) DryRun(ctx context.Context, ref snapshot.Ref, patch string) err
 
 func (c *Client) dryRunUpdate(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, patch string) error {
 	_, err := c.merge(ctx, t, ref, []byte(patch), true)
-	if notFound(err, ref.Name) {
+	if isNotFound(err, ref.Name) {
 		return nil
 	}
 	return err

@@ -106,7 +106,8 @@ func (l *limiter) leave(n *lane, turn chan struct{}) bool {
 	if i < 0 {
 		return false
 	}
-	if n.queue = slices.Delete(n.queue, i, i+1); len(n.queue) == 0 {
+	n.queue = slices.Delete(n.queue, i, i+1)
+	if len(n.queue) == 0 {
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *lane) bool { return other == n })
 	}
 	return true
@@ -117,7 +118,8 @@ func (l *limiter) hold(n *lane) func(throttled bool) {
 	timer := time.AfterFunc(stallAfter, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if stalled = !finished && l.stalled < maxStalled; stalled {
+		stalled = !finished && l.stalled < maxStalled
+		if stalled {
 			l.count(n.flow, -1, 0)
 			l.stalled, n.stalled = l.stalled+1, n.stalled+1
 			l.admit()
@@ -127,7 +129,8 @@ func (l *limiter) hold(n *lane) func(throttled bool) {
 		timer.Stop()
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if finished = true; stalled {
+		finished = true
+		if stalled {
 			l.stalled, n.stalled = l.stalled-1, n.stalled-1
 		} else {
 			l.count(n.flow, -1, 0)
@@ -196,7 +199,8 @@ func (l *limiter) admit() {
 		}
 		l.notice(n.flow)
 		close(n.queue[0])
-		if n.queue = n.queue[1:]; len(n.queue) > 0 {
+		n.queue = n.queue[1:]
+		if len(n.queue) > 0 {
 			l.waiting = append(l.waiting, n)
 		}
 	}
@@ -217,7 +221,8 @@ func (l *limiter) choose() int {
 			oldest = i
 		}
 	}
-	if l.newsTurn = !l.newsTurn; next < 0 || oldest >= 0 && l.newsTurn {
+	l.newsTurn = !l.newsTurn
+	if next < 0 || oldest >= 0 && l.newsTurn {
 		return oldest
 	}
 	return next

@@ -1,16 +1,13 @@
 package kube
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"net/http"
-	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
 
 	"teardown.dev/teardown/internal/snapshot"
 )
@@ -23,7 +20,7 @@ const (
 // Get reads an object once, straight from storage. It returns nil only when the
 // object is known not to exist.
 func (c *Client) Get(ctx context.Context, ref snapshot.Ref, full bool) (o *snapshot.Object, err error) {
-	err = c.served(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
+	err = c.withType(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
 		o, err = c.getAs(ctx, t, ref, full)
 		return err
 	})
@@ -33,7 +30,7 @@ func (c *Client) Get(ctx context.Context, ref snapshot.Ref, full bool) (o *snaps
 func (c *Client) getAs(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, full bool) (*snapshot.Object, error) {
 	r := c.request(http.MethodGet, t, ref.Namespace, ref.Name).SetHeader("Accept", accept(t, full, false))
 	answer, err := c.send(ctx, readLane, getTimeout, r)
-	if notFound(err, ref.Name) {
+	if isNotFound(err, ref.Name) {
 		return nil, nil
 	}
 	if err != nil {
@@ -42,147 +39,104 @@ func (c *Client) getAs(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, 
 	return decodeObject(t, answer.body, full)
 }
 
-// list reads every page of a collection. With a floor, the API server's cache
+// list reads every page of a collection. With a minVersion, the API server's cache
 // may answer, as long as it has reached that version. Without, the list is consistent.
-func (c *Client) list(ctx context.Context, read snapshot.Read, floor string) (answer snapshot.Answer) {
-	answer.Err = c.served(ctx, read.Kind, func(t *snapshot.Type) error {
-		var all []*snapshot.Object
-		for next := ""; ; {
-			// With a limit, a kind whose cache is still filling is read from storage.
-			limit := metadataPage
-			if read.Full {
-				limit = bodyPage
-			}
-			r := c.request(http.MethodGet, t, read.Namespace, "").SetHeader("Accept", accept(t, read.Full, true)).Param("limit", strconv.Itoa(limit))
-			if next != "" {
-				r = r.Param("continue", next)
-			} else if floor != "" {
-				r = r.Param("resourceVersion", floor).Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
-			}
-			lane := readLane
-			if next == "" && floor == "" {
-				lane = scanLane
-			}
-			page, err := c.send(ctx, lane, listTimeout, r)
-			if err != nil {
-				return err
-			}
-			if next == "" {
-				answer.Sent = page.sent
-			}
-			objects, header, err := decodeList(t, page.body, read.Full)
-			if err != nil {
-				return err
-			}
-			if all, next = append(all, objects...), header.GetContinue(); next == "" {
-				answer.Objects, answer.Version = all, header.GetResourceVersion()
-				return nil
-			}
+func (c *Client) list(ctx context.Context, read snapshot.Read, minVersion string) (answer snapshot.Answer) {
+	// With a limit, a kind whose cache is still filling is read from storage.
+	options := metav1.ListOptions{Limit: metadataPage}
+	if read.Full {
+		options.Limit = bodyPage
+	}
+	if minVersion != "" {
+		options.ResourceVersion = minVersion
+		options.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
+	}
+	err := c.withType(ctx, read.Kind, func(t *snapshot.Type) error {
+		// Each page is decoded as it comes, so the pager is given only its header.
+		var whole snapshot.Answer
+		pages := pager.ListPager{PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return c.appendPage(ctx, t, read, options, &whole)
+		}}
+		if _, _, err := pages.List(ctx, options); err != nil {
+			return err
 		}
+		answer = whole
+		return nil
 	})
+	answer.Err = err
 	return answer
 }
 
-// Survey says how to fill a snapshot.
-type Survey struct {
-	// Patience is how long a failing read is retried. The default is 30 seconds.
-	Patience time.Duration
-	// Lenient hands every failure to the snapshot. Otherwise one that might
-	// pass ends the survey: a plan must not take an outage for an empty cluster.
-	Lenient bool
-	// Floors are versions at which a cached list is recent enough.
-	Floors func(snapshot.Scope) string
+// appendPage adds one page of a list to an answer, and returns the page's header.
+func (c *Client) appendPage(
+	ctx context.Context, t *snapshot.Type, read snapshot.Read, options metav1.ListOptions, answer *snapshot.Answer,
+) (*metav1.List, error) {
+	request := c.request(http.MethodGet, t, read.Namespace, "").
+		SetHeader("Accept", accept(t, read.Full, true)).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	isFirst := options.Continue == ""
+	lane := readLane
+	if isFirst && options.ResourceVersion == "" {
+		lane = scanLane
+	}
+	page, err := c.send(ctx, lane, listTimeout, request)
+	if err != nil {
+		return nil, err
+	}
+	objects, header, err := decodeList(t, page.body, read.Full)
+	if err != nil {
+		return nil, err
+	}
+	if isFirst {
+		answer.Sent = page.sent
+		answer.Version = header.GetResourceVersion()
+	}
+	answer.Objects = append(answer.Objects, objects...)
+	return &metav1.List{ListMeta: metav1.ListMeta{Continue: header.GetContinue()}}, nil
 }
 
-// Settle makes the reads that a pure function of a snapshot asks for.
-func (c *Client) Settle(ctx context.Context, s *snapshot.Snapshot, survey Survey, think func()) error {
-	return s.Settle(think, func(reads []snapshot.Read) ([]snapshot.Answer, error) {
-		answers := make([]snapshot.Answer, len(reads))
-		group, ctx := errgroup.WithContext(ctx)
-		// More than are sent at once, since those that wait to retry hold no turn.
-		group.SetLimit(4 * MaxInFlight)
-		for i, read := range reads {
-			if read.DryRun {
-				group.Go(func() error {
-					ctx, cancel := context.WithTimeout(ctx, cmp.Or(survey.Patience, writeTimeout))
-					defer cancel()
-					ref := snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
-					answers[i].Err = c.DryRun(ctx, ref, read.Patch)
-					return nil
-				})
-				continue
-			}
-			// A second consistent list of a kind can wait 100 ms for the cache, and
-			// the first has already shown how far the cache has come.
-			floor, listed := s.Listed(read.Scope)
-			if !listed && survey.Floors != nil {
-				floor = survey.Floors(read.Scope)
-			}
-			group.Go(func() error {
-				answers[i] = c.load(ctx, read, floor, cmp.Or(survey.Patience, readPatience))
-				if err := answers[i].Err; !survey.Lenient && Retryable(err) && !NeedsRepair(err) && !c.failsAlone(ctx, read, err) {
-					return unreachable("reading "+read.Kind.String(), err)
-				}
-				return nil
-			})
-		}
-		return answers, group.Wait()
-	})
-}
-
-// failsAlone reports whether a custom kind has kept failing while the API server
-// itself is well. It is then uninspected, like a kind whose APIService is down,
-// or one faulty extension would stop every job in the cluster.
-func (c *Client) failsAlone(ctx context.Context, read snapshot.Read, err error) bool {
-	t, _ := c.Catalog().Type(read.Kind)
-	if t == nil || t.Builtin || !errors.As(err, new(apierrors.APIStatus)) || Classify(err) == Throttled || apierrors.IsUnauthorized(err) {
-		return false
-	}
-	if _, err := c.own().getAs(ctx, namespaces, snapshot.Ref{Name: "kube-system"}, false); Retryable(err) {
-		return false
-	}
-	// The server may have come back only just now.
-	if c.load(ctx, read, "", time.Second).Err == nil {
-		return false
-	}
-	c.faulty.Store(read.Kind, true)
-	return true
-}
-
-func (c *Client) load(ctx context.Context, read snapshot.Read, floor string, patience time.Duration) (answer snapshot.Answer) {
+// load makes one read, and retries it while it may yet succeed.
+func (c *Client) load(
+	ctx context.Context, read snapshot.Read, minVersion string, retryFor time.Duration,
+) (answer snapshot.Answer) {
 	if _, faulty := c.faulty.Load(read.Kind); faulty {
-		patience = time.Second
+		retryFor = faultyRetryTime
 	}
-	answer.Err = retry(ctx, patience, func() error {
-		if read.Name == "" {
-			// An aggregated server may not know what a floor is.
-			if answer = c.list(ctx, read, floor); floor != "" && Classify(answer.Err) == Rejected {
-				answer = c.list(ctx, read, "")
-			}
-			floor = ""
-			return answer.Err
-		}
-		o, err := c.Get(ctx, snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}, read.Full)
-		if o != nil {
-			answer.Objects = []*snapshot.Object{o}
-		}
-		return err
+	err := retry(ctx, retryFor, func() error {
+		answer = c.loadOnce(ctx, read, minVersion)
+		// The cache may never reach that version, so a retry reads from storage.
+		minVersion = ""
+		return answer.Err
 	})
+	answer.Err = err
 	return answer
+}
+
+func (c *Client) loadOnce(ctx context.Context, read snapshot.Read, minVersion string) snapshot.Answer {
+	if read.Name != "" {
+		o, err := c.Get(ctx, refOf(read), read.Full)
+		if o == nil {
+			return snapshot.Answer{Err: err}
+		}
+		return snapshot.Answer{Objects: []*snapshot.Object{o}, Err: err}
+	}
+	answer := c.list(ctx, read, minVersion)
+	if minVersion != "" && Classify(answer.Err) == Rejected {
+		// An aggregated server may not know resourceVersionMatch.
+		return c.list(ctx, read, "")
+	}
+	return answer
+}
+
+func refOf(read snapshot.Read) snapshot.Ref {
+	return snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
 }
 
 // Read is Get with a whole body, retried while it may yet succeed.
 func (c *Client) Read(ctx context.Context, ref snapshot.Ref) (o *snapshot.Object, err error) {
-	err = retry(ctx, readPatience, func() (err error) {
+	err = retry(ctx, readRetryTime, func() (err error) {
 		o, err = c.Get(ctx, ref, true)
 		return err
 	})
 	return o, err
-}
-
-// Look makes a fresh snapshot, and settles it.
-func (c *Client) Look(ctx context.Context, survey Survey, think func(*snapshot.Snapshot)) (*snapshot.Snapshot, error) {
-	s := snapshot.NewSnapshot(c.Catalog())
-	err := c.Settle(ctx, s, survey, func() { think(s) })
-	return s, cmp.Or(ctx.Err(), err)
 }

@@ -23,8 +23,8 @@ const (
 )
 
 var (
-	// culprit matches the start of a message that says who turned a request down. It quotes no body.
-	culprit = regexp.MustCompile(`^(?:admission webhook "[^"]+" denied the request` +
+	// denialPrefix matches the start of a message that says who turned a request down. It quotes no body.
+	denialPrefix = regexp.MustCompile(`^(?:admission webhook "[^"]+" denied the request` +
 		`|Internal error occurred: failed calling webhook "[^"]+"` +
 		`|\S+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']+'(?: with binding '[^']+')? denied request)`)
 	// messageWord matches a word, or an escape such as \n, which would otherwise join the word after it.
@@ -119,7 +119,7 @@ func addWords(words map[string]bool, text string) {
 func isSeparator(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }
 
 func (v *bodyValues) hideIn(message string) string {
-	start := culprit.FindString(message)
+	start := denialPrefix.FindString(message)
 	rest := message[len(start):min(len(message), len(start)+longestMessage)]
 	for _, value := range v.values {
 		// Matching by words would leave a value's punctuation, which may be all of it.

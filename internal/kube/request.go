@@ -25,7 +25,7 @@ const (
 	watchLane = "watch"
 )
 
-var errNotEntitled = errors.New("another replica may have taken the job over")
+var errLeaseLost = errors.New("another replica may have taken the job over")
 
 // request starts a request for a collection or, with a name, one object.
 func (c *Client) request(verb string, t *snapshot.Type, namespace, name string) *rest.Request {
@@ -59,39 +59,49 @@ func (c *Client) send(ctx context.Context, lane string, timeout time.Duration, r
 	if err != nil {
 		return reply{}, err
 	}
-	if c.entitled != nil && !c.entitled() {
+	if c.maySend != nil && !c.maySend() {
 		done(false)
-		return reply{}, errNotEntitled
+		return reply{}, errLeaseLost
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	sent := time.Now()
-	result := r.Do(ctx)
-	if err = result.Error(); c.cluster.doubtful(err) {
-		// A server that is starting answers before it has loaded its roles.
-		if err = c.cluster.ready(ctx); err == nil {
-			result = r.Do(ctx)
-			err = result.Error()
-		}
-	}
-	done(overloaded(err))
-	if err != nil {
-		return reply{sent: sent}, err
-	}
-	body, err := result.Raw()
-	return reply{body, sent}, err
+	body, err := c.do(ctx, r)
+	done(isOverloaded(err))
+	return reply{body: body, sent: sent}, err
 }
 
-// doubtful reports whether a refusal came soon after a sign that the API server
-// was away, and notes such signs.
-func (c *Cluster) doubtful(err error) bool {
-	if err == nil || errors.Is(err, context.Canceled) {
-		return false
+// do sends a request. A server that is starting refuses requests until it has loaded its roles,
+// so a refusal at such a time counts only if it is repeated once the server is ready.
+func (c *Client) do(ctx context.Context, r *rest.Request) ([]byte, error) {
+	result := r.Do(ctx)
+	c.cluster.noteOutage(result.Error())
+	if c.cluster.mayBeStarting(result.Error()) {
+		if err := c.cluster.checkReady(ctx); err != nil {
+			return nil, err
+		}
+		result = r.Do(ctx)
+	}
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	return result.Raw()
+}
+
+// noteOutage records the time if an error shows that the API server was not reached.
+func (c *Cluster) noteOutage(err error) {
+	if err == nil || errors.Is(err, context.Canceled) || apierrors.IsUnauthorized(err) {
+		return
 	}
 	// A proxy in front of the server answers for it, but not with a Status.
-	if Classify(err) == Transient && (!errors.As(err, new(apierrors.APIStatus)) || apierrors.IsUnexpectedServerError(err)) && !apierrors.IsUnauthorized(err) {
-		c.away.Store(time.Now().UnixNano())
+	serverAnswered := errors.As(err, new(apierrors.APIStatus)) && !apierrors.IsUnexpectedServerError(err)
+	if Classify(err) == Transient && !serverAnswered {
+		c.lastOutage.Store(time.Now().UnixNano())
 	}
+}
+
+// mayBeStarting reports whether an error is a refusal that came soon after an outage.
+func (c *Cluster) mayBeStarting(err error) bool {
 	refused := apierrors.IsUnauthorized(err) || Classify(err) == Forbidden
-	return refused && time.Since(time.Unix(0, c.away.Load())) < restartWindow
+	return refused && time.Since(time.Unix(0, c.lastOutage.Load())) < restartWindow
 }

@@ -49,9 +49,11 @@ func (c *Client) self(ctx context.Context) (snapshot.Identity, error) {
 		return *known, nil
 	}
 	var review authenticationv1.SelfSubjectReview
-	if err := c.own().ask(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review); errors.Is(err, errReviewBlocked) {
+	err := c.asServer().postReview(ctx, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review)
+	if errors.Is(err, errReviewBlocked) {
 		return snapshot.Identity{}, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return snapshot.Identity{}, unreachable("asking whose credentials these are", err)
 	}
 	who := snapshot.Identity{User: review.Status.UserInfo.Username, Groups: review.Status.UserInfo.Groups}
@@ -71,11 +73,11 @@ func (c *Client) MayDelete(ctx context.Context, ref snapshot.Ref) bool {
 		attributes.Namespace = ref.Name
 	}
 	review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}
-	return c.ask(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review) != nil || review.Status.Allowed
+	return c.postReview(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review) != nil || review.Status.Allowed
 }
 
-// ask posts a review, and reads the answer back into it.
-func (c *Client) ask(ctx context.Context, path string, review runtime.Object) error {
+// postReview posts a review, and reads the answer back into it.
+func (c *Client) postReview(ctx context.Context, path string, review runtime.Object) error {
 	body, err := json.Marshal(review)
 	if err != nil {
 		return err

@@ -7,12 +7,22 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"teardown.dev/teardown/internal/snapshot"
+)
+
+const (
+	// rereadEvery is how often Await reads an object whose watch says nothing, in case that watch is broken.
+	rereadEvery = 30 * time.Second
+	// pollBackoffs is how many times the pause between polls doubles, where there is no watch.
+	pollBackoffs = 6
 )
 
 // ErrUnwatchable says that a collection can only be polled.
@@ -32,43 +42,47 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 	if t == nil || !t.Can("watch") {
 		return ErrUnwatchable
 	}
-	for failures := 0; ; failures++ {
-		r := c.request(http.MethodGet, t, scope.Namespace, "").Param("watch", "true")
-		before := version
-		stream, err := c.open(ctx, r, version)
-		if err == nil {
-			err = follow(t, stream, &version, changed)
+	// client-go would log a failure to connect, and retry it for ever. Here it ends the watch, so that the caller polls.
+	watching, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
+	defer fail(nil)
+	connect := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		request := c.request(http.MethodGet, t, scope.Namespace, "").Param("watch", "true")
+		stream, err := c.openWatch(ctx, request, options.ResourceVersion)
+		if err != nil {
+			fail(err)
 		}
-		if version != before {
-			failures = 0
-		}
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case err == nil:
-		case !c.cluster.doubtful(err) && !Retryable(err):
-			return ErrUnwatchable
-		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), Classify(err) == Missing, failures >= 3:
-			return err
-		}
-		if !Sleep(ctx, Delay(err, failures)) {
-			return ctx.Err()
-		}
+		return stream, err
 	}
+	stream, err := watchtools.NewRetryWatcherWithContext(watching, version, &cache.ListWatch{WatchFuncWithContext: connect})
+	if err != nil {
+		// The server gave a version that no watch can start from.
+		return ErrUnwatchable
+	}
+	fail(forwardChanges(t, stream, changed))
+
+	err = context.Cause(watching)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case c.cluster.mayBeStarting(err) || Retryable(err):
+		return err
+	}
+	return ErrUnwatchable
 }
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.
 // The watch outlives the caller's rights, when those are granted inside that Namespace.
 func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(Change)) (wait func(), err error) {
 	var stream watch.Interface
-	err = retry(ctx, readPatience, func() (err error) {
+	err = retry(ctx, readRetryTime, func() (err error) {
 		// Only by this path does a RoleBinding in the Namespace count.
-		stream, err = c.open(ctx, c.rest.Get().MaxRetries(0).AbsPath("/api/v1/watch/namespaces", name), "")
+		request := c.rest.Get().MaxRetries(0).AbsPath("/api/v1/watch/namespaces", name)
+		stream, err = c.openWatch(ctx, request, "")
 		return err
 	})
 	return func() {
-		// If it breaks, the direct read at the Namespace's deadline has the last word.
-		_ = follow(namespaces, stream, new(string), func(change Change) {
+		// If the watch breaks, the Namespace is read directly at its deadline.
+		_ = forwardChanges(namespaces, stream, func(change Change) {
 			if change.Gone {
 				gone(change)
 			}
@@ -76,26 +90,32 @@ func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(Chan
 	}, err
 }
 
-// open takes a turn until the stream has begun.
-func (c *Client) open(ctx context.Context, r *rest.Request, version string) (stream watch.Interface, err error) {
+// openWatch counts as a request in flight until the stream has begun.
+func (c *Client) openWatch(ctx context.Context, request *rest.Request, version string) (watch.Interface, error) {
 	done, err := c.cluster.limiter.acquire(ctx, c.flow, watchLane)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { done(overloaded(err)) }()
-	return r.Param("resourceVersion", version).Param("allowWatchBookmarks", "true").SetHeader("Accept", acceptMetadata).Watch(ctx)
+	stream, err := request.
+		Param("resourceVersion", version).
+		Param("allowWatchBookmarks", "true").
+		SetHeader("Accept", acceptMetadata).
+		Watch(ctx)
+	done(isOverloaded(err))
+	c.cluster.noteOutage(err)
+	return stream, err
 }
 
-func follow(t *snapshot.Type, stream watch.Interface, version *string, changed func(Change)) error {
+// forwardChanges hands on a stream's events until it ends, and returns its error event if it had one.
+func forwardChanges(t *snapshot.Type, stream watch.Interface, changed func(Change)) error {
 	defer stream.Stop()
 	for event := range stream.ResultChan() {
-		partial, ok := event.Object.(*metav1.PartialObjectMetadata)
+		metadata, ok := event.Object.(*metav1.PartialObjectMetadata)
 		if !ok {
 			return apierrors.FromObject(event.Object)
 		}
-		*version = partial.ResourceVersion
 		if event.Type != watch.Bookmark {
-			changed(Change{fromMetadata(t, partial), event.Type == watch.Deleted})
+			changed(Change{Object: fromMetadata(t, metadata), Gone: event.Type == watch.Deleted})
 		}
 	}
 	return nil
@@ -104,31 +124,35 @@ func follow(t *snapshot.Type, stream watch.Interface, version *string, changed f
 // AwaitChange returns once one of some collections has changed since its
 // version or, without one, since now. Until then it sends no further requests.
 func (c *Client) AwaitChange(ctx context.Context, sources map[snapshot.Scope]string) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	var watchers sync.WaitGroup
 	for scope, version := range sources {
 		watchers.Go(func() {
 			if version == "" {
-				version = c.version(ctx, scope)
+				version = c.currentVersion(ctx, scope)
 			}
-			if version != "" && !errors.Is(c.Watch(ctx, scope, version, func(Change) { cancel() }), ErrUnwatchable) {
-				cancel()
+			err := c.Watch(ctx, scope, version, func(Change) { stop() })
+			if !errors.Is(err, ErrUnwatchable) {
+				// The watch may have missed a change.
+				stop()
 			}
 		})
 	}
 	<-ctx.Done()
-	cancel()
 	watchers.Wait()
 }
 
-// version returns a collection's present version, or "" if it cannot be listed.
-func (c *Client) version(ctx context.Context, scope snapshot.Scope) string {
+// currentVersion returns a collection's version, or "" if it cannot be listed.
+func (c *Client) currentVersion(ctx context.Context, scope snapshot.Scope) string {
 	t, _ := c.Catalog().Type(scope.Kind)
 	if t == nil {
 		return ""
 	}
-	r := c.request(http.MethodGet, t, scope.Namespace, "").SetHeader("Accept", acceptMetadataList).Param("limit", "1")
-	answer, err := c.send(ctx, readLane, getTimeout, r)
+	request := c.request(http.MethodGet, t, scope.Namespace, "").
+		SetHeader("Accept", acceptMetadataList).
+		Param("limit", "1")
+	answer, err := c.send(ctx, readLane, getTimeout, request)
 	if err != nil {
 		return ""
 	}
@@ -141,32 +165,41 @@ func (c *Client) version(ctx context.Context, scope snapshot.Scope) string {
 
 // Await reads an object until it is as wanted, which may be nil. When the
 // context's deadline comes first, it returns what a last read gives.
-func (c *Client) Await(ctx context.Context, ref snapshot.Ref, wanted func(*snapshot.Object) bool) (*snapshot.Object, error) {
-	version := c.version(ctx, ref.Scope())
-	for attempt := 0; ; attempt++ {
-		late := ctx.Err() != nil
-		if late && !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return nil, ctx.Err()
+func (c *Client) Await(
+	ctx context.Context, ref snapshot.Ref, wanted func(*snapshot.Object) bool,
+) (*snapshot.Object, error) {
+	version := c.currentVersion(ctx, ref.Scope())
+	for attempt := 0; ctx.Err() == nil; attempt++ {
+		o, err := c.Get(ctx, ref, true)
+		if err == nil && wanted(o) {
+			return o, nil
 		}
-		reading := ctx
-		if late {
-			reading = context.WithoutCancel(ctx)
+		if err == nil {
+			version = c.awaitEvent(ctx, ref, version)
 		}
-		o, err := c.Get(reading, ref, true)
-		if late || err == nil && wanted(o) {
-			return o, err
+		if err != nil || version == "" {
+			Sleep(ctx, Delay(err, min(attempt, pollBackoffs)))
 		}
-
-		// The timeout is for a watch that has gone quiet, or cannot be had.
-		pause, changed := context.WithTimeout(ctx, 30*time.Second)
-		if err != nil || version == "" || c.Watch(pause, ref.Scope(), version, func(change Change) {
-			if version = change.Object.Version; change.Object.Name == ref.Name {
-				changed()
-			}
-		}) != nil && pause.Err() == nil {
-			version = ""
-			Sleep(pause, Delay(err, min(attempt, 6)))
-		}
-		changed()
 	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return c.Get(context.WithoutCancel(ctx), ref, true)
+	}
+	return nil, ctx.Err()
+}
+
+// awaitEvent returns when an object has changed since a version, or after rereadEvery. It
+// returns the version to watch from next, or "" if the watch failed.
+func (c *Client) awaitEvent(ctx context.Context, ref snapshot.Ref, version string) string {
+	ctx, stop := context.WithTimeout(ctx, rereadEvery)
+	defer stop()
+	_ = c.Watch(ctx, ref.Scope(), version, func(change Change) {
+		version = change.Object.Version
+		if change.Object.Name == ref.Name {
+			stop()
+		}
+	})
+	if ctx.Err() == nil {
+		return ""
+	}
+	return version
 }

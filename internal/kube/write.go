@@ -74,7 +74,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 
 	// It stays so if the kind is gone.
 	outcome := Outcome{Missing: true}
-	err = c.served(ctx, d.Kind, func(t *snapshot.Type) error {
+	err = c.withType(ctx, d.Kind, func(t *snapshot.Type) error {
 		r := c.request(http.MethodDelete, t, d.Namespace, d.Name).
 			SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
 		if d.dryRun {
@@ -82,7 +82,8 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 			r = r.Param("dryRun", metav1.DryRunAll)
 		}
 		answer, err := c.send(ctx, t.Plural(), min(cmp.Or(d.Timeout, writeTimeout), writeTimeout), r)
-		if outcome.Sent = answer.sent; notFound(err, d.Name) {
+		outcome.Sent = answer.sent
+		if isNotFound(err, d.Name) {
 			return nil
 		} else if err != nil {
 			return err
@@ -109,7 +110,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change func(*snapshot.Object) (snapshot.Patch, error)) (*snapshot.Object, error) {
 	var result *snapshot.Object
 	var final error
-	err := retry(ctx, readPatience, func() error {
+	err := retry(ctx, readRetryTime, func() error {
 		live, err := c.Get(ctx, ref, true)
 		if err != nil {
 			return err
@@ -119,7 +120,8 @@ func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change 
 			return nil
 		}
 		var patch snapshot.Patch
-		if patch, final = change(live); patch == nil || final != nil {
+		patch, final = change(live)
+		if patch == nil || final != nil {
 			result = live
 			return nil
 		}
@@ -186,7 +188,7 @@ func (c *Client) write(ctx context.Context, t *snapshot.Type, r *rest.Request, c
 
 // Detach removes an object's references to some owners.
 func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, remove func(owner string) bool) error {
-	return retry(ctx, readPatience, func() error {
+	return retry(ctx, readRetryTime, func() error {
 		live, err := c.Get(ctx, ref, false)
 		if live == nil || live.UID != uid {
 			return err
@@ -212,7 +214,7 @@ func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, remov
 			return err
 		}
 		_, err = c.write(ctx, live.Type, c.request(http.MethodPatch, live.Type, ref.Namespace, ref.Name), string(types.JSONPatchType), body)
-		if meaning := Classify(err); err != nil && (meaning == Rejected || meaning == Conflict) {
+		if class := Classify(err); err != nil && (class == Rejected || class == Conflict) {
 			// A failed test is a 422. It is only an error if the object has not changed.
 			if again, _ := c.Get(ctx, ref, false); again == nil || again.Version != live.Version {
 				return errors.New(err.Error())
@@ -239,8 +241,8 @@ func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.P
 	if err != nil {
 		return nil, err
 	}
-	err = retry(ctx, readPatience, func() error {
-		return c.served(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
+	err = retry(ctx, readRetryTime, func() error {
+		return c.withType(ctx, ref.Kind, func(t *snapshot.Type) (err error) {
 			o, err = c.write(ctx, t, c.request(http.MethodPost, t, ref.Namespace, ""), runtime.ContentTypeJSON, body)
 			return err
 		})
@@ -255,7 +257,7 @@ func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.P
 // object as it was last read, or nil if it is gone. A terminating object needs no DELETE.
 func (c *Client) DeleteIf(ctx context.Context, ref snapshot.Ref, uid string, wanted func(*snapshot.Object) bool) (*snapshot.Object, error) {
 	var live *snapshot.Object
-	err := retry(ctx, readPatience, func() (err error) {
+	err := retry(ctx, readRetryTime, func() (err error) {
 		live, err = c.Get(ctx, ref, false)
 		if live != nil && live.UID != uid {
 			live = nil

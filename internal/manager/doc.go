@@ -7,7 +7,7 @@
 // A [Tool] answers these questions about a manager:
 //
 //	Is this yours?                   IsManager, ManagerOf
-//	What are its members?            Read, which checks each with Reader.Enrol
+//	What are its members?            Read, which checks each with Reader.AddMember
 //	How is it stopped?               Stop
 //	How do we know that it has?      Activity, IsStopped
 //	How is it restored or finished?  Restore, Finish

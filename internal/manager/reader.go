@@ -45,8 +45,8 @@ func (r *Reader) Fail(err error) {
 	}
 }
 
-// Quietly returns a reader whose findings are dropped.
-func (r *Reader) Quietly() *Reader {
+// WithoutFindings returns a reader whose findings are dropped.
+func (r *Reader) WithoutFindings() *Reader {
 	return &Reader{Snapshot: r.Snapshot, Request: r.Request, Findings: &finding.List{}, Reach: r.Reach, Now: r.Now}
 }
 
@@ -76,11 +76,11 @@ func (r *Reader) Missing(name string) {
 	r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+name, "check the name and the namespace, or --ignore-not-found")
 }
 
-// Enrol is the one ownership check. It adds an object that a release lists, if the live object has
+// AddMember is the one ownership check. It adds an object that a release lists, if the live object has
 // the labels and annotations that the tool gives its own. The job checks them again before the DELETE.
-func (r *Reader) Enrol(release *Release, m Member, marks map[string]string) {
+func (r *Reader) AddMember(release *Release, m Member, marks map[string]string) {
 	m.Why = "in " + release.Name
-	m.Badges = marks
+	m.OwnershipMarks = marks
 	switch {
 	case m.Object != nil && release.Manager != nil && m.Object.UID == release.Manager.UID:
 		// A manager that manages itself goes as the manager.

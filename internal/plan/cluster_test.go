@@ -232,7 +232,7 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 	}
 	return func() (p *Plan) {
 		s := snapshot.NewSnapshot(catalog)
-		require.NoError(t, s.Settle(func() { p = Build(s, Input{Request: m.request, Rules: rules, Caller: m.caller}) }, load))
+		require.NoError(t, s.Fill(func() { p = Build(s, Input{Request: m.request, Rules: rules, Caller: m.caller}) }, load))
 		require.NoError(t, p.Err)
 		return p
 	}

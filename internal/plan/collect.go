@@ -351,7 +351,7 @@ func (c *collector) link() {
 func (c *collector) showOwners() {
 	for _, n := range c.nodes {
 		above := slices.Concat(n.owners, n.hosts)
-		if n.targeted || n.badges != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(snapshot.Namespace) {
+		if n.targeted || n.ownershipMarks != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(snapshot.Namespace) {
 			continue
 		}
 		// Owners can form a cycle, and a tree cannot.

@@ -33,7 +33,7 @@ func (c *collector) leaveToKubernetes() {
 func (c *collector) comesBack(o *snapshot.Object) bool {
 	original, isCopy := tools.CopyOf(o)
 	if !isCopy {
-		return snapshot.PutBack(o.Ref())
+		return snapshot.IsRecreated(o.Ref())
 	}
 	live, err := c.Get(original)
 	return !o.Terminating() && !c.deletableCopies[o.UID] && (live != nil || err != nil)

@@ -179,7 +179,8 @@ func (b *builder) refuseCycles(links []link) {
 			sources, involved = append(sources, l.reason.text), append(involved, nodes...)
 		}
 	}
-	if slices.Sort(sources); len(sources) > 0 {
+	slices.Sort(sources)
+	if len(sources) > 0 {
 		message := "the explicit order contradicts itself, in " + strings.Join(slices.Compact(sources), " and ")
 		b.findings.Refuse(v1.Refusal_CYCLE, message, "remove one of the orderings", b.objectsAt(involved)...)
 	}

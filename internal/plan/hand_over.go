@@ -63,7 +63,7 @@ func (v *view) goesOnlyWithOwner(n *node) bool {
 func (b *builder) leaveContents(container *node, because string) {
 	// An instance may own its CRD, and then goes first.
 	owners := set(closure([]*node{container}, b.decidingOwners))
-	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.badges == nil && !owners[n] })
+	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.ownershipMarks == nil && !owners[n] })
 	for _, n := range contents {
 		// Leave a manager to its controller only if the job deletes nothing for it.
 		if n.release != nil && !b.actsFor(n) {

@@ -62,7 +62,7 @@ func (c *collector) hostEndpoints(service *node) {
 }
 
 func (c *collector) hostTokens(account *node) {
-	if snapshot.PutBack(account.ref) {
+	if snapshot.IsRecreated(account.ref) {
 		return
 	}
 	tokens, indexed := c.tokens[account.ref.Namespace]

@@ -24,7 +24,7 @@ type node struct {
 	why    string
 	effect spec.Effect
 	hints  map[string]string
-	badges map[string]string
+	ownershipMarks map[string]string
 
 	// parent brought it into the job.
 	parent *node

@@ -62,7 +62,7 @@ func orderControllers(v *view) (found orderings) {
 	guesses, seen := v.of(snapshot.CRD), map[subject]bool{}
 	for _, account := range slices.Concat(v.index().accounts, refs(v.of(snapshot.ServiceAccount))) {
 		for _, who := range identities(account) {
-			if !snapshot.PutBack(account) && !seen[who] {
+			if !snapshot.IsRecreated(account) && !seen[who] {
 				seen[who], guesses = true, append(guesses, v.controllerNeeds(who).nodes...)
 			}
 		}

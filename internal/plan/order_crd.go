@@ -47,7 +47,7 @@ func (b *builder) askCRDsFirst(links []link) []link {
 
 // canFollowCRD reports whether an instance may be deleted by its CRD's cleanup, which uses no policy.
 func (n *node) canFollowCRD() bool {
-	named := n.targeted || n.badges != nil
+	named := n.targeted || n.ownershipMarks != nil
 	return n.action == v1.Resource_DELETE && !n.obj.Terminating() && !named && !n.orphan && n.release == nil
 }
 

@@ -58,7 +58,7 @@ func orderExplicit(v *view) (found orderings) {
 	}
 	// Dependents only carry copies of their owners' annotations.
 	written := where(v.toDelete, func(n *node) bool {
-		return !n.left && (n.badges != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
+		return !n.left && (n.ownershipMarks != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
 	})
 	orderByDependsOn(v, &found, written)
 	orderByTools(v, &found, written)

@@ -190,7 +190,8 @@ func (n *node) follows(other *node) bool {
 func credentialWords(o *snapshot.Object) []string {
 	var words []string
 	for key, value := range o.Annotations {
-		if key = strings.ToLower(key); strings.Contains(key, "secret") || strings.Contains(key, "credential") {
+		key = strings.ToLower(key)
+		if strings.Contains(key, "secret") || strings.Contains(key, "credential") {
 			words = append(words, strings.Split(value, "/")...)
 		}
 	}

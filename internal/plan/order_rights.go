@@ -27,7 +27,8 @@ func (b *builder) orderRights() {
 	rights := map[*node]bool{}
 	for _, nodes := range append(slices.Collect(maps.Values(scoped)), account) {
 		for _, n := range nodes {
-			if rights[n], n.last = true, true; b.namespaceOf(n).toDelete() {
+			rights[n], n.last = true, true
+			if b.namespaceOf(n).toDelete() {
 				n.leave()
 				b.namespaceOf(n).last = true
 			}

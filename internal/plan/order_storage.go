@@ -31,7 +31,8 @@ func orderStorage(v *view) (found orderings) {
 	}
 	for _, n := range v.of(snapshot.Volume) {
 		volume := snapshot.BodyOf[corev1.PersistentVolume](v.Snapshot, n.ref)
-		if byDriver.add(driverOf(volume), n); volume != nil {
+		byDriver.add(driverOf(volume), n)
+		if volume != nil {
 			found.before(driverLast, []*node{n}, v.atAll(volumeNeeds(volume)))
 		}
 	}

@@ -13,7 +13,7 @@ func (v *view) decidingOwners(n *node) []*node {
 		return container.toDelete() && (container.targeted || len(container.owners) == 0)
 	}
 	switch {
-	case n.obj == nil, n.targeted, n.badges != nil, isReason(v.namespaceOf(n)), isReason(v.crdOf(n)):
+	case n.obj == nil, n.targeted, n.ownershipMarks != nil, isReason(v.namespaceOf(n)), isReason(v.crdOf(n)):
 		return nil
 	case slices.Contains(n.hosts, n.parent):
 		return []*node{n.parent}

@@ -27,7 +27,8 @@ type dice struct{ *rapid.T }
 func (d dice) roll(sides int) int {
 	n := 0
 	for range 8 {
-		if n *= 2; rapid.Bool().Draw(d.T, "bit") {
+		n *= 2
+		if rapid.Bool().Draw(d.T, "bit") {
 			n++
 		}
 	}
@@ -164,7 +165,8 @@ func (s *simulation) remove(gone *snapshot.Object, orphan bool) {
 	s.dead[gone.UID] = true
 	for _, o := range s.objects {
 		owned := slices.Contains(s.owners[o.UID], gone.UID)
-		if s.detach(o.UID, gone.UID); takes(gone, o) || owned && !orphan && len(s.owners[o.UID]) == 0 {
+		s.detach(o.UID, gone.UID)
+		if takes(gone, o) || owned && !orphan && len(s.owners[o.UID]) == 0 {
 			s.remove(o, false)
 		}
 	}
@@ -237,7 +239,8 @@ func TestNothingKeptOrOutsideTheJobDies(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := randomModel(t)
 		p := m.plan(t)
-		if tried++; len(p.Findings.Refusals()) > 0 {
+		tried++
+		if len(p.Findings.Refusals()) > 0 {
 			return
 		}
 		ran++
@@ -319,7 +322,8 @@ func TestAFailedObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 				needed := d.pick(m.objects[start:])
 				settings := annotate(m.add(snapshot.ConfigMap, name, fmt.Sprint("c", i), nil), spec.DependsOnKey,
 					fmt.Sprintf("%s/namespaces/%s/%s/%s", needed.Type.Group, name, needed.Type.Kind, needed.Name))
-				if next[settings] = []*snapshot.Object{needed}; needed == pod {
+				next[settings] = []*snapshot.Object{needed}
+				if needed == pod {
 					next[settings] = []*snapshot.Object{operator}
 				}
 			}

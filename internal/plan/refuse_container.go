@@ -80,7 +80,8 @@ func (c Containers) namespace(namespace *snapshot.Object, onPurpose bool) {
 			forbidden = append(forbidden, t.Plural())
 		}
 	}
-	if slices.Sort(forbidden); len(forbidden) > 0 {
+	slices.Sort(forbidden)
+	if len(forbidden) > 0 {
 		c.Findings.RefuseUnless(c.Spec, v1.Refusal_UNINSPECTED, "you may not list "+some(forbidden)+" in "+namespace.String()+", so nobody knows whose they are", instead, namespace)
 	}
 }

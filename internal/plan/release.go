@@ -128,7 +128,7 @@ func (c *collector) addMember(r *release, m manager.Member) {
 		return
 	}
 	if n.why == m.Why {
-		n.badges = m.Badges
+		n.ownershipMarks = m.OwnershipMarks
 		if m.NativeLeaves != "" {
 			c.findings.Warn(v1.Warning_BEYOND_NATIVE, "they are deleted, though "+m.NativeLeaves+" would leave them", n.obj)
 		}

@@ -118,7 +118,7 @@ func (c *collector) reachParentless() {
 		if !n.toDelete() {
 			continue
 		}
-		n.badges, n.viaProject = d.Badges, d.ViaProject
+		n.ownershipMarks, n.viaProject = d.OwnershipMarks, d.ViaProject
 		// What a manager's own controller has left goes if the retry asks for it.
 		pruned := c.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool {
 			return p.Stored.GetRelation() != storev1.Parent_MANAGER

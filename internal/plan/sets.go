@@ -6,7 +6,8 @@ type memo[K comparable, V any] map[K]V
 func (m *memo[K, V]) get(key K, compute func() V) V {
 	value, known := (*m)[key]
 	if !known {
-		if value = compute(); *m == nil {
+		value = compute()
+		if *m == nil {
 			*m = memo[K, V]{}
 		}
 		(*m)[key] = value
@@ -61,7 +62,8 @@ func (p *pairs) add(first, then *side) {
 	if p.seen == nil {
 		p.seen = map[[2]*side]bool{}
 	}
-	if p.seen[[2]*side{first, then}] = true; len(first.nodes) >= len(then.nodes) {
+	p.seen[[2]*side{first, then}] = true
+	if len(first.nodes) >= len(then.nodes) {
 		p.byFirst.add(first, then.nodes...)
 	} else {
 		p.byThen.add(then, first.nodes...)

@@ -28,7 +28,7 @@ func (v *view) step(n *node) *storev1.Step {
 		return step
 	}
 	step := &storev1.Step{
-		Resource: v.resource(n), Hints: n.hints, Badges: n.badges, Record: n.record,
+		Resource: v.resource(n), Hints: n.hints, Badges: n.ownershipMarks, Record: n.record,
 		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
 		OnBehalfOf: indexes(v.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
@@ -47,7 +47,8 @@ func (v *view) step(n *node) *storev1.Step {
 	}
 	var grace int64
 	if n.toDelete() && n.obj.Is(snapshot.Pod) {
-		if step.GraceSeconds = n.grace(); step.GraceSeconds != nil {
+		step.GraceSeconds = n.grace()
+		if step.GraceSeconds != nil {
 			grace = step.GetGraceSeconds()
 		} else if w := v.workload(n); w != nil {
 			grace = w.Grace

@@ -92,8 +92,8 @@ var controlPlaneFinalizers = []string{
 // ThirdParty reports whether a finalizer needs a controller that could itself be deleted.
 func ThirdParty(finalizer string) bool { return !slices.Contains(controlPlaneFinalizers, finalizer) }
 
-// PutBack reports whether Kubernetes recreates an object while its Namespace lives.
-func PutBack(r Ref) bool {
+// IsRecreated reports whether Kubernetes recreates an object while its Namespace lives.
+func IsRecreated(r Ref) bool {
 	return r.Kind == ServiceAccount && r.Name == "default" || r.Kind == ConfigMap && r.Name == "kube-root-ca.crt"
 }
 

@@ -176,7 +176,8 @@ func (o *Object) Decode(into any) error {
 	raw, ok := o.Body.(json.RawMessage)
 	if typed, isTyped := o.Body.(runtime.Object); isTyped {
 		var err error
-		if raw, err = json.Marshal(typed); err != nil {
+		raw, err = json.Marshal(typed)
+		if err != nil {
 			return fmt.Errorf("reading %s: %w", o, err)
 		}
 	} else if !ok {

@@ -78,7 +78,8 @@ func TestASnapshotAnswersTruly(t *testing.T) {
 			answers := make([]Answer, len(reads))
 			for i, read := range reads {
 				require.False(t, made[read], "%v is read twice", read)
-				if made[read] = true; read.Name == "" && (!mayList || read.Namespace == "" && !mayListAll) {
+				made[read] = true
+				if read.Name == "" && (!mayList || read.Namespace == "" && !mayListAll) {
 					answers[i].Err = errForbidden
 					continue
 				}
@@ -93,7 +94,7 @@ func TestASnapshotAnswersTruly(t *testing.T) {
 
 		s := NewSnapshot(NewCatalog([]*Type{secrets}, nil))
 		found, errs := make([]*Object, len(asked)), make([]error, len(asked))
-		require.NoError(t, s.Settle(func() {
+		require.NoError(t, s.Fill(func() {
 			for i, r := range asked {
 				found[i], errs[i] = s.Get(r)
 			}

@@ -31,11 +31,11 @@ type Answer struct {
 	Err  error
 }
 
-// Settle runs a pure function of the snapshot until it has no open questions.
+// Fill runs a pure function of the snapshot until it has no open questions.
 // load makes reads, and answers them in the same order.
-func (s *Snapshot) Settle(think func(), load func([]Read) ([]Answer, error)) error {
+func (s *Snapshot) Fill(decide func(), load func([]Read) ([]Answer, error)) error {
 	for {
-		think()
+		decide()
 		if !s.Pending() {
 			return nil
 		}

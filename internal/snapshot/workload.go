@@ -35,8 +35,8 @@ type Workload struct {
 	Busy bool
 	// Succeeded and Failed are the outcome of a Pod or Job.
 	Succeeded, Failed bool
-	// Trouble is why it is not running or has failed, in the cluster's words.
-	Trouble string
+	// Problem is why it is not running or has failed, in the cluster's words.
+	Problem string
 }
 
 // Compact returns the Workload of a typed object, or the object itself if it is of another kind.
@@ -49,7 +49,7 @@ func Compact(typed runtime.Object) any {
 		w.Busy = !o.Spec.Paused && (o.Status.ObservedGeneration < o.Generation || o.Status.UpdatedReplicas < w.Replicas)
 		for _, c := range o.Status.Conditions {
 			if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue {
-				w.Trouble = c.Message
+				w.Problem = c.Message
 			}
 		}
 		return w
@@ -79,7 +79,7 @@ func Compact(typed runtime.Object) any {
 			if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
 				w.Succeeded = true
 			} else if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobFailed {
-				w.Failed, w.Trouble = true, c.Reason+": "+c.Message
+				w.Failed, w.Problem = true, c.Reason+": "+c.Message
 			}
 		}
 		wanted := ptr.Deref(o.Spec.Parallelism, 1)
@@ -119,20 +119,20 @@ func compactPod(pod *corev1.Pod) *Workload {
 	}
 	w.Succeeded, w.Failed = pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed
 	if pod.Status.Phase != corev1.PodRunning && !w.Succeeded {
-		w.Trouble = strings.TrimSpace(string(pod.Status.Phase) + " " + pod.Status.Message)
+		w.Problem = strings.TrimSpace(string(pod.Status.Phase) + " " + pod.Status.Message)
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
 			w.Ready = 1
 		} else if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			w.Trouble = c.Reason + ": " + c.Message
+			w.Problem = c.Reason + ": " + c.Message
 		}
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if waiting := c.State.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
-			w.Trouble = strings.TrimSpace(fmt.Sprintf("container %s: %s %s", c.Name, waiting.Reason, waiting.Message))
+			w.Problem = strings.TrimSpace(fmt.Sprintf("container %s: %s %s", c.Name, waiting.Reason, waiting.Message))
 		} else if ended := c.State.Terminated; ended != nil && ended.ExitCode != 0 {
-			w.Trouble = fmt.Sprintf("container %s: %s, exit status %d", c.Name, ended.Reason, ended.ExitCode)
+			w.Problem = fmt.Sprintf("container %s: %s, exit status %d", c.Name, ended.Reason, ended.ExitCode)
 		}
 	}
 	return w

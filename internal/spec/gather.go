@@ -26,8 +26,8 @@ type Entry struct {
 	// ViaProject is set on a Namespace that was written as an OpenShift Project.
 	ViaProject bool
 
-	// Badges are the labels and annotations that prove a member's membership.
-	Badges map[string]string
+	// OwnershipMarks are the labels and annotations that prove a member's membership.
+	OwnershipMarks map[string]string
 	// Await leaves its deletion to a controller.
 	Await bool
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,10 +13,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -92,22 +93,26 @@ func parseWithin(text string, spent *allowance) ([]Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed, errs := make([][]Document, len(chunks)), make([]error, len(chunks))
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(chunks)) {
-		workers.Go(func() {
-			for i := int(next.Add(1) - 1); i < len(chunks); i = int(next.Add(1) - 1) {
-				if parsed[i], errs[i] = chunks[i].parse(spent); errs[i] != nil {
-					// Every chunk before this one has been taken, so the first error is found.
-					next.Store(int64(len(chunks)))
-				}
-			}
+	// YAML is slow to parse: on one core it would be half of a large manifest's planning time.
+	parsed := make([][]Document, len(chunks))
+	errs := make([]error, len(chunks))
+	group, ctx := errgroup.WithContext(context.Background())
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, chunk := range chunks {
+		if ctx.Err() != nil {
+			break
+		}
+		group.Go(func() error {
+			parsed[i], errs[i] = chunk.parse(spent)
+			return errs[i]
 		})
 	}
-	workers.Wait()
-	if err := cmp.Or(errs...); err != nil || !slices.ContainsFunc(parsed, func(d []Document) bool { return d != nil }) {
-		return nil, err
+	if group.Wait() != nil {
+		// Report the error that comes first in the file, not the one that was found first.
+		return nil, cmp.Or(errs...)
+	}
+	if !slices.ContainsFunc(parsed, func(documents []Document) bool { return documents != nil }) {
+		return nil, nil
 	}
 	return append([]Document{}, slices.Concat(parsed...)...), nil
 }
@@ -268,7 +273,8 @@ func (r *resolver) manifest(documents []Document, why string) error {
 		if namespace := reference.GetNamespace(); err == nil && spec.GetEnforceNamespace() && namespace != "" && namespace != spec.GetNamespace() {
 			err = fmt.Errorf("%s is not in the namespace %s that was asked for: leave out -n to follow the manifest", snapshot.RefOf(reference), spec.GetNamespace())
 		}
-		if err = cmp.Or(err, checkSpelling(snapshot.RefOf(reference))); err != nil {
+		err = cmp.Or(err, checkSpelling(snapshot.RefOf(reference)))
+		if err != nil {
 			return fmt.Errorf("%s: %w", d.place, err)
 		}
 		reference.Uid = d.Metadata.Annotations[UIDKey]

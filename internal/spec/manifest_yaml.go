@@ -147,7 +147,8 @@ func yieldPairs(n *yaml.Node, yield func(string, *yaml.Node) bool) bool {
 		merged := []*yaml.Node{value}
 		switch {
 		case key.ShortTag() != "!!merge":
-			if merged = nil; !yield(key.Value, value) {
+			merged = nil
+			if !yield(key.Value, value) {
 				return false
 			}
 		case value.Kind == yaml.SequenceNode:
@@ -186,7 +187,8 @@ func identity(n *yaml.Node, depth int) (any, error) {
 			items := make([]any, len(value.Content))
 			for i, item := range value.Content {
 				var err error
-				if items[i], err = identity(resolved(item), depth+1); err != nil {
+				items[i], err = identity(resolved(item), depth+1)
+				if err != nil {
 					return nil, err
 				}
 			}

@@ -53,7 +53,8 @@ func Resolve(spec *v1.Spec, catalog func() (*snapshot.Catalog, error)) (*storev1
 	for i, t := range spec.GetTargets() {
 		if manifest, ok := t.GetTarget().(*v1.Target_Manifest); ok {
 			var err error
-			if documents[i], err = parseWithin(manifest.Manifest, &spent); err != nil {
+			documents[i], err = parseWithin(manifest.Manifest, &spent)
+			if err != nil {
 				return nil, &Error{Field: targetField(i, t), Err: err}
 			}
 		}
@@ -195,7 +196,8 @@ func FindType(catalog *snapshot.Catalog, apiVersion, name string) (*snapshot.Typ
 func Locate(t *snapshot.Type, namespace, name string) (snapshot.Ref, error) {
 	ref := snapshot.Ref{Kind: t.GroupKind, Name: name}
 	if t.Namespaced {
-		if ref.Namespace = namespace; namespace == "" {
+		ref.Namespace = namespace
+		if namespace == "" {
 			return ref, errNoNamespace(ref.String())
 		}
 	}

@@ -42,7 +42,7 @@ func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
 	d := &Dependent{Entry: Find(g.Snapshot, stored.GetObject()), UID: stored.GetObject().GetUid()}
 	d.Why = stored.GetWhy()
 	d.Kept = stored.GetOrigin() == storev1.Entry_REMEMBERED
-	d.Badges = stored.GetDependent().GetBadges()
+	d.OwnershipMarks = stored.GetDependent().GetBadges()
 	d.Await = stored.GetDependent().GetAwaited()
 	for _, parent := range stored.GetDependent().GetParents() {
 		d.Parents = append(d.Parents, g.parent(parent))
@@ -95,7 +95,7 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 // changeSince says how somebody has taken the dependent out of the job. It returns "" if nobody has,
 // and an error if that is unknown.
 func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
-	if !d.Object.HasTags(d.Badges) {
+	if !d.Object.HasTags(d.OwnershipMarks) {
 		return LeftRelease, nil
 	}
 	for _, owner := range d.Object.Owners {

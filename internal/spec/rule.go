@@ -116,7 +116,8 @@ func compile(field string, rule *v1.Rule) (*Rule, error) {
 	r.Match, r.Before, r.After = matches[0], matches[1:1+len(rule.GetBefore())], matches[1+len(rule.GetBefore()):]
 
 	var err error
-	if r.Timeout, err = duration(field+".timeout", rule.GetTimeout()); err != nil {
+	r.Timeout, err = duration(field+".timeout", rule.GetTimeout())
+	if err != nil {
 		return nil, err
 	}
 	if text := rule.GetGracePeriod(); text != "" {
@@ -153,7 +154,8 @@ type Rules struct {
 func CompileRules(spec *v1.Spec) (*Rules, error) {
 	rules := &Rules{byName: map[string][]*Rule{}}
 	var err error
-	if rules.timeout, err = duration("resourceTimeout", spec.GetResourceTimeout()); err != nil {
+	rules.timeout, err = duration("resourceTimeout", spec.GetResourceTimeout())
+	if err != nil {
 		return nil, err
 	}
 	for i, rule := range spec.GetRules() {

@@ -45,7 +45,8 @@ func (r *resolver) selector(selector *v1.Selector) error {
 		t, err := FindType(r.catalog, "", name)
 		types := []*snapshot.Type{t}
 		if err != nil {
-			if types = r.catalog.Category(name); len(types) == 0 {
+			types = r.catalog.Category(name)
+			if len(types) == 0 {
 				return err
 			}
 		}

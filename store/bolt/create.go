@@ -19,17 +19,20 @@ func (s *Store) Create(ctx context.Context, record *storev1.Record, request *sto
 	if err != nil {
 		return nil, jobError(id, err)
 	}
-	if change.request, err = encode(sole, request); err != nil {
+	change.request, err = encode(sole, request)
+	if err != nil {
 		return nil, jobError(id, err)
 	}
 
 	var earlier *storev1.Record
 	var position uint64
 	err = s.write(ctx, func(tx *bbolt.Tx) (err error) {
-		if earlier, err = findRepeat(tx, record); earlier != nil || err != nil {
+		earlier, err = findRepeat(tx, record)
+		if earlier != nil || err != nil {
 			return err
 		}
-		if position, err = insert(tx, record); err != nil {
+		position, err = insert(tx, record)
+		if err != nil {
 			return err
 		}
 		return change.apply(tx, position)

@@ -116,7 +116,7 @@ func (s *Store) Jobs(ctx context.Context, after uint64) iter.Seq2[store.Listed, 
 func (s *Store) Matching(ctx context.Context, filter store.Filter, after uint64) iter.Seq2[store.Listed, error] {
 	return func(yield func(store.Listed, error) bool) {
 		for listed, err := range s.Jobs(ctx, after) {
-			if (err != nil || filter.Passes(listed.Record)) && !yield(listed, err) {
+			if (err != nil || filter.Matches(listed.Record)) && !yield(listed, err) {
 				return
 			}
 		}

@@ -38,7 +38,8 @@ func (s *Store) Expire(ctx context.Context, before time.Time) (total int, err er
 	sql := deleting("position = ANY (ARRAY(SELECT position FROM teardown_jobs WHERE ended < $1 ORDER BY ended LIMIT $2 FOR UPDATE SKIP LOCKED))")
 	for {
 		count, err := s.exec(ctx, sql, before, expireBatch)
-		if total += int(count); err != nil || count < expireBatch {
+		total += int(count)
+		if err != nil || count < expireBatch {
 			return total, err
 		}
 	}

@@ -49,7 +49,8 @@ func encodeChange(id string, last int64, change store.Change) (*encodedChange, e
 func encodeAll[M proto.Message](messages []M) (all [][]byte, err error) {
 	all = make([][]byte, len(messages))
 	for i, message := range messages {
-		if all[i], err = proto.Marshal(message); err != nil {
+		all[i], err = proto.Marshal(message)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -73,7 +74,8 @@ func decode[T any, M message[T]](data []byte) (M, error) {
 func decodeAll[T any, M message[T]](rows [][]byte) (all []M, err error) {
 	all = make([]M, len(rows))
 	for i, data := range rows {
-		if all[i], err = decode[T, M](data); err != nil {
+		all[i], err = decode[T, M](data)
+		if err != nil {
 			return nil, err
 		}
 	}

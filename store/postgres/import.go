@@ -124,7 +124,8 @@ func (j *wholeJob) insert(ctx context.Context, tx pgx.Tx, count *Imported) error
 	} else if err != nil {
 		return err
 	}
-	if count.Jobs++; c.ended == nil {
+	count.Jobs++
+	if c.ended == nil {
 		count.Unfinished++
 	}
 	_, err = tx.Exec(ctx, `

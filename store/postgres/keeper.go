@@ -70,7 +70,8 @@ func (k *keeper) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if k.store.note(err); err != nil {
+		k.store.note(err)
+		if err != nil {
 			k.disconnect(ctx)
 		}
 	}
@@ -108,10 +109,12 @@ func (k *keeper) connect(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	k.config.OnNotification = k.hear
-	if k.conn, err = pgx.ConnectConfig(ctx, k.config); err != nil {
+	k.conn, err = pgx.ConnectConfig(ctx, k.config)
+	if err != nil {
 		return err
 	}
-	if err = k.configure(ctx); err == nil {
+	err = k.configure(ctx)
+	if err == nil {
 		err = upgrade(ctx, k.conn)
 	}
 	if err == nil {
@@ -197,7 +200,8 @@ func (k *keeper) leave(ctx context.Context) (err error) {
 	if session == nil {
 		return nil
 	}
-	if session.end(); k.conn != nil {
+	session.end()
+	if k.conn != nil {
 		ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 		defer cancel()
 		_, err = k.conn.Exec(ctx, "DELETE FROM teardown_replicas WHERE id = $1", session.id)

@@ -184,7 +184,8 @@ func (l *lease) Release() {
 		return
 	}
 	l.released = true
-	if l.forget(); l.settled.Load().GetJob().GetDone() {
+	l.forget()
+	if l.settled.Load().GetJob().GetDone() {
 		return
 	}
 	_, err := l.store.exec(l.session.life, "UPDATE teardown_jobs SET holder = NULL, claim = NULL WHERE position = $1 AND holder = $2 AND claim = $3",

@@ -74,11 +74,13 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	}
 	// Claims start at random, so that no two replicas use the same numbers.
 	s := &Store{log: log, lastClaim: rand.Int64N(1 << 62), byClaim: map[int64]*lease{}, byJob: map[string]*lease{}}
-	if s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+	s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
 		return nil, unavailable(err)
 	}
 	k := &keeper{store: s, config: config.ConnConfig.Copy()}
-	if err = k.renew(ctx); isRefusal(err) {
+	err = k.renew(ctx)
+	if isRefusal(err) {
 		s.pool.Close()
 		return nil, errors.Join(unavailable(err), k.leave(ctx))
 	}

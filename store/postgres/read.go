@@ -120,7 +120,8 @@ func (s *Store) list(ctx context.Context, after uint64, condition string, args .
 			}
 			for _, r := range page {
 				record, err := decode[storev1.Record](r.Record)
-				if below = r.Position; !yield(store.Listed{Position: uint64(below), Record: record}, err) || err != nil {
+				below = r.Position
+				if !yield(store.Listed{Position: uint64(below), Record: record}, err) || err != nil {
 					return
 				}
 			}
@@ -143,7 +144,8 @@ func (s *Store) Steps(ctx context.Context, id string, from int32) iter.Seq2[*sto
 				return
 			}
 			for _, step := range page {
-				if next = int64(step.GetResource().GetIndex()) + 1; !yield(step, nil) {
+				next = int64(step.GetResource().GetIndex()) + 1
+				if !yield(step, nil) {
 					return
 				}
 			}

@@ -42,7 +42,8 @@ func (s *Store) queryJob(ctx context.Context, id, sql string, more []any, into .
 			return nil
 		}
 		err := s.pool.QueryRow(ctx, sql, append([]any{id}, more...)...).Scan(into...)
-		if missing = errors.Is(err, pgx.ErrNoRows); missing {
+		missing = errors.Is(err, pgx.ErrNoRows)
+		if missing {
 			return nil
 		}
 		return err

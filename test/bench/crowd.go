@@ -47,7 +47,8 @@ func (l *lab) manyJobs() error {
 			return err
 		}
 		var note string
-		if times = append(times, d); len(times) > 1 {
+		times = append(times, d)
+		if len(times) > 1 {
 			note = fmt.Sprintf("%.1f× as fast as kubectl", ratio(times[0], d))
 		}
 		line(fmt.Sprintf("%s, %d at a time", c.name, c.atOnce), d, "%s", note)
@@ -99,7 +100,8 @@ func (l *lab) watched(streams int, read bool) (time.Duration, error) {
 		return errors.Join(err, l.server.wait(id))
 	})
 	stop()
-	if watchers.Wait(); broken.Load() != nil {
+	watchers.Wait()
+	if broken.Load() != nil {
 		return 0, *broken.Load()
 	}
 	return d, err

@@ -37,19 +37,24 @@ func openLab(ctx context.Context, s sizes, bin string, contenders *regexp.Regexp
 			return l, fmt.Errorf("%s is needed on PATH, and make bench installs it: %w", peer, err)
 		}
 	}
-	if l.bin, err = filepath.Abs(bin); err != nil {
+	l.bin, err = filepath.Abs(bin)
+	if err != nil {
 		return l, err
 	}
-	if l.dir, err = os.MkdirTemp("", "teardown-bench-"); err != nil {
+	l.dir, err = os.MkdirTemp("", "teardown-bench-")
+	if err != nil {
 		return l, err
 	}
-	if l.cluster, err = testcluster.Start(ctx, testcluster.Options{}); err != nil {
+	l.cluster, err = testcluster.Start(ctx, testcluster.Options{})
+	if err != nil {
 		return l, err
 	}
-	if l.server, err = l.startServer("--data-dir", l.path("data")); err != nil {
+	l.server, err = l.startServer("--data-dir", l.path("data"))
+	if err != nil {
 		return l, err
 	}
-	if l.database, err = testdb.Start(ctx); errors.Is(err, testdb.ErrMissing) {
+	l.database, err = testdb.Start(ctx)
+	if errors.Is(err, testdb.ErrMissing) {
 		fmt.Println("The PostgreSQL lines are left out:", err)
 		return l, nil
 	} else if err != nil {

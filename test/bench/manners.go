@@ -104,7 +104,8 @@ func (l *lab) fairness() error {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			// Without client-go's own retries, so that every 429 counts.
 			r := neighbour.CoreV1().RESTClient().Get().MaxRetries(0).Namespace(s.namespace).Resource("serviceaccounts").Name("other")
-			if asked++; r.Do(l.ctx).Error() != nil {
+			asked++
+			if r.Do(l.ctx).Error() != nil {
 				refused++
 			}
 		}

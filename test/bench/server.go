@@ -111,13 +111,15 @@ func (s *server) overREST(spec *v1.Spec) error {
 		return err
 	}
 	job := &v1.Job{}
-	if body, err = s.call(http.MethodPost, "/v1/jobs", body); err == nil {
+	body, err = s.call(http.MethodPost, "/v1/jobs", body)
+	if err == nil {
 		err = protojson.Unmarshal(body, job)
 	}
 	if err != nil {
 		return err
 	}
-	if body, err = s.call(http.MethodGet, "/v1/jobs/"+job.GetId()+":wait?timeout=30m", nil); err != nil {
+	body, err = s.call(http.MethodGet, "/v1/jobs/"+job.GetId()+":wait?timeout=30m", nil)
+	if err != nil {
 		return err
 	}
 	return errors.Join(protojson.Unmarshal(body, job), succeeded(job))

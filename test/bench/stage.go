@@ -92,7 +92,8 @@ func (s *stage) settle(objects int, namespaces ...string) error {
 		s.all = slices.Clone(outside)
 		for _, namespace := range namespaces {
 			refs, err := s.cluster.Inventory(ctx, namespace)
-			if s.all = append(s.all, refs...); err != nil {
+			s.all = append(s.all, refs...)
+			if err != nil {
 				return false, err
 			}
 			for _, kind := range []string{"deployments", "replicasets"} {
@@ -128,7 +129,8 @@ func (s *stage) clock(remove func(*stage) error) (time.Duration, error) {
 	for left := s.all; ; {
 		elapsed := time.Since(start)
 		var err error
-		if left, err = s.remaining(left); err != nil || len(left) == 0 {
+		left, err = s.remaining(left)
+		if err != nil || len(left) == 0 {
 			return elapsed, err
 		}
 		if elapsed > 5*time.Minute {
@@ -190,7 +192,8 @@ func bareDeletes(s *stage) error {
 		for err == nil && i == widgets && len(wave) > 0 {
 			// The operator must outlive them. The last one asked is nearly always the last to go.
 			var last testcluster.Refs
-			if last, err = s.remaining(wave[len(wave)-1:]); len(last) == 0 && err == nil {
+			last, err = s.remaining(wave[len(wave)-1:])
+			if len(last) == 0 && err == nil {
 				wave, err = s.remaining(wave)
 			}
 			time.Sleep(5 * time.Millisecond)

@@ -62,7 +62,8 @@ func commandArgs(ref testcluster.Ref) string {
 	if group, _, grouped := strings.Cut(ref.APIVersion, "/"); grouped {
 		args += "." + group
 	}
-	if args += "/" + ref.Name; ref.Namespace != "" {
+	args += "/" + ref.Name
+	if ref.Namespace != "" {
 		args += " -n " + ref.Namespace
 	}
 	return args

@@ -200,7 +200,8 @@ func (w *world) status(id string) outcome {
 	o := outcome{Job: must(w.client.GetJob(w.ctx, &v1.GetJobRequest{Id: id}))(w), t: w.T}
 	for request := (&v1.ListResourcesRequest{Id: id}); ; {
 		page := must(w.client.ListResources(w.ctx, request))(w)
-		if o.resources, request.PageToken = append(o.resources, page.GetResources()...), page.GetNextPageToken(); request.GetPageToken() == "" {
+		o.resources, request.PageToken = append(o.resources, page.GetResources()...), page.GetNextPageToken()
+		if request.GetPageToken() == "" {
 			return o
 		}
 	}
@@ -226,7 +227,8 @@ func (w *world) awaitEvent(id string, wanted func(*v1.Event) bool) *v1.Event {
 		if errors.Is(err, io.EOF) {
 			require.FailNow(w, "the job ended without that event", protojson.Format(w.status(id).Job))
 		}
-		if require.NoError(w, err); wanted(event) {
+		require.NoError(w, err)
+		if wanted(event) {
 			return event
 		}
 	}

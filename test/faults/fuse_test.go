@@ -103,13 +103,15 @@ func (f *fuse) burn(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	case f.moment == afterChange:
 		answer := httptest.NewRecorder()
 		// A refusal changed nothing, and a kill there would come again in the next life.
-		if next.ServeHTTP(answer, r); answer.Code >= http.StatusMultipleChoices || !f.due() {
+		next.ServeHTTP(answer, r)
+		if answer.Code >= http.StatusMultipleChoices || !f.due() {
 			replay(w, answer)
 			return
 		}
 		f.blow()
 	default:
-		if next.ServeHTTP(w, r); f.moment == soonAfterChange && f.due() {
+		next.ServeHTTP(w, r)
+		if f.moment == soonAfterChange && f.due() {
 			time.AfterFunc(f.delay, f.blow)
 		}
 		return

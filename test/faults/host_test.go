@@ -150,13 +150,16 @@ func (s *server) follow(ctx context.Context, client v1.TeardownServiceClient) (e
 		s.accepted = true
 	}
 	r := &s.report
-	if r.streamed, err = readEvents(ctx, client, r.streamed); err != nil {
+	r.streamed, err = readEvents(ctx, client, r.streamed)
+	if err != nil {
 		return err
 	}
-	if r.events, err = readEvents(ctx, client, nil); err != nil {
+	r.events, err = readEvents(ctx, client, nil)
+	if err != nil {
 		return err
 	}
-	if r.job, err = client.GetJob(ctx, &v1.GetJobRequest{Id: jobID}); err != nil {
+	r.job, err = client.GetJob(ctx, &v1.GetJobRequest{Id: jobID})
+	if err != nil {
 		return err
 	}
 	page, err := client.ListResources(ctx, &v1.ListResourcesRequest{Id: jobID, PageSize: 1000})
@@ -169,7 +172,8 @@ func readEvents(ctx context.Context, client v1.TeardownServiceClient, known []*v
 	stream, err := client.WatchEvents(ctx, &v1.WatchEventsRequest{Id: jobID, AfterSequence: int64(len(known))})
 	for err == nil {
 		var event *v1.Event
-		if event, err = stream.Recv(); err == nil {
+		event, err = stream.Recv()
+		if err == nil {
 			known = append(known, event)
 		}
 	}
@@ -218,7 +222,8 @@ func (e *embedded) run() error {
 		if err != nil {
 			return err
 		}
-		if p.status(); f.blown.Load() {
+		p.status()
+		if f.blown.Load() {
 			args = []string{"resume", jobID}
 			continue
 		}
@@ -248,10 +253,12 @@ func (e *embedded) collect() error {
 	case strings.Contains(p.stderr.String(), "no such job"):
 		return errJobLost
 	}
-	if e.report, err = parseReport(p.stdout.String()); err != nil || !e.report.job.GetDone() {
+	e.report, err = parseReport(p.stdout.String())
+	if err != nil || !e.report.job.GetDone() {
 		return errors.Join(err, fmt.Errorf("the job has not ended: %.500s", p.output()))
 	}
-	if p, err = e.command("watch", jobID, "--events"); err != nil {
+	p, err = e.command("watch", jobID, "--events")
+	if err != nil {
 		return err
 	}
 	for line := range strings.Lines(p.stdout.String()) {

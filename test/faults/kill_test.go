@@ -21,7 +21,8 @@ type tally struct {
 func (y *tally) next(want int) (seed uint64, more bool) {
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	if more = y.kills < want; more {
+	more = y.kills < want
+	if more {
 		y.jobs++
 	}
 	return *firstSeed + uint64(y.jobs-1), more
@@ -62,7 +63,8 @@ func TestKills(t *testing.T) {
 func (y *tally) work(t *testing.T, h hosting, want int) {
 	for passed := true; passed && !t.Failed(); {
 		seed, more := y.next(want)
-		if passed = false; !more {
+		passed = false
+		if !more {
 			return
 		}
 		t.Run(fmt.Sprint("seed=", seed), func(test *testing.T) {

@@ -71,7 +71,8 @@ func (e *evidence) undone() (breaches []string) {
 	for _, x := range e.things {
 		switch r := e.resource(x.Ref); {
 		case x.obstacle != "":
-			if want = v1.Job_FAILED; !strings.Contains(r.GetReason(), x.obstacle) {
+			want = v1.Job_FAILED
+			if !strings.Contains(r.GetReason(), x.obstacle) {
 				breach("%s is %s for %q, and not for %q", x, r.GetState(), r.GetReason(), x.obstacle)
 			}
 		case !x.spared() && e.live[x.UID] != nil:

@@ -161,7 +161,8 @@ func trees(t *trial) {
 		}
 		added := t.put(manifestOf(kind, fmt.Sprint("tree-", i), append(metadata, "labels: {"+labels+"}")...), x)
 		added.named = added.named || selected
-		if t.tree = append(t.tree, added); x.kept && byRule {
+		t.tree = append(t.tree, added)
+		if x.kept && byRule {
 			t.rule(added, &v1.Rule{Keep: new(true)})
 		}
 	}
@@ -177,7 +178,8 @@ func ordered(t *trial) {
 		}
 		first := t.put(manifestOf("ConfigMap", fmt.Sprint("link-", i), metadata...), thing{named: true})
 		if then != nil {
-			if t.order = append(t.order, [2]testcluster.Ref{first.Ref, then.Ref}); byRule {
+			t.order = append(t.order, [2]testcluster.Ref{first.Ref, then.Ref})
+			if byRule {
 				t.rule(first, &v1.Rule{Before: []*v1.Match{{Name: then.Name}}})
 			}
 		}

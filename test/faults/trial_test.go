@@ -119,7 +119,8 @@ func newTrial(test *testing.T, cluster *testcluster.Cluster, h hosting, seed uin
 	t.host = h.open(t)
 	t.finalizeSlowly()
 	t.Cleanup(func() {
-		if cancel(); t.result != nil {
+		cancel()
+		if t.result != nil {
 			<-t.result
 		}
 		for _, p := range t.lives() {

@@ -213,7 +213,8 @@ func TestExpiredWatchesAndListPages(test *testing.T) {
 			// An API server may give fewer items than were asked for.
 			query := r.URL.Query()
 			query.Set("limit", "5")
-			if r.URL.RawQuery = query.Encode(); query.Has("continue") {
+			r.URL.RawQuery = query.Encode()
+			if query.Has("continue") {
 				expirePage(w, r, next)
 			} else {
 				next.ServeHTTP(w, r)
@@ -235,7 +236,8 @@ func loseGroup(group string) testcluster.Middleware {
 			r.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
 			r.Header.Del("Accept-Encoding")
 			r.Header.Del("If-None-Match")
-			if next.ServeHTTP(answer, r); json.NewDecoder(answer.Body).Decode(&groups) != nil {
+			next.ServeHTTP(answer, r)
+			if json.NewDecoder(answer.Body).Decode(&groups) != nil {
 				panic(http.ErrAbortHandler)
 			}
 			for i := range groups.Items {

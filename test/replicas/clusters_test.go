@@ -33,7 +33,8 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 	watched := west.proxy(t)
 	watched.Use(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		body, _ := io.ReadAll(r.Body)
-		if r.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte(token)) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if bytes.Contains(body, []byte(token)) {
 			shown.Store(true)
 		}
 		next.ServeHTTP(w, r)

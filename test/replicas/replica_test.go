@@ -58,7 +58,8 @@ func startReplica(t *testing.T, flags ...[]string) *replica {
 		_, _ = r.cmd.Process.Kill(), r.cmd.Wait()
 	})
 	t.Cleanup(func() {
-		if r.kill(); t.Failed() {
+		r.kill()
+		if t.Failed() {
 			text := r.log()
 			t.Logf("the log of %s ends:\n%s", r.GRPC, text[max(0, len(text)-3000):])
 		}
@@ -128,7 +129,8 @@ func (r *replica) follow(ctx context.Context, id string, after int64, each func(
 	stream, err := r.WatchEvents(ctx, &v1.WatchEventsRequest{Id: id, AfterSequence: after})
 	for err == nil {
 		var event *v1.Event
-		if event, err = stream.Recv(); err == nil {
+		event, err = stream.Recv()
+		if err == nil {
 			each(event)
 		}
 	}

@@ -75,7 +75,8 @@ func (e *errand) run(ctx context.Context, servers *balancer) error {
 		_, err := r.CreateJob(ctx, &v1.CreateJobRequest{JobId: e.id, RequestId: e.id, Spec: e.spec})
 		return err
 	})
-	if e.accepted.Store(true); err == nil {
+	e.accepted.Store(true)
+	if err == nil {
 		err = servers.call(ctx, func(r *replica) error { return r.follow(ctx, e.id, int64(len(e.events)), e.hear) })
 	}
 	if err != nil {

@@ -32,8 +32,8 @@ func (w *world) serve(request executor.Request) executor.Answer {
 	case *executor.Connect:
 		return w.connect(r)
 	case *executor.Read:
-		isCached := r.Survey.Floors != nil
-		return executor.Answer{Snapshot: w.read(isCached, func(s *snapshot.Snapshot) { r.Ask(s, w.now) }), Cluster: w.job().GetCluster()}
+		isCached := r.Options.MinVersions != nil
+		return executor.Answer{Snapshot: w.read(isCached, func(s *snapshot.Snapshot) { r.Query(s, w.now) }), Cluster: w.job().GetCluster()}
 	case *executor.Get:
 		if o := w.find(r.Ref); o != nil {
 			return executor.Answer{Live: o.Object}
@@ -74,7 +74,7 @@ func (w *world) connect(r *executor.Connect) executor.Answer {
 }
 
 // read settles a snapshot. The cache may be some changes behind, but never behind a list that it has served.
-func (w *world) read(isCached bool, think func(*snapshot.Snapshot)) *snapshot.Snapshot {
+func (w *world) read(isCached bool, decide func(*snapshot.Snapshot)) *snapshot.Snapshot {
 	version := len(w.history)
 	if isCached {
 		version = max(w.lastListed, version-w.random.IntN(4))
@@ -82,7 +82,7 @@ func (w *world) read(isCached bool, think func(*snapshot.Snapshot)) *snapshot.Sn
 	w.lastListed = version
 	s := snapshot.NewSnapshot(catalog)
 	// The model's reads cannot fail.
-	_ = s.Settle(func() { think(s) }, func(reads []snapshot.Read) (answers []snapshot.Answer, _ error) {
+	_ = s.Fill(func() { decide(s) }, func(reads []snapshot.Read) (answers []snapshot.Answer, _ error) {
 		listed, stored := w.objectsAt(version), w.objectsAt(len(w.history))
 		for _, read := range reads {
 			switch {

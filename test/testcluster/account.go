@@ -76,7 +76,8 @@ func (c *Cluster) SignIn(ctx context.Context, namespace, name string) (*Account,
 		Token:  answer.Status.Token,
 		Config: c.ConfigFor(answer.Status.Token),
 	}
-	if account.Kubeconfig, err = c.WriteKubeconfig(account.Config); err != nil {
+	account.Kubeconfig, err = c.WriteKubeconfig(account.Config)
+	if err != nil {
 		return nil, err
 	}
 	return account, nil

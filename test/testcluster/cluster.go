@@ -114,7 +114,8 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 	}
 	var apiPort, etcdPort, peerPort string
 	for _, port := range []*string{&apiPort, &etcdPort, &peerPort} {
-		if *port, err = c.reservePort(); err != nil {
+		*port, err = c.reservePort()
+		if err != nil {
 			return err
 		}
 	}
@@ -153,7 +154,8 @@ func (c *Cluster) configure(host string) error {
 }
 
 func (c *Cluster) writeCertificates() (err error) {
-	if c.ca, err = newAuthority("testcluster"); err != nil {
+	c.ca, err = newAuthority("testcluster")
+	if err != nil {
 		return err
 	}
 	// The front proxy may assert any identity, so it has its own authority.
@@ -181,13 +183,16 @@ func (c *Cluster) connect(config *rest.Config) (err error) {
 	config.UserAgent = HarnessUser
 	config.WarningHandler = rest.NoWarnings{}
 	var client *http.Client
-	if client, err = rest.HTTPClientFor(config); err != nil {
+	client, err = rest.HTTPClientFor(config)
+	if err != nil {
 		return err
 	}
-	if c.Dynamic, err = dynamic.NewForConfigAndClient(config, client); err != nil {
+	c.Dynamic, err = dynamic.NewForConfigAndClient(config, client)
+	if err != nil {
 		return err
 	}
-	if c.Metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
+	c.Metadata, err = metadata.NewForConfigAndClient(config, client)
+	if err != nil {
 		return err
 	}
 	// Protobuf keeps the stand-ins from competing for CPU with what is measured.

@@ -67,7 +67,8 @@ func (c *Cluster) StartKubelet(ctx context.Context, options KubeletOptions) (*Ku
 	k := &Kubelet{loop: c.newLoop(), Node: node, cluster: c, options: options, pods: map[string]cache.Store{}}
 	for _, namespace := range options.Namespaces {
 		pods := cache.NewListWatchFromClient(c.Typed.CoreV1().RESTClient(), "pods", namespace, fields.Everything())
-		if k.pods[namespace], err = k.watchEach(ctx, source{pods, &corev1.Pod{}}); err != nil {
+		k.pods[namespace], err = k.watchEach(ctx, source{pods, &corev1.Pod{}})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -171,7 +171,8 @@ func (l *loop) watchSet(ctx context.Context, c *Cluster, refs Refs) (missing fun
 				return nil, fmt.Errorf("watch %s: %w", ref, err)
 			}
 			from := c.dynamicSource(kind.resource, ref.Namespace, "")
-			if collections[collection], err = l.watch(ctx, from, func(string) { l.queue.Add(wholeSet) }); err != nil {
+			collections[collection], err = l.watch(ctx, from, func(string) { l.queue.Add(wholeSet) })
+			if err != nil {
 				return nil, err
 			}
 		}

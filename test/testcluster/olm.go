@@ -75,7 +75,8 @@ func (c *Cluster) StartOLM(ctx context.Context, subscription Ref, csv string) (*
 		return nil, err
 	}
 	o := &OLM{CSV: refs[0], cluster: c, subscription: subscription, manifest: manifest}
-	if o.Deployments, err = c.apply(ctx, o.CSV.Namespace, o.deployments(o.CSV)); err != nil {
+	o.Deployments, err = c.apply(ctx, o.CSV.Namespace, o.deployments(o.CSV))
+	if err != nil {
 		return nil, err
 	}
 	status := map[string]any{"installedCSV": o.CSV.Name, "currentCSV": o.CSV.Name, "state": "AtLatestKnown"}

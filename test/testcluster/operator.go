@@ -58,15 +58,18 @@ func (c *Cluster) StartOperator(ctx context.Context, options OperatorOptions) (_
 	options.Finalizer = cmp.Or(options.Finalizer, WidgetFinalizer(options.Group))
 	o := &Operator{loop: c.newLoop(), cluster: c, options: options}
 
-	if o.objects, err = o.watchEach(ctx, c.dynamicSource(options.Resource, "", "")); err != nil {
+	o.objects, err = o.watchEach(ctx, c.dynamicSource(options.Resource, "", ""))
+	if err != nil {
 		return nil, err
 	}
 	resync := func(string) { o.Resync() }
-	if o.pods, err = o.watch(ctx, c.dynamicSource(podResource, options.Namespace, "app="+options.Name), resync); err != nil {
+	o.pods, err = o.watch(ctx, c.dynamicSource(podResource, options.Namespace, "app="+options.Name), resync)
+	if err != nil {
 		return nil, err
 	}
 	accounts := corev1.SchemeGroupVersion.WithResource("serviceaccounts")
-	if o.accounts, err = o.watch(ctx, c.dynamicSource(accounts, options.Namespace, ""), resync); err != nil {
+	o.accounts, err = o.watch(ctx, c.dynamicSource(accounts, options.Namespace, ""), resync)
+	if err != nil {
 		return nil, err
 	}
 	err = Await(ctx, "the Pod and account of operator "+options.Name, func(ctx context.Context) (bool, error) {
@@ -102,7 +105,8 @@ func (o *Operator) signIn(ctx context.Context) (dynamic.Interface, error) {
 			return nil, err
 		}
 		credentials.Config.UserAgent = o.options.Name
-		if o.client, err = dynamic.NewForConfig(credentials.Config); err != nil {
+		o.client, err = dynamic.NewForConfig(credentials.Config)
+		if err != nil {
 			return nil, err
 		}
 		o.signedInAs = account.GetUID()

@@ -20,14 +20,16 @@ func (c *Cluster) startPrograms(ctx context.Context, apiPort, etcdPort, peerPort
 		return errors.Join(c.manager.kill(), c.apiServer.kill(), c.etcd.kill())
 	})
 	etcdURL := "http://127.0.0.1:" + etcdPort
-	if c.etcd, err = c.launch("etcd", c.flagsForEtcd(etcdURL, "http://127.0.0.1:"+peerPort)); err != nil {
+	c.etcd, err = c.launch("etcd", c.flagsForEtcd(etcdURL, "http://127.0.0.1:"+peerPort))
+	if err != nil {
 		return err
 	}
 	c.apiServerFlags = c.flagsForAPIServer(apiPort, etcdURL)
 	if err := c.StartAPIServer(ctx); err != nil {
 		return err
 	}
-	if c.manager, err = c.launch("kube-controller-manager", c.flagsForManager()); err != nil {
+	c.manager, err = c.launch("kube-controller-manager", c.flagsForManager())
+	if err != nil {
 		return err
 	}
 	return c.awaitProgram(ctx, c.manager, func(ctx context.Context) error {
@@ -134,7 +136,8 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 		return errors.New("start the API server: the cluster has been stopped")
 	}
 	if c.apiServer == nil {
-		if c.apiServer, err = c.launch("kube-apiserver", c.apiServerFlags); err != nil {
+		c.apiServer, err = c.launch("kube-apiserver", c.apiServerFlags)
+		if err != nil {
 			return err
 		}
 	}
@@ -149,7 +152,8 @@ func (c *Cluster) awaitProgram(ctx context.Context, p *process, ready func(conte
 	defer cancel()
 	var died error
 	err := awaitSuccess(ctx, p.cmd.Path, func(ctx context.Context) error {
-		if died = errors.Join(c.etcd.checkAlive(), p.checkAlive()); died != nil {
+		died = errors.Join(c.etcd.checkAlive(), p.checkAlive())
+		if died != nil {
 			return nil
 		}
 		return ready(ctx)

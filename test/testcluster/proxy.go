@@ -52,7 +52,8 @@ func (c *Cluster) StartProxy() (*Proxy, error) {
 	}
 	p.Config.Host, p.stop = "https://"+address, stop
 	c.onStop(p.Stop)
-	if p.Kubeconfig, err = c.WriteKubeconfig(p.Config); err != nil {
+	p.Kubeconfig, err = c.WriteKubeconfig(p.Config)
+	if err != nil {
 		return nil, err
 	}
 	return p, nil

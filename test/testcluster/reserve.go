@@ -42,7 +42,8 @@ func (c *Cluster) reservePort() (string, error) {
 // reserveFolder makes Dir, and locks it to show that its owner is alive.
 func (c *Cluster) reserveFolder() (err error) {
 	removeAbandonedFolders()
-	if c.Dir, err = os.MkdirTemp("", folderPattern); err != nil {
+	c.Dir, err = os.MkdirTemp("", folderPattern)
+	if err != nil {
 		return err
 	}
 	lock := flock.New(c.path("lock"))

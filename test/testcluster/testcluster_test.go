@@ -28,7 +28,8 @@ var cluster *tc.Cluster
 
 func TestMain(m *testing.M) {
 	var err error
-	if cluster, err = tc.Start(context.Background(), tc.Options{Fast: true, Audit: true}); err == nil {
+	cluster, err = tc.Start(context.Background(), tc.Options{Fast: true, Audit: true})
+	if err == nil {
 		if m.Run() != 0 {
 			err = errors.New("tests failed")
 		}

@@ -79,7 +79,8 @@ func (c *Cluster) StartWebhook(options WebhookOptions) (_ *Webhook, err error) {
 	if options.Service != "" {
 		name = options.Service + "." + options.Namespace + ".svc"
 	}
-	if w.address, w.stop, err = c.serveTLS(name, server); err != nil {
+	w.address, w.stop, err = c.serveTLS(name, server)
+	if err != nil {
 		return nil, err
 	}
 	w.route = w.address

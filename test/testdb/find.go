@@ -33,7 +33,8 @@ func Binaries() (string, error) {
 	// The pattern is well formed, so there is no error.
 	dirs, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
 	if path, err := exec.LookPath("postgres"); err == nil {
-		if path, err = filepath.EvalSymlinks(path); err == nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err == nil {
 			dirs = append(dirs, filepath.Dir(path))
 		}
 	}

@@ -49,16 +49,20 @@ type Server struct {
 // the start; the caller must call Stop.
 func Start(ctx context.Context) (_ *Server, err error) {
 	s := &Server{Password: rand.Text()}
-	if s.binaries, err = Binaries(); err != nil {
+	s.binaries, err = Binaries()
+	if err != nil {
 		return nil, err
 	}
-	if s.account, err = unprivileged(); err != nil {
+	s.account, err = unprivileged()
+	if err != nil {
 		return nil, err
 	}
-	if s.dir, err = os.MkdirTemp("", "testdb-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "testdb-")
+	if err != nil {
 		return nil, err
 	}
-	if err = s.initialize(ctx); err == nil {
+	err = s.initialize(ctx)
+	if err == nil {
 		err = s.pickPort(ctx)
 	}
 	if err == nil {
@@ -147,12 +151,14 @@ func (s *Server) launch(ctx context.Context) error {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			// Up reports an exit that nobody asked for.
 			_ = cmd.Wait()
 		}
 	}()
-	if err = <-started; err == nil {
+	err = <-started
+	if err == nil {
 		s.process, s.exited = cmd.Process, exited
 	}
 	return errors.Join(err, log.Close())

@@ -85,7 +85,8 @@ func writeYAML(w io.Writer, frame string, m proto.Message) error {
 	if err != nil {
 		return err
 	}
-	if data, err = yaml.JSONToYAML(fmt.Appendf(nil, frame, data)); err != nil {
+	data, err = yaml.JSONToYAML(fmt.Appendf(nil, frame, data))
+	if err != nil {
 		return fmt.Errorf("encoding the output: %w", err)
 	}
 	_, err = w.Write(data)

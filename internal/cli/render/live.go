@@ -106,7 +106,8 @@ func (p *Progress) view(now time.Time) string {
 		if r.reason != "" {
 			details = strings.Split(p.explain(r), leadsTo)
 		}
-		if room -= 1 + len(details); room < 0 {
+		room -= 1 + len(details)
+		if room < 0 {
 			if room+len(details) >= 0 {
 				page.clipped(dim("  … and " + count(len(rows)-i, "more group")))
 			}

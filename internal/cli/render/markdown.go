@@ -53,7 +53,8 @@ func inlineCode(text string) string {
 func backticks(text string, least int) string {
 	longest, run := 0, 0
 	for _, r := range text {
-		if run++; r != '`' {
+		run++
+		if r != '`' {
 			run = 0
 		}
 		longest = max(longest, run)

@@ -108,7 +108,8 @@ func (p *Progress) note(event *v1.Event) {
 		label, limit = span{"FORCED ", yellow}, maxForced
 	}
 	page := NewPage(p.style)
-	if p.notes[event.GetType()]++; p.notes[event.GetType()] <= limit || p.style.All {
+	p.notes[event.GetType()]++
+	if p.notes[event.GetType()] <= limit || p.style.All {
 		page.hang("", "  ", label, plain(event.GetMessage()))
 	} else if p.notes[event.GetType()] == limit+1 {
 		page.line("", label, dim("… and more; watch --events has them all"))

@@ -64,7 +64,8 @@ func count[N int | int32](n N, noun string) string {
 
 // clock gives a duration to the precision that a person wants of it.
 func clock(d time.Duration) string {
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < time.Second:
 		return fmt.Sprintf("%.2fs", d.Seconds())
 	case d < 10*time.Second:
@@ -155,7 +156,8 @@ func (c *crowd) examples() string {
 		} else if i > 0 && o.GetNamespace() == c.first[i-1].GetNamespace() {
 			name = o.GetName()
 		}
-		if room -= len(name); room < 0 && i > 0 {
+		room -= len(name)
+		if room < 0 && i > 0 {
 			break
 		}
 		names = append(names, name)

@@ -91,7 +91,7 @@ func read(ctx context.Context, client *kube.Client, r *executor.Read) (a executo
 	var identifyErr error
 	if r.Identify {
 		identifying.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.Survey.Patience, time.Minute))
+			ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.Options.RetryFor, time.Minute))
 			defer cancel()
 			a.Cluster, identifyErr = client.Identify(ctx)
 		})
@@ -105,10 +105,10 @@ func read(ctx context.Context, client *kube.Client, r *executor.Read) (a executo
 		_, _ = client.Discover(ctx)
 	}
 	if a.Err == nil {
-		a.Snapshot, a.Err = client.Look(ctx, r.Survey, func(s *snapshot.Snapshot) { r.Ask(s, time.Now()) })
+		a.Snapshot, a.Err = client.ReadSnapshot(ctx, r.Options, func(s *snapshot.Snapshot) { r.Query(s, time.Now()) })
 	}
 	identifying.Wait()
-	if !r.Survey.Lenient {
+	if !r.Options.TolerateErrors {
 		a.Err = cmp.Or(a.Err, identifyErr)
 	}
 	return a

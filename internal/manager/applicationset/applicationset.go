@@ -40,7 +40,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		if child.Is(argocd.Application) && len(child.Owners) == 1 {
 			member := r.MemberFor(child)
 			member.Owned = true
-			r.Enrol(release, member, nil)
+			r.AddMember(release, member, nil)
 		}
 	}
 

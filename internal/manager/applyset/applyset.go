@@ -57,7 +57,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 			switch {
 			case !o.HasTags(marks):
 			case !controlled && !followsService:
-				r.Enrol(release, r.MemberFor(o), marks)
+				r.AddMember(release, r.MemberFor(o), marks)
 			case !r.Inherits(o, marks):
 				r.Reject(release, o)
 			}

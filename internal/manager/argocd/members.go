@@ -78,7 +78,7 @@ func readMembers(r *manager.Reader, release *manager.Release, app *application) 
 	for _, member := range members {
 		switch {
 		case member.Object == nil:
-			r.Enrol(release, member, nil)
+			r.AddMember(release, member, nil)
 		case isRunningDeleteHook(release.Manager, member.Object):
 			// Argo CD removes it afterwards.
 		default:
@@ -153,7 +153,7 @@ func readMember(r *manager.Reader, release *manager.Release, app *application, m
 	if o.Has(hookFinalizer) {
 		member.Finalizers = []string{hookFinalizer}
 	}
-	r.Enrol(release, member, marks)
+	r.AddMember(release, member, marks)
 }
 
 // ownedByMember reports whether an object follows another that the Application tracks.

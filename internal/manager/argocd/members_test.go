@@ -104,7 +104,7 @@ func TestExplain(t *testing.T) {
 	for approval, want := range map[string]int{"": 1, "2027-01-01T11:00:00Z": 1, "2027-01-01T12:00:00Z": 0} {
 		c := managertest.New(t, app(deleted+", annotations: {"+approvalKey+": '"+approval+"'}", "syncOptions: [Delete=confirm]", ""), tracked("a", ""))
 		var blockers []*v1.Blocker
-		c.Settle(func(s *snapshot.Snapshot) { blockers = Tool{}.Explain(s, c.First(), ResourcesFinalizer) })
+		c.Fill(func(s *snapshot.Snapshot) { blockers = Tool{}.Explain(s, c.First(), ResourcesFinalizer) })
 		require.Len(t, blockers, want, approval)
 	}
 }

@@ -65,7 +65,7 @@ func hasInstalled(r *manager.Reader, o *snapshot.Object, b *body, options helm.O
 func readRelease(r *manager.Reader, release *manager.Release, options helm.Options, policy manager.Policy) {
 	// A release that stays must not get the job refused, whatever state it is in.
 	found := manager.Release{Name: release.Name, Manager: release.Manager}
-	quiet := r.Quietly()
+	quiet := r.WithoutFindings()
 	helm.Read(quiet, &found, options)
 	r.Fail(quiet.Err)
 	claimedByAnother := slices.ContainsFunc(found.Members, func(m manager.Member) bool {

@@ -27,7 +27,7 @@ func readKustomization(r *manager.Reader, release *manager.Release, b *body, pol
 		}
 		member := r.Find(reference)
 		listed[member.Ref] = true
-		r.Enrol(release, member, labels)
+		r.AddMember(release, member, labels)
 	}
 	if began, unfinished := unfinishedApply(release.Manager, b); unfinished {
 		inventoried := len(release.Members)
@@ -68,7 +68,7 @@ func readByLabel(r *manager.Reader, release *manager.Release, b *body, listed ma
 	labels := labelsOf(release.Manager)
 	for _, o := range r.Contents("") {
 		if slices.Contains(o.Appliers, controllers[Kustomization]) && o.HasTags(labels) && !o.Created.Before(began) && !listed[o.Ref()] {
-			r.Enrol(release, r.MemberFor(o), labels)
+			r.AddMember(release, r.MemberFor(o), labels)
 		}
 	}
 }

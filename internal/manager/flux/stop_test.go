@@ -102,7 +102,7 @@ func TestActivity(t *testing.T) {
 			cluster.Edit("status: {lastHandledReconcileAt: " + cluster.First().Annotations[requestKey] + "}")
 		}
 		var activity manager.Activity
-		cluster.Settle(func(s *snapshot.Snapshot) {
+		cluster.Fill(func(s *snapshot.Snapshot) {
 			var err error
 			activity, err = Tool{}.Activity(s, cluster.First(), began.Add(c.after))
 			require.NoError(t, err)

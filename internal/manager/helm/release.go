@@ -113,7 +113,7 @@ func readMembers(r *manager.Reader, release *manager.Release, stored *storedRele
 		}
 		member := r.Find(reference)
 		member.Hints = spec.Hints(d.Metadata.Labels, annotations)
-		r.Enrol(release, member, marks)
+		r.AddMember(release, member, marks)
 	}
 }
 

@@ -55,7 +55,7 @@ func TestAbandoned(t *testing.T) {
 		cluster := managertest.New(t, c.objects...)
 		cluster.Forbidden = c.forbidden
 		var reason string
-		cluster.Settle(func(s *snapshot.Snapshot) { reason = Tool{}.Abandoned(s)(cluster.First()) })
+		cluster.Fill(func(s *snapshot.Snapshot) { reason = Tool{}.Abandoned(s)(cluster.First()) })
 		require.Equal(t, c.want, reason != "", name)
 	}
 }

@@ -44,7 +44,7 @@ func TestActivity(t *testing.T) {
 		c := managertest.New(t, "Widget web", managertest.Revision{Number: 1, Status: status, Manifest: managertest.ConfigMaps("a")}.String())
 		var activity manager.Activity
 		var err error
-		c.Settle(func(s *snapshot.Snapshot) { activity, err = Tool{}.Activity(s, c.First(), time.Time{}) })
+		c.Fill(func(s *snapshot.Snapshot) { activity, err = Tool{}.Activity(s, c.First(), time.Time{}) })
 		require.NoError(t, err)
 		require.Equal(t, want, activity.Silence, status)
 	}

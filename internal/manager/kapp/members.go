@@ -104,7 +104,7 @@ func readMember(r *manager.Reader, release *manager.Release, o *snapshot.Object,
 		if o.Is(snapshot.Namespace) && slices.Contains(snapshot.SystemNamespaces, o.Name) {
 			member.KeptBecause = "kapp leaves the system's Namespaces"
 		}
-		r.Enrol(release, member, marks)
+		r.AddMember(release, member, marks)
 	case !r.Inherits(o, marks):
 		r.Reject(release, o)
 	}

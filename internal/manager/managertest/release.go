@@ -60,7 +60,7 @@ func (c *Cluster) Read(tool manager.Tool, specText string, reach manager.Reach) 
 	text, err := yaml.YAMLToJSON([]byte("{" + specText + "}"))
 	require.NoError(c.t, err)
 	require.NoError(c.t, protojson.Unmarshal(text, spec))
-	c.Settle(func(s *snapshot.Snapshot) {
+	c.Fill(func(s *snapshot.Snapshot) {
 		r := &manager.Reader{Snapshot: s, Request: &storev1.Request{Spec: spec}, Findings: &finding.List{}, Reach: reach}
 		var release *manager.Release
 		if installer, ok := tool.(manager.Installer); ok {

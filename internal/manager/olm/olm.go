@@ -69,7 +69,7 @@ func (t Tool) readSubscription(r *manager.Reader, release *manager.Release) {
 		if member.Object != nil && !t.IsManager(member.Object) {
 			r.Reject(release, member.Object)
 		} else {
-			r.Enrol(release, member, nil)
+			r.AddMember(release, member, nil)
 		}
 	}
 	r.MarkUnlessPruning(release, "kubectl delete on their Subscription")
@@ -143,7 +143,7 @@ func readClusterScoped(r *manager.Reader, release *manager.Release) {
 		}
 		for _, o := range all {
 			if o.HasTags(marks) {
-				r.Enrol(release, r.MemberFor(o), marks)
+				r.AddMember(release, r.MemberFor(o), marks)
 			}
 		}
 	}

@@ -129,10 +129,10 @@ func (c *Cluster) Field(path ...string) any {
 	return value
 }
 
-// Settle runs a function of a snapshot until it has all its answers.
-func (c *Cluster) Settle(think func(*snapshot.Snapshot)) {
+// Fill runs a function of a snapshot until it has all its answers.
+func (c *Cluster) Fill(decide func(*snapshot.Snapshot)) {
 	s := snapshot.NewSnapshot(catalog)
-	require.NoError(c.t, s.Settle(func() { think(s) }, func(reads []snapshot.Read) ([]snapshot.Answer, error) {
+	require.NoError(c.t, s.Fill(func() { decide(s) }, func(reads []snapshot.Read) ([]snapshot.Answer, error) {
 		answers := make([]snapshot.Answer, len(reads))
 		for i, read := range reads {
 			answers[i] = c.answer(read)

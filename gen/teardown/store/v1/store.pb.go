@@ -771,7 +771,7 @@ func (x *Entry) GetSelected() bool {
 	return false
 }
 
-// What tied an object to a job that left it. A retry spares it if this has changed.
+// What tied an object to a job that left it. A retry keeps it if this has changed.
 type Dependent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A member or record of a release that was named has none.

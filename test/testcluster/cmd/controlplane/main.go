@@ -54,7 +54,8 @@ func up(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err = fmt.Println(cluster.Kubeconfig); err == nil {
+	_, err = fmt.Println(cluster.Kubeconfig)
+	if err == nil {
 		<-ctx.Done()
 	}
 	return errors.Join(err, cluster.Stop())
