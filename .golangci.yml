@@ -24,13 +24,8 @@ linters:
       ignore-rules: [cancelled, cancelling]
 
 formatters:
-  enable: [gofmt, goimports, golines]
+  enable: [gofmt, goimports]
   settings:
-    golines:
-      max-len: 120
-      tab-len: 1
-      reformat-tags: false
-      chain-split-dots: true
     goimports:
       local-prefixes: [teardown.dev/teardown]
 
