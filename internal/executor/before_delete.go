@@ -41,10 +41,10 @@ func (s *State) runTasks(o *object, tasks []task) {
 	if len(tasks) == 0 {
 		s.enter(o.item, queued)
 		l := s.laneOf(o.ref.Kind)
-		l.stored = append(l.stored, o.ticket())
+		l.stored = append(l.stored, o.phaseToken())
 		return
 	}
-	t := o.ticket()
+	t := o.phaseToken()
 	tasks[0](o, func(err error) {
 		switch {
 		case !t.isCurrent():
@@ -70,7 +70,8 @@ func (s *State) onTaskFailed(o *object, err error) {
 	}
 }
 
-// watchOwnNamespace opens a watch that outlives the caller's rights in the Namespace. If it fails, polling is what is left.
+// watchOwnNamespace opens a watch that outlives the caller's rights in the Namespace.
+// If it fails, the job polls.
 func (s *State) watchOwnNamespace(o *object, next func(error)) {
 	s.send(&WatchNamespace{Name: o.ref.Name}, func(Answer) { next(nil) })
 }

@@ -14,7 +14,7 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-const mostLeftovers = 100
+const maxLeftovers = 100
 
 // stop ends every turn. The job then waits for the answers that are under way, since
 // those may prove a deletion. Without an ending, it only stores its progress.
@@ -22,7 +22,8 @@ func (s *State) stop(end *ending) {
 	if s.stage >= stopping {
 		return
 	}
-	s.stage, s.end = stopping, end
+	s.stage = stopping
+	s.end = end
 	for _, it := range s.items {
 		s.pause(it)
 	}
@@ -122,7 +123,7 @@ func (s *State) listLeftovers(stops []*preparation) {
 			add(p.GetDiscards(), "it belongs to "+p.ref.String()+", but you may not delete it")
 		}
 	}
-	s.job.Leftovers = firstOf(leftovers, mostLeftovers)
+	s.job.Leftovers = firstOf(leftovers, maxLeftovers)
 	s.job.LeftoverCount = int32(len(leftovers))
 }
 

@@ -27,7 +27,7 @@ func (s *State) conclude() (again bool) {
 	if s.isVerifying() || s.now.Before(s.verification.notBefore) {
 		return false
 	}
-	for _, wake := range []func() bool{s.endStandoff, s.retryDenied, s.decidePaused} {
+	for _, wake := range []func() bool{s.breakDeadlock, s.retryDenied, s.decidePaused} {
 		woken := wake()
 		if woken {
 			return true
@@ -53,7 +53,8 @@ func (s *State) retryDenied() bool {
 		return wasDenied && !o.DryRunDelete && d.deletionsAtFailure < s.verification.deletions
 	})
 	for _, o := range denied {
-		o.deletion.err, o.deletion.failures = nil, 0
+		o.deletion.err = nil
+		o.deletion.failures = 0
 		o.Resource.Deadline = nil
 		s.report(o.item, waiting, "")
 		s.advance(o.item)

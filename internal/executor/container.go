@@ -33,7 +33,7 @@ func (s *State) checkContainer(read *Read, container *object) *containerCheck {
 		read.namespaces[container.ref.Name] = true
 	}
 	read.needsStorage = true
-	read.ask(c.ask)
+	read.query(c.query)
 	read.then(func(a Answer) {
 		if a.Err == nil && !c.isGone && len(c.unreadable) == 0 && container.canBeSkipped() {
 			s.skipIfRefused(container, c, a.Snapshot)
@@ -42,7 +42,7 @@ func (s *State) checkContainer(read *Read, container *object) *containerCheck {
 	return c
 }
 
-func (c *containerCheck) ask(snap *snapshot.Snapshot, now time.Time) {
+func (c *containerCheck) query(snap *snapshot.Snapshot, now time.Time) {
 	live, err := snap.Get(c.container)
 	c.isGone = live == nil && err == nil
 	c.unreadable = nil
@@ -52,7 +52,8 @@ func (c *containerCheck) ask(snap *snapshot.Snapshot, now time.Time) {
 	c.unreadable = snap.UnreadableIn(c.container)
 	c.blockers = diagnose.Unreadable(snap, diagnose.Context{Now: now, Job: c.job}, c.unreadable)
 	// This pass only asks for the lists. The one that counts needs the job's state.
-	c.refusals(snap, func(*snapshot.Object) keep.Reason { return keep.Reason{} }, func(*snapshot.Object) bool { return true })
+	nothingIsKept := func(*snapshot.Object) keep.Reason { return keep.Reason{} }
+	c.refusals(snap, nothingIsKept, func(*snapshot.Object) bool { return true })
 }
 
 func (c *containerCheck) refusals(
@@ -60,7 +61,8 @@ func (c *containerCheck) refusals(
 ) []*v1.Refusal {
 	findings := &finding.List{}
 	container := &snapshot.Object{Type: &snapshot.Type{GroupKind: c.container.Kind}, Name: c.container.Name}
-	plan.Containers{Snapshot: snap, Spec: c.spec, Findings: findings, Kept: keptBy, Belongs: belongs}.Check(container, c.onPurpose)
+	check := plan.Containers{Snapshot: snap, Spec: c.spec, Findings: findings, Kept: keptBy, Belongs: belongs}
+	check.Check(container, c.onPurpose)
 	return findings.Refusals()
 }
 
@@ -76,13 +78,14 @@ func (s *State) skipIfRefused(container *object, c *containerCheck, snap *snapsh
 	if len(refusals) == 0 {
 		return
 	}
-	const mostNamed = 3
+	const maxNamed = 3
 	first := refusals[0]
 	var names []string
-	for _, reference := range firstOf(first.GetObjects(), mostNamed) {
+	for _, reference := range firstOf(first.GetObjects(), maxNamed) {
 		names = append(names, snapshot.RefOf(reference).String())
 	}
-	s.skip(container, fmt.Sprintf("%s since planning: %s: %s", first.GetReason(), first.GetMessage(), strings.Join(names, ", ")))
+	reason := fmt.Sprintf("%s since planning: %s: %s", first.GetReason(), first.GetMessage(), strings.Join(names, ", "))
+	s.skip(container, reason)
 }
 
 // mustSurvive reports whether an object must not die with its container.

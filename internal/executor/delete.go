@@ -72,7 +72,8 @@ func (o *object) checkedVersion() string {
 	return o.Version
 }
 
-// sendDelete names the UID and a version, so that it can hit neither a namesake nor an object that has just been marked.
+// sendDelete names the UID and a version, so that the DELETE cannot hit a namesake,
+// or an object that has just been marked.
 func (s *State) sendDelete(o *object, version string) {
 	request := &Delete{Deletion: kube.Deletion{
 		Ref:     o.ref.DeletedAs(o.ViaProject),
@@ -80,16 +81,16 @@ func (s *State) sendDelete(o *object, version string) {
 		Version: version,
 		Orphan:  o.Resource.GetOrphan(),
 		Grace:   o.GraceSeconds,
-		Timeout: max(o.deadline().Sub(s.now), leastPatience),
+		Timeout: max(o.deadline().Sub(s.now), minRequestTime),
 	}}
 	o.deletion.inFlight = true
 	s.diagnoseIfStuck(o.item)
-	t := o.ticket()
+	t := o.phaseToken()
 	s.send(request, func(a Answer) { s.onDeleteAnswered(o, t, request, a) })
 }
 
 // onDeleteAnswered takes in what an answer proves, even if the object has moved on meanwhile.
-func (s *State) onDeleteAnswered(o *object, t ticket, request *Delete, a Answer) {
+func (s *State) onDeleteAnswered(o *object, t phaseToken, request *Delete, a Answer) {
 	sentAt, isFirst := a.Outcome.Sent, !o.deletion.sent
 	o.deletion.inFlight = false
 	o.deletion.sent = o.deletion.sent || !sentAt.IsZero()
@@ -151,7 +152,7 @@ func (s *State) onReadBeforeShortening(o *object, a Answer) {
 	case a.Live == nil || a.Live.UID != o.uid():
 		s.onReadAfterConflict(o, nil, a)
 	case a.Live.Has(snapshot.OrphanFinalizer), a.Live.Has(snapshot.ForegroundFinalizer):
-		s.onAccepted(o, o.ticket())
+		s.onAccepted(o, o.phaseToken())
 	default:
 		s.sendDelete(o, a.Live.Version)
 	}
@@ -193,7 +194,7 @@ func (s *State) retryAfterChange(o *object, conflict error) {
 	}
 	s.requeue(o, conflict)
 	l := s.laneOf(o.ref.Kind)
-	l.stored = slices.Insert(l.stored, 0, o.ticket())
+	l.stored = slices.Insert(l.stored, 0, o.phaseToken())
 }
 
 // retryLater tries again with backoff, until the object's deadline.
@@ -217,14 +218,14 @@ func (s *State) requeue(o *object, err error) {
 	s.enter(o.item, queued)
 }
 
-func (s *State) onAccepted(o *object, t ticket) {
+func (s *State) onAccepted(o *object, t phaseToken) {
 	if !o.remains() {
 		return
 	}
 	o.Accepted = true
 	s.save(o.item)
 	if !t.isCurrent() {
-		s.rescueDependentsOf(o)
+		s.detachDependentsOf(o)
 		return
 	}
 	if o.isOverdue(s.now) {
@@ -237,10 +238,11 @@ func (s *State) onAccepted(o *object, t ticket) {
 // await starts waiting for an object that is on its way out.
 func (s *State) await(o *object) {
 	o.Accepted = o.Accepted || o.terminating
-	o.deletion.err, o.deletion.failures = nil, 0
+	o.deletion.err = nil
+	o.deletion.failures = 0
 	s.save(o.item)
 	s.watchUntilGone(o.scope)
-	s.rescueDependentsOf(o)
+	s.detachDependentsOf(o)
 	if o.hasEarlyTurn() {
 		// Its clock starts when its own turn comes.
 		s.enter(o.item, paused)
@@ -269,11 +271,12 @@ func (s *State) markGone(o *object, proof storev1.Step_Proof) {
 	s.noteDeletion(o.item)
 	s.finish(o.item, deleted, reason)
 	if !o.Accepted {
-		s.rescueDependentsOf(o)
+		s.detachDependentsOf(o)
 	}
 }
 
 // wasFoundMissing reports whether a deleted object was only not found, as it would also be in another cluster.
 func (it *item) wasFoundMissing() bool {
-	return it.Proof != storev1.Step_PROOF_UNSPECIFIED && it.Proof != storev1.Step_BY_RESPONSE && it.Proof != storev1.Step_BY_WATCH
+	wasSeenToGo := it.Proof == storev1.Step_BY_RESPONSE || it.Proof == storev1.Step_BY_WATCH
+	return it.Proof != storev1.Step_PROOF_UNSPECIFIED && !wasSeenToGo
 }

@@ -66,8 +66,12 @@ func TestAConflictIsSettledByARead(t *testing.T) {
 		require.Equal(t, "2", s.deleteNext("settings").Version)
 		s.requireEnd(v1.Job_SUCCEEDED, "settings", deleted)
 	})
-	t.Run("a marked one is kept", func(t *testing.T) { meetConflict(t, marker).requireEnd(v1.Job_SUCCEEDED, "settings", kept) })
-	t.Run("a namesake is left", func(t *testing.T) { meetConflict(t, "uid: other").requireEnd(v1.Job_FAILED, "settings", recreated) })
+	t.Run("a marked one is kept", func(t *testing.T) {
+		meetConflict(t, marker).requireEnd(v1.Job_SUCCEEDED, "settings", kept)
+	})
+	t.Run("a namesake is left", func(t *testing.T) {
+		meetConflict(t, "uid: other").requireEnd(v1.Job_FAILED, "settings", recreated)
+	})
 	t.Run("one that has gone is deleted", func(t *testing.T) {
 		s := newScript(t, oneMinute, settings).start()
 		s.answer(next[*Delete](s), Answer{Err: errConflict})
@@ -181,7 +185,8 @@ func TestAManagerThatChangedAfterPlanningHasItsMembersCountedAgain(t *testing.T)
 	s.holdsCommits = true
 	s.start()
 	// The watch sees the change before the stop does.
-	s.cluster.Edit("{metadata: {resourceVersion: '2'}, status: {inventory: {entries: [{id: shop_a__ConfigMap}, {id: shop_b__ConfigMap}]}}}")
+	const inventory = "{entries: [{id: shop_a__ConfigMap}, {id: shop_b__ConfigMap}]}"
+	s.cluster.Edit("{metadata: {resourceVersion: '2'}, status: {inventory: " + inventory + "}}")
 	s.feed(Observed{kube.Change{Object: s.cluster.First()}})
 	s.feed(Committed{})
 
@@ -190,5 +195,6 @@ func TestAManagerThatChangedAfterPlanningHasItsMembersCountedAgain(t *testing.T)
 	s.answer(stop, Answer{})
 
 	require.Empty(t, s.pending, "no member is deleted")
-	require.Contains(t, s.state.objects[0].Resource.GetReason()+s.state.objects[1].Resource.GetReason(), "has gained a member")
+	reasons := s.state.objects[0].Resource.GetReason() + s.state.objects[1].Resource.GetReason()
+	require.Contains(t, reasons, "has gained a member")
 }

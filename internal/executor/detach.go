@@ -9,7 +9,7 @@ import (
 )
 
 // A kept dependent is saved from its owner in this order: the owner's DELETE with the Orphan policy
-// first, and then a rescue, which removes the owner reference. The other way round, a live controller
+// first, and then a patch, which removes the owner reference. The other way round, a live controller
 // would adopt the object again. If that patch landed just after the garbage collector had done its
 // orphaning, the object would be left with a dead owner, and be collected.
 
@@ -51,34 +51,34 @@ func (s *State) detachmentsBefore(owner *object) []Detachment {
 	return where(all, func(d Detachment) bool { return len(d.Owners) > 0 })
 }
 
-// mostRescues bounds those that are under way at once.
-const mostRescues = kube.MaxInFlight / 2
+// maxDetaches bounds those that are under way at once.
+const maxDetaches = kube.MaxInFlight / 2
 
-// rescues detach the kept objects whose owners are going.
-type rescues struct {
-	// pending holds those that are to be rescued, and queue those of them that only wait for a free request.
+// detaches are the requests that detach kept objects whose owners are going.
+type detaches struct {
+	// pending holds those that are to be detached, and queue those of them that only wait for a free request.
 	pending map[*object]bool
 	queue   []*object
 	active  int
 }
 
-func (s *State) rescueDependentsOf(owner *object) {
+func (s *State) detachDependentsOf(owner *object) {
 	for _, dependent := range where(owner.dependents, (*object).isKeptDependent) {
-		s.rescue(dependent)
+		s.detachKept(dependent)
 	}
 }
 
-// rescueIfAdoptedAgain covers a controller that took a kept object back before its owner went.
-func (s *State) rescueIfAdoptedAgain(o *object, live *snapshot.Object) {
+// detachIfAdoptedAgain covers a controller that took a kept object back before its owner went.
+func (s *State) detachIfAdoptedAgain(o *object, live *snapshot.Object) {
 	isGone := func(owner *object) bool { return !owner.remains() }
 	if o.Phase == kept && slices.ContainsFunc(s.ownersToDelete(live), isGone) {
-		s.rescue(o)
+		s.detachKept(o)
 	}
 }
 
-// rescue has a kept object detached from its owners that are going.
-func (s *State) rescue(o *object) {
-	r := &s.rescues
+// detachKept has a kept object detached from its owners that are going.
+func (s *State) detachKept(o *object) {
+	r := &s.detaches
 	if r.pending[o] || len(o.Owners) == 0 {
 		return
 	}
@@ -87,26 +87,28 @@ func (s *State) rescue(o *object) {
 	// That it is kept is stored before anything is done about it.
 	s.afterCommit(func() {
 		r.queue = append(r.queue, o)
-		s.startRescues()
+		s.startDetaches()
 	})
 }
 
-func (s *State) startRescues() {
-	r := &s.rescues
-	for len(r.queue) > 0 && r.active < mostRescues {
+func (s *State) startDetaches() {
+	r := &s.detaches
+	for len(r.queue) > 0 && r.active < maxDetaches {
 		o := r.queue[0]
 		r.queue = r.queue[1:]
 		delete(r.pending, o)
-		s.startRescue(o)
+		s.startDetach(o)
 	}
 }
 
-func (s *State) startRescue(o *object) {
+func (s *State) startDetach(o *object) {
 	isGoing := func(owner *object) bool {
 		return owner.toDelete() && (owner.isGoing() || owner.deletion.inFlight || owner.isLeft())
 	}
 	// If a cascade is already on its way to it, it is taken from all its owners.
-	isExposed := slices.ContainsFunc(s.ancestors(o), func(owner *object) bool { return isGoing(owner) && !owner.mayBeOrphaning() })
+	isExposed := slices.ContainsFunc(s.ancestors(o), func(owner *object) bool {
+		return isGoing(owner) && !owner.mayBeOrphaning()
+	})
 	d := s.detachmentOf(o, func(owner *object) bool { return isExposed || isGoing(owner) })
 	if len(d.Owners) == 0 {
 		s.pendingTasks--
@@ -114,14 +116,14 @@ func (s *State) startRescue(o *object) {
 	}
 	// While an orphaning owner is there, the garbage collector does this for a caller who may not.
 	isNeeded := isExposed || slices.ContainsFunc(d.Owners, func(uid string) bool { return !s.byUID[uid].remains() })
-	s.rescues.active++
+	s.detaches.active++
 	s.send(&Detach{Detachments: []Detachment{d}}, func(a Answer) {
-		s.rescues.active--
+		s.detaches.active--
 		s.pendingTasks--
 		s.verification.changes++
 		if a.Err != nil && isNeeded && s.stage < stopping {
 			s.report(o.item, failed, "it is to be kept, but its owner is going: "+a.Err.Error())
 		}
-		s.startRescues()
+		s.startDetaches()
 	})
 }

@@ -18,9 +18,9 @@ const (
 	reviewEvery = time.Second
 	// Diagnoses that change nothing come ever further apart, up to this.
 	longestDiagnosisPause = 16 * time.Second
-	// Past this many collections, a diagnosis does not watch the empty ones. Past mostWatched, it watches none.
+	// Past this many collections, a diagnosis does not watch the empty ones. Past maxWatched, it watches none.
 	manyWatched = 40
-	mostWatched = 4 * manyWatched
+	maxWatched  = 4 * manyWatched
 )
 
 // diagnosis decides when to explain the items that are stuck.
@@ -169,7 +169,8 @@ func (s *State) diagnose(stuck []*item) {
 	read := s.reads.diagnoses.upcoming()
 	for _, it := range stuck {
 		w := d.waits[it]
-		w.explained, w.failure = true, it.lastFailure()
+		w.explained = true
+		w.failure = it.lastFailure()
 		what := w.what
 		read.explain(s.subjectFor(it, false), func(found diagnose.Finding) {
 			d.mayBeWrong = d.mayBeWrong || kube.Retryable(found.Err)
@@ -179,7 +180,9 @@ func (s *State) diagnose(stuck []*item) {
 		})
 	}
 	read.then(func(a Answer) {
-		d.ended, d.took, d.outdated = s.now, s.now.Sub(read.began), read.outdated
+		d.ended = s.now
+		d.took = s.now.Sub(read.began)
+		d.outdated = read.outdated
 		if a.Err == nil {
 			s.awaitChangeTo(a.Snapshot)
 		}
@@ -204,7 +207,7 @@ func (s *State) awaitChangeTo(snap *snapshot.Snapshot) {
 	}
 	switch {
 	case isCovered:
-	case len(sources) > mostWatched:
+	case len(sources) > maxWatched:
 		d.mayBeWrong = true
 		s.watchSources(nil)
 	default:
@@ -228,7 +231,8 @@ func (s *State) watchSources(sources map[snapshot.Scope]string) {
 	}
 	s.send(watch, func(Answer) {
 		if d.watch == watch {
-			d.watch, d.mayBeWrong = nil, true
+			d.watch = nil
+			d.mayBeWrong = true
 		}
 	})
 }

@@ -25,7 +25,7 @@ type dryRun struct {
 	// isRunning is set while one is under way or about to be repeated.
 	isRunning bool
 	// waiting holds the items that go on when it has ended.
-	waiting []ticket
+	waiting []phaseToken
 	// failures counts those in a row that got no answer, since failingSince.
 	failures     int
 	failingSince time.Time
@@ -43,7 +43,8 @@ func (s *State) guardsOf(it *item) []*object {
 	return where(s.objectsAt(indexes), func(guard *object) bool { return !guard.Accepted && !guard.terminating })
 }
 
-// hasRequestToTry reports whether the job still has a request to make of a guard. A record that stays is updated all the same.
+// hasRequestToTry reports whether the job still has a request to make of a guard.
+// A record that stays is updated all the same.
 func (o *object) hasRequestToTry() bool {
 	return !o.isGoing() || o.DryRunPatch != "" && o.Phase == kept
 }
@@ -63,7 +64,7 @@ func (s *State) awaitDryRuns(it *item, guards []*object) {
 			s.sendDryRun(guard)
 		}
 	}
-	guards[0].dryRun.waiting = append(guards[0].dryRun.waiting, it.ticket())
+	guards[0].dryRun.waiting = append(guards[0].dryRun.waiting, it.phaseToken())
 }
 
 func (s *State) sendDryRun(guard *object) {
@@ -98,18 +99,20 @@ func (s *State) onDryRunAnswered(guard *object, sent time.Time, err error) {
 	case !guard.hasRequestToTry():
 		// It has been asked in earnest meanwhile, or has come to be kept.
 	case !isTransient:
-		s.failBeforeTurn(guard, "a dry run shows that it could not be deleted: "+diagnose.Clip(plan.Anonymous(guard.ref, err)), err)
-	case slices.ContainsFunc(run.waiting, ticket.isCurrent):
+		denial := diagnose.Clip(plan.Anonymous(guard.ref, err))
+		s.failBeforeTurn(guard, "a dry run shows that it could not be deleted: "+denial, err)
+	case slices.ContainsFunc(run.waiting, phaseToken.isCurrent):
 		s.repeatDryRun(guard, err)
 		return
 	}
-	tickets := run.waiting
-	run.isRunning, run.waiting = false, nil
-	s.proceedAll(tickets)
+	tokens := run.waiting
+	run.isRunning = false
+	run.waiting = nil
+	s.proceedAll(tokens)
 }
 
-func (s *State) proceedAll(tickets []ticket) {
-	for _, t := range tickets {
+func (s *State) proceedAll(tokens []phaseToken) {
+	for _, t := range tokens {
 		if t.isCurrent() {
 			s.proceed(t.item)
 		}

@@ -24,10 +24,10 @@ type hook struct {
 	// resumed says that an earlier process may have created it.
 	resumed bool
 
-	// These are set when its preparation begins. during is that preparation's ticket.
+	// These are set when its preparation begins. during is that preparation's phaseToken.
 	definition  manager.Hook
 	preparation *preparation
-	during      ticket
+	during      phaseToken
 }
 
 func (*hook) transitions() transitions { return hookTransitions }
@@ -51,7 +51,7 @@ func (s *State) sendForHook(h *hook, deadline time.Time, r Request, handle func(
 
 // hookDeadline gives a hook that is resumed past its deadline the time for one more read.
 func (s *State) hookDeadline(h *hook) time.Time {
-	return latest(h.deadline(), s.now.Add(leastPatience))
+	return latest(h.deadline(), s.now.Add(minRequestTime))
 }
 
 // storeHook goes on with a hook's event once the hook is stored.
@@ -92,7 +92,8 @@ func (s *State) onReadBeforeCreating(h *hook, a Answer) {
 	case a.Err != nil, s.isOwnHookObject(h, existing):
 		s.onHookCreated(h, a)
 	case existing == nil && h.resumed && h.definition.Ephemeral:
-		const message = "teardown was restarted, and cannot tell whether this Job, which removes itself, has run: retry to run it"
+		const message = "teardown was restarted, and cannot tell whether this Job, which removes itself, has run: " +
+			"retry to run it"
 		s.onHookCreated(h, Answer{Err: errors.New(message)})
 	case existing != nil && (h.definition.DeleteBefore || isFailedRun(existing)):
 		s.removeHookObject(h, existing.UID, s.hookDeadline(h), func(keptBecause string, err error) {
@@ -103,7 +104,8 @@ func (s *State) onReadBeforeCreating(h *hook, a Answer) {
 	}
 }
 
-// isFailedRun reports whether an object is another job's failed run of a hook. Left in place, it would fail every retry.
+// isFailedRun reports whether an object is another job's failed run of a hook.
+// Left in place, it would fail every retry.
 func isFailedRun(live *snapshot.Object) bool {
 	return live.Annotations[manager.HookRunKey] != "" && workloadOf(live).Failed
 }
@@ -128,7 +130,8 @@ func (s *State) createHook(h *hook, existing *snapshot.Object) {
 		s.onHookCreated(h, Answer{Err: err})
 	case existing != nil:
 		// Helm 3 would fail here, and Helm 4 updates it.
-		update := &Edit{Ref: h.ref, UID: existing.UID, Change: func(*snapshot.Object) (snapshot.Patch, error) { return body, nil }}
+		applyBody := func(*snapshot.Object) (snapshot.Patch, error) { return body, nil }
+		update := &Edit{Ref: h.ref, UID: existing.UID, Change: applyBody}
 		s.sendForHook(h, s.hookDeadline(h), update, func(a Answer) { s.onHookCreated(h, a) })
 	default:
 		// Helm 3 creates a hook this way, which accepts all that Helm 4's server-side apply does, and more.
@@ -201,8 +204,9 @@ func (s *State) onHookRan(h *hook) {
 // failHook explains a hook's failure, and then applies its delete policy. requestErr is set if a request failed.
 func (s *State) failHook(h *hook, outcome Phase, reason string, requestErr error) {
 	during := h.during
-	read := &Read{Options: lenient}
-	read.explain(diagnose.Subject{Ref: h.ref, Err: requestErr, Hook: requestErr == nil, Final: true}, func(found diagnose.Finding) {
+	read := &Read{Options: tolerateErrors}
+	subject := diagnose.Subject{Ref: h.ref, Err: requestErr, Hook: requestErr == nil, Final: true}
+	read.explain(subject, func(found diagnose.Finding) {
 		end := func() {
 			h.Resource.Blockers = found.Blockers
 			s.report(h.item, outcome, reason)

@@ -60,7 +60,9 @@ func (s *State) defineHooks(p *preparation, record *snapshot.Object) error {
 		if i < 0 {
 			return fmt.Errorf("%w: its hooks differ", errChangedSincePlanning)
 		}
-		h.definition, h.preparation, h.during = definitions[i], p, p.ticket()
+		h.definition = definitions[i]
+		h.preparation = p
+		h.during = p.phaseToken()
 		definitions = definitions[i+1:]
 	}
 	return nil

@@ -106,8 +106,8 @@ func (s *State) link(o *object) {
 	if parent := s.parentOf(o.item); parent != nil {
 		parent.brought = append(parent.brought, o)
 	}
-	if taker := s.takerOf(o); taker != nil {
-		s.left.leftTo[taker] = append(s.left.leftTo[taker], o)
+	if remover := s.removerOf(o); remover != nil {
+		s.left.leftTo[remover] = append(s.left.leftTo[remover], o)
 	}
 	if o.ref.Kind == snapshot.CronJob && o.toDelete() {
 		// A Job that it starts at the last moment may be collected before any list finds it, and leave Pods.

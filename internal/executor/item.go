@@ -66,19 +66,19 @@ func (s *State) timeoutOf(it *item) time.Duration {
 	return s.rules.For(it.ref, nil).Timeout(0)
 }
 
-// ticket stands for an item for as long as it stays in one phase.
-type ticket struct {
+// phaseToken stands for an item for as long as it stays in one phase.
+type phaseToken struct {
 	item  *item
 	epoch int32
 }
 
-func (it *item) ticket() ticket { return ticket{it, it.epoch} }
+func (it *item) phaseToken() phaseToken { return phaseToken{it, it.epoch} }
 
-func (t ticket) isCurrent() bool { return t.epoch == t.item.epoch }
+func (t phaseToken) isCurrent() bool { return t.epoch == t.item.epoch }
 
 // ifCurrent returns a handler for an answer. It does nothing if the item has entered a phase since.
 func ifCurrent[T step](st T, handle func(T, Answer)) func(Answer) {
-	t := st.common().ticket()
+	t := st.common().phaseToken()
 	return func(a Answer) {
 		if t.isCurrent() {
 			handle(st, a)
@@ -88,7 +88,7 @@ func ifCurrent[T step](st T, handle func(T, Answer)) func(Answer) {
 
 // laterIfCurrent is ifCurrent for a timer or a commit.
 func laterIfCurrent[T step](st T, do func(T)) func() {
-	t := st.common().ticket()
+	t := st.common().phaseToken()
 	return func() {
 		if t.isCurrent() {
 			do(st)

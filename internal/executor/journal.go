@@ -82,7 +82,8 @@ func (s *State) flush() {
 	j := &s.journal
 	isDue := !j.due.IsZero() && !j.due.After(s.now)
 	if !j.committing && (isDue || len(j.waiting) > 0) {
-		// Nothing changes in the cluster before the plan is stored, so blocking costs nothing, and saves a copy of every step.
+		// Nothing changes in the cluster before the plan is stored, so blocking costs nothing.
+		// It saves making a copy of every step.
 		s.commit(j.hasPlan)
 	}
 }
@@ -110,7 +111,8 @@ func (s *State) commit(blocking bool) {
 func (s *State) onCommitted() {
 	j := &s.journal
 	committed := j.committed
-	j.committing, j.committed = false, nil
+	j.committing = false
+	j.committed = nil
 	if s.stage == closing {
 		s.emit(Exit{})
 	}

@@ -74,7 +74,8 @@ func (s *State) whyDisowned(o *object, live *snapshot.Object) string {
 	return spec.Detached
 }
 
-// hasOutlivedOwners reports whether an object is in a retry only because its owners were in the earlier job, and are gone.
+// hasOutlivedOwners reports whether an object is in a retry only because
+// its owners were in the earlier job, and are gone.
 func (o *object) hasOutlivedOwners() bool {
 	isOwner := func(p *storev1.Parent) bool { return p.GetRelation() == storev1.Parent_OWNER }
 	return len(o.Owners) == 0 && o.Resource.Parent == nil && slices.ContainsFunc(o.EarlierParents, isOwner)
@@ -108,7 +109,8 @@ func (s *State) takeOut(top *object, action v1.Resource_Action, reason string) {
 	// All are marked before any finishes, since that starts what follows it.
 	for _, o := range all {
 		o.Resource.Action = action
-		o.LeftToNamespace, o.LeftTo = false, nil
+		o.LeftToNamespace = false
+		o.LeftTo = nil
 	}
 	for _, o := range all {
 		if action == v1.Resource_KEEP {
@@ -136,7 +138,7 @@ func (s *State) saveFromCascade(o *object) {
 		}
 	}
 	s.orphanAbove(o)
-	s.rescue(o)
+	s.detachKept(o)
 }
 
 func (s *State) orphanAbove(o *object) {

@@ -28,7 +28,7 @@ type lanes struct {
 // lane is one kind's queue, so that a kind whose webhook hangs delays no other.
 type lane struct {
 	// checked wait for their intent to be stored, and stored for a request to be free.
-	checked, stored []ticket
+	checked, stored []phaseToken
 	// storing counts those whose intent is being stored, and busy those that are PREPARING or SENDING.
 	storing, busy int
 }
@@ -47,7 +47,7 @@ func (s *State) laneOf(kind schema.GroupKind) *lane {
 
 func (s *State) enqueue(o *object) {
 	l := s.laneOf(o.ref.Kind)
-	l.checked = append(l.checked, o.ticket())
+	l.checked = append(l.checked, o.phaseToken())
 }
 
 // dispatch stores intents, and sends the DELETEs whose intents are stored.
@@ -71,7 +71,7 @@ func (s *State) dispatch() {
 }
 
 // deleteIfFresh makes the last test of an object's checks, which may have expired while it queued.
-func (s *State) deleteIfFresh(t ticket) {
+func (s *State) deleteIfFresh(t phaseToken) {
 	if !t.isCurrent() {
 		return
 	}
@@ -84,7 +84,7 @@ func (s *State) deleteIfFresh(t ticket) {
 
 // storeIntents records that a batch of objects is about to be deleted, and starts their clocks.
 func (s *State) storeIntents(l *lane) {
-	var batch []ticket
+	var batch []phaseToken
 	for len(l.checked) > 0 && len(batch) < intentBatch {
 		t := l.checked[0]
 		l.checked = l.checked[1:]
@@ -97,9 +97,9 @@ func (s *State) storeIntents(l *lane) {
 		}
 		s.enter(o.item, queued)
 		if o.unsaved {
-			batch = append(batch, o.ticket())
+			batch = append(batch, o.phaseToken())
 		} else {
-			l.stored = append(l.stored, o.ticket())
+			l.stored = append(l.stored, o.phaseToken())
 		}
 	}
 	if len(batch) == 0 {

@@ -12,15 +12,16 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// An object that the job does not delete itself may be left to its Namespace, its CRD or its owner, which
-// is then its taker. It is still there when the taker is asked, so it gives way in the order: but only
-// to the taker, and to what must precede the taker. All else that follows it is postponed until it is gone.
+// An object that the job does not delete itself may be left to its Namespace, its CRD or its owner. That one is
+// its remover, since deleting it removes the object. The object is still there when the remover gets its DELETE,
+// so the remover, and whatever must precede the remover, does not wait for it. All else that follows the object
+// in the order is postponed until it is gone.
 
 // leftObjects is what a job knows about the objects that it has left to others.
 type leftObjects struct {
-	// leftTo gives, for each taker, the objects that are left to it.
+	// leftTo gives, for each remover, the objects that are left to it.
 	leftTo map[*object][]*object
-	// preceding holds, for each taker, itself and the items that must pass before it.
+	// preceding holds, for each remover, itself and the items that must pass before it.
 	preceding map[*item]map[*item]bool
 	// ordersInto gives, by index, the orders that an item waits for.
 	ordersInto map[int32][]int32
@@ -30,21 +31,21 @@ type leftObjects struct {
 }
 
 type postponementKey struct {
-	order int32
-	taker *object
+	order   int32
+	remover *object
 }
 
 // postponement holds back the later side of one order, until those of its first side that were left are gone.
 type postponement struct {
-	taker     *object
+	remover   *object
 	remaining int
 	followers []*item
 }
 
 func (o *object) isLeft() bool { return o.LeftToNamespace || o.LeftTo != nil }
 
-// takerOf returns what an object is left to, or nil.
-func (s *State) takerOf(o *object) *object {
+// removerOf returns what an object is left to, or nil.
+func (s *State) removerOf(o *object) *object {
 	switch {
 	case o.LeftToNamespace:
 		return s.namespaceOf(o.ref)
@@ -69,7 +70,8 @@ func (s *State) containerOf(o *object) *object {
 func (s *State) isCollected(o *object) bool {
 	orphans := func(owner *object) bool { return owner.Resource.GetOrphan() }
 	hasOnlyTheseOwners := len(o.Owners) >= max(1, len(o.OwnerUids))
-	return hasOnlyTheseOwners && !tools.TraitsOf(o.ref.Kind).OutlivesManager && !slices.ContainsFunc(s.objectsAt(o.Owners), orphans)
+	return hasOnlyTheseOwners && !tools.TraitsOf(o.ref.Kind).OutlivesManager &&
+		!slices.ContainsFunc(s.objectsAt(o.Owners), orphans)
 }
 
 // canLeave reports whether Kubernetes will delete an object anyway, and do no more than the job would.
@@ -85,18 +87,19 @@ func (s *State) canLeave(o *object) bool {
 // leaveToKubernetes deals with an object that RBAC or admission denies the caller.
 func (s *State) leaveToKubernetes(o *object, denial error) {
 	o.Denied = true
-	o.deletion.denial, o.deletion.sent = denial, false
+	o.deletion.denial = denial
+	o.deletion.sent = false
 	o.Resource.Action = v1.Resource_AWAIT
-	taker := s.chooseTaker(o, denial)
-	if taker == nil {
+	remover := s.chooseRemover(o, denial)
+	if remover == nil {
 		s.await(o)
 		return
 	}
-	s.leaveTo(o, taker)
+	s.leaveTo(o, remover)
 }
 
-// chooseTaker returns nil if Kubernetes is already on its way to a denied object.
-func (s *State) chooseTaker(o *object, denial error) *object {
+// chooseRemover returns nil if Kubernetes is already on its way to a denied object.
+func (s *State) chooseRemover(o *object, denial error) *object {
 	container := s.containerOf(o)
 	// The garbage collector has every right, but admission may deny it as it does the caller.
 	goesWithOwner := s.isCollected(o) && kube.Classify(denial) == kube.Forbidden
@@ -109,8 +112,8 @@ func (s *State) chooseTaker(o *object, denial error) *object {
 	for _, owner := range s.objectsAt(o.Owners) {
 		switch {
 		case owner.isGoing():
-		case s.takerOf(owner).remains():
-			return s.takerOf(owner)
+		case s.removerOf(owner).remains():
+			return s.removerOf(owner)
 		default:
 			return owner
 		}
@@ -119,35 +122,35 @@ func (s *State) chooseTaker(o *object, denial error) *object {
 }
 
 // leaveTo has a denied object wait for another's deletion.
-func (s *State) leaveTo(o, taker *object) {
+func (s *State) leaveTo(o, remover *object) {
 	o.resetClock()
-	if taker == s.namespaceOf(o.ref) {
+	if remover == s.namespaceOf(o.ref) {
 		o.LeftToNamespace = true
 	} else {
-		o.LeftTo = new(taker.index())
+		o.LeftTo = new(remover.index())
 	}
-	s.left.leftTo[taker] = append(s.left.leftTo[taker], o)
+	s.left.leftTo[remover] = append(s.left.leftTo[remover], o)
 	denial := diagnose.Clip(plan.Anonymous(o.ref, o.deletion.denial))
-	s.report(o.item, waiting, "it is left to "+taker.ref.String()+": "+denial)
+	s.report(o.item, waiting, "it is left to "+remover.ref.String()+": "+denial)
 	s.advance(o.item)
 }
 
-// advanceLeft gives their turn to the objects that were left to a taker, if that is gone.
-func (s *State) advanceLeft(taker *object) {
-	if taker.remains() {
+// advanceLeft gives their turn to the objects that were left to a remover, if that is gone.
+func (s *State) advanceLeft(remover *object) {
+	if remover.remains() {
 		return
 	}
-	left := s.left.leftTo[taker]
-	delete(s.left.leftTo, taker)
+	left := s.left.leftTo[remover]
+	delete(s.left.leftTo, remover)
 	for _, o := range left {
 		s.advance(o.item)
 	}
 }
 
-// takeUpLeft is the turn of an object whose taker is gone.
+// takeUpLeft is the turn of an object whose remover is gone.
 func (s *State) takeUpLeft(o *object) {
-	taker := s.takerOf(o)
-	if taker == nil || taker == s.namespaceOf(o.ref) || taker == s.crdOf(o) {
+	remover := s.removerOf(o)
+	if remover == nil || remover == s.namespaceOf(o.ref) || remover == s.crdOf(o) {
 		// A container goes only when it is empty.
 		s.decide(o)
 		return
@@ -158,14 +161,15 @@ func (s *State) takeUpLeft(o *object) {
 	s.proceed(o.item)
 }
 
-// takeBackLeft deletes after all what was left to a taker that now stays.
-func (s *State) takeBackLeft(taker *object) {
-	for _, o := range s.left.leftTo[taker] {
+// takeBackLeft deletes after all what was left to a remover that now stays.
+func (s *State) takeBackLeft(remover *object) {
+	for _, o := range s.left.leftTo[remover] {
 		if !o.isLeft() || !o.isOpen() {
 			continue
 		}
 		o.Resource.Action = v1.Resource_DELETE
-		o.LeftToNamespace, o.LeftTo = false, nil
+		o.LeftToNamespace = false
+		o.LeftTo = nil
 		s.save(o.item)
 		if snapshot.IsRecreated(o.ref) {
 			o.Resource.Action = v1.Resource_NONE
@@ -177,12 +181,12 @@ func (s *State) takeBackLeft(taker *object) {
 
 // postponeFollowers runs as a left object gives way. It holds back the followers that need not go yet.
 func (s *State) postponeFollowers(o *object) {
-	taker := s.takerOf(o)
+	remover := s.removerOf(o)
 	for _, order := range o.firstIn {
-		key := postponementKey{order, taker}
+		key := postponementKey{order, remover}
 		p := s.left.latest[key]
 		if p == nil || p.remaining == 0 {
-			p = s.postpone(order, taker)
+			p = s.postpone(order, remover)
 			s.left.latest[key] = p
 		}
 		p.remaining++
@@ -190,9 +194,9 @@ func (s *State) postponeFollowers(o *object) {
 	}
 }
 
-func (s *State) postpone(order int32, taker *object) *postponement {
-	p := &postponement{taker: taker}
-	needed := s.itemsPreceding(taker.item)
+func (s *State) postpone(order int32, remover *object) *postponement {
+	p := &postponement{remover: remover}
+	needed := s.itemsPreceding(remover.item)
 	for _, index := range s.graph.GetOrder()[order].GetThen() {
 		follower := s.items[index]
 		if !needed[follower] {
@@ -219,18 +223,18 @@ func (s *State) releaseFollowers(o *object) {
 	}
 }
 
-// endStandoff runs when nothing is under way. Two takers may each wait for a follower that is
+// breakDeadlock runs when nothing is under way. Two removers may each wait for a follower that is
 // postponed until the other is gone. It lets those followers go, and reports whether there were any.
-func (s *State) endStandoff() bool {
-	standing := where(s.left.postponements, func(p *postponement) bool { return p.remaining > 0 && p.taker.isOpen() })
+func (s *State) breakDeadlock() bool {
+	standing := where(s.left.postponements, func(p *postponement) bool { return p.remaining > 0 && p.remover.isOpen() })
 	if len(standing) == 0 {
 		return false
 	}
 	causes := s.failuresBefore()
-	standing = where(standing, func(p *postponement) bool { return causes[p.taker.item] == nil })
+	standing = where(standing, func(p *postponement) bool { return causes[p.remover.item] == nil })
 	needed := map[*item]bool{}
 	for _, p := range standing {
-		maps.Copy(needed, s.itemsPreceding(p.taker.item))
+		maps.Copy(needed, s.itemsPreceding(p.remover.item))
 	}
 	var released []*item
 	for _, p := range standing {

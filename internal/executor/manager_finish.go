@@ -52,7 +52,7 @@ func (s *State) newReleaseQuestion(m *object) *releaseQuestion {
 	return &releaseQuestion{ref: m.ref, uid: m.uid(), request: &storev1.Request{Spec: options}}
 }
 
-func (q *releaseQuestion) ask(snap *snapshot.Snapshot, now time.Time) {
+func (q *releaseQuestion) query(snap *snapshot.Snapshot, now time.Time) {
 	var err error
 	q.live, err = readBody(snap, q.ref, q.uid)
 	switch {
@@ -71,7 +71,7 @@ func (s *State) countMembers(m *object) {
 	q := s.newReleaseQuestion(m)
 	read := s.upcomingVerification()
 	read.needsStorage = true
-	read.ask(q.ask)
+	read.query(q.query)
 	read.then(ifCurrent(m, func(m *object, a Answer) { s.onMembersCounted(m, q, a.Err) }))
 }
 
@@ -154,7 +154,8 @@ func (s *State) differenceFromPlan(release *manager.Release) string {
 	return ""
 }
 
-// isUnplanned reports whether nothing in the job answers for a name. A planned object that has come back fails by itself.
+// isUnplanned reports whether no object of the job has a name.
+// A planned object that has come back is not unplanned: it fails by itself.
 func (s *State) isUnplanned(ref snapshot.Ref) bool {
 	return s.byRef[ref] == nil && s.namespaceOf(ref) == nil
 }

@@ -92,12 +92,12 @@ func (s *State) checkStops() {
 		s.storeOutcome()
 		return
 	}
-	read := &Read{Options: lenient}
+	read := &Read{Options: tolerateErrors}
 	for _, stop := range stops {
 		ref := stop.ref
-		read.ask(func(snap *snapshot.Snapshot, _ time.Time) { _, _ = snap.Body(ref) })
+		read.query(func(snap *snapshot.Snapshot, _ time.Time) { _, _ = snap.Body(ref) })
 	}
-	s.sendBy(s.now.Add(2*leastPatience), read, func(a Answer) {
+	s.sendBy(s.now.Add(2*minRequestTime), read, func(a Answer) {
 		for _, stop := range stops {
 			if a.Snapshot == nil {
 				break

@@ -23,7 +23,7 @@ import (
 type stopper struct {
 	manager *object
 	// requester is the item that waits. If that enters another phase, the stopper just ends.
-	requester ticket
+	requester phaseToken
 	deadline  time.Time
 	// onEnd gets the manager, or nil if it is gone.
 	onEnd func(live *snapshot.Object, err error)
@@ -56,7 +56,7 @@ type stopQuestion struct {
 	err      error
 }
 
-func (q *stopQuestion) ask(snap *snapshot.Snapshot, now time.Time) {
+func (q *stopQuestion) query(snap *snapshot.Snapshot, now time.Time) {
 	q.live, q.err = readBody(snap, q.ref, q.uid)
 	if q.live == nil {
 		return
@@ -80,7 +80,7 @@ func readBody(snap *snapshot.Snapshot, ref snapshot.Ref, uid string) (*snapshot.
 }
 
 func (s *State) newStopper(m *object, requester *item) *stopper {
-	return &stopper{manager: m, requester: requester.ticket(), deadline: requester.turn.Add(s.timeoutOf(m.item))}
+	return &stopper{manager: m, requester: requester.phaseToken(), deadline: requester.turn.Add(s.timeoutOf(m.item))}
 }
 
 func (s *State) pollStop(st *stopper) {
@@ -89,7 +89,7 @@ func (s *State) pollStop(st *stopper) {
 	}
 	q := &stopQuestion{ref: st.manager.ref, uid: st.manager.uid(), job: s.record.GetUid()}
 	read := &Read{}
-	read.ask(q.ask)
+	read.query(q.query)
 	read.then(func(a Answer) {
 		if st.requester.isCurrent() {
 			s.onStopPolled(st, q, cmp.Or(a.Err, q.err))
@@ -138,7 +138,8 @@ func (s *State) onStopPatched(st *stopper, err error) {
 
 func (s *State) awaitIdle(st *stopper, live *snapshot.Object, activity manager.Activity) {
 	if sign := live.Version + " " + activity.Heartbeat; sign != st.lastSign {
-		st.lastSign, st.quietSince = sign, s.now
+		st.lastSign = sign
+		st.quietSince = s.now
 	}
 	isSilent := activity.Silence > 0 && s.now.Sub(st.quietSince) >= activity.Silence
 	if activity.Idle() || isSilent || manager.IgnoresOperations(s.spec) {
@@ -146,7 +147,8 @@ func (s *State) awaitIdle(st *stopper, live *snapshot.Object, activity manager.A
 		return
 	}
 	if activity.Doing != "" && st.doing == "" {
-		message := "waiting for the controller of " + st.manager.ref.String() + ", which says: " + diagnose.Clip(activity.Doing)
+		message := "waiting for the controller of " + st.manager.ref.String() +
+			", which says: " + diagnose.Clip(activity.Doing)
 		s.publish(v1.Event_NOTE, st.manager.item, message)
 	}
 	st.doing = activity.Doing
@@ -197,7 +199,7 @@ func (s *State) stopManager(p *preparation) {
 func (s *State) countMembersAfterStop(p *preparation) {
 	q := s.newReleaseQuestion(p.subject)
 	read := &Read{}
-	read.ask(q.ask)
+	read.query(q.query)
 	read.then(ifCurrent(p, func(p *preparation, a Answer) {
 		difference := s.differenceFromPlan(q.release)
 		if a.Err != nil || difference == "" {
@@ -222,7 +224,10 @@ func (s *State) failUnstopped(m *object, err stopError) {
 		Summary: err.reason,
 		NextSteps: []*v1.NextStep{
 			{Description: "Once its controller has finished, retry", Command: again},
-			{Description: "If its controller is not running, do not wait for it", Command: again + " --allow OPERATION_IN_PROGRESS"},
+			{
+				Description: "If its controller is not running, do not wait for it",
+				Command:     again + " --allow OPERATION_IN_PROGRESS",
+			},
 		},
 	}}
 	s.finish(m.item, failed, "it could not be stopped: "+err.reason)

@@ -40,7 +40,7 @@ func (s *State) observe(live *snapshot.Object) {
 	case isOlder(live.Version, o.Version):
 	case o.action() == v1.Resource_KEEP:
 		s.noteNewOwners(o, live)
-		s.rescueIfAdoptedAgain(o, live)
+		s.detachIfAdoptedAgain(o, live)
 	case !o.remains():
 	case live.Terminating():
 		// Its version stays behind, so that after a restart no DELETE rewrites its policy unread.
@@ -68,7 +68,7 @@ func (s *State) noteNewOwners(o *object, live *snapshot.Object) {
 			s.orphanAbove(o)
 		}
 		if o.isKeptDependent() {
-			s.rescue(o)
+			s.detachKept(o)
 		}
 	}
 }

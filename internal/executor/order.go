@@ -37,7 +37,7 @@ func (s *State) advance(it *item) {
 		return
 	}
 	o := s.objectAt[it.index()]
-	isLeft := o != nil && s.takerOf(o).remains()
+	isLeft := o != nil && s.removerOf(o).remains()
 	switch {
 	case it.hasSucceeded() && !it.passed:
 		s.pass(it)

@@ -21,7 +21,7 @@ const afterForce = 5 * time.Second
 // decide reads an object directly, and gives it its outcome. No outcome rests on a watch's silence.
 func (s *State) decide(o *object) {
 	s.enter(o.item, deciding)
-	t := o.ticket()
+	t := o.phaseToken()
 	s.reads.outcomes.upcoming().explain(s.subjectFor(o.item, true), func(found diagnose.Finding) {
 		if t.isCurrent() {
 			s.onDecidingRead(o, found)

@@ -40,7 +40,8 @@ func TestUpgrade(t *testing.T) {
 		return &storev1.Step{Resource: &v1.Resource{State: state, Reason: reason, Action: v1.Resource_DELETE}}
 	}
 	hook := func(uid string, accepted bool) *storev1.Step {
-		return &storev1.Step{Accepted: accepted, Resource: &v1.Resource{State: v1.Resource_DELETING, Action: v1.Resource_HOOK, Uid: uid}}
+		resource := &v1.Resource{State: v1.Resource_DELETING, Action: v1.Resource_HOOK, Uid: uid}
+		return &storev1.Step{Accepted: accepted, Resource: resource}
 	}
 	stop := func(state v1.Resource_State, phase Phase) *storev1.Step {
 		return &storev1.Step{Task: storev1.Step_STOP, Phase: phase, Resource: &v1.Resource{State: state}}

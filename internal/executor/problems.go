@@ -9,7 +9,7 @@ import (
 	"teardown.dev/teardown/internal/diagnose"
 )
 
-const mostProblems = 10
+const maxProblems = 10
 
 // problems are the stuck and failed items that the Job's own list is made from.
 type problems struct {
@@ -41,7 +41,7 @@ func (s *State) refreshProblems() {
 		}
 		resources[it.Resource] = *problem
 	}
-	s.job.Problems = diagnose.Group(resources, mostProblems)
+	s.job.Problems = diagnose.Group(resources, maxProblems)
 	s.problems.isStale = false
 }
 

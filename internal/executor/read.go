@@ -70,7 +70,7 @@ func (r *Read) Query(s *snapshot.Snapshot, now time.Time) {
 
 func (r *Read) scans(namespace string) bool { return r.namespaces[namespace] || r.namespaces[""] }
 
-func (r *Read) ask(question func(*snapshot.Snapshot, time.Time)) {
+func (r *Read) query(question func(*snapshot.Snapshot, time.Time)) {
 	r.questions = append(r.questions, question)
 }
 
@@ -110,14 +110,14 @@ func (q *readQueue) upcoming() *Read {
 	return q.next
 }
 
-// lenient is for reads that only inform. What fails in them is unknown, and the rest is still of use.
-var lenient = kube.ReadOptions{TolerateErrors: true, RetryFor: 3 * time.Second}
+// tolerateErrors is for reads that only inform. What fails in them is unknown, and the rest is still of use.
+var tolerateErrors = kube.ReadOptions{TolerateErrors: true, RetryFor: 3 * time.Second}
 
 func (s *State) startReads() {
 	s.startRead(&s.reads.checks, kube.ReadOptions{})
-	s.startRead(&s.reads.polls, lenient)
-	s.startRead(&s.reads.outcomes, lenient)
-	s.startRead(&s.reads.diagnoses, lenient)
+	s.startRead(&s.reads.polls, tolerateErrors)
+	s.startRead(&s.reads.outcomes, tolerateErrors)
+	s.startRead(&s.reads.diagnoses, tolerateErrors)
 }
 
 func (s *State) startRead(q *readQueue, options kube.ReadOptions) {
@@ -125,8 +125,11 @@ func (s *State) startRead(q *readQueue, options kube.ReadOptions) {
 		return
 	}
 	read := q.next
-	q.current, q.next = read, nil
-	read.Options, read.began, read.job = options, s.now, s.job.GetId()
+	q.current = read
+	q.next = nil
+	read.Options = options
+	read.began = s.now
+	read.job = s.job.GetId()
 	if read.verifies {
 		s.fillVerification(read)
 	}
@@ -165,8 +168,8 @@ func (s *State) onRead(read *Read, a Answer) {
 
 // WrongCluster is the error of a job that finds another cluster at its address.
 func WrongCluster(planned, found *v1.Cluster) StartError {
-	return StartError{fmt.Sprintf("the cluster differs: the job is for %s (%s), but found %s (%s); retry it against the first",
-		planned.GetServer(), planned.GetId(), found.GetServer(), found.GetId())}
+	const format = "the cluster differs: the job is for %s (%s), but found %s (%s); retry it against the first"
+	return StartError{fmt.Sprintf(format, planned.GetServer(), planned.GetId(), found.GetServer(), found.GetId())}
 }
 
 // loseCluster ends a job whose cluster has been swapped for another.
@@ -190,7 +193,8 @@ func (s *State) noteLists(snap *snapshot.Snapshot, began time.Time) {
 	}
 	for _, scope := range s.scopes.all {
 		if version, listed := snap.Listed(scope.Scope); listed {
-			scope.version, scope.wasListed = version, true
+			scope.version = version
+			scope.wasListed = true
 		}
 	}
 }

@@ -124,7 +124,8 @@ func (s *script) save(commit Commit) {
 func (s *script) wait(d time.Duration) {
 	end := s.now.Add(d)
 	for !s.timer.IsZero() && !s.timer.After(end) {
-		s.now, s.timer = s.timer, time.Time{}
+		s.now = s.timer
+		s.timer = time.Time{}
 		s.feed(Tick{})
 	}
 	s.now = end
@@ -164,7 +165,8 @@ func (s *script) deleteNext(name string) *Delete {
 }
 
 func (s *script) step(name string) *storev1.Step {
-	return s.stored.Steps[slices.IndexFunc(s.stored.Steps, func(step *storev1.Step) bool { return step.GetResource().GetName() == name })]
+	isNamed := func(step *storev1.Step) bool { return step.GetResource().GetName() == name }
+	return s.stored.Steps[slices.IndexFunc(s.stored.Steps, isNamed)]
 }
 
 func (s *script) requireEnd(state v1.Job_State, name string, phase Phase) *storev1.Step {

@@ -17,9 +17,9 @@ const (
 	MaxAttempts = 20
 
 	// A Job's size must not grow with its plan, so it holds only the first of its findings.
-	mostWarnings       = 20
-	mostWarningObjects = 10
-	mostRefusals       = 100
+	maxWarnings       = 20
+	maxWarningObjects = 10
+	maxRefusals       = 100
 )
 
 func (s *State) start(resumed bool) {
@@ -80,9 +80,9 @@ func (s *State) reportOutage(err error) {
 func (s *State) adoptPlan(p *plan.Plan, planned *snapshot.Snapshot) {
 	warnings := p.Findings.Warnings()
 	for _, warning := range warnings {
-		warning.Objects = firstOf(warning.GetObjects(), mostWarningObjects)
+		warning.Objects = firstOf(warning.GetObjects(), maxWarningObjects)
 	}
-	s.job.Warnings = firstOf(warnings, mostWarnings)
+	s.job.Warnings = firstOf(warnings, maxWarnings)
 	s.job.Uninspected = p.Uninspected
 	refusals := p.Findings.Refusals()
 	if len(refusals) > 0 {
@@ -107,7 +107,7 @@ func (s *State) adoptPlan(p *plan.Plan, planned *snapshot.Snapshot) {
 }
 
 func (s *State) refuse(refusals []*v1.Refusal) {
-	s.job.Refusals = firstOf(refusals, mostRefusals)
+	s.job.Refusals = firstOf(refusals, maxRefusals)
 	message := "nothing was changed: " + refusals[0].GetMessage()
 	if len(refusals) > 1 {
 		message += ", and " + snapshot.Count(len(refusals)-1, "more refusal")
@@ -171,7 +171,7 @@ func (s *State) run() {
 	for _, o := range s.objects {
 		switch {
 		case o.action() == v1.Resource_KEEP:
-			s.rescue(o)
+			s.detachKept(o)
 		case !o.isOpen() && o.remains() && o.deletion.sent:
 			s.watchUntilGone(o.scope)
 		}

@@ -50,7 +50,7 @@ type State struct {
 	reads        reads
 	scopes       scopes
 	verification verification
-	rescues      rescues
+	detaches     detaches
 	diagnosis    diagnosis
 	problems     problems
 	journal      journal
@@ -100,10 +100,14 @@ func New(stored Stored) (*State, error) {
 
 		inventory: inventory{byUID: map[string]*object{}, byRef: map[snapshot.Ref]*object{}},
 		lanes:     lanes{byKind: map[schema.GroupKind]*lane{}},
-		left:      leftObjects{leftTo: map[*object][]*object{}, preceding: map[*item]map[*item]bool{}, latest: map[postponementKey]*postponement{}},
+		left: leftObjects{
+			leftTo:    map[*object][]*object{},
+			preceding: map[*item]map[*item]bool{},
+			latest:    map[postponementKey]*postponement{},
+		},
 		reads:     reads{scans: map[string]check{}},
 		scopes:    scopes{byKey: map[snapshot.Scope]*scope{}, watches: map[schema.GroupKind]int{}},
-		rescues:   rescues{pending: map[*object]bool{}},
+		detaches:  detaches{pending: map[*object]bool{}},
 		diagnosis: diagnosis{waits: map[*item]*wait{}},
 		problems:  problems{of: map[*item]*diagnose.Problem{}},
 	}

@@ -18,8 +18,8 @@ import (
 // A straggler is an object that an owner in the job gained after planning, such as a Pod
 // that a ReplicaSet made just as it was deleted. It joins the job, and goes after its owners.
 
-// mostNamesakes is how often a dependent of one name is deleted before it counts as recreated.
-const mostNamesakes = 3
+// maxNamesakes is how often a dependent of one name is deleted before it counts as recreated.
+const maxNamesakes = 3
 
 // uncheckedReason is for a straggler that takes more with it than a running job can check.
 const uncheckedReason = "it was made after planning, and what it holds has not been checked"
@@ -82,7 +82,7 @@ func (s *State) asStraggler(live *snapshot.Object, namesake *object) *straggler 
 		found.keptBy = keep.Reason{}
 	}
 
-	isEndless := found.namesakes > mostNamesakes || s.job.GetCounts().GetTotal() >= 2*spec.MaxObjects
+	isEndless := found.namesakes > maxNamesakes || s.job.GetCounts().GetTotal() >= 2*spec.MaxObjects
 	if !found.keptBy.Keeps() && (hasOtherOwner || isEndless) {
 		return nil
 	}

@@ -63,8 +63,8 @@ func (s *State) setTimer() {
 const (
 	// retryPause is the wait before a read or a preparation that has failed is made again.
 	retryPause = time.Second
-	// leastPatience is how long one request gets, however little is left on its object's clock.
-	leastPatience = 2 * time.Second
+	// minRequestTime is how long one request gets, however little is left on its object's clock.
+	minRequestTime = 2 * time.Second
 )
 
 func latest(a, b time.Time) time.Time {

@@ -21,7 +21,8 @@ func Upgrade(step *storev1.Step) {
 	// In a rolling upgrade, a replica of that release may change the state and leave the phase.
 	// It may also take a running hook further, which does not show in the state.
 	isRunningHook := resource.GetAction() == v1.Resource_HOOK && resource.GetState() == v1.Resource_DELETING
-	if step.GetPhase() != storev1.Step_PHASE_UNSPECIFIED && stateOf(step.GetPhase()) == resource.GetState() && !isRunningHook {
+	hasPhase := step.GetPhase() != storev1.Step_PHASE_UNSPECIFIED
+	if hasPhase && stateOf(step.GetPhase()) == resource.GetState() && !isRunningHook {
 		return
 	}
 	step.Phase = phaseFor(step)

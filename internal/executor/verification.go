@@ -34,7 +34,7 @@ type verification struct {
 	// lastStraggler is when one was last found, or a workload that may be making some last went.
 	lastStraggler time.Time
 	// held wait for the active stragglers to end.
-	held []ticket
+	held []phaseToken
 }
 
 func (s *State) noteDeletion(it *item) {
@@ -77,7 +77,8 @@ func (s *State) isVerifiedFor(it *item) bool {
 	return v.activeStragglers == 0 && !isOutdated && !v.began.Before(v.quietAt())
 }
 
-// lateFailureBefore returns a failed item that precedes one whose turn has come: a straggler, or an object that came back.
+// lateFailureBefore returns a failed item that precedes one whose turn has come.
+// Such an item is a straggler, or an object that came back.
 func (s *State) lateFailureBefore(it *item) *item {
 	for _, straggler := range s.verification.stragglers {
 		if straggler.hasFailed() {
@@ -92,7 +93,7 @@ func (s *State) lateFailureBefore(it *item) *item {
 
 func (s *State) awaitVerification(it *item) {
 	if s.verification.activeStragglers > 0 {
-		s.verification.held = append(s.verification.held, it.ticket())
+		s.verification.held = append(s.verification.held, it.phaseToken())
 		return
 	}
 	s.upcomingVerification().then(ifCurrent(it.self, func(_ step, a Answer) {
@@ -147,7 +148,8 @@ func (s *State) fillVerification(read *Read) {
 		return hadDeletions && !s.isNamespaceGone(scope.Namespace)
 	})
 	survivors := where(s.objects, (*object).mustStillExist)
-	if len(survivors) > 0 || len(s.verification.stragglers) > 0 || read.Scans() || slices.ContainsFunc(scopes, s.needsFullScan) {
+	hasMoreToCheck := len(survivors) > 0 || len(s.verification.stragglers) > 0
+	if hasMoreToCheck || read.Scans() || slices.ContainsFunc(scopes, s.needsFullScan) {
 		for _, scope := range scopes {
 			read.namespaces[scope.Namespace] = true
 		}
@@ -167,7 +169,8 @@ func (s *State) fillVerification(read *Read) {
 	// The handlers that wait for the verification must find it recorded.
 	read.handlers = slices.Insert(read.handlers, 0, func(a Answer) {
 		if a.Err == nil {
-			s.verification.began, s.verification.verified = read.began, changes
+			s.verification.began = read.began
+			s.verification.verified = changes
 			s.checkSurvivors(survivors, a.Snapshot)
 			s.confirmGone(read, a.Snapshot)
 		}
@@ -191,7 +194,8 @@ func listAgain(read *Read, scopes []*scope) {
 	}
 }
 
-// mustStillExist leaves out what a live owner makes, such as the Pods of a kept workload. That comes and goes as it always does.
+// mustStillExist leaves out what a live owner makes, such as the Pods of a kept workload.
+// Those come and go as they always do.
 func (o *object) mustStillExist() bool {
 	hasLiveOwner := len(o.Owners) == 0 && len(o.OwnerUids) > 0
 	isTransient := hasLiveOwner && (o.KeptWithAncestor || slices.Contains(snapshot.Workloads, o.ref.Kind))

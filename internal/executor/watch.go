@@ -14,9 +14,9 @@ import (
 const (
 	// watchesPerKind is how many namespaces get a watch of their own before one on the whole cluster serves the rest.
 	watchesPerKind = 16
-	// Polls slow down for this many rounds. A scope with nothing awaited gets mostIdlePolls to win its watch back.
-	pollBackoffs  = 6
-	mostIdlePolls = 8
+	// Polls slow down for this many rounds. A scope with nothing awaited gets maxIdlePolls to win its watch back.
+	pollBackoffs = 6
+	maxIdlePolls = 8
 )
 
 // scopes are the collections that the job's objects are in.
@@ -79,7 +79,8 @@ func (s *State) watchForMarkers(o *object) {
 
 // watchUntilGone makes sure that the job sees the objects of a scope go.
 func (s *State) watchUntilGone(sc *scope) {
-	sc.wanted, sc.polls = true, 0
+	sc.wanted = true
+	sc.polls = 0
 	s.startWatch(sc)
 	s.startPoll(sc)
 }
@@ -112,7 +113,8 @@ func (s *State) onWatchEnded(sc *scope, err error) {
 	sc.watching = false
 	sc.unwatchable = errors.Is(err, kube.ErrUnwatchable)
 	for _, each := range append(sc.serves, sc) {
-		each.servedBy, each.version = nil, ""
+		each.servedBy = nil
+		each.version = ""
 		s.startPoll(each)
 	}
 	sc.serves = nil
@@ -139,7 +141,7 @@ func (s *State) poll(sc *scope) {
 	read.then(func(Answer) {
 		sc.polling = false
 		sc.polls++
-		if sc.hasAwaited() || sc.polls < mostIdlePolls {
+		if sc.hasAwaited() || sc.polls < maxIdlePolls {
 			s.startPoll(sc)
 		}
 	})

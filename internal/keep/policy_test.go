@@ -56,15 +56,21 @@ func TestWhatIsKept(t *testing.T) {
 		cause keep.Cause
 		want  string
 	}{
-		"nothing":                          {chain: []string{"", ""}},
-		"a marker":                         {[]string{"marked"}, keep.ByMarker, "marked teardown.dev/keep=true"},
-		"an overridden marker":             {chain: []string{"marked ignore"}},
-		"keep wins over ignore":            {[]string{"keep ignore"}, keep.ByRule, "keep"},
-		"a grandparent's marker":           {[]string{"marked", "", ""}, keep.ByMarker, "kept with ConfigMap a: marked teardown.dev/keep=true"},
-		"ignore covers an owner's marker":  {chain: []string{"marked", "", "ignore"}},
-		"ignore spares an owner's rule":    {[]string{"keep", "ignore"}, keep.ByRule, "kept with ConfigMap a: keep"},
-		"ignore spares an orphan":          {[]string{"orphaned marked", "ignore"}, keep.ByOrphaning, "kept with ConfigMap a: orphaned"},
-		"a dependent's own marker counts":  {[]string{"marked ignore", "marked"}, keep.ByMarker, "marked teardown.dev/keep=true"},
+		"nothing":               {chain: []string{"", ""}},
+		"a marker":              {[]string{"marked"}, keep.ByMarker, "marked teardown.dev/keep=true"},
+		"an overridden marker":  {chain: []string{"marked ignore"}},
+		"keep wins over ignore": {[]string{"keep ignore"}, keep.ByRule, "keep"},
+		"a grandparent's marker": {
+			[]string{"marked", "", ""}, keep.ByMarker, "kept with ConfigMap a: marked teardown.dev/keep=true",
+		},
+		"ignore covers an owner's marker": {chain: []string{"marked", "", "ignore"}},
+		"ignore spares an owner's rule":   {[]string{"keep", "ignore"}, keep.ByRule, "kept with ConfigMap a: keep"},
+		"ignore keeps an orphan": {
+			[]string{"orphaned marked", "ignore"}, keep.ByOrphaning, "kept with ConfigMap a: orphaned",
+		},
+		"a dependent's own marker counts": {
+			[]string{"marked ignore", "marked"}, keep.ByMarker, "marked teardown.dev/keep=true",
+		},
 		"a copied marker does not":         {chain: []string{"marked ignore", "marked copy"}},
 		"nothing keeps what is going away": {chain: []string{"keep", "marked terminating"}},
 	} {

@@ -57,8 +57,10 @@ func Classify(err error) ErrorClass {
 		return Missing
 	case code == http.StatusForbidden && strings.Contains(message, `" cannot `):
 		return Forbidden
-	// A token may be renewed, and an expired list begun again.
-	case code >= http.StatusInternalServerError, code == http.StatusUnauthorized, code == http.StatusRequestTimeout, code == http.StatusGone:
+	case code >= http.StatusInternalServerError, code == http.StatusRequestTimeout:
+		return Transient
+	case code == http.StatusUnauthorized, code == http.StatusGone:
+		// A token may be renewed, and an expired list begun again.
 		return Transient
 	}
 	return Rejected

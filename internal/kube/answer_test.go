@@ -16,7 +16,18 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-var secrets = schema.GroupResource{Resource: "secrets"}
+var (
+	secrets           = schema.GroupResource{Resource: "secrets"}
+	namespaceResource = schema.GroupResource{Resource: "namespaces"}
+)
+
+func forbidden(message string) error {
+	return apierrors.NewForbidden(secrets, "db", errors.New(message))
+}
+
+func fromProxy(code int) error {
+	return apierrors.NewGenericServerResponse(code, "GET", secrets, "db", "not found", 0, true)
+}
 
 func denial(code int32) error {
 	return &apierrors.StatusError{ErrStatus: metav1.Status{
@@ -27,9 +38,9 @@ func denial(code int32) error {
 
 func TestWhatAnAnswerMeans(t *testing.T) {
 	for name, c := range map[string]struct {
-		err     error
+		err   error
 		class ErrorClass
-		gone    bool
+		gone  bool
 	}{
 		"a lost connection":       {io.ErrUnexpectedEOF, Transient, false},
 		"a failed webhook call":   {apierrors.NewInternalError(errors.New(`failed calling webhook "a"`)), Transient, false},
@@ -38,13 +49,13 @@ func TestWhatAnAnswerMeans(t *testing.T) {
 		"a precondition":          {apierrors.NewConflict(secrets, "db", errors.New("changed")), Conflict, false},
 		"a true 404":              {apierrors.NewNotFound(secrets, "db"), Missing, true},
 		"a wrapped true 404":      {fmt.Errorf("reading: %w", apierrors.NewNotFound(secrets, "db")), Missing, true},
-		"a 404 of something else": {apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "shop"), Missing, false},
-		"a proxy's 404":           {apierrors.NewGenericServerResponse(http.StatusNotFound, "GET", secrets, "db", "not found", 0, true), Missing, false},
+		"a 404 of something else": {apierrors.NewNotFound(namespaceResource, "shop"), Missing, false},
+		"a proxy's 404":           {fromProxy(http.StatusNotFound), Missing, false},
 		"a denial that says 404":  {denial(http.StatusNotFound), Denied, false},
 		"a denial that says 503":  {denial(http.StatusServiceUnavailable), Denied, false},
-		"a policy's denial":       {apierrors.NewForbidden(secrets, "db", errors.New("ValidatingAdmissionPolicy 'p' with binding 'b' denied request")), Denied, false},
-		"the authorizer":          {apierrors.NewForbidden(secrets, "db", errors.New(`User "ci" cannot delete resource "secrets"`)), Forbidden, false},
-		"built-in admission":      {apierrors.NewForbidden(secrets, "db", errors.New("this namespace may not be deleted")), Rejected, false},
+		"a policy's denial":       {forbidden("ValidatingAdmissionPolicy 'p' with binding 'b' denied"), Denied, false},
+		"the authorizer":          {forbidden(`User "ci" cannot delete resource "secrets"`), Forbidden, false},
+		"built-in admission":      {forbidden("this namespace may not be deleted"), Rejected, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			require.Equal(t, c.class, Classify(c.err))
@@ -57,6 +68,18 @@ func TestRetryAfterIsHonouredUnlessACacheIsFilling(t *testing.T) {
 	require.GreaterOrEqual(t, Delay(apierrors.NewTooManyRequests("slow down", 7), 0), 7*time.Second)
 	require.Less(t, Delay(apierrors.NewTooManyRequests("storage is (re)initializing", 7), 0), time.Second)
 	require.LessOrEqual(t, Delay(io.EOF, 1000), 5*time.Second)
+}
+
+func TestBackoffDoublesUpToFourSeconds(t *testing.T) {
+	for failures, want := range map[int]time.Duration{
+		0:    25 * time.Millisecond,
+		1:    50 * time.Millisecond,
+		7:    3200 * time.Millisecond,
+		8:    4 * time.Second,
+		1000: 4 * time.Second,
+	} {
+		require.Equal(t, want, Backoff(io.EOF, failures), "after %d failures", failures)
+	}
 }
 
 func TestSameCluster(t *testing.T) {

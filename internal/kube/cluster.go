@@ -41,13 +41,14 @@ type Cluster struct {
 	discovery discoveryCache
 	// lastOutage is when the API server last could not be reached, in Unix nanoseconds.
 	lastOutage atomic.Int64
-	self atomic.Pointer[snapshot.Identity]
+	self       atomic.Pointer[snapshot.Identity]
 }
 
 // Connect prepares a connection. It sends nothing.
 func Connect(config *rest.Config) (*Cluster, error) {
 	config = rest.CopyConfig(config)
-	config.QPS, config.RateLimiter = -1, nil
+	config.QPS = -1
+	config.RateLimiter = nil
 	// A timeout here would also end watches. Each request has its own.
 	config.Timeout = 0
 	config.UserAgent = "teardown/" + version.Version
@@ -112,7 +113,12 @@ func (c *Cluster) As(caller *storev1.Caller) (*Client, error) {
 		return nil, fmt.Errorf("%w: %w", ErrForbidden, ErrNoCaller)
 	}
 	client := &Client{cluster: c, caller: caller, flow: &flow{}}
-	who := transport.ImpersonationConfig{UserName: caller.GetUser(), UID: caller.GetUid(), Groups: caller.GetGroups(), Extra: map[string][]string{}}
+	who := transport.ImpersonationConfig{
+		UserName: caller.GetUser(),
+		UID:      caller.GetUid(),
+		Groups:   caller.GetGroups(),
+		Extra:    map[string][]string{},
+	}
 	for key, values := range caller.GetExtra() {
 		who.Extra[key] = values.GetValues()
 	}

@@ -152,12 +152,13 @@ func fromTyped(t *snapshot.Type, item runtime.Object) (*snapshot.Object, error) 
 func fromMetadata(t *snapshot.Type, m metav1.Object) *snapshot.Object {
 	o := &snapshot.Object{
 		Type: t, Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), Version: m.GetResourceVersion(),
-		Labels: m.GetLabels(), Annotations: m.GetAnnotations(), Finalizers: m.GetFinalizers(), Created: m.GetCreationTimestamp().Time,
+		Labels: m.GetLabels(), Annotations: m.GetAnnotations(), Finalizers: m.GetFinalizers(),
+		Created: m.GetCreationTimestamp().Time,
 	}
 	if o.UID == "" {
 		o.UID = noUID + o.Ref().Kind.String() + "/" + o.Namespace + "/" + o.Name
 	}
-	// It is a copy of the whole object, with a Secret's data.
+	// This annotation is a copy of the whole object, with a Secret's data.
 	delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
 	if len(o.Annotations) == 0 {
 		o.Annotations = nil
@@ -179,7 +180,8 @@ func fromMetadata(t *snapshot.Type, m metav1.Object) *snapshot.Object {
 	}
 	if t.GroupKind == snapshot.Claim {
 		o.ByControlPlane = slices.ContainsFunc(m.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`)) && entry.Subresource == ""
+			return entry.Manager == "kube-controller-manager" && entry.Subresource == "" &&
+				entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:accessModes"`))
 		})
 	}
 	for _, finalizer := range o.Finalizers {

@@ -58,7 +58,8 @@ func (c *Client) rediscover(ctx context.Context) error {
 	known := cache.pages
 	cache.mu.Unlock()
 
-	pages, err := known, error(nil)
+	pages := known
+	var err error
 	if known[0] != nil {
 		pages, err = c.cluster.discoverAll(ctx, known)
 	}
@@ -114,11 +115,17 @@ var errStarting = errors.New("the API server is still starting")
 func (c *Cluster) checkReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
-	body, err := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness").DoRaw(ctx)
+	request := c.rest.Get().MaxRetries(0).AbsPath("/readyz").Param("exclude", "etcd").Param("exclude", "etcd-readiness")
+	body, err := request.DoRaw(ctx)
+	fails := func(check string) bool { return bytes.Contains(body, []byte("[-]"+check)) }
 	switch {
-	case bytes.Contains(body, []byte("[-]poststarthook/")), bytes.Contains(body, []byte("[-]informer-sync")), bytes.Contains(body, []byte("[-]autoregister-completion")):
+	case fails("poststarthook/"), fails("informer-sync"), fails("autoregister-completion"):
 		return errStarting
-	case bytes.Contains(body, []byte("[-]")), !Retryable(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
+	case fails(""):
+		// Only some other check fails.
+		return nil
+	case !Retryable(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
+		// Either it is ready, or it does not tell this caller.
 		return nil
 	}
 	return err
@@ -149,7 +156,8 @@ func (c *Cluster) discover(ctx context.Context, path string, known *discoveryPag
 	}
 	if response.StatusCode != http.StatusOK {
 		retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		return nil, apierrors.NewGenericServerResponse(response.StatusCode, http.MethodGet, schema.GroupResource{}, "", string(body), retryAfter, false)
+		return nil, apierrors.NewGenericServerResponse(
+			response.StatusCode, http.MethodGet, schema.GroupResource{}, "", string(body), retryAfter, false)
 	}
 	var groups apidiscovery.APIGroupDiscoveryList
 	if json.Unmarshal(body, &groups) != nil || groups.Kind != "APIGroupDiscoveryList" {
@@ -158,6 +166,10 @@ func (c *Cluster) discover(ctx context.Context, path string, known *discoveryPag
 	page := readGroups(groups.Items)
 	page.etag = response.Header.Get("ETag")
 	return page, nil
+}
+
+func isBuiltinGroup(name string) bool {
+	return scheme.Scheme.IsGroupRegistered(name) || name == snapshot.CRD.Group || name == snapshot.APIService.Group
 }
 
 // readGroups relies on the server listing each group's preferred version first.
@@ -179,7 +191,7 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 					APIVersion: gv.String(),
 					Resource:   resource.Resource,
 					Namespaced: resource.Scope == apidiscovery.ScopeNamespace,
-					Builtin:    scheme.Scheme.IsGroupRegistered(group.Name) || group.Name == snapshot.CRD.Group || group.Name == snapshot.APIService.Group,
+					Builtin:    isBuiltinGroup(group.Name),
 					Verbs:      resource.Verbs,
 					Aliases:    append(resource.ShortNames, resource.SingularResource),
 					Categories: resource.Categories,

@@ -7,229 +7,266 @@ import (
 	"time"
 )
 
+// The limiter is a semaphore with four additions. docs/performance.md has what each of the last three is worth.
+//
+//   - A request that hangs gives up its place, so that a dead webhook on one kind holds back no other.
+//   - The bound halves on a 429, and grows back by one for each full round of requests.
+//   - Small jobs run one after another, oldest first. A job that is spread out has to scan again and again.
+//   - A large job slows down while a small one runs, since a small job's time is all latency.
 const (
 	// MaxInFlight is how many requests a healthy API server is sent at once.
 	MaxInFlight = 64
-	// A request that takes longer than stallAfter is waiting on something, such
-	// as a dead webhook. It then counts only against its own lane.
+
+	// A request that takes longer than stallAfter counts only against its own lane.
 	stallAfter = time.Second
 	maxStalled = 4 * MaxInFlight
-	// A flow is new for this many requests, which is enough for a small job. Many
-	// such jobs finish sooner one after another than all at once, since a job
-	// that is spread out has to scan its namespace again and again.
+
+	// halveEvery makes one burst of 429s halve the bound once.
+	halveEvery = 100 * time.Millisecond
+	// throttledPause is how long every request waits after a 429 at the lowest bound.
+	throttledPause = 50 * time.Millisecond
+
+	// A flow is new for this many requests, which is enough for a small job.
 	newUntil = 150
-	// So a new flow begins its first scan only while fewer requests than this are
-	// in flight for the new flows that have begun theirs.
+	// A new flow begins its first scan only while the new flows that have begun have fewer requests than this in flight.
 	newInFlight = 32
-	// A flow is large after this many requests. While a small one is at work,
-	// large ones shrink, since a small job's time is all latency.
-	largeAfter    = 500
-	largeInFlight = 2
-	smallLinger   = 50 * time.Millisecond
-	// One burst of 429s halves the limit once.
-	backOffEvery = 100 * time.Millisecond
-	// A 429 at the lowest limit stops every request for this long.
-	floorPause = 50 * time.Millisecond
+
+	// A flow is large after this many requests.
+	largeAfter = 500
+	// A large flow has only largeInFlight requests in flight, until no smaller one has sent any for smallFlowPause.
+	largeInFlight  = 2
+	smallFlowPause = 50 * time.Millisecond
 )
 
-// limiter bounds the requests in flight to one cluster. Lanes take turns, and
-// the bound halves on a 429 and grows back by one for each full round.
+// limiter bounds the requests in flight to one cluster.
 type limiter struct {
-	mu         sync.Mutex
-	limit      float64
-	active     int
-	stalled    int
-	waiting    []*lane
-	backedOff  time.Time
-	paused     bool
-	smallUntil time.Time
-	flows      int
-	newsTurn   bool
-	// activeNew counts the active requests of new flows that have begun to scan.
+	mu    sync.Mutex
+	bound float64
+	// active counts the requests in flight, except for the stalled ones.
+	active  int
+	stalled int
+	// activeNew counts the active requests of the new flows that have begun to scan.
 	activeNew int
+	// waiting holds the lanes that have a request to start, in the order of their turns.
+	waiting []*lane
+
+	lastHalved time.Time
+	isPaused   bool
+	// slowLargeUntil is when large flows may go at full speed again.
+	slowLargeUntil time.Time
+	flowCount      int
+	isNewFlowsTurn bool
 }
 
 // flow is one job's requests. The limiter's lock guards it.
 type flow struct {
-	// number counts up with each flow's first request.
-	number         int
-	served, active int
-	scanning       bool
-	lanes          map[string]*lane
+	// number gives the order of the flows' first requests.
+	number     int
+	started    int
+	active     int
+	hasScanned bool
+	lanes      map[string]*lane
 }
 
 // lane is one flow's requests of one sort, such as the DELETEs of one kind.
 type lane struct {
-	flow    *flow
+	flow *flow
+	// queue holds a channel for each waiting request, which is closed when that may start.
 	queue   []chan struct{}
 	stalled int
-	scans   bool
+	isScan  bool
 }
 
-func newLimiter() *limiter { return &limiter{limit: MaxInFlight} }
+func newLimiter() *limiter { return &limiter{bound: MaxInFlight} }
 
-// acquire waits for a turn. The caller must call done, and say if it was throttled.
-func (l *limiter) acquire(ctx context.Context, f *flow, name string) (done func(throttled bool), err error) {
-	turn := make(chan struct{})
-	l.mu.Lock()
-	n := f.lanes[name]
-	if n == nil {
-		if f.lanes == nil {
-			l.flows++
-			f.number, f.lanes = l.flows, map[string]*lane{}
-		}
-		n = &lane{flow: f, scans: name == scanLane}
-		f.lanes[name] = n
-	}
-	if len(n.queue) == 0 {
-		l.waiting = append(l.waiting, n)
-	}
-	n.queue = append(n.queue, turn)
-	l.admit()
-	l.mu.Unlock()
+func (f *flow) isNew() bool { return f.started < newUntil }
 
-	select {
-	case <-turn:
-	case <-ctx.Done():
-		if l.leave(n, turn) {
-			return nil, ctx.Err()
-		}
-	}
-	return l.hold(n), nil
-}
+func (f *flow) isLarge() bool { return f.started >= largeAfter }
 
-// leave takes a waiter out of its queue, unless its turn has come already.
-func (l *limiter) leave(n *lane, turn chan struct{}) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := slices.Index(n.queue, turn)
-	if i < 0 {
-		return false
-	}
-	n.queue = slices.Delete(n.queue, i, i+1)
-	if len(n.queue) == 0 {
-		l.waiting = slices.DeleteFunc(l.waiting, func(other *lane) bool { return other == n })
-	}
-	return true
-}
-
-func (l *limiter) hold(n *lane) func(throttled bool) {
-	var stalled, finished bool
-	timer := time.AfterFunc(stallAfter, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		stalled = !finished && l.stalled < maxStalled
-		if stalled {
-			l.count(n.flow, -1, 0)
-			l.stalled, n.stalled = l.stalled+1, n.stalled+1
-			l.admit()
-		}
-	})
-	return func(throttled bool) {
-		timer.Stop()
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		finished = true
-		if stalled {
-			l.stalled, n.stalled = l.stalled-1, n.stalled-1
-		} else {
-			l.count(n.flow, -1, 0)
-		}
-		l.notice(n.flow)
-		l.adapt(throttled)
-		l.admit()
-	}
-}
-
-// count adds to a flow's active and served requests.
-func (l *limiter) count(f *flow, active, served int) {
-	l.activeNew -= f.activeNew()
-	l.active, f.active, f.served = l.active+active, f.active+active, f.served+served
-	l.activeNew += f.activeNew()
-}
-
+// activeNew is the flow's part of the limiter's count of that name.
 func (f *flow) activeNew() int {
-	if f.scanning && f.served < newUntil {
+	if f.hasScanned && f.isNew() {
 		return f.active
 	}
 	return 0
 }
 
-func (l *limiter) notice(f *flow) {
-	if f.served < largeAfter {
-		l.smallUntil = time.Now().Add(smallLinger)
+// acquire waits until a request may start. The caller must call done, and say whether it got a 429.
+func (l *limiter) acquire(ctx context.Context, f *flow, laneName string) (done func(throttled bool), err error) {
+	mayStart := make(chan struct{})
+	lane := l.enqueue(f, laneName, mayStart)
+	select {
+	case <-mayStart:
+	case <-ctx.Done():
+		if l.dequeue(lane, mayStart) {
+			return nil, ctx.Err()
+		}
+	}
+	return l.track(lane), nil
+}
+
+func (l *limiter) enqueue(f *flow, laneName string, mayStart chan struct{}) *lane {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f.lanes == nil {
+		l.flowCount++
+		f.number = l.flowCount
+		f.lanes = map[string]*lane{}
+	}
+	if f.lanes[laneName] == nil {
+		f.lanes[laneName] = &lane{flow: f, isScan: laneName == scanLane}
+	}
+	lane := f.lanes[laneName]
+	if len(lane.queue) == 0 {
+		l.waiting = append(l.waiting, lane)
+	}
+	lane.queue = append(lane.queue, mayStart)
+	l.startWaiting()
+	return lane
+}
+
+// dequeue takes a request out of its queue. It returns false if the request has been started already.
+func (l *limiter) dequeue(from *lane, mayStart chan struct{}) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.Index(from.queue, mayStart)
+	if i < 0 {
+		return false
+	}
+	from.queue = slices.Delete(from.queue, i, i+1)
+	if len(from.queue) == 0 {
+		l.waiting = slices.DeleteFunc(l.waiting, func(other *lane) bool { return other == from })
+	}
+	return true
+}
+
+// track follows a request that has started, and returns the function that ends it.
+func (l *limiter) track(lane *lane) func(throttled bool) {
+	var isStalled, isDone bool
+	timer := time.AfterFunc(stallAfter, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if isDone || l.stalled >= maxStalled {
+			return
+		}
+		isStalled = true
+		l.stalled++
+		lane.stalled++
+		l.removeActive(lane.flow)
+		l.startWaiting()
+	})
+	return func(throttled bool) {
+		timer.Stop()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		isDone = true
+		if isStalled {
+			l.stalled--
+			lane.stalled--
+		} else {
+			l.removeActive(lane.flow)
+		}
+		l.slowLargeFlowsFor(lane.flow)
+		l.adjustBound(throttled)
+		l.startWaiting()
 	}
 }
 
-func (l *limiter) adapt(throttled bool) {
+func (l *limiter) addActive(lane *lane) {
+	f := lane.flow
+	l.activeNew -= f.activeNew()
+	f.hasScanned = f.hasScanned || lane.isScan
+	f.started++
+	f.active++
+	l.active++
+	l.activeNew += f.activeNew()
+}
+
+func (l *limiter) removeActive(f *flow) {
+	l.activeNew -= f.activeNew()
+	f.active--
+	l.active--
+	l.activeNew += f.activeNew()
+}
+
+func (l *limiter) slowLargeFlowsFor(f *flow) {
+	if !f.isLarge() {
+		l.slowLargeUntil = time.Now().Add(smallFlowPause)
+	}
+}
+
+func (l *limiter) adjustBound(throttled bool) {
 	switch {
 	case !throttled:
-		l.limit = min(MaxInFlight, l.limit+1/l.limit)
-	case l.limit < 2 && !l.paused:
-		l.paused = true
-		time.AfterFunc(floorPause, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.paused = false
-			l.admit()
-		})
-	case time.Since(l.backedOff) > backOffEvery:
-		l.limit, l.backedOff = max(1, l.limit/2), time.Now()
+		l.bound = min(MaxInFlight, l.bound+1/l.bound)
+	case l.bound < 2 && !l.isPaused:
+		l.isPaused = true
+		time.AfterFunc(throttledPause, l.resume)
+	case time.Since(l.lastHalved) > halveEvery:
+		l.bound = max(1, l.bound/2)
+		l.lastHalved = time.Now()
 	}
 }
 
-// admit starts as many waiting requests as the bound allows.
-func (l *limiter) admit() {
-	for l.active < int(l.limit) && !l.paused {
-		i := l.choose()
+func (l *limiter) resume() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isPaused = false
+	l.startWaiting()
+}
+
+// startWaiting starts as many waiting requests as the bound allows.
+func (l *limiter) startWaiting() {
+	for l.active < int(l.bound) && !l.isPaused {
+		i := l.nextLane()
 		if i < 0 {
 			return
 		}
-		n := l.waiting[i]
+		lane := l.waiting[i]
 		l.waiting = slices.Delete(l.waiting, i, i+1)
-		if n.scans && !n.flow.scanning {
-			l.activeNew -= n.flow.activeNew()
-			n.flow.scanning = true
-			l.activeNew += n.flow.activeNew()
+		l.addActive(lane)
+		if lane.flow.started == largeAfter {
+			// A flow that has just become large must not slow down for its own earlier requests.
+			l.slowLargeUntil = time.Time{}
 		}
-		l.count(n.flow, 1, 1)
-		if n.flow.served == largeAfter {
-			// It must not make way for its own first requests.
-			l.smallUntil = time.Time{}
-		}
-		l.notice(n.flow)
-		close(n.queue[0])
-		n.queue = n.queue[1:]
-		if len(n.queue) > 0 {
-			l.waiting = append(l.waiting, n)
+		l.slowLargeFlowsFor(lane.flow)
+		close(lane.queue[0])
+		lane.queue = lane.queue[1:]
+		if len(lane.queue) > 0 {
+			l.waiting = append(l.waiting, lane)
 		}
 	}
 }
 
-// choose returns the waiting lane whose turn it is, or -1. New flows get every
-// other turn, oldest first, and the others share the rest one after another.
-func (l *limiter) choose() int {
-	oldest, next := -1, -1
-	for i, n := range l.waiting {
+// nextLane returns the index of the waiting lane whose turn it is, or -1. New flows get
+// every other turn, oldest first, and the others share the rest one after another.
+func (l *limiter) nextLane() int {
+	oldestNew, firstOther := -1, -1
+	for i, lane := range l.waiting {
+		if !l.mayStart(lane) {
+			continue
+		}
 		switch {
-		case !l.mayStart(n):
-		case n.flow.served >= newUntil:
-			if next < 0 {
-				next = i
-			}
-		case oldest < 0 || n.flow.number < l.waiting[oldest].flow.number:
-			oldest = i
+		case !lane.flow.isNew() && firstOther < 0:
+			firstOther = i
+		case lane.flow.isNew() && (oldestNew < 0 || lane.flow.number < l.waiting[oldestNew].flow.number):
+			oldestNew = i
 		}
 	}
-	l.newsTurn = !l.newsTurn
-	if next < 0 || oldest >= 0 && l.newsTurn {
-		return oldest
+	l.isNewFlowsTurn = !l.isNewFlowsTurn
+	if firstOther < 0 || oldestNew >= 0 && l.isNewFlowsTurn {
+		return oldestNew
 	}
-	return next
+	return firstOther
 }
 
-func (l *limiter) mayStart(n *lane) bool {
-	yields := n.flow.served >= largeAfter && n.flow.active >= largeInFlight && time.Now().Before(l.smallUntil)
-	early := n.scans && !n.flow.scanning && l.activeNew >= newInFlight
-	return !yields && !early && l.active+n.stalled < int(l.limit)
+func (l *limiter) mayStart(lane *lane) bool {
+	f := lane.flow
+	if f.isLarge() && f.active >= largeInFlight && time.Now().Before(l.slowLargeUntil) {
+		return false
+	}
+	if lane.isScan && !f.hasScanned && l.activeNew >= newInFlight {
+		return false
+	}
+	return l.active+lane.stalled < int(l.bound)
 }

@@ -16,7 +16,8 @@ import (
 
 func failure(code int32, message string) error {
 	causes := []metav1.StatusCause{{Field: "data", Message: message}}
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Code: code, Message: message, Details: &metav1.StatusDetails{Causes: causes}}}
+	status := metav1.Status{Code: code, Message: message, Details: &metav1.StatusDetails{Causes: causes}}
+	return &apierrors.StatusError{ErrStatus: status}
 }
 
 func TestErrorsLoseTheValuesOfTheBody(t *testing.T) {
@@ -27,7 +28,10 @@ func TestErrorsLoseTheValuesOfTheBody(t *testing.T) {
 		code          int32
 		message, want string
 	}{
-		"a number":            {`918273645`, 500, "password: expected string, got {Value:918273645}", "password: expected string, got {Value:***}"},
+		"a number": {
+			`918273645`, 500,
+			"password: expected string, got {Value:918273645}", "password: expected string, got {Value:***}",
+		},
 		"a reformatted one":   {`918273645`, 500, "got 9.18273645e+08", "got 9.***+08"},
 		"an escaped value":    {`"one\ntwo"`, 422, `Invalid value: "one\ntwo"`, `Invalid value: "***\n***"`},
 		"a shortened one":     {`"correcthorse"`, 422, `"correcth..." is too long`, `"***..." is too long`},

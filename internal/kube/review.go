@@ -36,7 +36,8 @@ func NewReviewer(config *rest.Config) (*Reviewer, error) {
 		return nil, fmt.Errorf("registering the review types: %w", err)
 	}
 	config = rest.CopyConfig(config)
-	config.QPS, config.RateLimiter = -1, nil
+	config.QPS = -1
+	config.RateLimiter = nil
 	config.Timeout = reviewTimeout
 	config.ContentConfig = rest.ContentConfig{
 		ContentType:          runtime.ContentTypeJSON,
@@ -73,7 +74,9 @@ func (r *Reviewer) Authenticate(ctx context.Context, token string, audiences []s
 	if len(audiences) > 0 && !slices.ContainsFunc(audiences, granted) {
 		return nil, badToken(audiences)
 	}
-	caller := &storev1.Caller{User: user.Username, Uid: user.UID, Groups: user.Groups, Extra: map[string]*storev1.Caller_Values{}}
+	caller := &storev1.Caller{
+		User: user.Username, Uid: user.UID, Groups: user.Groups, Extra: map[string]*storev1.Caller_Values{},
+	}
 	for key, values := range user.Extra {
 		caller.Extra[key] = &storev1.Caller_Values{Values: values}
 	}
@@ -88,7 +91,9 @@ func badToken(audiences []string) error {
 }
 
 // Authorize reports whether the cluster's authorizer lets a caller do something.
-func (r *Reviewer) Authorize(ctx context.Context, caller *storev1.Caller, action authzv1.ResourceAttributes) (bool, error) {
+func (r *Reviewer) Authorize(
+	ctx context.Context, caller *storev1.Caller, action authzv1.ResourceAttributes,
+) (bool, error) {
 	review := &authzv1.SubjectAccessReview{Spec: authzv1.SubjectAccessReviewSpec{
 		ResourceAttributes: &action,
 		User:               caller.GetUser(),

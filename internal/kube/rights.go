@@ -68,12 +68,16 @@ func (c *Client) MayDelete(ctx context.Context, ref snapshot.Ref) bool {
 	if t == nil {
 		return true
 	}
-	attributes := &authorizationv1.ResourceAttributes{Verb: "delete", Group: t.Group, Resource: t.Resource, Namespace: ref.Namespace, Name: ref.Name}
+	attributes := &authorizationv1.ResourceAttributes{
+		Verb: "delete", Group: t.Group, Resource: t.Resource, Namespace: ref.Namespace, Name: ref.Name,
+	}
 	if ref.Kind == snapshot.Namespace {
 		attributes.Namespace = ref.Name
 	}
-	review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}
-	return c.postReview(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review) != nil || review.Status.Allowed
+	var review authorizationv1.SelfSubjectAccessReview
+	review.Spec.ResourceAttributes = attributes
+	err := c.postReview(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review)
+	return err != nil || review.Status.Allowed
 }
 
 // postReview posts a review, and reads the answer back into it.
@@ -84,7 +88,10 @@ func (c *Client) postReview(ctx context.Context, path string, review runtime.Obj
 	}
 	var final error
 	err = retry(ctx, 10*time.Second, func() error {
-		r := c.rest.Post().MaxRetries(0).AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
+		r := c.rest.Post().MaxRetries(0).AbsPath(path).
+			SetHeader("Accept", runtime.ContentTypeJSON).
+			SetHeader("Content-Type", runtime.ContentTypeJSON).
+			Body(body)
 		answer, err := c.send(ctx, readLane, writeTimeout, r)
 		switch {
 		case err == nil:

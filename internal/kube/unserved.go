@@ -34,7 +34,9 @@ func (c *Client) withUnserved(ctx context.Context, catalog *snapshot.Catalog) *s
 	return catalog.WithUnserved(unserved)
 }
 
-func (c *Client) checkCRDIsGone(ctx context.Context, catalog *snapshot.Catalog, kind schema.GroupKind, name string) error {
+func (c *Client) checkCRDIsGone(
+	ctx context.Context, catalog *snapshot.Catalog, kind schema.GroupKind, name string,
+) error {
 	_, gone := c.goneCRDs.Load(name)
 	if gone {
 		return nil

@@ -53,7 +53,8 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 		}
 		return stream, err
 	}
-	stream, err := watchtools.NewRetryWatcherWithContext(watching, version, &cache.ListWatch{WatchFuncWithContext: connect})
+	watcher := &cache.ListWatch{WatchFuncWithContext: connect}
+	stream, err := watchtools.NewRetryWatcherWithContext(watching, version, watcher)
 	if err != nil {
 		// The server gave a version that no watch can start from.
 		return ErrUnwatchable

@@ -72,7 +72,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		return Outcome{}, err
 	}
 
-	// It stays so if the kind is gone.
+	// If the whole kind is gone, no request is sent, and the object is missing.
 	outcome := Outcome{Missing: true}
 	err = c.withType(ctx, d.Kind, func(t *snapshot.Type) error {
 		r := c.request(http.MethodDelete, t, d.Namespace, d.Name).
@@ -92,7 +92,8 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		metadata, status, err := decodeMetadata(answer.body)
 		if status != nil {
 			// An aggregated server may say Success of an object that is still there.
-			outcome.Removed = status.Status == metav1.StatusSuccess && status.Details != nil && string(status.Details.UID) == d.UID && !d.dryRun
+			namesTheObject := status.Details != nil && string(status.Details.UID) == d.UID
+			outcome.Removed = status.Status == metav1.StatusSuccess && namesTheObject && !d.dryRun
 		} else if err == nil && string(metadata.UID) == d.UID {
 			outcome.Object = fromMetadata(t, metadata)
 		}
@@ -107,7 +108,9 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 // Edit changes an object, whatever else changes it meanwhile. change is given
 // the live object, and returns its patch, or nil if there is nothing to do.
 // Edit returns the object as it then is, or ErrGone.
-func (c *Client) Edit(ctx context.Context, ref snapshot.Ref, uid string, change func(*snapshot.Object) (snapshot.Patch, error)) (*snapshot.Object, error) {
+func (c *Client) Edit(
+	ctx context.Context, ref snapshot.Ref, uid string, change func(*snapshot.Object) (snapshot.Patch, error),
+) (*snapshot.Object, error) {
 	var result *snapshot.Object
 	var final error
 	err := retry(ctx, readRetryTime, func() error {
@@ -142,7 +145,8 @@ func (c *Client) Patch(ctx context.Context, live *snapshot.Object, patch snapsho
 		patch["metadata"] = metadata
 	}
 	// These make the patch fail if the object has changed.
-	metadata["uid"], metadata["resourceVersion"] = live.UID, live.Version
+	metadata["uid"] = live.UID
+	metadata["resourceVersion"] = live.Version
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
@@ -152,7 +156,9 @@ func (c *Client) Patch(ctx context.Context, live *snapshot.Object, patch snapsho
 
 // merge applies a merge patch. Helm and kapp need only the verb update, so a caller who
 // may not patch gets the same change made that way.
-func (c *Client) merge(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, patch []byte, dryRun bool) (*snapshot.Object, error) {
+func (c *Client) merge(
+	ctx context.Context, t *snapshot.Type, ref snapshot.Ref, patch []byte, dryRun bool,
+) (*snapshot.Object, error) {
 	request := func(verb string) *rest.Request {
 		r := c.request(verb, t, ref.Namespace, ref.Name)
 		if dryRun && verb != http.MethodGet {
@@ -177,8 +183,13 @@ func (c *Client) merge(ctx context.Context, t *snapshot.Type, ref snapshot.Ref, 
 	return changed, err
 }
 
-func (c *Client) write(ctx context.Context, t *snapshot.Type, r *rest.Request, contentType string, body []byte) (*snapshot.Object, error) {
-	r = r.Param("fieldManager", fieldManager).SetHeader("Accept", acceptMetadata).SetHeader("Content-Type", contentType).Body(body)
+func (c *Client) write(
+	ctx context.Context, t *snapshot.Type, r *rest.Request, contentType string, body []byte,
+) (*snapshot.Object, error) {
+	r = r.Param("fieldManager", fieldManager).
+		SetHeader("Accept", acceptMetadata).
+		SetHeader("Content-Type", contentType).
+		Body(body)
 	answer, err := c.send(ctx, t.Plural(), writeTimeout, r)
 	if err != nil {
 		return nil, redact(err, body)
@@ -213,7 +224,8 @@ func (c *Client) Detach(ctx context.Context, ref snapshot.Ref, uid string, remov
 		if err != nil {
 			return err
 		}
-		_, err = c.write(ctx, live.Type, c.request(http.MethodPatch, live.Type, ref.Namespace, ref.Name), string(types.JSONPatchType), body)
+		request := c.request(http.MethodPatch, live.Type, ref.Namespace, ref.Name)
+		_, err = c.write(ctx, live.Type, request, string(types.JSONPatchType), body)
 		if class := Classify(err); err != nil && (class == Rejected || class == Conflict) {
 			// A failed test is a 422. It is only an error if the object has not changed.
 			if again, _ := c.Get(ctx, ref, false); again == nil || again.Version != live.Version {
@@ -255,7 +267,9 @@ func (c *Client) Create(ctx context.Context, ref snapshot.Ref, fields snapshot.P
 
 // DeleteIf reads an object, and deletes that very version if it is wanted. It returns the
 // object as it was last read, or nil if it is gone. A terminating object needs no DELETE.
-func (c *Client) DeleteIf(ctx context.Context, ref snapshot.Ref, uid string, wanted func(*snapshot.Object) bool) (*snapshot.Object, error) {
+func (c *Client) DeleteIf(
+	ctx context.Context, ref snapshot.Ref, uid string, wanted func(*snapshot.Object) bool,
+) (*snapshot.Object, error) {
 	var live *snapshot.Object
 	err := retry(ctx, readRetryTime, func() (err error) {
 		live, err = c.Get(ctx, ref, false)

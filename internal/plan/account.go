@@ -53,16 +53,21 @@ type accountIndex struct {
 
 type podLabel struct{ namespace, key, value string }
 
-func (v *view) index() *accountIndex {
-	if v.accounts != nil {
-		return v.accounts
+func (v *view) accounts() *accountIndex {
+	if v.accountIndex != nil {
+		return v.accountIndex
 	}
-	x := &accountIndex{users: map[snapshot.Ref][]*node{}, members: map[string][]snapshot.Ref{}, byLabel: map[podLabel][]*node{}}
-	v.accounts = x
+	x := &accountIndex{
+		users:   map[snapshot.Ref][]*node{},
+		members: map[string][]snapshot.Ref{},
+		byLabel: map[podLabel][]*node{},
+	}
+	v.accountIndex = x
 	// Pods come last, so that the first user of an account is worth naming.
-	for _, n := range slices.Concat(v.of(snapshot.Workloads[1:]...), v.of(snapshot.Pod)) {
-		between := !n.obj.Is(snapshot.Pod) && slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.obj.Is(snapshot.Workloads...) })
-		if between {
+	for _, n := range slices.Concat(v.ofKind(snapshot.Workloads[1:]...), v.ofKind(snapshot.Pod)) {
+		isWorkload := func(owner *node) bool { return owner.obj.Is(snapshot.Workloads...) }
+		// One in the middle of a chain, such as a Deployment's ReplicaSet, adds nothing.
+		if !n.obj.Is(snapshot.Pod) && slices.ContainsFunc(n.owners, isWorkload) {
 			continue
 		}
 		w := v.workload(n)
@@ -75,7 +80,8 @@ func (v *view) index() *accountIndex {
 				x.members[group] = append(x.members[group], w.Account)
 			}
 		}
-		x.workloads, x.users[w.Account] = append(x.workloads, n), append(x.users[w.Account], n)
+		x.workloads = append(x.workloads, n)
+		x.users[w.Account] = append(x.users[w.Account], n)
 		x.byLabel[podLabel{namespace: n.ref.Namespace}] = append(x.byLabel[podLabel{namespace: n.ref.Namespace}], n)
 		for key, value := range w.PodLabels {
 			label := podLabel{n.ref.Namespace, key, value}
@@ -94,10 +100,10 @@ func (v *view) index() *accountIndex {
 // bindingsToDelete returns the bindings that go, or whose role does.
 func (v *view) bindingsToDelete() []snapshot.Binding {
 	namespaces := map[string]bool{}
-	for _, n := range v.of(snapshot.Role, snapshot.RoleBinding, snapshot.ClusterRole, snapshot.ClusterRoleBinding) {
+	for _, n := range v.ofKind(snapshot.Role, snapshot.RoleBinding, snapshot.ClusterRole, snapshot.ClusterRoleBinding) {
 		namespaces[n.ref.Namespace] = true
 	}
-	if len(v.of(snapshot.ClusterRole)) > 0 {
+	if len(v.ofKind(snapshot.ClusterRole)) > 0 {
 		for namespace := range v.contents {
 			namespaces[namespace] = true
 		}
@@ -107,7 +113,7 @@ func (v *view) bindingsToDelete() []snapshot.Binding {
 		// Where they cannot be listed, unknownRights has the roles go last.
 		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
-			if v.byUID[binding.UID].toDelete() || v.at(binding.Role).toDelete() {
+			if v.byUID[binding.UID].toDelete() || v.nodeAt(binding.Role).toDelete() {
 				found = append(found, binding)
 			}
 		}
@@ -117,20 +123,21 @@ func (v *view) bindingsToDelete() []snapshot.Binding {
 
 // rightsOf returns the bindings to be deleted that name an account, and their roles.
 func (v *view) rightsOf(account snapshot.Ref) []*node {
-	return v.index().rights.nodes[subject{account: account}]
+	return v.accounts().rights.nodes[subject{account: account}]
 }
 
 // granting returns the nodes to be deleted without which a binding grants less.
 func (v *view) granting(binding snapshot.Binding) []*node {
-	nodes := v.atAll([]snapshot.Ref{binding.Ref(), binding.Role})
-	if binding.Role.Kind != snapshot.ClusterRole || len(v.of(snapshot.ClusterRole)) == 0 {
+	nodes := v.toDeleteAt([]snapshot.Ref{binding.Ref(), binding.Role})
+	if binding.Role.Kind != snapshot.ClusterRole || len(v.ofKind(snapshot.ClusterRole)) == 0 {
 		return nodes
 	}
 	return append(nodes, v.roleParts.get(binding.Role, func() (parts []*node) {
 		if role := snapshot.BodyOf[rbacv1.ClusterRole](v.Snapshot, binding.Role); role != nil && role.AggregationRule != nil {
 			for _, written := range role.AggregationRule.ClusterRoleSelectors {
 				selector := snapshot.Selector(&written)
-				parts = append(parts, where(v.of(snapshot.ClusterRole), func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) })...)
+				isSelected := func(n *node) bool { return selector.Matches(labels.Set(n.obj.Labels)) }
+				parts = append(parts, where(v.ofKind(snapshot.ClusterRole), isSelected)...)
 			}
 		}
 		return parts
@@ -140,12 +147,12 @@ func (v *view) granting(binding snapshot.Binding) []*node {
 // runsWith returns every node to be deleted that a controller with this account runs with,
 // whether or not the controller is itself in the job.
 func (v *view) runsWith(account snapshot.Ref) []*node {
-	nodes := slices.Concat(v.atAll([]snapshot.Ref{account}), v.rightsOf(account), v.index().users[account])
-	for _, n := range v.index().users[account] {
-		nodes = append(nodes, v.atAll(v.workload(n).Needs)...)
+	nodes := slices.Concat(v.toDeleteAt([]snapshot.Ref{account}), v.rightsOf(account), v.accounts().users[account])
+	for _, n := range v.accounts().users[account] {
+		nodes = append(nodes, v.toDeleteAt(v.workload(n).Needs)...)
 	}
 	for _, o := range v.survivingUsers(account) {
-		nodes = append(nodes, v.atAll(v.Workload(o).Needs)...)
+		nodes = append(nodes, v.toDeleteAt(v.Workload(o).Needs)...)
 	}
 	return nodes
 }

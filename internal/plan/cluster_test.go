@@ -36,15 +36,21 @@ var catalog = func() *snapshot.Catalog {
 	serve := func(namespaced bool, kinds ...schema.GroupKind) {
 		for _, kind := range kinds {
 			all = append(all, &snapshot.Type{
-				GroupKind: kind, APIVersion: kind.WithVersion("v1").GroupVersion().String(), Resource: strings.ToLower(kind.Kind) + "s",
-				Namespaced: namespaced, Builtin: !strings.HasSuffix(kind.Group, ".com") && kind != flux.Kustomization, Verbs: []string{"list", "delete"},
+				GroupKind:  kind,
+				APIVersion: kind.WithVersion("v1").GroupVersion().String(),
+				Resource:   strings.ToLower(kind.Kind) + "s",
+				Namespaced: namespaced,
+				Builtin:    !strings.HasSuffix(kind.Group, ".com") && kind != flux.Kustomization,
+				Verbs:      []string{"list", "delete"},
 			})
 		}
 	}
 	serve(true, snapshot.Workloads...)
-	serve(true, snapshot.ConfigMap, snapshot.Secret, snapshot.ServiceAccount, snapshot.Service, snapshot.Endpoints, snapshot.EndpointSlice, snapshot.Claim,
+	serve(true, snapshot.ConfigMap, snapshot.Secret, snapshot.ServiceAccount, snapshot.Service,
+		snapshot.Endpoints, snapshot.EndpointSlice, snapshot.Claim,
 		snapshot.Role, snapshot.RoleBinding, snapshot.NetworkPolicy, widgetKind, metricKind, flux.Kustomization)
-	serve(false, snapshot.Namespace, snapshot.Node, snapshot.Volume, snapshot.StorageClass, snapshot.CSIDriver, snapshot.ClusterRole, snapshot.ClusterRoleBinding,
+	serve(false, snapshot.Namespace, snapshot.Node, snapshot.Volume, snapshot.StorageClass, snapshot.CSIDriver,
+		snapshot.ClusterRole, snapshot.ClusterRoleBinding,
 		snapshot.CRD, snapshot.ValidatingWebhooks, snapshot.APIService, gadgetKind)
 	return snapshot.NewCatalog(all, nil)
 }()
@@ -62,7 +68,9 @@ type model struct {
 
 func newModel() *model { return &model{request: &storev1.Request{Spec: &v1.Spec{}}} }
 
-func (m *model) add(kind schema.GroupKind, namespace, name string, body any, owners ...*snapshot.Object) *snapshot.Object {
+func (m *model) add(
+	kind schema.GroupKind, namespace, name string, body any, owners ...*snapshot.Object,
+) *snapshot.Object {
 	t, _ := catalog.Type(kind)
 	if !t.Namespaced {
 		namespace = ""
@@ -72,7 +80,8 @@ func (m *model) add(kind schema.GroupKind, namespace, name string, body any, own
 	} else if body == nil {
 		body = json.RawMessage("{}")
 	}
-	o := &snapshot.Object{Type: t, Namespace: namespace, Name: name, UID: fmt.Sprint("uid-", len(m.objects)), Version: "1", Body: body}
+	uid := fmt.Sprint("uid-", len(m.objects))
+	o := &snapshot.Object{Type: t, Namespace: namespace, Name: name, UID: uid, Version: "1", Body: body}
 	for _, owner := range owners {
 		own(owner, o)
 	}
@@ -102,7 +111,8 @@ func (m *model) target(objects ...*snapshot.Object) {
 	for _, o := range objects {
 		reference := o.Reference()
 		reference.Uid = ""
-		m.request.Entries = append(m.request.Entries, &storev1.Entry{Object: reference, Origin: storev1.Entry_MANIFEST, Why: "in the manifest"})
+		entry := &storev1.Entry{Object: reference, Origin: storev1.Entry_MANIFEST, Why: "in the manifest"}
+		m.request.Entries = append(m.request.Entries, entry)
 	}
 }
 
@@ -124,8 +134,13 @@ func (m *model) crd(kind schema.GroupKind) *snapshot.Object {
 }
 
 // workload runs as an account, and its Pods are labelled app=name.
-func (m *model) workload(kind schema.GroupKind, namespace, name, account string, needs ...*snapshot.Object) *snapshot.Object {
-	w := &snapshot.Workload{Account: snapshot.Ref{Kind: snapshot.ServiceAccount, Namespace: namespace, Name: account}, PodLabels: map[string]string{"app": name}}
+func (m *model) workload(
+	kind schema.GroupKind, namespace, name, account string, needs ...*snapshot.Object,
+) *snapshot.Object {
+	w := &snapshot.Workload{
+		Account:   snapshot.Ref{Kind: snapshot.ServiceAccount, Namespace: namespace, Name: account},
+		PodLabels: map[string]string{"app": name},
+	}
 	w.Needs = []snapshot.Ref{w.Account}
 	for _, needed := range needs {
 		w.Needs = append(w.Needs, needed.Ref())
@@ -146,9 +161,11 @@ func (m *model) role(name string, kind schema.GroupKind) *snapshot.Object {
 
 // bind grants a role in a namespace or, with "", in the cluster.
 func (m *model) bind(namespace, name string, role *snapshot.Object, to rbacv1.Subject) *snapshot.Object {
-	reference, subjects := rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, []rbacv1.Subject{to}
+	reference := rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}
+	subjects := []rbacv1.Subject{to}
 	if namespace == "" {
-		return m.add(snapshot.ClusterRoleBinding, "", name, &rbacv1.ClusterRoleBinding{RoleRef: reference, Subjects: subjects})
+		binding := &rbacv1.ClusterRoleBinding{RoleRef: reference, Subjects: subjects}
+		return m.add(snapshot.ClusterRoleBinding, "", name, binding)
 	}
 	return m.add(snapshot.RoleBinding, namespace, name, &rbacv1.RoleBinding{RoleRef: reference, Subjects: subjects})
 }
@@ -166,34 +183,47 @@ func (m *model) operator(namespace, name string, kind schema.GroupKind) *snapsho
 
 // service selects app=name, and has an endpoint.
 func (m *model) service(namespace, name string, ready bool) *snapshot.Object {
-	service := m.add(snapshot.Service, namespace, name, &corev1.Service{Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}})
+	body := &corev1.Service{Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}}
+	service := m.add(snapshot.Service, namespace, name, body)
 	m.add(snapshot.Endpoints, namespace, name, nil)
 	endpoints := []discoveryv1.Endpoint{{Conditions: discoveryv1.EndpointConditions{Ready: &ready}}}
-	m.add(snapshot.EndpointSlice, namespace, name, &discoveryv1.EndpointSlice{Endpoints: endpoints}, service).Labels = map[string]string{discoveryv1.LabelServiceName: name}
+	slice := m.add(snapshot.EndpointSlice, namespace, name, &discoveryv1.EndpointSlice{Endpoints: endpoints}, service)
+	slice.Labels = map[string]string{discoveryv1.LabelServiceName: name}
 	return service
 }
 
 // webhook covers the deletion of a resource in a namespace or, with "", everywhere.
 func (m *model) webhook(name string, service *snapshot.Object, resource, namespace string) *snapshot.Object {
 	w := admissionv1.ValidatingWebhook{
-		ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: service.Namespace, Name: service.Name}},
+		ClientConfig: admissionv1.WebhookClientConfig{
+			Service: &admissionv1.ServiceReference{Namespace: service.Namespace, Name: service.Name},
+		},
 		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Delete}, Rule: admissionv1.Rule{APIGroups: []string{"*"}, Resources: []string{resource}},
+			Operations: []admissionv1.OperationType{admissionv1.Delete},
+			Rule:       admissionv1.Rule{APIGroups: []string{"*"}, Resources: []string{resource}},
 		}},
 	}
 	if namespace != "" {
 		w.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
 	}
-	return m.add(snapshot.ValidatingWebhooks, "", name, &admissionv1.ValidatingWebhookConfiguration{Webhooks: []admissionv1.ValidatingWebhook{w}})
+	body := &admissionv1.ValidatingWebhookConfiguration{Webhooks: []admissionv1.ValidatingWebhook{w}}
+	return m.add(snapshot.ValidatingWebhooks, "", name, body)
 }
 
 const storageDriver = "csi.example.com"
 
-func (m *model) claim(namespace, name string, policy corev1.PersistentVolumeReclaimPolicy) (claim, volume *snapshot.Object) {
-	claim = m.add(snapshot.Claim, namespace, name, &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: namespace + "-" + name}})
-	return claim, m.add(snapshot.Volume, "", namespace+"-"+name, &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
-		ClaimRef: &corev1.ObjectReference{Namespace: namespace, Name: name, UID: types.UID(claim.UID)}, PersistentVolumeReclaimPolicy: policy,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: storageDriver}},
+func (m *model) claim(
+	namespace, name string, policy corev1.PersistentVolumeReclaimPolicy,
+) (claim, volume *snapshot.Object) {
+	volumeName := namespace + "-" + name
+	body := &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: volumeName}}
+	claim = m.add(snapshot.Claim, namespace, name, body)
+	return claim, m.add(snapshot.Volume, "", volumeName, &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+		ClaimRef: &corev1.ObjectReference{Namespace: namespace, Name: name, UID: types.UID(claim.UID)},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: storageDriver},
+		},
+		PersistentVolumeReclaimPolicy: policy,
 	}})
 }
 
@@ -203,7 +233,12 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 	require.NoError(t, err)
 	found := map[snapshot.Read][]*snapshot.Object{}
 	for _, o := range m.objects {
-		for _, read := range slices.Compact([]snapshot.Read{{Scope: o.Ref().Scope(), Name: o.Name}, {Scope: o.Ref().Scope()}, {Scope: snapshot.Scope{Kind: o.Type.GroupKind}}}) {
+		reads := []snapshot.Read{
+			{Scope: o.Ref().Scope(), Name: o.Name},
+			{Scope: o.Ref().Scope()},
+			{Scope: snapshot.Scope{Kind: o.Type.GroupKind}},
+		}
+		for _, read := range slices.Compact(reads) {
 			found[read] = append(found[read], o)
 		}
 	}
@@ -242,7 +277,8 @@ func (m *model) plan(t require.TestingT) *Plan { return m.planner(t)() }
 
 // stepOf returns the index of an object's own step, or -1.
 func stepOf(p *Plan, o *snapshot.Object) int32 {
-	return int32(slices.IndexFunc(p.Steps, func(s *storev1.Step) bool { return snapshot.RefOf(s.GetResource()) == o.Ref() }))
+	isItsStep := func(s *storev1.Step) bool { return snapshot.RefOf(s.GetResource()) == o.Ref() }
+	return int32(slices.IndexFunc(p.Steps, isItsStep))
 }
 
 // followers returns the steps that wait for one, however indirectly.
@@ -255,7 +291,8 @@ func followers(p *Plan, step int32) map[int32]bool {
 			}
 			for _, next := range order.GetThen() {
 				if !found[next] {
-					found[next], queue = true, append(queue, next)
+					found[next] = true
+					queue = append(queue, next)
 				}
 			}
 		}
@@ -270,4 +307,11 @@ func precedes(p *Plan, first, then *snapshot.Object) bool {
 func goes(step *storev1.Step) bool {
 	action := step.GetResource().GetAction()
 	return step.GetTask() == storev1.Step_TASK_UNSPECIFIED && (action == v1.Resource_DELETE || action == v1.Resource_AWAIT)
+}
+
+// isTarget reports whether the request names an object.
+func (m *model) isTarget(o *snapshot.Object) bool {
+	return slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool {
+		return snapshot.RefOf(e.GetObject()) == o.Ref()
+	})
 }

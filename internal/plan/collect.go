@@ -9,7 +9,6 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
-	"teardown.dev/teardown/internal/keep"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/manager/tools"
 	"teardown.dev/teardown/internal/snapshot"
@@ -19,7 +18,7 @@ import (
 // collector finds everything that a request deletes or keeps, in one pass over a snapshot.
 type collector struct {
 	*view
-	*knowledge
+	*earlierPasses
 	findings  *finding.List
 	leftovers leftovers
 	err       error
@@ -34,26 +33,27 @@ type collector struct {
 	podsByNode map[string][]*snapshot.Object
 	// queues hold nodes whose consequences are still to be followed, by urgency.
 	queues [tiers][]*node
-	// stranger is set while following the contents of a Namespace that was not named on purpose.
-	stranger bool
+	// incidental is set while following the contents of a Namespace that was not named on purpose.
+	incidental bool
 }
 
-// knowledge is what one pass learns about keeping, perhaps too late for the
-// objects that it has passed. The next pass starts with it.
-type knowledge struct {
+// earlierPasses holds what a pass has learned about keeping, perhaps too late for the
+// objects that it had already visited. The next pass starts with it.
+type earlierPasses struct {
 	hints map[snapshot.Ref]map[string]string
-	// held are the dependents of an owner that is deleted without them.
-	held map[string]string
-	// excused are the members whose Delete=confirm is Argo CD's to honour.
-	excused map[string]bool
+	// keepReasons says, by UID, why an object stays that no rule or marker keeps, such as an orphaned dependent.
+	keepReasons map[string]string
+	// leftToManager holds the members whose Delete=confirm is Argo CD's to honour, and not the job's.
+	leftToManager map[string]bool
 	// deletableCopies are the copies that stay gone, because their original or their CRD is in the job.
 	// False means that a copy was one, and must never be again.
 	deletableCopies map[string]bool
-	grew            bool
+	// changed is set when a pass adds to any of these, so that another pass is needed.
+	changed bool
 }
 
-// Containers are opened last, so that whatever belongs to the job in its own
-// right is known by then.
+// The queues, in the order that they are followed. A container's contents come last, so that
+// whatever belongs to the job in its own right is known by then.
 const (
 	tierObjects = iota
 	tierNamedNamespaces
@@ -64,27 +64,33 @@ const (
 
 // collect makes passes until one learns nothing new about keeping.
 func collect(s *snapshot.Snapshot, in Input) *collector {
-	known := &knowledge{
+	known := &earlierPasses{
 		hints:           map[snapshot.Ref]map[string]string{},
-		held:            map[string]string{},
-		excused:         map[string]bool{},
+		keepReasons:     map[string]string{},
+		leftToManager:   map[string]bool{},
 		deletableCopies: map[string]bool{},
 	}
 	for {
 		c := &collector{
-			view:      &view{Snapshot: s, Input: in, spec: in.Request.GetSpec(), byUID: map[string]*node{}, matched: map[*spec.Rule]bool{}},
-			knowledge: known,
-			findings:  &finding.List{},
-			missing:   map[snapshot.Ref]*node{},
-			byName:    map[*snapshot.Object]bool{},
-			tokens:    map[string]map[string][]*snapshot.Object{},
+			view: &view{
+				Snapshot: s,
+				Input:    in,
+				spec:     in.Request.GetSpec(),
+				byUID:    map[string]*node{},
+				matched:  map[*spec.Rule]bool{},
+			},
+			earlierPasses: known,
+			findings:      &finding.List{},
+			missing:       map[snapshot.Ref]*node{},
+			byName:        map[*snapshot.Object]bool{},
+			tokens:        map[string]map[string][]*snapshot.Object{},
 		}
 		c.policy = c.newKeepPolicy()
 		c.follow()
 		if s.Pending() || c.err != nil {
 			return c
 		}
-		if !known.grew {
+		if !known.changed {
 			c.link()
 			return c
 		}
@@ -99,22 +105,26 @@ func (c *collector) follow() {
 	if c.Pending() {
 		return
 	}
-	set.Entries = sorted(set.Entries, func(x, y *spec.Entry) int { return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why)) })
-	c.byUID, c.nodes = make(map[string]*node, len(set.Entries)), make([]*node, 0, len(set.Entries))
+	set.Entries = sorted(set.Entries, func(x, y *spec.Entry) int {
+		return cmp.Or(x.Compare(y.Ref), cmp.Compare(x.Why, y.Why))
+	})
+	c.byUID = make(map[string]*node, len(set.Entries))
+	c.nodes = make([]*node, 0, len(set.Entries))
 	slices.SortStableFunc(releases, func(x, y *manager.Release) int { return cmp.Compare(x.Name, y.Name) })
 	releases = slices.CompactFunc(releases, func(x, y *manager.Release) bool { return x.Name == y.Name })
 	for ref, hints := range set.Hints {
-		c.learn(ref, hints)
+		c.addHints(ref, hints)
 	}
 	for _, e := range set.Entries {
-		c.learn(e.Ref, e.Hints)
+		c.addHints(e.Ref, e.Hints)
 	}
-	c.grew = false
+	c.changed = false
 	c.retried = newRetried(set.Dependents)
 
 	for _, e := range set.Entries {
-		n := c.enter(e, nil)
-		n.targeted, n.onPurpose = true, n.onPurpose || e.OnPurpose
+		n := c.includeEntry(e, nil)
+		n.targeted = true
+		n.onPurpose = n.onPurpose || e.OnPurpose
 		n.named = n.named || e.Named
 		if e.Await && n.toDelete() {
 			n.action = v1.Resource_AWAIT
@@ -126,11 +136,11 @@ func (c *collector) follow() {
 	for _, r := range releases {
 		c.addRelease(r, nil)
 	}
-	c.reachParentless()
+	c.includeParentless()
 	c.followQueues()
-	c.reachTerminating()
+	c.includeTerminating()
 	c.followQueues()
-	c.spareMembers()
+	c.keepMembers()
 	c.noteDeletableCopies()
 	c.handOverReleases()
 	c.reportDependents()
@@ -138,20 +148,22 @@ func (c *collector) follow() {
 
 // followQueues follows the nodes that have been reached to all that they bring in.
 func (c *collector) followQueues() {
-	for tier := 0; tier < tiers; tier++ {
-		if len(c.queues[tier]) == 0 {
-			continue
+	for {
+		// Following a node may add to an earlier queue.
+		tier := slices.IndexFunc(c.queues[:], func(queue []*node) bool { return len(queue) > 0 })
+		if tier < 0 {
+			c.incidental = false
+			return
 		}
 		n := c.queues[tier][0]
-		c.queues[tier], c.stranger = c.queues[tier][1:], n.stranger
+		c.queues[tier] = c.queues[tier][1:]
+		c.incidental = n.incidental
 		if tier == tierObjects {
 			c.expand(n)
 		} else {
-			c.open(n)
+			c.includeContents(n)
 		}
-		tier = -1
 	}
-	c.stranger = false
 }
 
 // sorted is a stable sort that moves each element once, which counts for very many large ones.
@@ -168,10 +180,10 @@ func sorted[T any](all []T, compare func(x, y *T) int) []T {
 	return result
 }
 
-// enter adds what a target or release names, which may not exist.
-func (c *collector) enter(e spec.Entry, parent *node) *node {
+// includeEntry adds what a target or release names, which may not exist.
+func (c *collector) includeEntry(e spec.Entry, parent *node) *node {
 	if e.Object != nil {
-		n := c.reach(e.Object, e.Why, parent)
+		n := c.include(e.Object, e.Why, parent)
 		n.viaProject = n.viaProject || e.ViaProject
 		return n
 	}
@@ -179,27 +191,32 @@ func (c *collector) enter(e spec.Entry, parent *node) *node {
 	if n != nil {
 		return n
 	}
-	n = &node{ref: e.Ref, apiVersion: e.APIVersion, why: e.Why, action: v1.Resource_NONE, state: v1.Resource_ABSENT, parent: parent}
+	n = &node{
+		ref: e.Ref, apiVersion: e.APIVersion, why: e.Why, parent: parent,
+		action: v1.Resource_NONE, state: v1.Resource_ABSENT,
+	}
 	n.effect = c.Rules.For(e.Ref, nil)
 	n.viaProject = e.ViaProject
 	// Its error, if any, is the entry's.
 	t, _ := c.Type(e.Kind)
 	switch {
 	case e.Replaced:
-		n.state, n.reason = v1.Resource_RECREATED, Recreated
+		n.state = v1.Resource_RECREATED
+		n.reason = Recreated
 	case e.Err != nil && n.effect.Keep != nil:
-		n.state, n.reason = v1.Resource_KEPT, n.effect.Keep.KeepReason()
+		n.exclude(v1.Resource_KEPT, n.effect.Keep.KeepReason())
 	case e.Err != nil:
-		n.state, n.reason = v1.Resource_UNVERIFIED, Unreadable(e.Ref, e.Err)
+		n.exclude(v1.Resource_UNVERIFIED, Unreadable(e.Ref, e.Err))
 	case t == nil:
 		n.reason = "the cluster does not serve its kind"
 	}
-	c.missing[e.Ref], c.nodes = n, append(c.nodes, n)
+	c.missing[e.Ref] = n
+	c.nodes = append(c.nodes, n)
 	return n
 }
 
-// reach adds a live object, to be deleted unless something keeps it.
-func (c *collector) reach(o *snapshot.Object, why string, parent *node) *node {
+// include adds a live object, to be deleted unless something keeps it.
+func (c *collector) include(o *snapshot.Object, why string, parent *node) *node {
 	if n := c.byUID[o.UID]; n != nil {
 		return n
 	}
@@ -207,7 +224,7 @@ func (c *collector) reach(o *snapshot.Object, why string, parent *node) *node {
 	if kept := c.policy.Of(o); kept.Keeps() {
 		n.keep(kept)
 	} else if rule := n.effect.Keep; rule != nil {
-		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, rule.KeepReason()+", but somebody else is deleting it"
+		n.exclude(v1.Resource_KEPT, rule.KeepReason()+", but somebody else is deleting it")
 		return n
 	}
 	c.queues[tierObjects] = append(c.queues[tierObjects], n)
@@ -216,16 +233,14 @@ func (c *collector) reach(o *snapshot.Object, why string, parent *node) *node {
 
 func (c *collector) add(o *snapshot.Object, why string, parent *node) *node {
 	n := &node{
-		ref: o.Ref(), apiVersion: o.Type.APIVersion, obj: o, why: why, parent: parent, stranger: c.stranger,
+		ref: o.Ref(), apiVersion: o.Type.APIVersion, obj: o, why: why, parent: parent, incidental: c.incidental,
 		action: v1.Resource_DELETE, state: v1.Resource_PENDING, hints: c.hints[o.Ref()],
 	}
-	n.effect, n.ignored = c.Rules.For(n.ref, o.Labels), c.policy.Overridden(o)
-	c.byUID[o.UID], c.nodes = n, append(c.nodes, n)
+	n.effect = c.Rules.For(n.ref, o.Labels)
+	n.ignored = c.policy.Overridden(o)
+	c.byUID[o.UID] = n
+	c.nodes = append(c.nodes, n)
 	return n
-}
-
-func (n *node) keep(reason keep.Reason) {
-	n.action, n.state, n.reason, n.keptBy = v1.Resource_KEEP, v1.Resource_KEPT, reason.String(), reason
 }
 
 // expand follows a node to what its deletion, or its keeping, takes along.
@@ -233,24 +248,24 @@ func (c *collector) expand(n *node) {
 	if n.kept() {
 		for _, child := range c.childrenOf(n.obj) {
 			if c.policy.Of(child).Keeps() {
-				c.reach(child, "owned by "+n.ref.String(), n)
+				c.include(child, "owned by "+n.ref.String(), n)
 			}
 		}
 		return
 	}
 	// What would be put back is not deleted, so its dependents are not followed.
-	if c.comesBack(n.obj) {
+	if c.wouldBeRecreated(n.obj) {
 		return
 	}
 	c.expandManager(n)
 	if !n.toDelete() {
 		return
 	}
-	c.holdDependents(n)
+	c.keepDependents(n)
 	kept := n.release.keptDependents()
 	for _, child := range c.childrenOf(n.obj) {
 		if !kept[child] {
-			c.considerChild(child, "owned by "+n.ref.String(), n)
+			c.includeDependent(child, "owned by "+n.ref.String(), n)
 		}
 	}
 	c.expandHosted(n)
@@ -266,10 +281,10 @@ func (c *collector) expand(n *node) {
 	}
 }
 
-// considerChild adds an object whose owner is to be deleted or, in a retry, gone, unless another owner stays.
-func (c *collector) considerChild(child *snapshot.Object, why string, owner *node) {
+// includeDependent adds an object whose owner is to be deleted or, in a retry, gone, unless another owner stays.
+func (c *collector) includeDependent(child *snapshot.Object, why string, owner *node) {
 	if c.byUID[child.UID] != nil || c.policy.Of(child).Keeps() {
-		c.reach(child, why, owner)
+		c.include(child, why, owner)
 		return
 	}
 	var unreadable error
@@ -279,25 +294,26 @@ func (c *collector) considerChild(child *snapshot.Object, why string, owner *nod
 			continue
 		}
 		other, err := c.Owner(child, reference)
-		if errors.Is(err, snapshot.ErrUnresolvable) || other != nil && (!c.byUID[other.UID].toDelete() || c.comesBack(other)) {
+		ownerStays := other != nil && (!c.byUID[other.UID].toDelete() || c.wouldBeRecreated(other))
+		if ownerStays || errors.Is(err, snapshot.ErrUnresolvable) {
 			return
 		}
 		unreadable = cmp.Or(unreadable, err)
 	}
 	if unreadable != nil {
 		// If that owner is gone the garbage collector would take it, unplanned.
-		c.hold(child, "it has another owner, which cannot be read")
+		c.keepBecause(child, "it has another owner, which cannot be read")
 		return
 	}
-	c.reach(child, why, owner)
+	c.include(child, why, owner)
 }
 
-// open adds a container's contents.
-func (c *collector) open(n *node) {
+// includeContents adds a container's contents.
+func (c *collector) includeContents(n *node) {
 	if n.obj.Is(snapshot.Namespace) {
-		c.stranger = !n.onPurpose
+		c.incidental = !n.onPurpose
 		for _, o := range c.Contents(n.ref.Name) {
-			c.reach(o, "in "+n.ref.String(), n)
+			c.include(o, "in "+n.ref.String(), n)
 		}
 		return
 	}
@@ -305,7 +321,7 @@ func (c *collector) open(n *node) {
 		// Containers.Check refuses the job if this fails.
 		instances, _ := c.List(scope.Kind, scope.Namespace)
 		for _, o := range instances {
-			c.reach(o, "an instance of "+n.ref.String(), n)
+			c.include(o, "an instance of "+n.ref.String(), n)
 		}
 	}
 }
@@ -314,7 +330,8 @@ func (c *collector) open(n *node) {
 func (c *collector) link() {
 	c.leaveToKubernetes()
 	c.nodes = sorted(c.nodes, func(x, y **node) int { return (*x).ref.Compare((*y).ref) })
-	c.byKind, c.contents = map[schema.GroupKind][]*node{}, map[string][]*node{}
+	c.byKind = map[schema.GroupKind][]*node{}
+	c.contents = map[string][]*node{}
 	for i, n := range c.nodes {
 		n.index = int32(i)
 		if n.toDelete() {
@@ -351,7 +368,8 @@ func (c *collector) link() {
 func (c *collector) showOwners() {
 	for _, n := range c.nodes {
 		above := slices.Concat(n.owners, n.hosts)
-		if n.targeted || n.ownershipMarks != nil || len(above) == 0 || n.parent == nil || !n.parent.obj.Is(snapshot.Namespace) {
+		cameWithNamespace := n.parent != nil && n.parent.obj.Is(snapshot.Namespace)
+		if n.targeted || n.ownershipMarks != nil || len(above) == 0 || !cameWithNamespace {
 			continue
 		}
 		// Owners can form a cycle, and a tree cannot.
@@ -360,9 +378,8 @@ func (c *collector) showOwners() {
 			top = top.parent
 		}
 		if top == nil {
-			n.parent, n.why = above[0], "owned by "+above[0].ref.String()
+			n.parent = above[0]
+			n.why = "owned by " + above[0].ref.String()
 		}
 	}
 }
-
-func (n *node) leave() { n.action, n.left = v1.Resource_AWAIT, true }

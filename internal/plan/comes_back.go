@@ -13,24 +13,25 @@ func (c *collector) leaveToKubernetes() {
 			continue
 		}
 		original, isCopy := tools.CopyOf(n.obj)
-		returns := c.comesBack(n.obj)
+		returns := c.wouldBeRecreated(n.obj)
 		switch {
 		case (returns || n.record || tools.IsRecord(n.obj)) && c.namespaceOf(n).toDelete():
-			n.leave()
-		// Nobody asked for these to be kept, so nothing checks that they stay.
+			n.leaveToNamespace()
+			// Nobody asked for these to be kept, so nothing checks that they stay.
 		case returns && isCopy:
-			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back"
+			n.exclude(v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back")
 		case returns:
-			n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_KEPT, "it would be put back while its Namespace lives"
+			n.exclude(v1.Resource_KEPT, "it would be put back while its Namespace lives")
+			n.reason = "it would be put back while its Namespace lives"
 		// A copy that is in the job only through its CRD follows the CRD instead.
-		case isCopy && c.at(original).toDelete() && (n.targeted || !c.crdOf(n).toDelete()):
-			n.hosts = append(n.hosts, c.at(original))
+		case isCopy && c.nodeAt(original).toDelete() && (n.targeted || !c.crdOf(n).toDelete()):
+			n.hosts = append(n.hosts, c.nodeAt(original))
 		}
 	}
 }
 
-// comesBack reports whether Kubernetes or a tool would put an object back, as things stand.
-func (c *collector) comesBack(o *snapshot.Object) bool {
+// wouldBeRecreated reports whether Kubernetes or a tool would put an object back, as things stand.
+func (c *collector) wouldBeRecreated(o *snapshot.Object) bool {
 	original, isCopy := tools.CopyOf(o)
 	if !isCopy {
 		return snapshot.IsRecreated(o.Ref())
@@ -42,7 +43,7 @@ func (c *collector) comesBack(o *snapshot.Object) bool {
 // staysGone reports whether a node is a copy whose original or CRD is deleted too.
 func (v *view) staysGone(n *node) bool {
 	original, isCopy := tools.CopyOf(n.obj)
-	return isCopy && (v.at(original).toDelete() || v.crdOf(n).toDelete())
+	return isCopy && (v.nodeAt(original).toDelete() || v.crdOf(n).toDelete())
 }
 
 // noteDeletableCopies has the next pass follow the copies that can go after all.
@@ -52,7 +53,8 @@ func (c *collector) noteDeletableCopies() {
 		wasDeletable, isNoted := c.deletableCopies[n.obj.UID]
 		isDeletable := c.staysGone(n) && !c.namespaceOf(n).toDelete()
 		if isDeletable && !isNoted || wasDeletable && !isDeletable {
-			c.deletableCopies[n.obj.UID], c.grew = isDeletable, true
+			c.deletableCopies[n.obj.UID] = isDeletable
+			c.changed = true
 		}
 	}
 }

@@ -28,7 +28,7 @@ func (v *view) objectLines() []string {
 		if n.obj == nil {
 			continue
 		}
-		hasWorth := n.ownershipMarks != nil || valuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(snapshot.Namespace)
+		hasWorth := n.ownershipMarks != nil || isValuable(n.obj) || !n.obj.Type.Builtin || n.obj.Is(snapshot.Namespace)
 		standsAlone := len(n.obj.Owners) == 0 && hasWorth
 		selected := n.targeted && len(n.owners) == 0
 		if n.toDelete() && (selected || standsAlone || n.obj.Is(snapshot.Claim)) || n.kept() && !n.keptBy.Inherited {

@@ -15,13 +15,14 @@ import (
 // a Namespace, CRD, manager or release. The executor asks again as the job goes on.
 
 // errNoDryRun says that a dry run of a kind might really delete.
-var errNoDryRun = errors.New("it is not known to be a custom resource, and other servers may really delete on a dry run")
+var errNoDryRun = errors.New(
+	"it is not known to be a custom resource, and other servers may really delete on a dry run")
 
 func (b *builder) requireDryRuns() {
 	for _, n := range b.toDelete {
 		switch {
 		case n.obj.Terminating():
-		case n.container():
+		case n.isContainer():
 			b.requireContainer(n)
 		case n.release != nil && b.actsFor(n):
 			b.requireManager(n)
@@ -67,7 +68,7 @@ func (b *builder) requireManager(n *node) {
 	r := n.release
 	askedFirst := (r.Control == manager.Begun || r.Control == manager.First) && len(r.Operands) == 0
 	if askedFirst && errors.Is(b.dryRunDelete(n), errNoDryRun) {
-		// Its real DELETE comes before its members, so a denial spares them anyway.
+		// Its real DELETE comes before its members, so a denial keeps them anyway.
 		return
 	}
 	b.requireDelete(n)
@@ -185,8 +186,9 @@ func (b *builder) removesWebhook(name string) bool {
 	var found bool
 	for _, webhook := range b.Webhooks() {
 		n := b.byUID[webhook.Configuration.UID]
-		if webhook.Name == name && n.toDelete() && len(b.decidingOwners(n)) == 0 && b.dead(webhook) {
-			n.blocksDryRun, found = true, true
+		if webhook.Name == name && n.toDelete() && len(b.decidingOwners(n)) == 0 && b.isDead(webhook) {
+			n.blocksDryRun = true
+			found = true
 		}
 	}
 	return found

@@ -16,7 +16,8 @@ import (
 
 // isStuck reports whether an object stays once it is asked to go. No finalizer ever clears here.
 func (m *model) isStuck(o *snapshot.Object) bool {
-	holdsStuck := o.Is(snapshot.Namespace, snapshot.CRD) && slices.ContainsFunc(m.objects, func(content *snapshot.Object) bool {
+	isContainer := o.Is(snapshot.Namespace, snapshot.CRD)
+	holdsStuck := isContainer && slices.ContainsFunc(m.objects, func(content *snapshot.Object) bool {
 		return takes(o, content) && len(content.Finalizers) > 0
 	})
 	return holdsStuck || len(o.Finalizers) > 0
@@ -29,9 +30,11 @@ func nativeCascade(m *model) map[string]bool {
 	gone := func(o *snapshot.Object) bool { return asked[o.UID] && !m.isStuck(o) }
 	for range m.objects {
 		for _, o := range m.objects {
-			named := slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return snapshot.RefOf(e.GetObject()) == o.Ref() })
+			named := m.isTarget(o)
 			collected := len(o.Owners) > 0 && !slices.ContainsFunc(m.objects, func(owner *snapshot.Object) bool {
-				return !gone(owner) && slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool { return reference.UID == owner.UID })
+				return !gone(owner) && slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool {
+					return reference.UID == owner.UID
+				})
 			})
 			taken := slices.ContainsFunc(m.objects, func(host *snapshot.Object) bool {
 				return takes(host, o) && (gone(host) || asked[host.UID] && host.Is(snapshot.Namespace, snapshot.CRD))
@@ -49,7 +52,8 @@ func sentDeletes(m *model, p *Plan, native map[string]bool) []*snapshot.Object {
 	for range p.Steps {
 		for i, step := range p.Steps {
 			waits := slices.ContainsFunc(p.Graph.GetOrder(), func(order *v1.Order) bool {
-				return slices.Contains(order.GetThen(), int32(i)) && slices.ContainsFunc(order.GetFirst(), func(first int32) bool { return !passed[first] })
+				hasNotPassed := func(first int32) bool { return !passed[first] }
+				return slices.Contains(order.GetThen(), int32(i)) && slices.ContainsFunc(order.GetFirst(), hasNotPassed)
 			})
 			if waits || passed[int32(i)] {
 				continue
@@ -95,7 +99,8 @@ func TestNothingIsDeletedThatKubernetesWouldLeave(t *testing.T) {
 
 		native := nativeCascade(m)
 		for _, o := range sentDeletes(m, p, native) {
-			require.True(t, native[o.UID], "%s, with %v denied, in\n%s", o, m.denied, lazily(func() string { return describe(m, p) }))
+			description := lazily(func() string { return describe(m, p) })
+			require.True(t, native[o.UID], "%s, with %v denied, in\n%s", o, m.denied, description)
 		}
 	})
 	require.Greater(t, ran, tried/4, "refusals leave too little to test")
@@ -109,14 +114,19 @@ func TestEachCRDOfAControllerIsAskedBeforeItsInstances(t *testing.T) {
 	crds := []*snapshot.Object{m.crd(widgetKind), m.crd(gadgetKind)}
 	m.target(m.objects...)
 	parent := finalize(m.add(widgetKind, "ns", "parent", nil))
-	instances := []*snapshot.Object{parent, finalize(m.add(widgetKind, "ns", "child", nil, parent)), finalize(m.add(gadgetKind, "", "g", nil))}
+	instances := []*snapshot.Object{
+		parent,
+		finalize(m.add(widgetKind, "ns", "child", nil, parent)),
+		finalize(m.add(gadgetKind, "", "g", nil)),
+	}
 
 	p := m.plan(t)
 
 	require.Empty(t, p.Findings.Warnings())
 	for _, instance := range instances {
 		crd := crds[slices.IndexFunc(crds, func(crd *snapshot.Object) bool { return takes(crd, instance) })]
-		require.True(t, followers(p, requestOf(p, crd))[stepOf(p, instance)], "%s does not wait for its CRD to be asked", instance)
+		waits := followers(p, requestOf(p, crd))[stepOf(p, instance)]
+		require.True(t, waits, "%s does not wait for its CRD to be asked", instance)
 		require.True(t, precedes(p, instance, operator), "%s loses its controller", instance)
 	}
 }

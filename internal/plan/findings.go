@@ -4,7 +4,8 @@ import (
 	"teardown.dev/teardown/internal/finding"
 )
 
-// findingRules are all the refusals and warnings that only read the plan. To add one, write its function and list it here.
+// findingRules are all the refusals and warnings that only read the plan.
+// To add one, write its function and list it here.
 var findingRules = []func(*view) finding.List{
 	refuseProtected,
 	refuseContents,

@@ -14,9 +14,9 @@ func (b *builder) graph() *storev1.Graph {
 	var links []link
 	for _, e := range b.orderings {
 		if e.reason != withNamespace {
-			e = b.redirect(e)
+			e = b.onlySteps(e)
 		}
-		for _, e := range withBeginnings(b.lift(e)) {
+		for _, e := range withEarlyDeletes(b.extendToOwners(e)) {
 			// Everything else waits for the dry run that these block.
 			e.then = where(e.then, func(n *node) bool { return !n.blocksDryRun })
 			links = appendLink(links, e.reason, indexes(e.first), indexes(e.then))
@@ -26,7 +26,8 @@ func (b *builder) graph() *storev1.Graph {
 	links, dropped := b.untangleOwners(links)
 	for _, l := range dropped {
 		if b.isWorthWarning(l) {
-			b.findings.Warn(v1.Warning_ORDER_DROPPED, "a cycle was broken by dropping the order of "+l.reason.text, b.objectsAt(slices.Concat(l.first, l.then))...)
+			message := "a cycle was broken by dropping the order of " + l.reason.text
+			b.findings.Warn(v1.Warning_ORDER_DROPPED, message, b.objectsAt(slices.Concat(l.first, l.then))...)
 		}
 	}
 	links = b.askCRDsFirst(links)
@@ -49,7 +50,8 @@ func appendLink(links []link, r *reason, first, then []int32) []link {
 
 // isWorthWarning reports whether a dropped link is worth a warning.
 func (v *view) isWorthWarning(l link) bool {
-	switch involved := slices.Concat(l.first, l.then); {
+	involved := slices.Concat(l.first, l.then)
+	switch {
 	case l.reason.quiet:
 		return false
 	case l.reason == namedInSpec:
@@ -71,13 +73,15 @@ func (v *view) nodesAt(indexes []int32) []*node {
 
 func (v *view) objectsAt(indexes []int32) []*snapshot.Object { return objects(v.nodesAt(indexes)) }
 
-// redirect drops the nodes that are not steps, and lets a Namespace stand in
+// onlySteps drops the nodes that are not steps, and lets a Namespace stand in
 // for what is left to it.
-func (v *view) redirect(e ordering) ordering {
-	e.first = where(e.first, func(n *node) bool { return n != nil && (n.toDelete() && !n.left || n.subject != nil || n.unreadable()) })
+func (v *view) onlySteps(e ordering) ordering {
+	e.first = where(e.first, func(n *node) bool {
+		return n != nil && (n.toDelete() && !n.leftToNamespace || n.subject != nil || n.unreadable())
+	})
 	e.then = where(e.then, func(n *node) bool { return n != nil && (n.toDelete() || n.subject != nil) })
 	for i, n := range e.then {
-		if n.left {
+		if n.leftToNamespace {
 			e.then[i] = v.namespaceOf(n)
 		}
 	}
@@ -87,10 +91,10 @@ func (v *view) redirect(e ordering) ordering {
 // exactOwners is how many conflicting owners of one ordering get an ordering each.
 const exactOwners = 8
 
-// lift extends an ordering to the owners whose deletion would take its targets
+// extendToOwners extends an ordering to the owners whose deletion would take its targets
 // along, since Kubernetes cascades without asking. An owner does not wait for
 // what is in its own cascade, because that goes only after it.
-func (v *view) lift(e ordering) []ordering {
+func (v *view) extendToOwners(e ordering) []ordering {
 	cascading := func(n *node) []*node {
 		return append(where(n.owners, func(owner *node) bool { return !owner.orphan }), n.hosts...)
 	}
@@ -105,7 +109,7 @@ func (v *view) lift(e ordering) []ordering {
 	var conflicting []*node
 	for _, owner := range closure(parents, cascading) {
 		switch {
-		case owner.left:
+		case owner.leftToNamespace:
 		case aboveFirst[owner]:
 			conflicting = append(conflicting, owner)
 		default:
@@ -127,13 +131,17 @@ func (v *view) lift(e ordering) []ordering {
 	return orderings
 }
 
-// withBeginnings makes what precedes a Begun manager precede its DELETE too,
+// withEarlyDeletes makes what precedes a Begun manager precede its DELETE too,
 // which is sent long before its own step.
-func withBeginnings(orderings []ordering) []ordering {
+func withEarlyDeletes(orderings []ordering) []ordering {
 	for _, e := range orderings {
 		for _, n := range e.then {
-			if n.release != nil && n.release.begin != nil && e.reason != membersFirst && !slices.Contains(e.first, n.release.begin) {
-				orderings = append(orderings, ordering{reason: e.reason, first: outside(e.first, append(slices.Clip(n.release.members), n)), then: []*node{n.release.begin}})
+			if n.release == nil || n.release.begin == nil {
+				continue
+			}
+			if e.reason != membersFirst && !slices.Contains(e.first, n.release.begin) {
+				first := outside(e.first, append(slices.Clip(n.release.members), n))
+				orderings = append(orderings, ordering{reason: e.reason, first: first, then: []*node{n.release.begin}})
 			}
 		}
 	}
@@ -147,7 +155,9 @@ func (v *view) unsettled() bool {
 		if v.workload(n).Busy {
 			return true
 		}
-		if _, listed := v.Listed(snapshot.Scope{Kind: snapshot.Pod, Namespace: n.ref.Namespace}); !listed || n.obj.Is(snapshot.Pod, snapshot.Job, snapshot.CronJob, snapshot.DaemonSet) {
+		_, podsAreListed := v.Listed(snapshot.Scope{Kind: snapshot.Pod, Namespace: n.ref.Namespace})
+		hasNoReplicaCount := n.obj.Is(snapshot.Pod, snapshot.Job, snapshot.CronJob, snapshot.DaemonSet)
+		if !podsAreListed || hasNoReplicaCount {
 			return false
 		}
 		pods := where(withDependents([]*node{n}), func(n *node) bool { return n.obj.Is(snapshot.Pod) })
@@ -170,13 +180,16 @@ func outside(nodes, owners []*node) []*node {
 }
 
 func (b *builder) refuseCycles(links []link) {
-	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return l.reason.strength != byExplicit && l.reason.strength != byExplicitContainer })
+	explicit := slices.DeleteFunc(slices.Clone(links), func(l link) bool {
+		return l.reason.strength != byExplicit && l.reason.strength != byExplicitContainer
+	})
 	_, dropped := untangle(len(b.nodes), explicit)
 	var sources []string
 	var involved []int32
 	for _, l := range dropped {
 		if nodes := slices.Concat(l.first, l.then); slices.Min(nodes) != slices.Max(nodes) {
-			sources, involved = append(sources, l.reason.text), append(involved, nodes...)
+			sources = append(sources, l.reason.text)
+			involved = append(involved, nodes...)
 		}
 	}
 	slices.Sort(sources)

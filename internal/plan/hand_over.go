@@ -13,7 +13,7 @@ import (
 
 // handOver leaves to a Namespace those of its contents that must not go before it is asked.
 func (b *builder) handOver() {
-	for _, namespace := range b.of(snapshot.Namespace) {
+	for _, namespace := range b.ofKind(snapshot.Namespace) {
 		b.leaveDependentsOfUnreadable(namespace)
 		b.leaveWebhookBackends(namespace)
 	}
@@ -30,7 +30,7 @@ func (v *view) whyContentsAreLeft(n *node) string {
 		case n.obj.Terminating():
 			return ""
 		case n.action == v1.Resource_AWAIT, n.isLeftToController():
-			// They may spare it, so nothing may be deleted for its sake.
+			// They may keep it, so nothing may be deleted for its sake.
 			return "somebody else deletes it"
 		case onlyTheJobCanEmptyIt:
 			return ""
@@ -46,7 +46,7 @@ func (v *view) whyContentsAreLeft(n *node) string {
 // goesOnlyWithOwner reports whether the caller is denied a DELETE that the garbage collector will send.
 func (v *view) goesOnlyWithOwner(n *node) bool {
 	denial, denied := errors.AsType[*snapshot.Denial](v.dryRunDelete(n))
-	if !denied || denial.FailedWebhook != "" || !n.collected() {
+	if !denied || denial.FailedWebhook != "" || !n.isCollected() {
 		return false
 	}
 	// An owner that is in the job only through this node would never go first.
@@ -63,7 +63,9 @@ func (v *view) goesOnlyWithOwner(n *node) bool {
 func (b *builder) leaveContents(container *node, because string) {
 	// An instance may own its CRD, and then goes first.
 	owners := set(closure([]*node{container}, b.decidingOwners))
-	contents := where(b.contentsOf(container), func(n *node) bool { return !n.targeted && n.ownershipMarks == nil && !owners[n] })
+	contents := where(b.contentsOf(container), func(n *node) bool {
+		return !n.targeted && n.ownershipMarks == nil && !owners[n]
+	})
 	for _, n := range contents {
 		// Leave a manager to its controller only if the job deletes nothing for it.
 		if n.release != nil && !b.actsFor(n) {
@@ -89,7 +91,7 @@ func (b *builder) leaveManager(r *release) {
 func (v *view) withCascade(nodes []*node) []*node {
 	return closure(nodes, func(n *node) []*node {
 		return where(n.dependents, func(dependent *node) bool {
-			return len(v.decidingOwners(dependent)) > 0 && dependent.collected() && !dependent.orphan
+			return len(v.decidingOwners(dependent)) > 0 && dependent.isCollected() && !dependent.orphan
 		})
 	})
 }
@@ -98,16 +100,17 @@ func (v *view) withCascade(nodes []*node) []*node {
 func leaveTo(container *node, nodes []*node) bool {
 	nodes = where(nodes, func(n *node) bool {
 		// A manager that is to be stopped must be finished by the job too.
-		steered := n.release != nil && n.release.Control != manager.First
-		return n.action == v1.Resource_DELETE && !steered && n != container
+		isStoppedByJob := n.release != nil && n.release.Control != manager.First
+		return n.action == v1.Resource_DELETE && !isStoppedByJob && n != container
 	})
 	for _, n := range nodes {
-		n.action, n.leftTo = v1.Resource_AWAIT, container
+		n.action = v1.Resource_AWAIT
+		n.leftTo = container
 	}
 	return len(nodes) > 0
 }
 
-// leaveDependentsOfUnreadable spares what an unreadable object owns, since that one may be marked to be kept.
+// leaveDependentsOfUnreadable keeps what an unreadable object owns, since that one may be marked to be kept.
 // The Namespace is asked only once it can be read.
 func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 	for _, unreadable := range b.UnreadableIn(namespace.ref) {
@@ -136,7 +139,7 @@ func (b *builder) leaveWebhookBackends(namespace *node) {
 		for _, n := range backend {
 			w := b.workload(n)
 			if w != nil {
-				backend = slices.Concat(backend, b.atAll(w.Needs), b.rightsOf(w.Account))
+				backend = slices.Concat(backend, b.toDeleteAt(w.Needs), b.rightsOf(w.Account))
 			}
 		}
 		// Their owners would take them along.

@@ -13,7 +13,9 @@ import (
 )
 
 // hostKinds are the kinds that expandHosted knows.
-var hostKinds = []schema.GroupKind{snapshot.Service, snapshot.ServiceAccount, snapshot.Claim, snapshot.VolumeSnapshot, snapshot.Node}
+var hostKinds = []schema.GroupKind{
+	snapshot.Service, snapshot.ServiceAccount, snapshot.Claim, snapshot.VolumeSnapshot, snapshot.Node,
+}
 
 // expandHosted adds the objects that die with a node though it does not own
 // them. No propagation policy saves these, so keeping one alone is refused.
@@ -33,7 +35,7 @@ func (c *collector) expandHosted(n *node) {
 }
 
 func (c *collector) host(host *node, o *snapshot.Object, why string) *node {
-	n := c.reach(o, why+" "+host.ref.String(), host)
+	n := c.include(o, why+" "+host.ref.String(), host)
 	n.hosts = append(n.hosts, host)
 	return n
 }
@@ -78,7 +80,8 @@ func (c *collector) hostTokens(account *node) {
 		c.tokens[account.ref.Namespace] = tokens
 	}
 	for _, o := range tokens[account.ref.Name] {
-		if secret := snapshot.BodyOf[corev1.Secret](c.Snapshot, o.Ref()); secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
+		secret := snapshot.BodyOf[corev1.Secret](c.Snapshot, o.Ref())
+		if secret != nil && secret.Type == corev1.SecretTypeServiceAccountToken {
 			c.host(account, o, "a token of")
 		}
 	}
@@ -183,7 +186,8 @@ func (c *collector) hostPods(host *node) {
 		c.podsByNode = map[string][]*snapshot.Object{}
 		pods, err := c.Bodies(snapshot.Pod, "")
 		if snapshot.Failed(err) {
-			c.findings.RefuseUnless(c.spec, v1.Refusal_UNINSPECTED, "the Pods on a Node cannot be listed: "+err.Error(), "--keep node", host.obj)
+			message := "the Pods on a Node cannot be listed: " + err.Error()
+			c.findings.RefuseUnless(c.spec, v1.Refusal_UNINSPECTED, message, "--keep node", host.obj)
 		}
 		for _, o := range pods {
 			if w, _ := o.Body.(*snapshot.Workload); w != nil {

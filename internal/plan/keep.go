@@ -20,7 +20,12 @@ func Unreadable(ref snapshot.Ref, err error) string {
 // Anonymous returns an error's text without the object's own name, so that
 // objects which fail alike read alike.
 func Anonymous(ref snapshot.Ref, err error) string {
-	return strings.NewReplacer(` "`+ref.Name+`" is `, " is ", "/"+ref.Name+`"`, `/…"`, "/"+ref.Name+"?", "/…?").Replace(err.Error())
+	withoutName := strings.NewReplacer(
+		` "`+ref.Name+`" is `, " is ",
+		"/"+ref.Name+`"`, `/…"`,
+		"/"+ref.Name+"?", "/…?",
+	)
+	return withoutName.Replace(err.Error())
 }
 
 // newKeepPolicy gives the keep policy what only a plan knows: manifests, orphaning, and an earlier job's owners.
@@ -35,8 +40,10 @@ func (c *collector) newKeepPolicy() *keep.Policy {
 		},
 		Parents:         c.parents,
 		ManifestMarkers: func(o *snapshot.Object) []keep.Marker { return keep.Markers(nil, c.hints[o.Ref()]) },
-		Overrides:       func(o *snapshot.Object, m keep.Marker) bool { return m.Key == keep.ArgoOptionsKey && c.excused[o.UID] },
-		Orphaned:        func(o *snapshot.Object) string { return c.held[o.UID] },
+		Overrides: func(o *snapshot.Object, m keep.Marker) bool {
+			return m.Key == keep.ArgoOptionsKey && c.leftToManager[o.UID]
+		},
+		Orphaned: func(o *snapshot.Object) string { return c.keepReasons[o.UID] },
 	}
 }
 
@@ -58,8 +65,8 @@ func (v *view) parents(o *snapshot.Object) []*snapshot.Object {
 	return parents
 }
 
-// learn notes a manifest's hints about an object.
-func (c *collector) learn(ref snapshot.Ref, hints map[string]string) {
+// addHints notes a manifest's hints about an object.
+func (c *collector) addHints(ref snapshot.Ref, hints map[string]string) {
 	for key, value := range hints {
 		// Two manifests may disagree, and their order must not matter.
 		if known, ok := c.hints[ref][key]; ok && known >= value {
@@ -69,18 +76,22 @@ func (c *collector) learn(ref snapshot.Ref, hints map[string]string) {
 		if merged == nil {
 			merged = map[string]string{}
 		}
-		merged[key], c.hints[ref], c.grew = value, merged, true
+		merged[key] = value
+		c.hints[ref] = merged
+		c.changed = true
 	}
 }
 
-func (c *collector) hold(o *snapshot.Object, reason string) {
-	if _, known := c.held[o.UID]; !known {
-		c.held[o.UID], c.grew = reason, true
+// keepBecause has the next pass keep an object.
+func (c *collector) keepBecause(o *snapshot.Object, reason string) {
+	if _, known := c.keepReasons[o.UID]; !known {
+		c.keepReasons[o.UID] = reason
+		c.changed = true
 	}
 }
 
-// holdDependents keeps the dependents of an owner that goes without them.
-func (c *collector) holdDependents(owner *node) {
+// keepDependents keeps the dependents of an owner that goes without them.
+func (c *collector) keepDependents(owner *node) {
 	asked := owner.effect.Orphan || owner.orphansAll
 	var reason string
 	switch {
@@ -94,10 +105,10 @@ func (c *collector) holdDependents(owner *node) {
 	owner.orphansAll = true
 	for _, child := range c.childrenOf(owner.obj) {
 		_, derived := snapshot.ServiceOf(child)
-		// That somebody may be the job that this one retries.
+		// Whoever is deleting the owner may be the job that this one retries.
 		stillToGo := !asked && c.orphanedBy(child, owner.obj)
 		if !derived && !c.byName[child] && child != owner.obj && !stillToGo {
-			c.hold(child, reason)
+			c.keepBecause(child, reason)
 		}
 	}
 }

@@ -25,14 +25,21 @@ func (l *leftovers) add(o *snapshot.Object, reason string, after *node) {
 }
 
 // leftoverRules report what they can see. A read that fails in one decides nothing: it only costs a line of the report.
-var leftoverRules = []func(*view) leftovers{leftoversOfReleases, leftoverClaims, leftoverBindings, leftoverRegistrations}
+var leftoverRules = []func(*view) leftovers{
+	leftoversOfReleases,
+	leftoverClaims,
+	leftoverBindings,
+	leftoverRegistrations,
+}
 
 func leftoversOfReleases(v *view) (found leftovers) {
 	for _, r := range v.releases {
 		after := slices.Concat(r.members, r.records, []*node{r.manager})[0]
 		for _, leaving := range r.Leftovers {
 			// A hook that the job runs reports itself, if it stays.
-			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool { return hook.ref == leaving.Object.Ref() })
+			runs := slices.ContainsFunc(slices.Concat(r.pre, r.post), func(hook *node) bool {
+				return hook.ref == leaving.Object.Ref()
+			})
 			if after != nil && !runs {
 				found.add(leaving.Object, leaving.Reason, after)
 			}
@@ -61,7 +68,7 @@ func (c *claimTemplates) of(claim *snapshot.Object) *node {
 func leftoverClaims(v *view) (found leftovers) {
 	var sets claimTemplates
 	namespaces := map[string]bool{}
-	for _, set := range v.of(snapshot.StatefulSet) {
+	for _, set := range v.ofKind(snapshot.StatefulSet) {
 		if w := v.workload(set); w != nil && len(w.ClaimTemplates) > 0 {
 			sets.add(set, w)
 			namespaces[set.ref.Namespace] = true
@@ -78,9 +85,9 @@ func leftoverClaims(v *view) (found leftovers) {
 	return found
 }
 
-// goes returns the node whose deletion removes an object: its own, or its Namespace's.
-func (v *view) goes(ref snapshot.Ref) *node {
-	for _, n := range []*node{v.at(ref), v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace})} {
+// removedBy returns the node whose deletion removes an object: its own, or its Namespace's.
+func (v *view) removedBy(ref snapshot.Ref) *node {
+	for _, n := range []*node{v.nodeAt(ref), v.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace})} {
 		if n.toDelete() {
 			return n
 		}
@@ -89,24 +96,25 @@ func (v *view) goes(ref snapshot.Ref) *node {
 }
 
 func leftoverBindings(v *view) (found leftovers) {
-	if len(v.of(snapshot.ServiceAccount, snapshot.Role, snapshot.ClusterRole, snapshot.Namespace)) == 0 {
+	if len(v.ofKind(snapshot.ServiceAccount, snapshot.Role, snapshot.ClusterRole, snapshot.Namespace)) == 0 {
 		return found
 	}
 	for _, namespace := range append(slices.Sorted(maps.Keys(v.contents)), "") {
 		if namespace != "" {
 			// Metadata shows whether any binding stays, which saves reading bodies.
-			if listed, _ := v.List(snapshot.RoleBinding, namespace); !slices.ContainsFunc(listed, func(o *snapshot.Object) bool { return !v.byUID[o.UID].toDelete() }) {
+			listed, _ := v.List(snapshot.RoleBinding, namespace)
+			if !slices.ContainsFunc(listed, func(o *snapshot.Object) bool { return !v.byUID[o.UID].toDelete() }) {
 				continue
 			}
 		}
 		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
 			accounts := binding.Accounts()
-			stays := func(account snapshot.Ref) bool { return v.goes(account) == nil }
-			if role := v.at(binding.Role); role.toDelete() {
+			stays := func(account snapshot.Ref) bool { return v.removedBy(account) == nil }
+			if role := v.nodeAt(binding.Role); role.toDelete() {
 				found.add(binding.Object, "it binds "+role.ref.String()+", which is gone", role)
 			} else if len(accounts) > 0 && len(accounts) == len(binding.Subjects) && !slices.ContainsFunc(accounts, stays) {
-				found.add(binding.Object, "it grants rights to "+accounts[0].String()+", which is gone", v.goes(accounts[0]))
+				found.add(binding.Object, "it grants rights to "+accounts[0].String()+", which is gone", v.removedBy(accounts[0]))
 			}
 		}
 	}
@@ -114,11 +122,11 @@ func leftoverBindings(v *view) (found leftovers) {
 }
 
 func leftoverRegistrations(v *view) (found leftovers) {
-	if len(v.of(snapshot.Service, snapshot.Namespace)) == 0 {
+	if len(v.ofKind(snapshot.Service, snapshot.Namespace)) == 0 {
 		return found
 	}
 	points := func(o *snapshot.Object, service snapshot.Ref) {
-		if n := v.goes(service); n != nil {
+		if n := v.removedBy(service); n != nil {
 			found.add(o, "it calls "+service.String()+", which is gone", n)
 		}
 	}
@@ -136,7 +144,8 @@ func (b *builder) storedRemnants() []*storev1.Remnant {
 	var stored []*storev1.Remnant
 	for _, r := range b.leftovers {
 		if n := b.byUID[r.UID]; n == nil {
-			stored = append(stored, &storev1.Remnant{Leftover: &v1.Leftover{Object: r.Reference(), Reason: r.reason}, Step: r.after.index})
+			leftover := &v1.Leftover{Object: r.Reference(), Reason: r.reason}
+			stored = append(stored, &storev1.Remnant{Leftover: leftover, Step: r.after.index})
 		}
 	}
 	return stored
@@ -148,7 +157,8 @@ func Leftovers(graph *storev1.Graph, gone func(step int32) bool) []*v1.Leftover 
 	seen := map[string]bool{}
 	for _, leftover := range graph.GetRemnants() {
 		if uid := leftover.GetLeftover().GetObject().GetUid(); gone(leftover.GetStep()) && !seen[uid] {
-			seen[uid], all = true, append(all, leftover.GetLeftover())
+			seen[uid] = true
+			all = append(all, leftover.GetLeftover())
 		}
 	}
 	return all

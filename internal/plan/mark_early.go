@@ -8,13 +8,15 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-var markedEarly = &reason{text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true}
+var markedEarly = &reason{
+	text: "a Namespace or CRD is marked early, and awaited later", strength: byContainer, native: true,
+}
 
 // markEarly sends a Namespace's DELETE at the start where Kubernetes' own way
 // of emptying it would do no harm, so that the namespace controller's fixed
 // five seconds pass while teardown deletes the contents.
 func (b *builder) markEarly(links []link) []link {
-	namespaces := b.of(snapshot.Namespace)
+	namespaces := b.ofKind(snapshot.Namespace)
 	if len(namespaces) == 0 {
 		return nil
 	}
@@ -49,7 +51,7 @@ func (b *builder) markEarly(links []link) []link {
 		}
 		mark := b.prepare(storev1.Step_BEGIN, namespace, "mark "+namespace.ref.String()+" for deletion")
 		// The contents wait for the answer, so that admission sees them as it would under kubectl.
-		contents := where(b.contentsOf(namespace), func(n *node) bool { return !n.left })
+		contents := where(b.contentsOf(namespace), (*node).hasOwnTurn)
 		early = appendLink(early, markedEarly, []int32{mark.index}, indexes(append(contents, namespace)))
 	}
 	return early
@@ -64,5 +66,5 @@ func (v *view) needsOrder(n *node) bool {
 		w := v.workload(n)
 		running = w != nil && w.Node != "" && !w.Succeeded && !w.Failed
 	}
-	return running || n.finalized() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil
+	return running || n.needsController() || n.last || n.action == v1.Resource_HOOK || n.effect.Grace != nil
 }

@@ -23,7 +23,9 @@ type node struct {
 	reason string
 	why    string
 	effect spec.Effect
-	hints  map[string]string
+	// hints are the keep markers and ordering annotations in its manifest.
+	hints map[string]string
+	// ownershipMarks are the labels and annotations that make it a member of its release.
 	ownershipMarks map[string]string
 
 	// parent brought it into the job.
@@ -37,20 +39,26 @@ type node struct {
 	// dependents are the nodes that have it among their owners or hosts.
 	dependents []*node
 
+	// targeted is set on what a target of the request matches.
 	targeted bool
 	// named is set on a target that was written out, not selected.
-	named     bool
+	named bool
+	// onPurpose is false for a target that only came along with an application, as in its manifest.
 	onPurpose bool
 	// viaProject is set on a Namespace that was written as an OpenShift Project.
 	viaProject bool
-	// stranger marks what is in the job only through a Namespace that was not named on purpose.
-	stranger bool
-	orphan   bool
+	// incidental marks what is in the job only through a Namespace that was not named on purpose.
+	incidental bool
+	// orphan says that its DELETE has the Orphan policy, so that it does not cascade.
+	orphan bool
 	// orphansAll says that all its dependents are kept, not just marked ones.
 	orphansAll bool
-	left       bool
-	last       bool
-	record     bool
+	// leftToNamespace says that the job sends it no DELETE: it goes when its Namespace does.
+	leftToNamespace bool
+	// last says that it waits for the job's final verification.
+	last bool
+	// record is set on the Secret or ConfigMap in which a tool notes a release.
+	record bool
 	// ignored are the keep markers that are overridden on it.
 	ignored []keep.Marker
 	keptBy  keep.Reason
@@ -68,7 +76,7 @@ type node struct {
 	onBehalfOf []*node
 	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
 	blocksDryRun bool
-	// leftTo is the Namespace, CRD or owner that it goes with. Unlike left, this keeps its place in the order.
+	// leftTo is the Namespace, CRD or owner that it goes with. It still keeps its place in the order.
 	leftTo *node
 
 	// destroys names the volume or snapshot whose data goes with it.
@@ -76,6 +84,7 @@ type node struct {
 	// unbound is set on a claim that has no volume yet.
 	unbound bool
 
+	// task is set on a preparation, which changes subject, and runs hooks.
 	task    storev1.Step_Task
 	subject *node
 	hooks   []*node
@@ -89,6 +98,28 @@ func (n *node) toDelete() bool {
 }
 
 func (n *node) kept() bool { return n != nil && n.action == v1.Resource_KEEP }
+
+// hasOwnTurn reports whether a node takes part in the order, rather than going with its Namespace.
+func (n *node) hasOwnTurn() bool { return !n.leftToNamespace }
+
+func (n *node) keep(reason keep.Reason) {
+	n.action = v1.Resource_KEEP
+	n.state = v1.Resource_KEPT
+	n.reason = reason.String()
+	n.keptBy = reason
+}
+
+// exclude gives a node its outcome now. The job does nothing to it, and does not check it again.
+func (n *node) exclude(state v1.Resource_State, reason string) {
+	n.action = v1.Resource_NONE
+	n.state = state
+	n.reason = reason
+}
+
+func (n *node) leaveToNamespace() {
+	n.action = v1.Resource_AWAIT
+	n.leftToNamespace = true
+}
 
 func (n *node) unreadable() bool { return n.state == v1.Resource_UNVERIFIED }
 

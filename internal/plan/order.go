@@ -5,7 +5,7 @@ package plan
 //
 //	func orderExample(v *view) (found orderings) {
 //		why := &reason{text: "an Ingress before its Services", strength: byNeed}
-//		found.before(why, v.of(snapshot.Ingress), v.of(snapshot.Service))
+//		found.before(why, v.ofKind(snapshot.Ingress), v.ofKind(snapshot.Service))
 //		return found
 //	}
 //

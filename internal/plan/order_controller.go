@@ -17,9 +17,9 @@ var (
 	guessedController = &reason{text: "a finalized object before what may be its controller", strength: byGuess}
 )
 
-// finalized reports whether a node's object needs a third party to let it go.
+// needsController reports whether a node's object needs a third party to let it go.
 // One that cannot be read might.
-func (n *node) finalized() bool {
+func (n *node) needsController() bool {
 	if n.obj == nil || n.unreadable() {
 		return n.unreadable()
 	}
@@ -34,7 +34,7 @@ func orderControllers(v *view) (found orderings) {
 		return found
 	}
 	var byScope groups[snapshot.Scope]
-	for _, n := range where(v.nodes, (*node).finalized) {
+	for _, n := range where(v.nodes, (*node).needsController) {
 		byScope.add(snapshot.Scope{Kind: n.ref.Kind}, n)
 		if n.ref.Namespace != "" {
 			byScope.add(n.ref.Scope(), n)
@@ -50,7 +50,8 @@ func orderControllers(v *view) (found orderings) {
 			continue
 		}
 		grants, err := v.OwnGrants(scope.Namespace)
-		v.controllers(&known, &side{nodes}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Allows(t, "update", "patch") }))
+		grants = slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Allows(t, "update", "patch") })
+		v.addControllers(&known, &nodeSet{nodes}, grants)
 		if snapshot.Failed(err) {
 			unknown = append(unknown, nodes...)
 		}
@@ -59,11 +60,12 @@ func orderControllers(v *view) (found orderings) {
 	if len(unknown) == 0 {
 		return found
 	}
-	guesses, seen := v.of(snapshot.CRD), map[subject]bool{}
-	for _, account := range slices.Concat(v.index().accounts, refs(v.of(snapshot.ServiceAccount))) {
+	guesses, seen := v.ofKind(snapshot.CRD), map[subject]bool{}
+	for _, account := range slices.Concat(v.accounts().accounts, refs(v.ofKind(snapshot.ServiceAccount))) {
 		for _, who := range identities(account) {
 			if !snapshot.IsRecreated(account) && !seen[who] {
-				seen[who], guesses = true, append(guesses, v.controllerNeeds(who).nodes...)
+				seen[who] = true
+				guesses = append(guesses, v.controllerNeeds(who).nodes...)
 			}
 		}
 	}
@@ -89,8 +91,8 @@ func (v *view) mayHoldController() bool {
 	return false
 }
 
-// controllers puts some objects before all that the holders of some grants depend on.
-func (v *view) controllers(p *pairs, objects *side, grants []snapshot.Grant) {
+// addControllers orders some objects before everything that the holders of some grants depend on.
+func (v *view) addControllers(p *pairs, objects *nodeSet, grants []snapshot.Grant) {
 	var granting []*node
 	for _, grant := range grants {
 		// Its subject may run outside the cluster.
@@ -105,36 +107,37 @@ func (v *view) controllers(p *pairs, objects *side, grants []snapshot.Grant) {
 			}
 		}
 	}
-	p.add(objects, &side{granting})
+	p.add(objects, &nodeSet{granting})
 }
 
-func (v *view) needsOfMembers(group string) *side {
-	return v.memberNeeds.get(group, func() *side {
+func (v *view) needsOfMembers(group string) *nodeSet {
+	return v.memberNeeds.get(group, func() *nodeSet {
 		var nodes []*node
 		seen := map[subject]bool{}
-		for _, account := range v.index().members[group] {
+		for _, account := range v.accounts().members[group] {
 			for _, who := range identities(account) {
 				if !seen[who] {
-					seen[who], nodes = true, append(nodes, v.controllerNeeds(who).nodes...)
+					seen[who] = true
+					nodes = append(nodes, v.controllerNeeds(who).nodes...)
 				}
 			}
 		}
-		return newSide(nodes)
+		return newNodeSet(nodes)
 	})
 }
 
-// controllerNeeds is what a controller has as one of its identities: what it runs with, or its
-// group's rights, and what it reaches with them.
-func (v *view) controllerNeeds(who subject) *side {
-	return v.subjectNeeds.get(who, func() *side {
+// controllerNeeds returns the nodes that a controller depends on through one of its identities. For its
+// account, those are what it runs with and what its rights reach. For a group, they are the group's rights.
+func (v *view) controllerNeeds(who subject) *nodeSet {
+	return v.subjectNeeds.get(who, func() *nodeSet {
 		if who.group != "" {
-			return newSide(slices.Concat(v.index().rights.nodes[who], v.readCRDs(v.grantsTo(who, ""))))
+			return newNodeSet(slices.Concat(v.accounts().rights.nodes[who], v.readCRDs(v.grantsTo(who, ""))))
 		}
 		account := who.account
 		nodes := v.runsWith(account)
 		// The control plane's own controllers may read every kind, and need none.
-		if account.Namespace == "kube-system" && len(v.index().users[account]) == 0 {
-			return newSide(nodes)
+		if account.Namespace == "kube-system" && len(v.accounts().users[account]) == 0 {
+			return newNodeSet(nodes)
 		}
 		grants := slices.Concat(v.grantsTo(who, ""), v.grantsTo(who, account.Namespace))
 		var names []string
@@ -151,7 +154,7 @@ func (v *view) controllerNeeds(who subject) *side {
 		}
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			nodes = append(nodes, v.atAll([]snapshot.Ref{
+			nodes = append(nodes, v.toDeleteAt([]snapshot.Ref{
 				{Kind: snapshot.ConfigMap, Namespace: account.Namespace, Name: name},
 				{Kind: snapshot.Secret, Namespace: account.Namespace, Name: name},
 				{Kind: snapshot.Lease, Namespace: account.Namespace, Name: name},
@@ -160,19 +163,21 @@ func (v *view) controllerNeeds(who subject) *side {
 				nodes = append(nodes, v.backend(service).nodes...)
 			}
 		}
-		return newSide(append(nodes, v.readCRDs(grants)...))
+		return newNodeSet(append(nodes, v.readCRDs(grants)...))
 	})
 }
 
 // usersOf returns the workloads that run with an account, in the job or not, without the Pods that they own.
 func (v *view) usersOf(account snapshot.Ref) []*snapshot.Object {
-	toDelete := where(v.index().users[account], func(n *node) bool { return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0 })
+	toDelete := where(v.accounts().users[account], func(n *node) bool {
+		return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0
+	})
 	return slices.Concat(objects(toDelete), v.survivingUsers(account))
 }
 
 // configuredBackends returns what stands behind the Services that a workload's ConfigMaps name.
 func (v *view) configuredBackends(w *snapshot.Workload) []*node {
-	if len(v.of(snapshot.Service)) == 0 {
+	if len(v.ofKind(snapshot.Service)) == 0 {
 		return nil
 	}
 	var nodes []*node
@@ -231,7 +236,7 @@ func (v *view) findParts(namespace, application string) []*node {
 			case kind == snapshot.Service:
 				nodes = append(nodes, v.backend(o.Ref()).nodes...)
 			default:
-				nodes = append(nodes, v.atAll([]snapshot.Ref{o.Ref()})...)
+				nodes = append(nodes, v.toDeleteAt([]snapshot.Ref{o.Ref()})...)
 			}
 		}
 	}
@@ -250,8 +255,9 @@ func serviceAt(host, namespace string) snapshot.Ref {
 // readCRDs returns the CRDs to be deleted that some grants can read. A controller's
 // caches stop when a kind that it watches goes.
 func (v *view) readCRDs(grants []snapshot.Grant) []*node {
-	return where(v.of(snapshot.CRD), func(crd *node) bool {
+	return where(v.ofKind(snapshot.CRD), func(crd *node) bool {
 		t := v.Defined(crd.ref.Name)
-		return t != nil && slices.ContainsFunc(grants, func(g snapshot.Grant) bool { return g.Allows(t, "get", "list", "watch") })
+		canRead := func(g snapshot.Grant) bool { return g.Allows(t, "get", "list", "watch") }
+		return t != nil && slices.ContainsFunc(grants, canRead)
 	})
 }

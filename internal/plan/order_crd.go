@@ -23,7 +23,7 @@ func (b *builder) askCRDsFirst(links []link) []link {
 	// requestFor gives the request of each such CRD, and of each of its instances that is to follow it.
 	requestFor := map[int32]int32{}
 	var added []link
-	for _, crd := range b.of(snapshot.CRD) {
+	for _, crd := range b.ofKind(snapshot.CRD) {
 		instances := where(b.contentsOf(crd), (*node).canFollowCRD)
 		if len(instances) == 0 || crd.action != v1.Resource_DELETE || crd.obj.Terminating() {
 			continue
@@ -53,7 +53,9 @@ func (n *node) canFollowCRD() bool {
 
 // linksToRequests carries a link over to the requests that would delete its later side.
 func (v *view) linksToRequests(l link, requestFor map[int32]int32) []link {
-	ofInstances, ofCRDs, ofDependents := map[int32]bool{}, map[int32]bool{}, map[int32]bool{}
+	ofInstances := map[int32]bool{}
+	ofCRDs := map[int32]bool{}
+	ofDependents := map[int32]bool{}
 	ownersRequest, ownerFollowsCRD := requestFor[l.first[0]]
 	ownerFollowsCRD = ownerFollowsCRD && (l.reason == ownerFirst || l.reason == uncertainOwner)
 	for _, index := range l.then {
@@ -101,12 +103,12 @@ func (b *builder) bindInstances(links []link) {
 		for _, n := range b.nodesAt(l.then) {
 			n.hosts = append(n.hosts, crd)
 			// Its controller should hear of the CRD first, as it does when Kubernetes deletes the instance.
-			if n.finalized() {
+			if n.needsController() {
 				n.action = v1.Resource_AWAIT
 			}
 		}
 	}
-	for _, crd := range b.of(snapshot.CRD) {
+	for _, crd := range b.ofKind(snapshot.CRD) {
 		for _, n := range b.contentsOf(crd) {
 			ahead := n.action == v1.Resource_DELETE && !slices.Contains(n.hosts, crd)
 			if ahead && n.parent == crd && !n.obj.Terminating() && !crd.obj.Terminating() {

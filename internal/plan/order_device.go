@@ -11,12 +11,13 @@ var devicesLast = &reason{text: "a device's Pods and claims before its driver", 
 // orderDevices keeps the driver of a dynamically allocated device running. Without it
 // the kubelet cannot unprepare the device, so the Pod never stops, and its claim stays.
 func orderDevices(v *view) (found orderings) {
-	users := slices.Clone(v.of(snapshot.ResourceClaim))
+	users := slices.Clone(v.ofKind(snapshot.ResourceClaim))
 	claims := refs(users)
 	for _, n := range v.workloads() {
 		for _, ref := range v.workload(n).Needs {
 			if ref.Kind == snapshot.ResourceClaim {
-				users, claims = append(users, n), append(claims, ref)
+				users = append(users, n)
+				claims = append(claims, ref)
 			}
 		}
 	}
@@ -38,7 +39,7 @@ func orderDevices(v *view) (found orderings) {
 	}
 	grants, err := v.OwnGrants("")
 	var publishers pairs
-	v.controllers(&publishers, &side{users}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool {
+	v.addControllers(&publishers, &nodeSet{users}, slices.DeleteFunc(grants, func(g snapshot.Grant) bool {
 		return !g.Names(published, "create", "update")
 	}))
 	found.beforeEach(devicesLast, &publishers)

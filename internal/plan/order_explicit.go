@@ -22,14 +22,14 @@ var (
 // goes before its database means the application's Pods too.
 func (o *orderings) explicit(why *reason, first, then []*node) {
 	// A container cannot precede its contents. It gives way alone, and the order among them holds.
-	o.exactlyBefore(why, where(first, func(n *node) bool { return !n.container() }), then)
-	o.exactlyBefore(&reason{text: why.text, strength: byExplicitContainer}, where(first, (*node).container), then)
+	o.exactlyBefore(why, where(first, func(n *node) bool { return !n.isContainer() }), then)
+	o.exactlyBefore(&reason{text: why.text, strength: byExplicitContainer}, where(first, (*node).isContainer), then)
 	if len(then) > 0 {
 		o.before(explicitCascade, withDependents(first), then)
 	}
 }
 
-func (n *node) container() bool {
+func (n *node) isContainer() bool {
 	return n.ref.Kind == snapshot.Namespace || n.ref.Kind == snapshot.CRD
 }
 
@@ -39,7 +39,9 @@ func (v *view) matching(m spec.Match) []*node {
 	if !m.Kind.Empty() {
 		candidates = v.byKind[m.Kind]
 	}
-	return where(candidates, func(n *node) bool { return (n.toDelete() || n.unreadable()) && m.Matches(n.ref, n.labels()) })
+	return where(candidates, func(n *node) bool {
+		return (n.toDelete() || n.unreadable()) && m.Matches(n.ref, n.labels())
+	})
 }
 
 func orderExplicit(v *view) (found orderings) {
@@ -58,7 +60,7 @@ func orderExplicit(v *view) (found orderings) {
 	}
 	// Dependents only carry copies of their owners' annotations.
 	written := where(v.toDelete, func(n *node) bool {
-		return !n.left && (n.ownershipMarks != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
+		return !n.leftToNamespace && (n.ownershipMarks != nil || n.hints != nil || len(n.owners)+len(n.hosts) == 0)
 	})
 	orderByDependsOn(v, &found, written)
 	orderByTools(v, &found, written)
@@ -69,7 +71,7 @@ func orderByDependsOn(v *view, found *orderings, nodes []*node) {
 	var dependents groups[*node]
 	for _, n := range nodes {
 		for text := range strings.SplitSeq(n.annotation(spec.DependsOnKey), ",") {
-			if needed := v.at(parseDependsOn(text)); needed.toDelete() {
+			if needed := v.nodeAt(parseDependsOn(text)); needed.toDelete() {
 				dependents.add(needed, n)
 			}
 		}
@@ -84,7 +86,8 @@ func parseDependsOn(text string) snapshot.Ref {
 	if text == "" {
 		return snapshot.Ref{}
 	}
-	switch p := strings.Split(strings.TrimSpace(text), "/"); {
+	p := strings.Split(strings.TrimSpace(text), "/")
+	switch {
 	case len(p) == 3:
 		return snapshot.Ref{Kind: schema.GroupKind{Group: p[0], Kind: p[1]}, Name: p[2]}
 	case len(p) == 5 && p[1] == "namespaces":

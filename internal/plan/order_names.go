@@ -18,7 +18,7 @@ var namedInSpec = &reason{text: "an object before what its spec names", strength
 // any text that equals the name of an object to be deleted counts.
 func orderNamesInSpecs(v *view) (found orderings) {
 	// A policy binding without its parameters may deny every request.
-	queue := where(v.toDelete, func(n *node) bool { return n.finalized() || n.obj.Is(snapshot.AdmissionBinding) })
+	queue := where(v.toDelete, func(n *node) bool { return n.needsController() || n.obj.Is(snapshot.AdmissionBinding) })
 	if len(queue) == 0 {
 		return found
 	}
@@ -39,7 +39,8 @@ func orderNamesInSpecs(v *view) (found orderings) {
 			// A Widget names a ProviderConfig, which names the Secret.
 			for _, next := range index.toDelete[k] {
 				if refersOnward(next.obj) && !seen[next] {
-					seen[next], queue = true, append(queue, next)
+					seen[next] = true
+					queue = append(queue, next)
 				}
 			}
 		}
@@ -82,13 +83,13 @@ func (v *view) indexNames() nameIndex {
 			add(n.ref, n)
 		}
 	}
-	rights := v.index().rights
+	rights := v.accounts().rights
 	for who, nodes := range rights.all {
 		if who.group == "" {
 			add(who.account, nodes...)
 		}
 	}
-	for _, account := range v.of(snapshot.ServiceAccount) {
+	for _, account := range v.ofKind(snapshot.ServiceAccount) {
 		for _, who := range identities(account.ref)[1:] {
 			add(account.ref, rights.nodes[who]...)
 		}
@@ -124,7 +125,8 @@ func (v *view) namesReached(from *snapshot.Object, index nameIndex) []name {
 			names = append(names, k)
 			for _, next := range index.staying[k] {
 				if !seen[next] {
-					seen[next], queue = true, append(queue, next)
+					seen[next] = true
+					queue = append(queue, next)
 				}
 			}
 		}
@@ -252,7 +254,9 @@ func collectWords(value any, found, classFields map[string]bool) {
 		}
 		found[v] = true
 		if strings.Count(v, "/") == 1 || strings.Contains(v, ".svc") {
-			for _, part := range strings.FieldsFunc(v, func(r rune) bool { return r == '/' || r == ':' || r == '.' && strings.Contains(v, ".svc") }) {
+			isHost := strings.Contains(v, ".svc")
+			isSeparator := func(r rune) bool { return r == '/' || r == ':' || r == '.' && isHost }
+			for _, part := range strings.FieldsFunc(v, isSeparator) {
 				found[part] = true
 			}
 		}

@@ -10,10 +10,14 @@ import (
 
 var (
 	ownerFirst     = &reason{text: "an owner before its dependents", strength: byOwner, native: true}
-	uncertainOwner = &reason{text: "an owner that may stay before its dependents", strength: byUncertainOwner, native: true}
-	ownerBeforeAll = &reason{text: "an owner that may stay before all that its dependent brings", strength: byStop, quiet: true}
-	contentsFirst  = &reason{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
-	withNamespace  = &reason{text: "left to its Namespace", strength: byContainer, native: true}
+	uncertainOwner = &reason{
+		text: "an owner that may stay before its dependents", strength: byUncertainOwner, native: true,
+	}
+	ownerBeforeAll = &reason{
+		text: "an owner that may stay before all that its dependent brings", strength: byStop, quiet: true,
+	}
+	contentsFirst = &reason{text: "contents before their Namespace or CRD", strength: byContainer, native: true}
+	withNamespace = &reason{text: "left to its Namespace", strength: byContainer, native: true}
 )
 
 // orderOwners deletes an owner first, so that it does not replace its dependents.
@@ -28,7 +32,7 @@ func orderOwners(v *view) (found orderings) {
 			dependents := where(owner.dependents, func(n *node) bool {
 				inside := owner.obj.Is(snapshot.Namespace) && n.ref.Namespace == owner.ref.Name
 				instance := owner.obj.Is(snapshot.CRD) && n.obj.Type.Plural() == owner.ref.Name
-				return !inside && !instance && !n.left
+				return !inside && !instance && !n.leftToNamespace
 			})
 			found.exactlyBefore(ownerFirst, []*node{owner}, dependents)
 		}
@@ -46,18 +50,20 @@ func orderUncertainOwners(v *view) (found orderings) {
 		}
 	}
 	for _, n := range v.toDelete {
-		if !n.container() && n.release == nil || n.obj.Terminating() || v.ownersAreCertain(n) {
+		if !n.isContainer() && n.release == nil || n.obj.Terminating() || v.ownersAreCertain(n) {
 			continue
 		}
 		brought := closure([]*node{n}, func(n *node) []*node {
 			next := slices.Concat(n.dependents, n.brought, preparations.nodes[n])
-			if n.container() && n.toDelete() {
+			if n.isContainer() && n.toDelete() {
 				next = append(next, v.contentsOf(n)...)
 			}
 			return where(next, func(n *node) bool { return !n.targeted })
 		})
 		// What is left to Kubernetes needs no order, and a manager's own stop has one already.
-		brought = where(brought[1:], func(other *node) bool { return other.leftTo == nil && !other.left && other.subject != n })
+		brought = where(brought[1:], func(other *node) bool {
+			return other.leftTo == nil && !other.leftToNamespace && other.subject != n
+		})
 		owners := v.decidingOwners(n)
 		found.exactlyBefore(ownerBeforeAll, owners, without(brought, owners))
 	}
@@ -77,10 +83,11 @@ func orderContainers(v *view) (found orderings) {
 		urgent := where(contents, func(n *node) bool { return n.needsOwnDelete() && !n.cameThrough(container) })
 		found.before(contentsFirst, urgent, []*node{container})
 	}
-	for _, namespace := range v.of(snapshot.Namespace) {
+	for _, namespace := range v.ofKind(snapshot.Namespace) {
 		contents := v.contents[namespace.ref.Name]
-		contentsBefore(where(contents, func(n *node) bool { return !n.left }), namespace)
-		found.exactlyBefore(withNamespace, []*node{namespace}, where(contents, func(n *node) bool { return n.left }))
+		contentsBefore(where(contents, (*node).hasOwnTurn), namespace)
+		left := where(contents, func(n *node) bool { return n.leftToNamespace })
+		found.exactlyBefore(withNamespace, []*node{namespace}, left)
 	}
 	for _, n := range v.toDelete {
 		for _, scope := range v.instanceScopes(n) {
@@ -99,7 +106,8 @@ func orderContainers(v *view) (found orderings) {
 	return found
 }
 
-// needsOwnDelete reports whether a container's cleanup would destroy what the job keeps: it orphans nothing, and stops no manager.
+// needsOwnDelete reports whether a container's cleanup would destroy what the job keeps.
+// That cleanup orphans nothing, and stops no manager.
 func (n *node) needsOwnDelete() bool {
 	return n.action == v1.Resource_DELETE && (n.orphan || n.release != nil && n.release.Control == manager.Stopped)
 }

@@ -26,14 +26,14 @@ func (v *view) needsOf(o *snapshot.Object) []snapshot.Ref {
 
 // workloads returns the Pods to be deleted, and the workloads to be deleted at the top of
 // their chains. Those in between follow from the two.
-func (v *view) workloads() []*node { return v.index().workloads }
+func (v *view) workloads() []*node { return v.accounts().workloads }
 
 // selected returns the workloads to be deleted whose Pods a selector matches. hint
 // holds labels that every match must have.
 func (v *view) selected(namespace string, hint map[string]string, matches func(map[string]string) bool) []*node {
-	candidates := v.index().byLabel[podLabel{namespace: namespace}]
+	candidates := v.accounts().byLabel[podLabel{namespace: namespace}]
 	for key, value := range hint {
-		if narrower := v.index().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
+		if narrower := v.accounts().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
 			candidates = narrower
 		}
 	}
@@ -44,17 +44,17 @@ func (v *view) selected(namespace string, hint map[string]string, matches func(m
 func orderPods(v *view) (found orderings) {
 	var users groups[*node]
 	for _, n := range v.workloads() {
-		for _, needed := range v.atAll(v.workload(n).Needs) {
+		for _, needed := range v.toDeleteAt(v.workload(n).Needs) {
 			users.add(needed, n)
 		}
 	}
 	for needed, nodes := range users.all {
 		found.before(podNeeds, nodes, []*node{needed})
 	}
-	for who, rights := range v.index().rights.all {
-		nodes := v.index().users[who.account]
-		for _, member := range v.index().members[who.group] {
-			nodes = append(nodes, v.index().users[member]...)
+	for who, rights := range v.accounts().rights.all {
+		nodes := v.accounts().users[who.account]
+		for _, member := range v.accounts().members[who.group] {
+			nodes = append(nodes, v.accounts().users[member]...)
 		}
 		found.before(podNeeds, nodes, rights)
 	}
@@ -62,7 +62,7 @@ func orderPods(v *view) (found orderings) {
 	// Without its policies a Pod is either cut off or exposed.
 	type selection struct{ namespace, selector string }
 	var policies groups[selection]
-	for _, n := range v.of(snapshot.NetworkPolicy) {
+	for _, n := range v.ofKind(snapshot.NetworkPolicy) {
 		if policy := snapshot.BodyOf[networkingv1.NetworkPolicy](v.Snapshot, n.ref); policy != nil {
 			policies.add(selection{n.ref.Namespace, snapshot.Selector(&policy.Spec.PodSelector).String()}, n)
 		}
@@ -70,7 +70,8 @@ func orderPods(v *view) (found orderings) {
 	for key, nodes := range policies.all {
 		written := snapshot.BodyOf[networkingv1.NetworkPolicy](v.Snapshot, nodes[0].ref).Spec.PodSelector
 		selector := snapshot.Selector(&written)
-		found.before(podNeeds, v.selected(key.namespace, written.MatchLabels, func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }), nodes)
+		selects := func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }
+		found.before(podNeeds, v.selected(key.namespace, written.MatchLabels, selects), nodes)
 	}
 	return found
 }

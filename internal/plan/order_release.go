@@ -48,7 +48,7 @@ func (b *builder) orderReleases() {
 		// Whatever holds the record or the manager can only go after it.
 		holders := b.holders(slices.Concat(r.records, r.post, []*node{r.manager}))
 		// Without what its controller needs, a retry would take the manager to keep its members.
-		needs := withDependents(b.atAll(r.Needs))
+		needs := withDependents(b.toDeleteAt(r.Needs))
 		b.before(knownController, []*node{r.manager}, needs)
 		before := without(where(all, func(n *node) bool { return !holders[n] }), needs)
 
@@ -65,7 +65,7 @@ func (b *builder) orderReleases() {
 		closing = append(closing, b.discard(r, closing)...)
 		if r.manager != nil && r.Control != manager.First {
 			r.manager.last = true
-			b.before(membersFirst, slices.Concat(closing, where(r.records, func(n *node) bool { return !n.left })), []*node{r.manager})
+			b.before(membersFirst, slices.Concat(closing, where(r.records, (*node).hasOwnTurn)), []*node{r.manager})
 		}
 		b.orderDependsOn(r)
 	}
@@ -74,7 +74,8 @@ func (b *builder) orderReleases() {
 // orderClosing runs the post-delete hooks, and tells the records that stay that the release is gone.
 func (b *builder) orderClosing(r *release, after []*node) []*node {
 	finish := b.prepare(storev1.Step_CLOSE_RELEASE, b.byUID[r.Uninstall.Record.UID], "finish uninstalling "+r.Name)
-	finish.hooks, finish.last = r.post, true
+	finish.hooks = r.post
+	finish.last = true
 	closing := []*node{finish}
 	b.before(membersFirst, after, closing)
 	for _, hook := range r.post {
@@ -82,7 +83,8 @@ func (b *builder) orderClosing(r *release, after []*node) []*node {
 	}
 	for _, record := range r.Uninstall.Outdated {
 		if n := b.byUID[record.UID]; n.kept() {
-			b.before(membersFirst, closing, []*node{b.prepare(storev1.Step_CLOSE_RELEASE, n, "mark "+n.ref.String()+" as superseded")})
+			supersede := b.prepare(storev1.Step_CLOSE_RELEASE, n, "mark "+n.ref.String()+" as superseded")
+			b.before(membersFirst, closing, []*node{supersede})
 		}
 	}
 	return closing
@@ -114,7 +116,8 @@ func (b *builder) orderOpening(r *release, all []*node) []*node {
 		b.orderStop(r)
 	case manager.Begun:
 		r.begin = b.prepare(storev1.Step_BEGIN, r.manager, "ask "+r.manager.ref.String()+" to go, which ends its reconciling")
-		opening = []*node{b.prepare(storev1.Step_STOP, r.manager, "let the controller of "+r.manager.ref.String()+" end what it has begun")}
+		description := "let the controller of " + r.manager.ref.String() + " end what it has begun"
+		opening = []*node{b.prepare(storev1.Step_STOP, r.manager, description)}
 		b.before(stopFirst, []*node{r.begin}, opening)
 	case manager.First:
 		if !r.ControllerDeletes {
@@ -171,14 +174,14 @@ func (b *builder) orderStop(r *release) {
 func (b *builder) orderRecords(r *release, closing []*node) {
 	if len(r.records) > 0 {
 		b.before(membersFirst, closing, r.records)
-		b.before(membersFirst, where(r.records[1:], func(n *node) bool { return !n.left }), r.records[:1])
+		b.before(membersFirst, where(r.records[1:], (*node).hasOwnTurn), r.records[:1])
 	}
 }
 
 func (b *builder) relabel(r *release) []*node {
 	var steps []*node
 	for _, m := range r.Members {
-		if n := b.at(m.Ref); r.DisownsKept && n != nil && n.state == v1.Resource_KEPT {
+		if n := b.nodeAt(m.Ref); r.DisownsKept && n != nil && n.state == v1.Resource_KEPT {
 			steps = append(steps, b.prepare(storev1.Step_RELABEL, n, "take "+n.ref.String()+" out of "+r.Name))
 		}
 	}
@@ -202,7 +205,7 @@ func (b *builder) discard(r *release, after []*node) []*node {
 // orderDependsOn deletes a release before those that it depends on.
 func (b *builder) orderDependsOn(r *release) {
 	for _, ref := range r.DependsOn {
-		needed := b.at(ref)
+		needed := b.nodeAt(ref)
 		if needed == nil || needed.release == nil {
 			continue
 		}
@@ -210,6 +213,7 @@ func (b *builder) orderDependsOn(r *release) {
 		for _, n := range r.everything() {
 			own[n] = true
 		}
-		b.before(dependsOn, []*node{r.manager}, where(append(needed.release.everything(), needed), func(n *node) bool { return !own[n] }))
+		then := where(append(needed.release.everything(), needed), func(n *node) bool { return !own[n] })
+		b.before(dependsOn, []*node{r.manager}, then)
 	}
 }

@@ -14,12 +14,13 @@ func (b *builder) orderRights() {
 	// No binding is behind this group's rights.
 	admin := slices.Contains(b.Caller.Groups, "system:masters")
 	var account []*node
-	if ref, ok := snapshot.UserAccount(b.Caller.User); ok && b.at(ref).toDelete() {
-		account = withDependents([]*node{b.at(ref)})
+	if ref, ok := snapshot.UserAccount(b.Caller.User); ok && b.nodeAt(ref).toDelete() {
+		account = withDependents([]*node{b.nodeAt(ref)})
 	}
 	scoped := map[string][]*node{}
 	for _, binding := range b.callerBindings(admin) {
-		scoped[binding.Namespace] = append(scoped[binding.Namespace], b.atAll([]snapshot.Ref{binding.Ref(), binding.Role})...)
+		bindingAndRole := b.toDeleteAt([]snapshot.Ref{binding.Ref(), binding.Role})
+		scoped[binding.Namespace] = append(scoped[binding.Namespace], bindingAndRole...)
 	}
 	for _, n := range b.unknownRights(admin) {
 		scoped[n.ref.Namespace] = append(scoped[n.ref.Namespace], n)
@@ -27,9 +28,10 @@ func (b *builder) orderRights() {
 	rights := map[*node]bool{}
 	for _, nodes := range append(slices.Collect(maps.Values(scoped)), account) {
 		for _, n := range nodes {
-			rights[n], n.last = true, true
+			rights[n] = true
+			n.last = true
 			if b.namespaceOf(n).toDelete() {
-				n.leave()
+				n.leaveToNamespace()
 				b.namespaceOf(n).last = true
 			}
 		}
@@ -37,22 +39,26 @@ func (b *builder) orderRights() {
 	if len(rights) == 0 {
 		return
 	}
-	others := func(nodes []*node) []*node { return where(nodes, func(n *node) bool { return !rights[n] && !n.left }) }
+	others := func(nodes []*node) []*node {
+		return where(nodes, func(n *node) bool { return !rights[n] && !n.leftToNamespace })
+	}
 	b.before(rightsLast, others(b.toDelete), account)
 	for _, namespace := range slices.Sorted(maps.Keys(scoped)) {
 		covered := b.toDelete
 		if namespace != "" {
 			// A RoleBinding can grant the right to delete its own Namespace.
-			covered = slices.Concat(b.contents[namespace], b.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: namespace}}))
+			itself := b.toDeleteAt([]snapshot.Ref{{Kind: snapshot.Namespace, Name: namespace}})
+			covered = slices.Concat(b.contents[namespace], itself)
 		}
 		// A token outlives its account for a few seconds. Rights end at once.
-		b.before(rightsLast, append(others(covered), where(account, func(n *node) bool { return !n.left })...), scoped[namespace])
+		b.before(rightsLast, append(others(covered), where(account, (*node).hasOwnTurn)...), scoped[namespace])
 	}
 }
 
 // callerBindings returns the caller's bindings that the job deletes, or whose role it does.
 func (v *view) callerBindings(admin bool) []snapshot.Binding {
-	if admin || len(v.of(snapshot.Role, snapshot.ClusterRole, snapshot.RoleBinding, snapshot.ClusterRoleBinding)) == 0 {
+	rbac := v.ofKind(snapshot.Role, snapshot.ClusterRole, snapshot.RoleBinding, snapshot.ClusterRoleBinding)
+	if admin || len(rbac) == 0 {
 		return nil
 	}
 	var found []snapshot.Binding
@@ -60,7 +66,7 @@ func (v *view) callerBindings(admin bool) []snapshot.Binding {
 		// unknownRights covers the ones that cannot be listed.
 		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
-			if binding.Covers(v.Caller) && (v.byUID[binding.UID].toDelete() || v.at(binding.Role).toDelete()) {
+			if binding.Covers(v.Caller) && (v.byUID[binding.UID].toDelete() || v.nodeAt(binding.Role).toDelete()) {
 				found = append(found, binding)
 			}
 		}
@@ -68,12 +74,12 @@ func (v *view) callerBindings(admin bool) []snapshot.Binding {
 	return found
 }
 
-// unknownRights returns the doomed roles whose bindings cannot be listed. Any of them may be the caller's.
+// unknownRights returns the roles to be deleted whose bindings cannot be listed. Any of them may be the caller's.
 func (v *view) unknownRights(admin bool) []*node {
 	if admin {
 		return nil
 	}
-	return where(v.of(snapshot.Role, snapshot.ClusterRole), func(role *node) bool {
+	return where(v.ofKind(snapshot.Role, snapshot.ClusterRole), func(role *node) bool {
 		return v.hidesBindings(role.ref.Namespace)
 	})
 }

@@ -19,21 +19,23 @@ const provisionerKey = "pv.kubernetes.io/provisioned-by"
 // orderStorage keeps a storage driver working until its claims and volumes are gone.
 func orderStorage(v *view) (found orderings) {
 	var byDriver groups[string]
-	for _, claim := range v.of(snapshot.Claim) {
+	for _, claim := range v.ofKind(snapshot.Claim) {
 		ref, volume := v.volumeOf(claim)
-		found.exactlyBefore(volumeAfterClaim, []*node{claim}, v.atAll([]snapshot.Ref{ref}))
+		found.exactlyBefore(volumeAfterClaim, []*node{claim}, v.toDeleteAt([]snapshot.Ref{ref}))
 		if ref.Name != "" {
 			byDriver.add(driverOf(volume), claim)
 		}
-		if body := snapshot.BodyOf[corev1.PersistentVolumeClaim](v.Snapshot, claim.ref); body != nil && body.Spec.StorageClassName != nil {
-			found.before(driverLast, []*node{claim}, v.atAll([]snapshot.Ref{{Kind: snapshot.StorageClass, Name: *body.Spec.StorageClassName}}))
+		body := snapshot.BodyOf[corev1.PersistentVolumeClaim](v.Snapshot, claim.ref)
+		if body != nil && body.Spec.StorageClassName != nil {
+			class := snapshot.Ref{Kind: snapshot.StorageClass, Name: *body.Spec.StorageClassName}
+			found.before(driverLast, []*node{claim}, v.toDeleteAt([]snapshot.Ref{class}))
 		}
 	}
-	for _, n := range v.of(snapshot.Volume) {
+	for _, n := range v.ofKind(snapshot.Volume) {
 		volume := snapshot.BodyOf[corev1.PersistentVolume](v.Snapshot, n.ref)
 		byDriver.add(driverOf(volume), n)
 		if volume != nil {
-			found.before(driverLast, []*node{n}, v.atAll(volumeNeeds(volume)))
+			found.before(driverLast, []*node{n}, v.toDeleteAt(volumeNeeds(volume)))
 		}
 	}
 	volumes, _ := v.Type(snapshot.Volume)
@@ -42,7 +44,9 @@ func orderStorage(v *view) (found orderings) {
 	}
 	grants, grantsErr := v.OwnGrants("")
 	// A provisioner's role names volumes. An administrator's only covers them.
-	grants = slices.DeleteFunc(grants, func(g snapshot.Grant) bool { return !g.Names(volumes, "delete", "patch", "update") })
+	grants = slices.DeleteFunc(grants, func(g snapshot.Grant) bool {
+		return !g.Names(volumes, "delete", "patch", "update")
+	})
 	// A driver's part on the nodes has no rights, but its socket's path has the driver's name.
 	var plugins groups[string]
 	for _, n := range v.workloads() {
@@ -55,10 +59,11 @@ func orderStorage(v *view) (found orderings) {
 	var stored []*node
 	for driver, nodes := range byDriver.all {
 		stored = append(stored, nodes...)
-		found.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), v.atAll([]snapshot.Ref{{Kind: snapshot.CSIDriver, Name: driver}})...))
+		registration := v.toDeleteAt([]snapshot.Ref{{Kind: snapshot.CSIDriver, Name: driver}})
+		found.before(driverLast, nodes, append(withDependents(plugins.nodes[driver]), registration...))
 	}
 	var provisioners pairs
-	v.controllers(&provisioners, &side{stored}, grants)
+	v.addControllers(&provisioners, &nodeSet{stored}, grants)
 	found.beforeEach(driverLast, &provisioners)
 	if snapshot.Failed(grantsErr) || byDriver.nodes[""] != nil {
 		// Its rights or its name are unknown, but the parts of every CSI driver talk over a socket.
@@ -67,7 +72,7 @@ func orderStorage(v *view) (found orderings) {
 	return found
 }
 
-// workloadsNaming returns the workloads to be deleted that have one of some words in their arguments, variables or paths.
+// workloadsNaming returns the workloads to be deleted whose arguments, variables or paths have one of some words.
 func (v *view) workloadsNaming(words ...string) []*node {
 	return where(v.workloads(), func(n *node) bool {
 		return slices.ContainsFunc(v.workload(n).Words, func(word string) bool { return slices.Contains(words, word) })
@@ -89,10 +94,17 @@ func volumeNeeds(volume *corev1.PersistentVolume) []snapshot.Ref {
 	const deletion = "volume.kubernetes.io/provisioner-deletion-secret-"
 	needs := []snapshot.Ref{
 		{Kind: snapshot.StorageClass, Name: volume.Spec.StorageClassName},
-		{Kind: snapshot.Secret, Namespace: volume.Annotations[deletion+"namespace"], Name: volume.Annotations[deletion+"name"]},
+		{
+			Kind:      snapshot.Secret,
+			Namespace: volume.Annotations[deletion+"namespace"],
+			Name:      volume.Annotations[deletion+"name"],
+		},
 	}
 	if csi := volume.Spec.CSI; csi != nil {
-		for _, secret := range []*corev1.SecretReference{csi.ControllerPublishSecretRef, csi.NodeStageSecretRef, csi.NodePublishSecretRef} {
+		secrets := []*corev1.SecretReference{
+			csi.ControllerPublishSecretRef, csi.NodeStageSecretRef, csi.NodePublishSecretRef,
+		}
+		for _, secret := range secrets {
 			if secret != nil {
 				needs = append(needs, snapshot.Ref{Kind: snapshot.Secret, Namespace: secret.Namespace, Name: secret.Name})
 			}

@@ -28,11 +28,14 @@ func TestOrderRules(t *testing.T) {
 	// Each case returns a chain, and the objects that must not wait for its first.
 	for name, build := range map[string]func(m *model) (chain, free objects){
 		"a controller, by its rights": func(m *model) (objects, objects) {
-			return objects{widget(m, "{}"), m.operator("ns", "operator", widgetKind)}, objects{m.operator("ns", "other", gadgetKind)}
+			chain := objects{widget(m, "{}"), m.operator("ns", "operator", widgetKind)}
+			return chain, objects{m.operator("ns", "other", gadgetKind)}
 		},
 		"a controller, by its group's rights": func(m *model) (objects, objects) {
-			m.bind("ns", "all", m.role("widgets", widgetKind), rbacv1.Subject{Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:system"})
-			return objects{widget(m, "{}"), m.workload(snapshot.Deployment, "system", "operator", "default")}, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
+			group := rbacv1.Subject{Kind: rbacv1.GroupKind, Name: "system:serviceaccounts:system"}
+			m.bind("ns", "all", m.role("widgets", widgetKind), group)
+			chain := objects{widget(m, "{}"), m.workload(snapshot.Deployment, "system", "operator", "default")}
+			return chain, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
 		},
 		"not a controller of another namespace": func(m *model) (objects, objects) {
 			m.bind("other", "operator", m.role("widgets", widgetKind), account("other", "operator"))
@@ -40,7 +43,8 @@ func TestOrderRules(t *testing.T) {
 		},
 		"any workload with its own account, where RBAC is unreadable": func(m *model) (objects, objects) {
 			m.forbidden = append(m.forbidden, snapshot.ClusterRoleBinding)
-			return objects{widget(m, "{}"), m.workload(snapshot.Deployment, "ns", "operator", "operator")}, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
+			chain := objects{widget(m, "{}"), m.workload(snapshot.Deployment, "ns", "operator", "operator")}
+			return chain, objects{m.workload(snapshot.Deployment, "ns", "web", "default")}
 		},
 		"the CRDs that a controller reads": func(m *model) (objects, objects) {
 			m.operator("ns", "operator", widgetKind)
@@ -58,7 +62,9 @@ func TestOrderRules(t *testing.T) {
 			return objects{widget(m, "{}"), owner}, nil
 		},
 		"a controller that shares an orphaning owner with its resource": func(m *model) (objects, objects) {
-			owner, w, operator := config(m, "owner"), widget(m, "{}"), m.operator("ns", "operator", widgetKind)
+			owner := config(m, "owner")
+			w := widget(m, "{}")
+			operator := m.operator("ns", "operator", widgetKind)
 			own(owner, w)
 			own(owner, operator)
 			m.rule(&v1.Rule{Match: matchOf(owner), Orphan: true})
@@ -66,7 +72,8 @@ func TestOrderRules(t *testing.T) {
 		},
 		"names in a spec, and in what it names": func(m *model) (objects, objects) {
 			provider := m.add(gadgetKind, "", "provider", `{"spec": {"secret": "system/key"}}`)
-			return objects{widget(m, `{"provider": "provider"}`), provider, m.add(snapshot.Secret, "system", "key", nil)}, objects{m.add(snapshot.Secret, "other", "provider", nil)}
+			chain := objects{widget(m, `{"provider": "provider"}`), provider, m.add(snapshot.Secret, "system", "key", nil)}
+			return chain, objects{m.add(snapshot.Secret, "other", "provider", nil)}
 		},
 		"the Pods behind a Service in a spec": func(m *model) (objects, objects) {
 			m.service("ns", "db", true)
@@ -79,7 +86,8 @@ func TestOrderRules(t *testing.T) {
 		"a Pod's network policy": func(m *model) (objects, objects) {
 			policy := func(app string) *snapshot.Object {
 				selector := metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
-				return m.add(snapshot.NetworkPolicy, "ns", app, &networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PodSelector: selector}})
+				body := &networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PodSelector: selector}}
+				return m.add(snapshot.NetworkPolicy, "ns", app, body)
 			}
 			return objects{m.workload(snapshot.Pod, "ns", "web", "default"), policy("web")}, objects{policy("db")}
 		},
@@ -91,13 +99,17 @@ func TestOrderRules(t *testing.T) {
 		},
 		"an aggregated API": func(m *model) (objects, objects) {
 			m.service("system", "metrics", true)
-			api := m.add(snapshot.APIService, "", "v1.metrics.example.com", `{"spec": {"group": "metrics.example.com", "service": {"namespace": "system", "name": "metrics"}}}`)
-			return objects{m.add(metricKind, "ns", "m", nil), api, m.workload(snapshot.Deployment, "system", "metrics", "default")}, objects{config(m, "c")}
+			const body = `{"spec": {"group": "metrics.example.com", "service": {"namespace": "system", "name": "metrics"}}}`
+			api := m.add(snapshot.APIService, "", "v1.metrics.example.com", body)
+			metric := m.add(metricKind, "ns", "m", nil)
+			backend := m.workload(snapshot.Deployment, "system", "metrics", "default")
+			return objects{metric, api, backend}, objects{config(m, "c")}
 		},
 		"a webhook, in its own namespace only": func(m *model) (objects, objects) {
 			m.namespace("ns")
 			m.namespace("other")
-			return objects{m.add(snapshot.ConfigMap, "other", "c", nil)}, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
+			chain := objects{m.add(snapshot.ConfigMap, "other", "c", nil)}
+			return chain, objects{m.webhook("guard", m.service("system", "guard", true), "configmaps", "ns")}
 		},
 		"a webhook that selects one Namespace": func(m *model) (objects, objects) {
 			return objects{m.namespace("ns"), m.webhook("guard", m.service("system", "guard", true), "namespaces", "ns")}, nil

@@ -17,22 +17,26 @@ import (
 
 var (
 	servedFirst      = &reason{text: "an object before the webhook or API that serves it", strength: byCoverage}
-	deadWebhookFirst = &reason{text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true}
-	backendLast      = &reason{text: "a webhook or API before its backend", strength: byController}
+	deadWebhookFirst = &reason{
+		text: "a webhook that cannot answer before what it would block", strength: byCoverage, quiet: true,
+	}
+	backendLast = &reason{text: "a webhook or API before its backend", strength: byController}
 )
 
 // mayHoldBackend saves reading registrations for a job that could not affect one.
 func (v *view) mayHoldBackend() bool {
-	return len(v.of(snapshot.Service, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService)) > 0 || len(v.workloads()) > 0
+	candidates := v.ofKind(snapshot.Service, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService)
+	return len(candidates) > 0 || len(v.workloads()) > 0
 }
 
 // backend returns the nodes to be deleted behind a Service: itself, its endpoints and its Pods.
-func (v *view) backend(service snapshot.Ref) *side {
-	return v.backends.get(service, func() *side {
+func (v *view) backend(service snapshot.Ref) *nodeSet {
+	return v.backends.get(service, func() *nodeSet {
 		if service.Name == "" || len(v.contents[service.Namespace]) == 0 {
-			return &side{}
+			return &nodeSet{}
 		}
-		nodes := v.atAll([]snapshot.Ref{service, {Kind: snapshot.Endpoints, Namespace: service.Namespace, Name: service.Name}})
+		endpoints := snapshot.Ref{Kind: snapshot.Endpoints, Namespace: service.Namespace, Name: service.Name}
+		nodes := v.toDeleteAt([]snapshot.Ref{service, endpoints})
 		nodes = append(nodes, v.slicesByService.get(service.Namespace, func() *groups[string] {
 			found := &groups[string]{}
 			for _, n := range where(v.byNamespace(snapshot.EndpointSlice).nodes[service.Namespace], (*node).toDelete) {
@@ -50,7 +54,7 @@ func (v *view) backend(service snapshot.Ref) *side {
 		if len(selector) > 0 || snapshot.Failed(err) {
 			nodes = append(nodes, v.selected(service.Namespace, selector, selects)...)
 		}
-		return &side{nodes}
+		return &nodeSet{nodes}
 	})
 }
 
@@ -59,7 +63,7 @@ type serving struct{ served, backends pairs }
 
 // add orders the objects that a registration serves, the registration, and its
 // backend. A registration that stays is no step, and has no nodes.
-func (s *serving) add(served []*side, registration, backend *side) {
+func (s *serving) add(served []*nodeSet, registration, backend *nodeSet) {
 	next := registration
 	if len(registration.nodes) == 0 {
 		next = backend
@@ -80,7 +84,7 @@ type configuration struct {
 	object   *snapshot.Object
 	webhooks []snapshot.Webhook
 	// registration holds its node, if the job deletes it.
-	registration *side
+	registration *nodeSet
 }
 
 func (v *view) configurations() []*configuration {
@@ -92,7 +96,7 @@ func (v *view) configurations() []*configuration {
 	for _, webhook := range v.Webhooks() {
 		o := webhook.Configuration
 		if byObject[o] == nil {
-			byObject[o] = &configuration{object: o, registration: &side{v.atAll([]snapshot.Ref{o.Ref()})}}
+			byObject[o] = &configuration{object: o, registration: &nodeSet{v.toDeleteAt([]snapshot.Ref{o.Ref()})}}
 			all = append(all, byObject[o])
 		}
 		byObject[o].webhooks = append(byObject[o].webhooks, webhook)
@@ -101,13 +105,13 @@ func (v *view) configurations() []*configuration {
 }
 
 // blockedBy returns what the dead webhooks of a configuration in the job would block, and whether that must go first.
-func (v *view) blockedBy(c *configuration) (blocked []*side, goesFirst bool) {
+func (v *view) blockedBy(c *configuration) (blocked []*nodeSet, goesFirst bool) {
 	if len(c.registration.nodes) == 0 {
 		return nil, false
 	}
 	for _, webhook := range c.webhooks {
 		covered := v.covered(webhook)
-		if len(covered) > 0 && v.dead(webhook) {
+		if len(covered) > 0 && v.isDead(webhook) {
 			blocked = append(blocked, covered...)
 		}
 	}
@@ -124,7 +128,7 @@ func orderWebhooks(v *view) (found orderings) {
 			blocking.add(c.registration, objects)
 		}
 		for _, webhook := range c.webhooks {
-			var covered []*side
+			var covered []*nodeSet
 			backend := v.backend(webhook.Service)
 			if !goesFirst && len(c.registration.nodes)+len(backend.nodes) > 0 {
 				covered = v.covered(webhook)
@@ -155,18 +159,19 @@ type coverage struct {
 }
 
 // covered returns the nodes to be deleted that cannot go without a webhook being called, kind by kind.
-func (v *view) covered(webhook snapshot.Webhook) []*side {
-	var all []*side
+func (v *view) covered(webhook snapshot.Webhook) []*nodeSet {
+	var all []*nodeSet
 	for _, t := range v.Types {
 		if len(v.byKind[t.GroupKind]) == 0 {
 			continue
 		}
-		deletes, updates := webhook.Covers(t, admissionv1.Delete), webhook.Covers(t, admissionv1.Update)
+		deletes := webhook.Covers(t, admissionv1.Delete)
+		updates := webhook.Covers(t, admissionv1.Update)
 		if !deletes && !updates {
 			continue
 		}
-		objects := v.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors(t)}, func() *side {
-			return &side{where(v.withinReach(webhook, t), func(n *node) bool {
+		objects := v.coverages.get(coverage{t.GroupKind, deletes, webhook.Selectors(t)}, func() *nodeSet {
+			return &nodeSet{where(v.withinReach(webhook, t), func(n *node) bool {
 				// Removing a finalizer is an update.
 				return n.unreadable() || (deletes || len(n.obj.Finalizers) > 0 || n.orphan) && webhook.Selects(v.Snapshot, n.obj)
 			})}
@@ -183,7 +188,7 @@ func (v *view) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*node {
 	only, named := webhook.OnlyNamespace()
 	switch {
 	case named && t.GroupKind == snapshot.Namespace:
-		return v.atAll([]snapshot.Ref{{Kind: snapshot.Namespace, Name: only}})
+		return v.toDeleteAt([]snapshot.Ref{{Kind: snapshot.Namespace, Name: only}})
 	case named && t.Namespaced:
 		return v.byNamespace(t.GroupKind).nodes[only]
 	}
@@ -196,9 +201,9 @@ func (v *view) withinReach(webhook snapshot.Webhook, t *snapshot.Type) []*node {
 	return nodes
 }
 
-// dead reports whether a webhook is certain to fail: its Service is gone, or
+// isDead reports whether a webhook is certain to fail: its Service is gone, or
 // goes with this job and has nothing ready behind it.
-func (v *view) dead(webhook snapshot.Webhook) bool {
+func (v *view) isDead(webhook snapshot.Webhook) bool {
 	if webhook.FailsOpen || webhook.Service.Name == "" {
 		return false
 	}
@@ -218,12 +223,13 @@ func orderAggregates(v *view) (found orderings) {
 		return found
 	}
 	var s serving
-	served := map[string][]*side{}
-	for _, kind := range slices.SortedFunc(maps.Keys(v.byKind), func(x, y schema.GroupKind) int { return strings.Compare(x.String(), y.String()) }) {
-		served[kind.Group] = append(served[kind.Group], &side{v.byKind[kind]})
+	served := map[string][]*nodeSet{}
+	byName := func(x, y schema.GroupKind) int { return strings.Compare(x.String(), y.String()) }
+	for _, kind := range slices.SortedFunc(maps.Keys(v.byKind), byName) {
+		served[kind.Group] = append(served[kind.Group], &nodeSet{v.byKind[kind]})
 	}
 	for _, aggregate := range v.Aggregates() {
-		s.add(served[aggregate.Group], &side{v.atAll([]snapshot.Ref{aggregate.Ref()})}, v.backend(aggregate.Service))
+		s.add(served[aggregate.Group], &nodeSet{v.toDeleteAt([]snapshot.Ref{aggregate.Ref()})}, v.backend(aggregate.Service))
 	}
 	found.serve(&s)
 	return found
@@ -239,7 +245,7 @@ func orderConversions(v *view) (found orderings) {
 		if t.Builtin {
 			continue
 		}
-		readers := slices.Concat(v.byKind[t.GroupKind], v.atAll([]snapshot.Ref{{Kind: snapshot.CRD, Name: t.Plural()}}))
+		readers := slices.Concat(v.byKind[t.GroupKind], v.toDeleteAt([]snapshot.Ref{{Kind: snapshot.CRD, Name: t.Plural()}}))
 		if len(readers) == 0 {
 			continue
 		}

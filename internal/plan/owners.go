@@ -23,7 +23,7 @@ func (v *view) decidingOwners(n *node) []*node {
 
 // ownersAreCertain reports whether the owners that a node is in the job for would go at once.
 // Kubernetes leaves it alone until they are gone. An owner that has a finalizer may never go,
-// or its controller may decide to spare the dependent.
+// or its controller may decide to keep the dependent.
 func (v *view) ownersAreCertain(n *node) bool {
 	certain, known := v.certainties[n]
 	if known {
@@ -39,8 +39,8 @@ func (v *view) ownersAreCertain(n *node) bool {
 	// Stored first, in case of an owner cycle.
 	v.certainties[n] = true
 	v.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
-		// A Namespace or CRD stays for as long as anything in it does, and a controller may spare what is left to it.
-		mayStay := len(owner.obj.Finalizers) > 0 || owner.container() || owner.isAwaited()
+		// A Namespace or CRD stays for as long as anything in it does, and a controller may keep what is left to it.
+		mayStay := len(owner.obj.Finalizers) > 0 || owner.isContainer() || owner.isAwaited()
 		if crd := v.crdOf(owner); crd.toDelete() && !owner.targeted {
 			mayStay = mayStay || v.whyContentsAreLeft(crd) != ""
 		}
@@ -49,8 +49,8 @@ func (v *view) ownersAreCertain(n *node) bool {
 	return v.certainties[n]
 }
 
-// collected reports whether the garbage collector, or a controller, deletes a node once those above it are gone.
-func (n *node) collected() bool {
+// isCollected reports whether the garbage collector, or a controller, deletes a node once those above it are gone.
+func (n *node) isCollected() bool {
 	orphaned := slices.ContainsFunc(n.owners, func(owner *node) bool { return owner.orphan })
 	hasOtherOwners := n.targeted && len(n.owners) < len(n.obj.Owners)
 	return len(n.hosts) > 0 || len(n.owners) > 0 && !orphaned && !hasOtherOwners

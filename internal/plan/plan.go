@@ -104,10 +104,12 @@ func Build(s *snapshot.Snapshot, in Input) *Plan {
 
 	p := &Plan{Graph: graph, Findings: b.findings, Uninspected: s.Uninspected(), Digest: b.digest()}
 	for _, n := range b.nodes {
-		p.Steps, p.Objects = append(p.Steps, b.step(n)), append(p.Objects, n.obj)
+		p.Steps = append(p.Steps, b.step(n))
+		p.Objects = append(p.Objects, n.obj)
 	}
 	if confirmed := b.spec.GetPlanDigest(); confirmed != "" && confirmed != p.Digest {
-		b.findings.Refuse(v1.Refusal_PLAN_CHANGED, "the objects differ from the plan that was confirmed", "plan again, and confirm the new plan")
+		const message = "the objects differ from the plan that was confirmed"
+		b.findings.Refuse(v1.Refusal_PLAN_CHANGED, message, "plan again, and confirm the new plan")
 	}
 	return p
 }
@@ -121,7 +123,8 @@ func (p *Plan) Preview() *v1.Plan {
 	for _, step := range p.Steps {
 		r := step.GetResource()
 		if step.GetTask() != storev1.Step_TASK_UNSPECIFIED {
-			preview.Preparations = append(preview.Preparations, &v1.Preparation{Index: r.GetIndex(), Resource: step.GetSubject(), Description: r.GetWhy()})
+			preparation := &v1.Preparation{Index: r.GetIndex(), Resource: step.GetSubject(), Description: r.GetWhy()}
+			preview.Preparations = append(preview.Preparations, preparation)
 			continue
 		}
 		preview.Resources = append(preview.Resources, r)
@@ -134,10 +137,17 @@ func (p *Plan) Preview() *v1.Plan {
 
 // Count adds to the number of objects in a state.
 func Count(counts *v1.Counts, state v1.Resource_State, delta int32) {
-	*[...]*int32{
-		v1.Resource_PENDING: &counts.Pending, v1.Resource_DELETING: &counts.Deleting, v1.Resource_DELETED: &counts.Deleted,
-		v1.Resource_ABSENT: &counts.Absent, v1.Resource_KEPT: &counts.Kept, v1.Resource_TIMED_OUT: &counts.TimedOut,
-		v1.Resource_FAILED: &counts.Failed, v1.Resource_UNVERIFIED: &counts.Unverified,
-		v1.Resource_RECREATED: &counts.Recreated, v1.Resource_SKIPPED: &counts.Skipped,
-	}[state] += delta
+	byState := [...]*int32{
+		v1.Resource_PENDING:    &counts.Pending,
+		v1.Resource_DELETING:   &counts.Deleting,
+		v1.Resource_DELETED:    &counts.Deleted,
+		v1.Resource_ABSENT:     &counts.Absent,
+		v1.Resource_KEPT:       &counts.Kept,
+		v1.Resource_TIMED_OUT:  &counts.TimedOut,
+		v1.Resource_FAILED:     &counts.Failed,
+		v1.Resource_UNVERIFIED: &counts.Unverified,
+		v1.Resource_RECREATED:  &counts.Recreated,
+		v1.Resource_SKIPPED:    &counts.Skipped,
+	}
+	*byState[state] += delta
 }

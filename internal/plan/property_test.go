@@ -54,7 +54,9 @@ func randomModel(t *rapid.T) *model {
 	}
 	for _, o := range ordinary {
 		for range 2 {
-			if owner := d.pick(m.objects); d.oneIn(3) && snapshot.CanOwn(owner.Namespace, o.Namespace) && !o.Is(snapshot.Endpoints, snapshot.EndpointSlice) {
+			owner := d.pick(m.objects)
+			followsService := o.Is(snapshot.Endpoints, snapshot.EndpointSlice)
+			if d.oneIn(3) && snapshot.CanOwn(owner.Namespace, o.Namespace) && !followsService {
 				own(owner, o)
 			}
 		}
@@ -103,7 +105,8 @@ func (m *model) addRandom(d dice, namespace, name string) {
 	case 1:
 		m.add(gadgetKind, "", name, naming)
 	case 2:
-		m.pod(m.operator(namespace, name, []schema.GroupKind{widgetKind, gadgetKind, snapshot.Deployment, snapshot.Volume}[d.roll(4)]), name)
+		kinds := []schema.GroupKind{widgetKind, gadgetKind, snapshot.Deployment, snapshot.Volume}
+		m.pod(m.operator(namespace, name, kinds[d.roll(len(kinds))]), name)
 	case 3:
 		m.workload(snapshot.Pod, namespace, name, "default", d.pick(m.objects))
 	case 4:
@@ -113,7 +116,8 @@ func (m *model) addRandom(d dice, namespace, name string) {
 		m.claim(namespace, name, []corev1.PersistentVolumeReclaimPolicy{"Delete", "Retain"}[d.roll(2)])
 	case 6:
 		m.add(snapshot.ServiceAccount, namespace, name, nil)
-		annotate(m.add(snapshot.Secret, namespace, name, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken}), corev1.ServiceAccountNameKey, name)
+		token := m.add(snapshot.Secret, namespace, name, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken})
+		annotate(token, corev1.ServiceAccountNameKey, name)
 	default:
 		m.add(snapshot.ConfigMap, namespace, name, nil)
 	}
@@ -132,7 +136,8 @@ func takes(host, o *snapshot.Object) bool {
 		return o.Namespace == host.Namespace && o.Annotations[corev1.ServiceAccountNameKey] == host.Name
 	case snapshot.Claim:
 		volume, _ := o.Body.(*corev1.PersistentVolume)
-		return volume != nil && string(volume.Spec.ClaimRef.UID) == host.UID && volume.Spec.PersistentVolumeReclaimPolicy == "Delete"
+		return volume != nil && string(volume.Spec.ClaimRef.UID) == host.UID &&
+			volume.Spec.PersistentVolumeReclaimPolicy == "Delete"
 	}
 	return false
 }
@@ -179,7 +184,8 @@ func schedule(t *rapid.T, p *Plan) []int32 {
 		var ready []int32
 		for i := range int32(len(p.Steps)) {
 			if !slices.Contains(done, i) && !slices.ContainsFunc(p.Graph.GetOrder(), func(order *v1.Order) bool {
-				return slices.Contains(order.GetThen(), i) && slices.ContainsFunc(order.GetFirst(), func(first int32) bool { return !slices.Contains(done, first) })
+				isNotDone := func(first int32) bool { return !slices.Contains(done, first) }
+				return slices.Contains(order.GetThen(), i) && slices.ContainsFunc(order.GetFirst(), isNotDone)
 			}) {
 				ready = append(ready, i)
 			}
@@ -196,7 +202,8 @@ func describe(m *model, p *Plan) string {
 	for _, o := range m.objects {
 		fmt.Fprintln(&text, o.UID, o, o.Owners, o.Annotations, o.Finalizers)
 	}
-	return text.String() + prototext.MarshalOptions{}.Format(m.request) + "\n" + prototext.MarshalOptions{}.Format(p.Preview())
+	return text.String() + prototext.MarshalOptions{}.Format(m.request) + "\n" +
+		prototext.MarshalOptions{}.Format(p.Preview())
 }
 
 // lazily puts off a failure's description until there is a failure.
@@ -213,7 +220,10 @@ func TestTheGraphIsAcyclicAndContentsPrecedeTheirContainer(t *testing.T) {
 		require.Len(t, schedule(t, p), len(p.Steps), "%s", about)
 		for i, o := range p.Objects {
 			for j, container := range p.Objects {
-				if goes(p.Steps[i]) && goes(p.Steps[j]) && container.Is(snapshot.Namespace, snapshot.CRD) && takes(container, o) && !p.Steps[i].GetLeftToNamespace() {
+				if !goes(p.Steps[i]) || !goes(p.Steps[j]) || p.Steps[i].GetLeftToNamespace() {
+					continue
+				}
+				if container.Is(snapshot.Namespace, snapshot.CRD) && takes(container, o) {
 					require.True(t, precedes(p, o, container), "%s, %s in\n%s", o, container, about)
 				}
 			}
@@ -228,7 +238,9 @@ func mustStay(m *model) map[string]bool {
 		for _, o := range m.objects {
 			kept[o.UID] = o.Annotations[keep.Key] != "" ||
 				slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return kept[owner.UID] }) ||
-				slices.ContainsFunc(m.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return r.GetKeep() && snapshot.RefOf(r.GetMatch()) == o.Ref() })
+				slices.ContainsFunc(m.request.GetSpec().GetRules(), func(r *v1.Rule) bool {
+					return r.GetKeep() && snapshot.RefOf(r.GetMatch()) == o.Ref()
+				})
 		}
 	}
 	return kept
@@ -280,7 +292,7 @@ func TestNothingKeptOrOutsideTheJobDies(t *testing.T) {
 
 // accountsFor reports whether the request, or another object to be deleted, is a reason to delete an object.
 func (m *model) accountsFor(o *snapshot.Object, planned map[string]bool) bool {
-	return slices.ContainsFunc(m.request.GetEntries(), func(e *storev1.Entry) bool { return snapshot.RefOf(e.GetObject()) == o.Ref() }) ||
+	return m.isTarget(o) ||
 		len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return !planned[owner.UID] }) ||
 		slices.ContainsFunc(m.objects, func(host *snapshot.Object) bool {
 			return planned[host.UID] && takes(host, o) && (!host.Is(snapshot.CRD) || m.request.GetSpec().GetIncludeInstances())
@@ -309,11 +321,13 @@ func TestAFailedObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 		for app := range 1 + d.roll(4) {
 			name := fmt.Sprint("app", app)
 			namespace, start := m.namespace(name), len(m.objects)
-			credentials, identity := m.add(snapshot.Secret, name, "credentials", nil), m.add(snapshot.ServiceAccount, name, "operator", nil)
+			credentials := m.add(snapshot.Secret, name, "credentials", nil)
+			identity := m.add(snapshot.ServiceAccount, name, "operator", nil)
 			binding := m.bind(name, "operator", role, account(name, "operator"))
 			operator := m.workload(snapshot.Deployment, name, "operator", "operator")
 			pod := m.pod(operator, "operator")
-			next[operator], next[pod] = []*snapshot.Object{pod}, []*snapshot.Object{identity, binding}
+			next[operator] = []*snapshot.Object{pod}
+			next[pod] = []*snapshot.Object{identity, binding}
 			for i := range d.roll(3) {
 				widget := finalize(m.add(widgetKind, name, fmt.Sprint("w", i), `{"spec": {"secret": "credentials"}}`))
 				next[widget] = []*snapshot.Object{operator, credentials}
@@ -336,8 +350,10 @@ func TestAFailedObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 
 		want := map[int32]bool{}
 		for queue := slices.Clone(next[failed]); len(queue) > 0; queue = queue[1:] {
-			want[stepOf(p, queue[0])], queue = true, append(queue, next[queue[0]]...)
+			want[stepOf(p, queue[0])] = true
+			queue = append(queue, next[queue[0]]...)
 		}
-		require.Equal(t, want, followers(p, stepOf(p, failed)), "%s in\n%s", failed, lazily(func() string { return describe(m, p) }))
+		description := lazily(func() string { return describe(m, p) })
+		require.Equal(t, want, followers(p, stepOf(p, failed)), "%s in\n%s", failed, description)
 	})
 }

@@ -47,7 +47,7 @@ func refuseContents(v *view) (found finding.List) {
 	for _, n := range v.toDelete {
 		switch {
 		case n.isSystemNamespace():
-		case n.container():
+		case n.isContainer():
 			check.Check(n.obj, n.onPurpose)
 		case n.release != nil:
 			check.instances(n.obj, n.release.Operands, false)
@@ -57,7 +57,8 @@ func refuseContents(v *view) (found finding.List) {
 }
 
 func refuseTooMany(v *view) (found finding.List) {
-	count, most := len(v.toDelete), int(cmp.Or(v.spec.GetMaxObjects(), spec.MaxObjects))
+	count := len(v.toDelete)
+	most := int(cmp.Or(v.spec.GetMaxObjects(), spec.MaxObjects))
 	if count <= most {
 		return found
 	}
@@ -93,13 +94,13 @@ func (v *view) keepReason(o *snapshot.Object) keep.Reason {
 func (v *view) belongs() func(*snapshot.Object) bool {
 	related := map[snapshot.Ref]bool{}
 	var sets claimTemplates
-	if slices.ContainsFunc(v.nodes, func(n *node) bool { return n.stranger }) {
+	if slices.ContainsFunc(v.nodes, func(n *node) bool { return n.incidental }) {
 		for _, r := range v.releases {
 			for _, leaving := range r.Leftovers {
 				related[leaving.Object.Ref()] = !leaving.Foreign
 			}
 		}
-		for _, n := range where(v.workloads(), func(n *node) bool { return !n.stranger }) {
+		for _, n := range where(v.workloads(), func(n *node) bool { return !n.incidental }) {
 			w := v.workload(n)
 			for _, ref := range w.Needs {
 				related[ref] = true
@@ -109,7 +110,10 @@ func (v *view) belongs() func(*snapshot.Object) bool {
 	}
 	return func(o *snapshot.Object) bool {
 		n := v.byUID[o.UID]
-		return n != nil && (!n.stranger || related[o.Ref()]) || v.acceptedBefore(o) || o.Is(snapshot.Claim) && sets.of(o) != nil
+		if n != nil && (!n.incidental || related[o.Ref()]) {
+			return true
+		}
+		return v.acceptedBefore(o) || o.Is(snapshot.Claim) && sets.of(o) != nil
 	}
 }
 
@@ -145,7 +149,7 @@ func refuseInUse(v *view) (found finding.List) {
 	for namespace, claims := range v.byNamespace(snapshot.Claim).all {
 		refuseMounted(v, &found, namespace, where(claims, (*node).toDelete))
 	}
-	for _, volume := range v.of(snapshot.Volume) {
+	for _, volume := range v.ofKind(snapshot.Volume) {
 		refuseBound(v, &found, volume)
 	}
 	return found
@@ -167,7 +171,7 @@ func refuseMounted(v *view, found *finding.List, namespace string, claims []*nod
 			continue
 		}
 		for _, ref := range v.needsOf(pod) {
-			if ref.Kind == snapshot.Claim && v.at(ref).toDelete() {
+			if ref.Kind == snapshot.Claim && v.nodeAt(ref).toDelete() {
 				found.RefuseUnless(v.spec, v1.Refusal_IN_USE, "Pods outside the job mount "+ref.String(), "--keep "+ref.Arg(), pod)
 			}
 		}
@@ -187,7 +191,8 @@ func refuseBound(v *view, found *finding.List, n *node) {
 		message := n.ref.String() + " is bound to a claim that cannot be read: " + err.Error()
 		found.RefuseUnless(v.spec, v1.Refusal_IN_USE, message, "--keep "+n.ref.Arg(), n.obj)
 	case claim != nil && claim.UID == string(to.UID) && !v.byUID[claim.UID].toDelete():
-		found.RefuseUnless(v.spec, v1.Refusal_IN_USE, "a claim outside the job is bound to "+n.ref.String(), "--keep "+n.ref.Arg(), claim)
+		message := "a claim outside the job is bound to " + n.ref.String()
+		found.RefuseUnless(v.spec, v1.Refusal_IN_USE, message, "--keep "+n.ref.Arg(), claim)
 	}
 }
 
@@ -197,7 +202,7 @@ func refuseSelf(v *view) (found finding.List) {
 	if !ok {
 		return found
 	}
-	for _, role := range v.of(snapshot.Role, snapshot.ClusterRole) {
+	for _, role := range v.ofKind(snapshot.Role, snapshot.ClusterRole) {
 		nearby := role.ref.Namespace == "" || role.ref.Namespace == account.Namespace
 		if nearby && v.hidesBindings(role.ref.Namespace) {
 			const message = "you may not list their bindings, so these roles may be teardownd's own"
@@ -205,7 +210,7 @@ func refuseSelf(v *view) (found finding.List) {
 		}
 	}
 	own := v.runsWith(account)
-	if namespace := v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: account.Namespace}); namespace.toDelete() {
+	if namespace := v.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: account.Namespace}); namespace.toDelete() {
 		own = append(own, namespace)
 	}
 	if len(own) > 0 {
@@ -213,7 +218,7 @@ func refuseSelf(v *view) (found finding.List) {
 		flags, listed := map[string]bool{}, set(own)
 		for _, n := range own {
 			above := closure(slices.Concat(n.owners, n.hosts), func(owner *node) []*node { return owner.owners })
-			if !slices.ContainsFunc(above, func(owner *node) bool { return listed[owner] && owner != n }) && !n.left {
+			if !slices.ContainsFunc(above, func(owner *node) bool { return listed[owner] && owner != n }) && !n.leftToNamespace {
 				flags["--keep "+n.ref.Arg()] = true
 			}
 		}

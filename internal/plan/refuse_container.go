@@ -68,10 +68,11 @@ func (c Containers) namespace(namespace *snapshot.Object, onPurpose bool) {
 		// What has a live owner here belongs to whatever that owner does.
 		owned := slices.ContainsFunc(o.Owners, func(reference snapshot.Owner) bool {
 			owner := c.ByUID(reference.UID)
-			return owner != nil && owner != o && (c.Belongs(owner) || owner.Namespace == o.Namespace && valuable(owner))
+			return owner != nil && owner != o && (c.Belongs(owner) || owner.Namespace == o.Namespace && isValuable(owner))
 		})
-		if valuable(o) && !owned && !c.Kept(o).Keeps() && !o.Terminating() && !c.Belongs(o) {
-			c.Findings.RefuseUnless(c.Spec, v1.Refusal_SHARED_NAMESPACE, namespace.String()+" holds workloads, claims or releases that belong to nothing in the job", instead, o)
+		if isValuable(o) && !owned && !c.Kept(o).Keeps() && !o.Terminating() && !c.Belongs(o) {
+			message := namespace.String() + " holds workloads, claims or releases that belong to nothing in the job"
+			c.Findings.RefuseUnless(c.Spec, v1.Refusal_SHARED_NAMESPACE, message, instead, o)
 		}
 	}
 	var forbidden []string
@@ -82,16 +83,18 @@ func (c Containers) namespace(namespace *snapshot.Object, onPurpose bool) {
 	}
 	slices.Sort(forbidden)
 	if len(forbidden) > 0 {
-		c.Findings.RefuseUnless(c.Spec, v1.Refusal_UNINSPECTED, "you may not list "+some(forbidden)+" in "+namespace.String()+", so nobody knows whose they are", instead, namespace)
+		message := "you may not list " + firstFew(forbidden) + " in " + namespace.String() +
+			", so nobody knows whose they are"
+		c.Findings.RefuseUnless(c.Spec, v1.Refusal_UNINSPECTED, message, instead, namespace)
 	}
 }
 
-// valuable reports whether losing an object by accident would be somebody's outage.
-func valuable(o *snapshot.Object) bool {
+// isValuable reports whether losing an object by accident would be somebody's outage.
+func isValuable(o *snapshot.Object) bool {
 	return o.Is(snapshot.Workloads...) || o.Is(snapshot.Claim) || tools.IsManager(o) || tools.IsRecord(o)
 }
 
-func some(names []string) string {
+func firstFew(names []string) string {
 	const shown = 5
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)

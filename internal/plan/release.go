@@ -34,19 +34,19 @@ func (c *collector) expandManager(n *node) {
 	if !tools.IsManager(n.obj) {
 		return
 	}
-	r := tools.Read(c.reader(n.reach()), n.obj)
+	r := tools.Read(c.reader(n.howReached()), n.obj)
 	switch {
 	case errors.Is(r.Err, snapshot.ErrPending):
 	case r.Err != nil:
 		// Deleting it blind could have its controller prune what is to be kept.
-		n.action, n.state, n.reason = v1.Resource_NONE, v1.Resource_UNVERIFIED, "what it manages could not be read: "+Anonymous(n.ref, r.Err)
+		n.exclude(v1.Resource_UNVERIFIED, "what it manages could not be read: "+Anonymous(n.ref, r.Err))
 	// One that does nothing by itself, and brings nothing, is an object like any other.
 	case r.Control != manager.Passive || len(r.Members)+len(r.Leftovers) > 0:
 		n.release = c.addRelease(r, n)
 	}
 }
 
-func (n *node) reach() manager.Reach {
+func (n *node) howReached() manager.Reach {
 	switch {
 	case n.named:
 		return manager.ByName
@@ -100,12 +100,13 @@ func (c *collector) addRelease(from *manager.Release, parent *node) *release {
 
 func (c *collector) addRecord(r *release, o *snapshot.Object) {
 	// A manager's policy does not outweigh naming the Namespace.
-	namespace := c.at(snapshot.Ref{Kind: snapshot.Namespace, Name: o.Namespace})
+	namespace := c.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: o.Namespace})
 	if r.KeepRecords && (c.spec.GetKeepHistory() || !namespace.toDelete() || !namespace.onPurpose) {
-		c.hold(o, "the record of "+r.Name+" stays")
+		c.keepBecause(o, "the record of "+r.Name+" stays")
 	}
-	n := c.reach(o, "the record of "+r.Name, r.manager)
-	n.record, n.last = true, true
+	n := c.include(o, "the record of "+r.Name, r.manager)
+	n.record = true
+	n.last = true
 	n.records = append(n.records, r)
 	r.records = append(r.records, n)
 	if r.Control == manager.Stopped {
@@ -115,14 +116,15 @@ func (c *collector) addRecord(r *release, o *snapshot.Object) {
 }
 
 func (c *collector) addMember(r *release, m manager.Member) {
-	c.learn(m.Ref, m.Hints)
-	if m.Await && !c.excused[m.Object.UID] {
-		c.excused[m.Object.UID], c.grew = true, true
+	c.addHints(m.Ref, m.Hints)
+	if m.Await && !c.leftToManager[m.Object.UID] {
+		c.leftToManager[m.Object.UID] = true
+		c.changed = true
 	}
 	if m.KeptBecause != "" && m.Object != nil {
 		return
 	}
-	n := c.enter(m.Entry, r.manager)
+	n := c.includeEntry(m.Entry, r.manager)
 	r.members = append(r.members, n)
 	if !n.toDelete() {
 		return
@@ -142,7 +144,8 @@ func (c *collector) addMember(r *release, m manager.Member) {
 		n.hosts = append(n.hosts, r.manager)
 	}
 	if len(m.Finalizers) > 0 {
-		n.stoppedBy, n.managerFinalizers = r, m.Finalizers
+		n.stoppedBy = r
+		n.managerFinalizers = m.Finalizers
 	}
 }
 
@@ -185,22 +188,22 @@ func (n *node) pruning() []string {
 	return names
 }
 
-// spareMembers keeps what a manager's policy leaves, unless the job has a
+// keepMembers keeps what a manager's policy leaves, unless the job has a
 // reason of its own to delete it.
-func (c *collector) spareMembers() {
+func (c *collector) keepMembers() {
 	for _, r := range c.releases {
 		for _, m := range r.Members {
 			// Nothing can keep what is already on its way out.
 			if m.KeptBecause != "" && m.Object != nil && (!m.Object.Terminating() || c.byUID[m.Object.UID] != nil) {
-				c.spareMember(r, m)
+				c.keepMember(r, m)
 			}
 		}
 	}
 }
 
-func (c *collector) spareMember(r *release, m manager.Member) {
+func (c *collector) keepMember(r *release, m manager.Member) {
 	n := c.byUID[m.Object.UID]
-	if n.toDelete() && !n.stranger {
+	if n.toDelete() && !n.incidental {
 		r.members = append(r.members, n)
 		return
 	}

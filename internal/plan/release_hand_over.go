@@ -55,7 +55,8 @@ func (c *collector) handOverRelease(r *release) {
 	}
 	if hooks := slices.Concat(r.pre, r.post); len(hooks) > 0 {
 		c.nodes = without(c.nodes, hooks)
-		r.pre, r.post = nil, nil
+		r.pre = nil
+		r.post = nil
 	}
 }
 
@@ -91,9 +92,10 @@ func (n *node) isLeftToController() bool {
 	return false
 }
 
-// isAwaited reports whether somebody else decides that a node goes. What the job leaves to its container does not count.
+// isAwaited reports whether somebody else decides that a node goes.
+// What the job leaves to its container does not count.
 func (n *node) isAwaited() bool {
-	return n.action == v1.Resource_AWAIT && n.leftTo == nil && !n.left
+	return n.action == v1.Resource_AWAIT && n.leftTo == nil && !n.leftToNamespace
 }
 
 // isOrFollows reports whether a node is one of some members, or is in the job through one that is no target.
@@ -106,7 +108,8 @@ func (n *node) isOrFollows(members map[*node]bool) bool {
 	return false
 }
 
-// awaitMembers keeps the job from deleting what a controller turns out to leave, unless the job has a reason of its own.
+// awaitMembers stops the job from deleting what a controller turns out to keep,
+// unless the job has a reason of its own.
 func (c *collector) awaitMembers(r *release) {
 	for _, n := range where(slices.Concat(r.members, r.records), (*node).toDelete) {
 		namespace := c.namespaceOf(n)
@@ -118,11 +121,11 @@ func (c *collector) awaitMembers(r *release) {
 }
 
 // refuseActingForAwaited refuses what the job would have to do ahead of a CRD or an operator that it only awaits.
-// Whoever is to delete that one may spare it.
+// Whoever is to delete that one may keep it.
 func refuseActingForAwaited(v *view) (found finding.List) {
 	unnamed := func(n *node) bool { return n.toDelete() && !n.targeted }
 	isAwaited := func(n *node) bool { return !n.obj.Terminating() && n.isLeftToController() }
-	for _, crd := range where(v.of(snapshot.CRD), isAwaited) {
+	for _, crd := range where(v.ofKind(snapshot.CRD), isAwaited) {
 		// Only an instance's own DELETE could orphan these.
 		kept := where(withDependents(where(v.contentsOf(crd), unnamed)), (*node).kept)
 		v.containers(&found).refuseKept(crd.obj, objects(kept))

@@ -77,7 +77,9 @@ func Unfinished(step *storev1.Step) bool {
 
 func entryFor(step *storev1.Step, steps []*storev1.Step) *storev1.Entry {
 	r := step.GetResource()
-	entry := &storev1.Entry{Object: snapshot.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints(), Selected: step.GetSelected()}
+	entry := &storev1.Entry{
+		Object: snapshot.ReferenceTo(r), Why: r.GetWhy(), Hints: step.GetHints(), Selected: step.GetSelected(),
+	}
 	if step.GetViaProject() {
 		entry.Object.ApiVersion = snapshot.Project.Group + "/v1"
 		entry.Object.Kind = snapshot.Project.Kind

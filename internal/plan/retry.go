@@ -102,23 +102,24 @@ func (v *view) childrenOf(owner *snapshot.Object) []*snapshot.Object {
 	return append(slices.Clip(v.Children(owner)), v.orphans[owner.UID]...)
 }
 
-// reachParentless adds the dependents that were to follow something that is gone.
-func (c *collector) reachParentless() {
+// includeParentless adds the dependents that were to follow something that is gone.
+func (c *collector) includeParentless() {
 	for _, d := range c.dependents {
-		if !c.isUndecided(d) || d.Change != "" || !parentless(d) || c.isRetained(d.Object) {
+		if !c.isUndecided(d) || d.Change != "" || !isParentless(d) || c.isRetained(d.Object) {
 			continue
 		}
 		if slices.ContainsFunc(d.Parents, spec.Parent.IsOwner) {
 			// It may have an owner that was never in the job.
-			c.considerChild(d.Object, d.Why, nil)
+			c.includeDependent(d.Object, d.Why, nil)
 		} else {
-			c.reach(d.Object, d.Why, nil)
+			c.include(d.Object, d.Why, nil)
 		}
 		n := c.byUID[d.UID]
 		if !n.toDelete() {
 			continue
 		}
-		n.ownershipMarks, n.viaProject = d.OwnershipMarks, d.ViaProject
+		n.ownershipMarks = d.OwnershipMarks
+		n.viaProject = d.ViaProject
 		// What a manager's own controller has left goes if the retry asks for it.
 		pruned := c.spec.GetPrune() && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool {
 			return p.Stored.GetRelation() != storev1.Parent_MANAGER
@@ -134,26 +135,27 @@ func (v *view) isUndecided(d *spec.Dependent) bool {
 	return d.Object != nil && v.byUID[d.UID] == nil && v.keptWithParent(d) == ""
 }
 
-// parentless reports whether a dependent is still to go, though nothing is left to bring it in.
-func parentless(d *spec.Dependent) bool {
-	takers := slices.DeleteFunc(slices.Clone(d.Parents), func(p spec.Parent) bool {
+// isParentless reports whether a dependent is still to go, though nothing is left to bring it in.
+func isParentless(d *spec.Dependent) bool {
+	cascading := slices.DeleteFunc(slices.Clone(d.Parents), func(p spec.Parent) bool {
 		return !p.IsOwner() && p.Stored.GetRelation() != storev1.Parent_HOST
 	})
-	if len(takers) > 0 {
+	if len(cascading) > 0 {
 		// It goes with its owners and hosts, whoever deletes those.
-		return !slices.ContainsFunc(takers, func(p spec.Parent) bool { return !p.Gone() })
+		return !slices.ContainsFunc(cascading, func(p spec.Parent) bool { return !p.Gone() })
 	}
 	// Whoever has removed a manager or a release since the job may have meant its members to stay.
-	return len(d.Parents) > 0 && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool { return !p.Stored.GetSeenGone() })
+	wasNotSeenGone := func(p spec.Parent) bool { return !p.Stored.GetSeenGone() }
+	return len(d.Parents) > 0 && !slices.ContainsFunc(d.Parents, wasNotSeenGone)
 }
 
-// reachTerminating adds the dependents that have not come in, but are on their way out. Nothing can keep those
+// includeTerminating adds the dependents that have not come in, but are on their way out. Nothing can keep those
 // now, so the retry waits for them, unless it leaves what they came with.
-func (c *collector) reachTerminating() {
+func (c *collector) includeTerminating() {
 	stays := func(p spec.Parent) bool { return p.Object != nil && !c.byUID[p.UID()].toDelete() }
 	for _, d := range c.dependents {
 		if c.isUndecided(d) && d.Object.Terminating() && !slices.ContainsFunc(d.Parents, stays) {
-			c.reach(d.Object, d.Why, nil)
+			c.include(d.Object, d.Why, nil)
 		}
 	}
 }
@@ -187,8 +189,8 @@ func (c *collector) report(d *spec.Dependent) *node {
 	if done {
 		return n
 	}
-	n = c.at(d.Ref)
-	namespace := c.at(snapshot.Ref{Kind: snapshot.Namespace, Name: d.Namespace})
+	n = c.nodeAt(d.Ref)
+	namespace := c.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: d.Namespace})
 	if n != nil || namespace.toDelete() && d.Err != nil {
 		return n
 	}
@@ -200,7 +202,7 @@ func (c *collector) report(d *spec.Dependent) *node {
 	e.Object = nil
 	// A parent that is still there may put back what it likes.
 	e.Replaced = e.Replaced && !slices.ContainsFunc(d.Parents, func(p spec.Parent) bool { return !p.Gone() })
-	n = c.enter(e, nil)
+	n = c.includeEntry(e, nil)
 	if d.Object != nil || n.unreadable() {
 		n.state, n.reason = c.outcomeOf(d)
 	}

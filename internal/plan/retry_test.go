@@ -77,7 +77,9 @@ func hasReference(o, owner *snapshot.Object) bool {
 }
 
 func dropReference(o, owner *snapshot.Object) {
-	o.Owners = slices.DeleteFunc(slices.Clone(o.Owners), func(reference snapshot.Owner) bool { return reference.UID == owner.UID })
+	o.Owners = slices.DeleteFunc(slices.Clone(o.Owners), func(reference snapshot.Owner) bool {
+		return reference.UID == owner.UID
+	})
 }
 
 // remove deletes an object. The garbage collector follows at once, or not before the next plan.
@@ -130,7 +132,8 @@ func (h *history) send(p *Plan, step *storev1.Step) {
 	o, r := h.original(step), step.GetResource()
 	r.StartTime = timestamppb.Now()
 	if o.Terminating() {
-		step.Accepted, step.FoundTerminating = true, true
+		step.Accepted = true
+		step.FoundTerminating = true
 		r.State = v1.Resource_TIMED_OUT
 		return
 	}
@@ -224,7 +227,9 @@ func (h *history) spare(o *snapshot.Object) {
 }
 
 func (h *history) keptByRule(o *snapshot.Object) bool {
-	return slices.ContainsFunc(h.request.GetSpec().GetRules(), func(r *v1.Rule) bool { return snapshot.RefOf(r.GetMatch()) == o.Ref() })
+	return slices.ContainsFunc(h.request.GetSpec().GetRules(), func(r *v1.Rule) bool {
+		return snapshot.RefOf(r.GetMatch()) == o.Ref()
+	})
 }
 
 // requireJustified checks that a retry deletes only targets, and what has no owner that stays.
@@ -258,12 +263,14 @@ func (h *history) requireComplete(before, p *Plan, about lazily) {
 	for _, o := range h.objects {
 		// As in any job, an object is kept if one owner is to go, and another cannot be read.
 		owners := h.owners[o.UID]
-		if len(owners) > 1 && slices.ContainsFunc(owners, func(owner *snapshot.Object) bool { return owner.Is(h.forbidden...) }) {
+		isForbidden := func(owner *snapshot.Object) bool { return owner.Is(h.forbidden...) }
+		if len(owners) > 1 && slices.ContainsFunc(owners, isForbidden) {
 			h.spare(o)
 		}
 	}
 	for _, step := range before.Steps {
-		o := h.all[slices.IndexFunc(h.all, func(o *snapshot.Object) bool { return o.Ref() == snapshot.RefOf(step.GetResource()) })]
+		ref := snapshot.RefOf(step.GetResource())
+		o := h.all[slices.IndexFunc(h.all, func(o *snapshot.Object) bool { return o.Ref() == ref })]
 		if !Unfinished(step) || !h.exists(o) {
 			continue
 		}

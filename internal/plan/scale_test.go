@@ -33,7 +33,8 @@ var shapes = []struct {
 		}
 	}},
 	{"namespaces", func(m *model) func(string) {
-		role, agent := m.role("widgets", widgetKind), m.workload(snapshot.DaemonSet, "system", "agent", "agent")
+		role := m.role("widgets", widgetKind)
+		agent := m.workload(snapshot.DaemonSet, "system", "agent", "agent")
 		return func(name string) {
 			m.namespace(name)
 			m.pod(agent, name)
@@ -81,10 +82,14 @@ var shapes = []struct {
 			var entries []string
 			for i := range 9 {
 				member := m.add(snapshot.ConfigMap, "ns", fmt.Sprint(name, "-", i), nil)
-				member.Labels = map[string]string{flux.Kustomization.Group + "/name": name, flux.Kustomization.Group + "/namespace": "ns"}
+				member.Labels = map[string]string{
+					flux.Kustomization.Group + "/name":      name,
+					flux.Kustomization.Group + "/namespace": "ns",
+				}
 				entries = append(entries, `{"id": "ns_`+member.Name+`__ConfigMap", "v": "v1"}`)
 			}
-			m.add(flux.Kustomization, "ns", name, `{"spec": {"prune": true}, "status": {"inventory": {"entries": [`+strings.Join(entries, ",")+`]}}}`)
+			inventory := `{"entries": [` + strings.Join(entries, ",") + `]}`
+			m.add(flux.Kustomization, "ns", name, `{"spec": {"prune": true}, "status": {"inventory": `+inventory+`}}`)
 		}
 	}},
 }
@@ -118,7 +123,11 @@ func TestTenTimesTheObjectsCostAtMostTwelveTimesAsMuch(t *testing.T) {
 				for _, order := range p.Graph.GetOrder() {
 					ends += len(order.GetFirst()) + len(order.GetThen())
 				}
-				return map[string]float64{"graph": float64(ends), "allocations": float64(after.Mallocs - before.Mallocs), "bytes": float64(after.TotalAlloc - before.TotalAlloc)}
+				return map[string]float64{
+					"graph":       float64(ends),
+					"allocations": float64(after.Mallocs - before.Mallocs),
+					"bytes":       float64(after.TotalAlloc - before.TotalAlloc),
+				}
 			}
 			few, many := cost(small), cost(10*small)
 			for _, measure := range []string{"graph", "allocations", "bytes"} {

@@ -42,27 +42,27 @@ func (g *groups[K]) all(yield func(K, []*node) bool) {
 	}
 }
 
-// side is a set of nodes that takes part in many orderings.
-type side struct{ nodes []*node }
+// nodeSet is a set of nodes that takes part in many orderings.
+type nodeSet struct{ nodes []*node }
 
-func newSide(nodes []*node) *side { return &side{distinct(nodes)} }
+func newNodeSet(nodes []*node) *nodeSet { return &nodeSet{distinct(nodes)} }
 
-// pairs collects orderings between sides. Of each pair it copies only the
+// pairs collects orderings between sets. Of each pair it copies only the
 // smaller, so that one operator with a thousand namespaces, or a thousand
 // operators with one kind, costs no more than their sum.
 type pairs struct {
-	seen            map[[2]*side]bool
-	byFirst, byThen groups[*side]
+	seen            map[[2]*nodeSet]bool
+	byFirst, byThen groups[*nodeSet]
 }
 
-func (p *pairs) add(first, then *side) {
-	if len(first.nodes) == 0 || len(then.nodes) == 0 || p.seen[[2]*side{first, then}] {
+func (p *pairs) add(first, then *nodeSet) {
+	if len(first.nodes) == 0 || len(then.nodes) == 0 || p.seen[[2]*nodeSet{first, then}] {
 		return
 	}
 	if p.seen == nil {
-		p.seen = map[[2]*side]bool{}
+		p.seen = map[[2]*nodeSet]bool{}
 	}
-	p.seen[[2]*side{first, then}] = true
+	p.seen[[2]*nodeSet{first, then}] = true
 	if len(first.nodes) >= len(then.nodes) {
 		p.byFirst.add(first, then.nodes...)
 	} else {
@@ -86,7 +86,8 @@ func closure(start []*node, next func(*node) []*node) []*node {
 	visit := func(nodes []*node) {
 		for _, n := range nodes {
 			if !seen[n] {
-				seen[n], all = true, append(all, n)
+				seen[n] = true
+				all = append(all, n)
 			}
 		}
 	}

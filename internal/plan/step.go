@@ -13,7 +13,11 @@ import (
 func (v *view) step(n *node) *storev1.Step {
 	if n.subject != nil {
 		resource := v.resource(n.subject)
-		resource.Index, resource.State, resource.Reason, resource.Why, resource.Parent = n.index, v1.Resource_PENDING, "", n.why, nil
+		resource.Index = n.index
+		resource.State = v1.Resource_PENDING
+		resource.Reason = ""
+		resource.Why = n.why
+		resource.Parent = nil
 		step := &storev1.Step{Resource: resource, Task: n.task, Subject: n.subject.index, Last: n.last}
 		step.OnBehalfOf = indexes(v.dryRunsAt(n.subject))
 		if n.task == storev1.Step_STOP {
@@ -29,14 +33,14 @@ func (v *view) step(n *node) *storev1.Step {
 	}
 	step := &storev1.Step{
 		Resource: v.resource(n), Hints: n.hints, Badges: n.ownershipMarks, Record: n.record,
-		Dependent: !n.targeted, LeftToNamespace: n.left, OnPurpose: n.onPurpose, Last: n.last,
+		Dependent: !n.targeted, LeftToNamespace: n.leftToNamespace, OnPurpose: n.onPurpose, Last: n.last,
 		OrphansAll: n.orphansAll, Bound: len(n.hosts) > 0, Owners: indexes(slices.Concat(n.owners, n.hosts)),
 		OnBehalfOf: indexes(v.dryRunsAbove(n)), DryRunDelete: n.dryRunDelete, DryRunPatch: n.dryRunPatch,
 		ViaProject: n.viaProject, Unbound: n.unbound, Selected: n.targeted && !n.named,
 		KeptWithAncestor: n.keptBy.Inherited,
 	}
 	switch {
-	case n.leftTo == nil || n.left:
+	case n.leftTo == nil || n.leftToNamespace:
 	case n.leftTo == v.namespaceOf(n):
 		step.LeftToNamespace = true
 	default:
@@ -55,7 +59,8 @@ func (v *view) step(n *node) *storev1.Step {
 		}
 	}
 	if n.toDelete() || n.action == v1.Resource_HOOK {
-		step.Timeout, step.RemoveFinalizers = durationpb.New(n.effect.Timeout(grace)), n.effect.RemoveFinalizers
+		step.Timeout = durationpb.New(n.effect.Timeout(grace))
+		step.RemoveFinalizers = n.effect.RemoveFinalizers
 	}
 	if n.obj != nil {
 		step.Version = n.obj.Version

@@ -77,7 +77,8 @@ func components(nodes int, links []link) (component []int32, cyclic []bool) {
 	var visit func(v int32)
 	visit = func(v int32) {
 		clock++
-		found[v], low[v] = clock, clock
+		found[v] = clock
+		low[v] = clock
 		base := len(stack)
 		stack = append(stack, v)
 		for _, w := range next[v] {
@@ -92,7 +93,8 @@ func components(nodes int, links []link) (component []int32, cyclic []bool) {
 			for _, w := range stack[base:] {
 				component[w] = int32(len(cyclic))
 			}
-			cyclic, stack = append(cyclic, len(stack)-base > 1), stack[:base]
+			cyclic = append(cyclic, len(stack)-base > 1)
+			stack = stack[:base]
 		}
 	}
 	for v := range next {

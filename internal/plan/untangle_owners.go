@@ -26,9 +26,10 @@ func (b *builder) untangleOwners(links []link) (kept, dropped []link) {
 	for _, o := range b.ownerships(dropped, uncertainOwner) {
 		dependent := b.nodes[o.dependent]
 		askedFor := slices.ContainsFunc(kept, func(l link) bool {
-			return l.reason.strength >= byExplicitCascade && l.reason.strength <= byExplicit && slices.Contains(l.first, o.dependent)
+			isExplicit := l.reason.strength >= byExplicitCascade && l.reason.strength <= byExplicit
+			return isExplicit && slices.Contains(l.first, o.dependent)
 		})
-		if askedFor || dependent.orphan || !dependent.collected() {
+		if askedFor || dependent.orphan || !dependent.isCollected() {
 			b.requireOwners(dependent)
 		} else {
 			leaveTo(b.nodes[o.owner], b.withCascade([]*node{dependent}))

@@ -77,7 +77,8 @@ func TestUntangleDropsOnlyWhatItMust(t *testing.T) {
 	const nodes = 8
 	some := rapid.SliceOfNDistinct(rapid.Int32Range(0, nodes-1), 1, 3, rapid.ID)
 	anyLink := rapid.Custom(func(t *rapid.T) link {
-		return link{&reason{strength: strength(rapid.IntRange(0, 3).Draw(t, "strength"))}, some.Draw(t, "first"), some.Draw(t, "then")}
+		why := &reason{strength: strength(rapid.IntRange(0, 3).Draw(t, "strength"))}
+		return link{why, some.Draw(t, "first"), some.Draw(t, "then")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		links := rapid.SliceOfN(anyLink, 0, 8).Draw(t, "links")
@@ -88,7 +89,9 @@ func TestUntangleDropsOnlyWhatItMust(t *testing.T) {
 			require.False(t, reaches(kept, l.then[0], l.first[0]), "a cycle is left in %v", spell(kept))
 		}
 		for _, l := range parseLinks(strings.Join(spell(dropped), " ")) {
-			rivals := slices.DeleteFunc(slices.Clone(links), func(other link) bool { return other.reason.strength < l.reason.strength })
+			rivals := slices.DeleteFunc(slices.Clone(links), func(other link) bool {
+				return other.reason.strength < l.reason.strength
+			})
 			require.True(t, reaches(rivals, l.then[0], l.first[0]), "%v gave way to a weaker link", spell([]link{l}))
 		}
 		shuffled, _ := untangle(nodes, rapid.Permutation(links).Draw(t, "shuffled"))

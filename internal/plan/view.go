@@ -37,7 +37,7 @@ type view struct {
 // lookups are computed on first use, once the nodes to be deleted are known. A rule
 // that searched all nodes for each of its objects would be quadratic.
 type lookups struct {
-	accounts           *accountIndex
+	accountIndex       *accountIndex
 	toDeleteByKind     memo[schema.GroupKind, []*node]
 	kindByNamespace    memo[schema.GroupKind, *groups[string]]
 	surviving          memo[string, []*snapshot.Object]
@@ -45,20 +45,20 @@ type lookups struct {
 	parts              memo[[2]string, []*node]
 	grantsBySubject    memo[string, map[subject][]snapshot.Grant]
 	roleParts          memo[snapshot.Ref, []*node]
-	subjectNeeds       memo[subject, *side]
-	memberNeeds        memo[string, *side]
-	backends           memo[snapshot.Ref, *side]
+	subjectNeeds       memo[subject, *nodeSet]
+	memberNeeds        memo[string, *nodeSet]
+	backends           memo[snapshot.Ref, *nodeSet]
 	slicesByService    memo[string, *groups[string]]
 	readyServices      memo[string, map[string]bool]
-	coverages          memo[coverage, *side]
+	coverages          memo[coverage, *nodeSet]
 	hiddenBindings     memo[string, bool]
 	dryRuns            map[*node][]*node
 	leftBecause        memo[*node, string]
 	certainties        map[*node]bool
 }
 
-// at returns the node of the live object with a name, if it is in the job.
-func (v *view) at(ref snapshot.Ref) *node {
+// nodeAt returns the node of the live object with a name, if it is in the job.
+func (v *view) nodeAt(ref snapshot.Ref) *node {
 	if o := v.Peek(ref); o != nil {
 		return v.byUID[o.UID]
 	}
@@ -66,7 +66,7 @@ func (v *view) at(ref snapshot.Ref) *node {
 }
 
 func (v *view) namespaceOf(n *node) *node {
-	return v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: n.ref.Namespace})
+	return v.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: n.ref.Namespace})
 }
 
 // crdOf returns the node of the CRD that defines a node's kind, if it is in the job.
@@ -74,7 +74,7 @@ func (v *view) crdOf(n *node) *node {
 	if n.obj == nil || n.obj.Type.Builtin {
 		return nil
 	}
-	return v.at(snapshot.Ref{Kind: snapshot.CRD, Name: n.obj.Type.Plural()})
+	return v.nodeAt(snapshot.Ref{Kind: snapshot.CRD, Name: n.obj.Type.Plural()})
 }
 
 // instanceScopes says where the instances of a CRD or an OLM operator are.
@@ -88,19 +88,19 @@ func (v *view) instanceScopes(n *node) []snapshot.Scope {
 	return nil
 }
 
-// atAll returns the nodes to be deleted among some references.
-func (v *view) atAll(refs []snapshot.Ref) []*node {
+// toDeleteAt returns the nodes to be deleted among some references.
+func (v *view) toDeleteAt(refs []snapshot.Ref) []*node {
 	var nodes []*node
 	for _, ref := range refs {
-		if n := v.at(ref); n.toDelete() {
+		if n := v.nodeAt(ref); n.toDelete() {
 			nodes = append(nodes, n)
 		}
 	}
 	return nodes
 }
 
-// of returns the nodes to be deleted of some kinds. The caller must not change them.
-func (v *view) of(kinds ...schema.GroupKind) []*node {
+// ofKind returns the nodes to be deleted of some kinds. The caller must not change them.
+func (v *view) ofKind(kinds ...schema.GroupKind) []*node {
 	var all []*node
 	for _, kind := range kinds {
 		nodes := v.toDeleteByKind.get(kind, func() []*node { return slices.Clip(where(v.byKind[kind], (*node).toDelete)) })
@@ -112,7 +112,7 @@ func (v *view) of(kinds ...schema.GroupKind) []*node {
 	return all
 }
 
-// byNamespace returns a kind's doomed and unreadable nodes.
+// byNamespace returns a kind's nodes that are to be deleted or unreadable.
 func (v *view) byNamespace(kind schema.GroupKind) *groups[string] {
 	return v.kindByNamespace.get(kind, func() *groups[string] {
 		found := &groups[string]{}
@@ -132,5 +132,5 @@ func (v *view) contentsOf(container *node) []*node {
 	if t == nil {
 		return nil
 	}
-	return v.of(t.GroupKind)
+	return v.ofKind(t.GroupKind)
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -27,7 +28,8 @@ func warnMarkersIgnored(v *view) (found finding.List) {
 
 func warnUninspected(v *view) (found finding.List) {
 	if kinds := v.Uninspected(); len(kinds) > 0 {
-		found.Warn(v1.Warning_UNINSPECTED, "could not list "+some(kinds)+": dependents and keep markers among them are unknown")
+		message := "could not list " + firstFew(kinds) + ": dependents and keep markers among them are unknown"
+		found.Warn(v1.Warning_UNINSPECTED, message)
 	}
 	return found
 }
@@ -42,13 +44,15 @@ func warnUnmatched(v *view) (found finding.List) {
 	for _, rule := range v.Rules.All[v.Request.GetInheritedRules():] {
 		for _, m := range slices.Concat(rule.Before, rule.After) {
 			if matched[rule] && !slices.ContainsFunc(v.nodes, func(n *node) bool { return m.Matches(n.ref, n.labels()) }) {
-				found.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" orders it against "+m.String()+", which matches nothing in the job")
+				const format = "the rule for %s orders it against %s, which matches nothing in the job"
+				found.Warn(v1.Warning_UNMATCHED, fmt.Sprintf(format, rule.String(), m.String()))
 			}
 		}
 		switch {
 		case matched[rule]:
 		case rule.Keep && rule.Name != "" && len(v.toDelete) > 0 && !v.exists(rule.Match):
-			found.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+rule.String()+" to keep, so the name is probably mistyped", "correct the --keep, or leave it out")
+			message := "there is no " + rule.String() + " to keep, so the name is probably mistyped"
+			found.Refuse(v1.Refusal_INVALID_TARGET, message, "correct the --keep, or leave it out")
 		default:
 			found.Warn(v1.Warning_UNMATCHED, "the rule for "+rule.String()+" matches nothing in the job")
 		}
@@ -71,7 +75,9 @@ func (v *view) unattached() []*node {
 			managed[n] = managed[n] || r.manager != nil
 		}
 	}
-	return where(v.toDelete, func(n *node) bool { return !n.left && len(n.owners)+len(n.hosts) == 0 && !managed[n] })
+	return where(v.toDelete, func(n *node) bool {
+		return !n.leftToNamespace && len(n.owners)+len(n.hosts) == 0 && !managed[n]
+	})
 }
 
 // stayingOwners returns the live owners of an unattached node.
@@ -91,14 +97,15 @@ func warnWillReturn(v *view) (found finding.List) {
 			found.Warn(v1.Warning_WILL_RETURN, owner.String()+" owns them and stays, so it may put them back", n.obj)
 		}
 		claim, isClaimed := tools.ManagerOf(n.obj)
-		if !isClaimed || claim.Copied || v.at(claim.Ref).toDelete() {
+		if !isClaimed || claim.Copied || v.nodeAt(claim.Ref).toDelete() {
 			continue
 		}
 		t, _ := v.Type(claim.Kind)
 		live, err := v.Get(claim.Ref)
 		// Without its namespace, it cannot be looked up.
 		if t != nil && (live != nil || err != nil || claim.Namespace == "") {
-			found.Warn(v1.Warning_WILL_RETURN, claim.String()+" manages them and is not in the job, so it may put them back", n.obj)
+			message := claim.String() + " manages them and is not in the job, so it may put them back"
+			found.Warn(v1.Warning_WILL_RETURN, message, n.obj)
 		}
 	}
 	return found
@@ -106,11 +113,12 @@ func warnWillReturn(v *view) (found finding.List) {
 
 // warnHooksSkipped covers the releases whose records go as plain objects, such as with their Namespace.
 func warnHooksSkipped(v *view) (found finding.List) {
-	candidates := objects(v.of(snapshot.Secret, snapshot.ConfigMap))
+	candidates := objects(v.ofKind(snapshot.Secret, snapshot.ConfigMap))
 	for _, installer := range tools.Installers {
 		for name, record := range installer.LatestRecords(candidates) {
 			if len(v.byUID[record.UID].records) == 0 && v.hasDeleteHooks(installer, record) {
-				found.Warn(v1.Warning_HOOKS_SKIPPED, "the delete hooks of "+name+" are skipped: name the release too, to run them", record)
+				message := "the delete hooks of " + name + " are skipped: name the release too, to run them"
+				found.Warn(v1.Warning_HOOKS_SKIPPED, message, record)
 			}
 		}
 	}
@@ -136,11 +144,11 @@ func warnLosesDependency(v *view) (found finding.List) {
 	for namespace := range v.contents {
 		namespaces[namespace] = true
 	}
-	for who := range v.index().rights.all {
+	for who := range v.accounts().rights.all {
 		namespaces[who.account.Namespace] = true
 	}
 	for namespace := range namespaces {
-		if namespace == "" || v.at(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}).toDelete() {
+		if namespace == "" || v.nodeAt(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}).toDelete() {
 			continue
 		}
 		for _, o := range v.survivors(namespace) {
@@ -148,7 +156,7 @@ func warnLosesDependency(v *view) (found finding.List) {
 			if w.Succeeded || w.Failed {
 				continue
 			}
-			for _, n := range slices.Concat(v.atAll(w.Needs), v.rightsOf(w.Account)) {
+			for _, n := range slices.Concat(v.toDeleteAt(w.Needs), v.rightsOf(w.Account)) {
 				found.Warn(v1.Warning_LOSES_DEPENDENCY, o.String()+" stays, but loses what it uses", n.obj)
 			}
 		}
@@ -179,7 +187,7 @@ func (v *view) findSurvivors(namespace string) []*snapshot.Object {
 
 func warnLosesController(v *view) (found finding.List) {
 	custom := slices.DeleteFunc(slices.Clone(v.Deletable()), func(t *snapshot.Type) bool { return t.Builtin })
-	if len(custom) == 0 || len(v.index().users) == 0 {
+	if len(custom) == 0 || len(v.accounts().users) == 0 {
 		return found
 	}
 	reported := map[snapshot.Scope]bool{}
@@ -187,7 +195,7 @@ func warnLosesController(v *view) (found finding.List) {
 		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
 			for _, account := range binding.Accounts() {
-				if users := v.index().users[account]; len(users) > 0 {
+				if users := v.accounts().users[account]; len(users) > 0 {
 					warnStranded(v, &found, users[0], v.Grant(binding), custom, reported)
 				}
 			}
@@ -197,10 +205,14 @@ func warnLosesController(v *view) (found finding.List) {
 }
 
 // warnStranded reports the surviving objects that a workload to be deleted looks after.
-func warnStranded(v *view, found *finding.List, workload *node, grant snapshot.Grant, custom []*snapshot.Type, reported map[snapshot.Scope]bool) {
+func warnStranded(
+	v *view, found *finding.List, workload *node, grant snapshot.Grant,
+	custom []*snapshot.Type, reported map[snapshot.Scope]bool,
+) {
 	for _, t := range custom {
 		scope := snapshot.Scope{Kind: t.GroupKind, Namespace: grant.Namespace}
-		if !grant.Names(t, "update", "patch") || !grant.Names(t, "watch") || reported[scope] || reported[snapshot.Scope{Kind: t.GroupKind}] {
+		controls := grant.Names(t, "update", "patch") && grant.Names(t, "watch")
+		if !controls || reported[scope] || reported[snapshot.Scope{Kind: t.GroupKind}] {
 			continue
 		}
 		// A RoleBinding grants nothing over a cluster-scoped kind.
@@ -210,8 +222,9 @@ func warnStranded(v *view, found *finding.List, workload *node, grant snapshot.G
 		}
 		instances, _ := v.List(t.GroupKind, grant.Namespace)
 		for _, o := range instances {
-			if !v.byUID[o.UID].toDelete() && !v.at(snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}).toDelete() {
-				found.Warn(v1.Warning_LOSES_CONTROLLER, "they stay, but "+workload.ref.String()+", which could be their controller, goes", o)
+			if !v.byUID[o.UID].toDelete() && !v.nodeAt(snapshot.Ref{Kind: snapshot.CRD, Name: t.Plural()}).toDelete() {
+				message := "they stay, but " + workload.ref.String() + ", which could be their controller, goes"
+				found.Warn(v1.Warning_LOSES_CONTROLLER, message, o)
 			}
 		}
 	}

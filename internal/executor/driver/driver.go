@@ -68,14 +68,21 @@ type driver struct {
 // It is the store's own error, store.ErrClaimed if the lease is lost, or a *PanicError.
 func Run(ctx context.Context, job Job, first executor.Event) (err error) {
 	const inboxSize = 1024
-	d := &driver{Job: job, life: ctx, inbox: make(chan report, inboxSize), timer: time.NewTimer(time.Hour), cancelAwaitChange: func() {}}
+	d := &driver{
+		Job:               job,
+		life:              ctx,
+		inbox:             make(chan report, inboxSize),
+		timer:             time.NewTimer(time.Hour),
+		cancelAwaitChange: func() {},
+	}
 	// The executor must hear of a shutdown before it gets the answers that this cuts short.
 	d.requests, d.cancelRequests = context.WithCancel(context.WithoutCancel(ctx))
 	defer d.timer.Stop()
 	defer d.stopRequests()
 	defer CatchPanic(func(caught error) { err = caught })
 
-	d.cancelled, d.shutdown = job.Lease.Cancelled(), ctx.Done()
+	d.cancelled = job.Lease.Cancelled()
+	d.shutdown = ctx.Done()
 	d.queue = []report{{event: first}}
 	for err == nil && !d.hasExited {
 		err = d.feed(d.nextBatch())
