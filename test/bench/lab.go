@@ -28,54 +28,74 @@ type lab struct {
 	// database and replica are nil without PostgreSQL.
 	database *testdb.Server
 	replica  *server
+	// baseline is the same cluster with another build of teardown, or nil.
+	baseline *lab
 }
 
-func openLab(ctx context.Context, s sizes, bin string, contenders *regexp.Regexp) (l *lab, err error) {
-	l = &lab{sizes: s, ctx: ctx, contenders: contenders}
+func openLab(ctx context.Context, o options, contenders *regexp.Regexp) (l *lab, err error) {
+	l = &lab{sizes: o.sizes, ctx: ctx, contenders: contenders}
 	for _, peer := range []string{"kubectl", "helm"} {
 		if _, err := exec.LookPath(peer); err != nil {
 			return l, fmt.Errorf("%s is needed on PATH, and make bench installs it: %w", peer, err)
 		}
 	}
-	l.bin, err = filepath.Abs(bin)
-	if err != nil {
-		return l, err
-	}
-	l.dir, err = os.MkdirTemp("", "teardown-bench-")
-	if err != nil {
-		return l, err
-	}
 	l.cluster, err = testcluster.Start(ctx, testcluster.Options{})
-	if err != nil {
-		return l, err
-	}
-	l.server, err = l.startServer("--data-dir", l.path("data"))
 	if err != nil {
 		return l, err
 	}
 	l.database, err = testdb.Start(ctx)
 	if errors.Is(err, testdb.ErrMissing) {
 		fmt.Println("The PostgreSQL lines are left out:", err)
-		return l, nil
 	} else if err != nil {
 		return l, err
 	}
-	url, err := l.database.NewDatabase(ctx)
-	if err == nil {
-		l.replica, err = l.startServer("--database-url", url)
+	if o.baseline != "" {
+		l.baseline = new(*l)
+		if err := l.baseline.startBuild(o.baseline); err != nil {
+			return l, err
+		}
 	}
-	return l, err
+	return l, l.startBuild(o.bin)
+}
+
+// startBuild starts the servers of the build in a folder.
+func (l *lab) startBuild(bin string) (err error) {
+	l.bin, err = filepath.Abs(bin)
+	if err != nil {
+		return err
+	}
+	l.dir, err = os.MkdirTemp("", "teardown-bench-")
+	if err != nil {
+		return err
+	}
+	l.server, err = l.startServer("--data-dir", l.path("data"))
+	if err != nil || l.database == nil {
+		return err
+	}
+	url, err := l.database.NewDatabase(l.ctx)
+	if err != nil {
+		return err
+	}
+	l.replica, err = l.startServer("--database-url", url)
+	return err
+}
+
+func (l *lab) stopBuild() error {
+	return errors.Join(l.server.stop(), l.replica.stop(), os.RemoveAll(l.dir))
 }
 
 func (l *lab) close() error {
-	err := errors.Join(l.server.stop(), l.replica.stop())
+	err := l.stopBuild()
+	if l.baseline != nil {
+		err = errors.Join(err, l.baseline.stopBuild())
+	}
 	if l.database != nil {
 		err = errors.Join(err, l.database.Stop())
 	}
 	if l.cluster != nil {
 		err = errors.Join(err, l.cluster.Stop())
 	}
-	return errors.Join(err, os.RemoveAll(l.dir))
+	return err
 }
 
 func (l *lab) path(name ...string) string { return filepath.Join(append([]string{l.dir}, name...)...) }
@@ -98,18 +118,21 @@ func (l *lab) exec(program string, args ...string) error {
 func (l *lab) output(program string, args ...string) (string, error) {
 	var out bytes.Buffer
 	cmd := l.command(l.ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = &out, &out
+	cmd.Stdout = &out
+	cmd.Stderr = &out
 	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, out.Bytes()[max(0, out.Len()-2000):])
+		tail := out.Bytes()[max(0, out.Len()-2000):]
+		return "", fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, tail)
 	}
 	return out.String(), nil
 }
 
 func (l *lab) versions() string {
+	version := regexp.MustCompile(`(Server )?Version: v1\S+|v[34]\.\d+\.\d+|version \S+`)
 	var all []string
 	for _, call := range [][]string{{"kubectl", "version"}, {"helm", "version", "--short"}, {"kapp", "version"}} {
 		if out, err := l.output(call[0], call[1:]...); err == nil {
-			all = append(all, call[0]+" "+strings.Join(regexp.MustCompile(`(Server )?Version: v1\S+|v[34]\.\d+\.\d+|version \S+`).FindAllString(out, -1), ", "))
+			all = append(all, call[0]+" "+strings.Join(version.FindAllString(out, -1), ", "))
 		}
 	}
 	return strings.Join(all, "; ")

@@ -16,9 +16,16 @@ import (
 
 // sizes are the parameters of the workloads.
 type sizes struct {
-	runs                                                  int
-	services, pods, configMaps, widgets, namespaces       int
-	unrelated, crds, growth, jobs, large, stuck, watchers int
+	runs                                            int
+	services, pods, configMaps, widgets, namespaces int
+	unrelated, crds, growth, jobs, large, stuck     int
+}
+
+// options are the command's flags.
+type options struct {
+	sizes
+	bin, baseline string
+	only, who     string
 }
 
 // sections run in this order, since the later ones leave the cluster fuller.
@@ -33,21 +40,34 @@ var sections = []struct {
 	{"operator", func(l *lab) error { return l.race(l.operator(), l.runs) }},
 	{"namespaces", func(l *lab) error { return l.race(l.previews(), 1) }},
 	{"release", func(l *lab) error { return l.race(l.release(), l.runs) }},
-	{"targets", (*lab).targets},
-	{"requests", (*lab).requests},
-	{"fairness", (*lab).fairness},
-	{"many-jobs", (*lab).manyJobs},
-	{"watchers", (*lab).crowd},
-	{"growth", (*lab).growing},
-	{"neighbours", (*lab).neighbours},
+	{"targets", forEachBuild((*lab).targets)},
+	{"requests", forEachBuild((*lab).requests)},
+	{"fairness", forEachBuild((*lab).fairness)},
+	{"many-jobs", forEachBuild((*lab).manyJobs)},
+	{"watcher", forEachBuild((*lab).stalledWatcher)},
+	{"growth", forEachBuild((*lab).growing)},
+	{"neighbours", forEachBuild((*lab).neighbours)},
 	{"lived-in", (*lab).livedIn},
 }
 
+// forEachBuild repeats a section with the baseline, if there is one.
+func forEachBuild(section func(*lab) error) func(*lab) error {
+	return func(l *lab) error {
+		err := section(l)
+		if err != nil || l.baseline == nil {
+			return err
+		}
+		fmt.Print("\nThe same with the baseline:")
+		return section(l.baseline)
+	}
+}
+
 func main() {
-	var s sizes
-	bin := flag.String("bin", "bin", "folder that holds teardown and teardownd")
-	only := flag.String("only", "", "run only the sections that match this `regexp`")
-	who := flag.String("who", "", "time only the contenders that match this `regexp`")
+	var s options
+	flag.StringVar(&s.bin, "bin", "bin", "`folder` that holds teardown and teardownd")
+	flag.StringVar(&s.baseline, "baseline", "", "`folder` that holds another build of them, to compare with")
+	flag.StringVar(&s.only, "only", "", "run only the sections that match this `regexp`")
+	flag.StringVar(&s.who, "who", "", "time only the contenders that match this `regexp`")
 	flag.IntVar(&s.runs, "runs", 3, "runs for each median")
 	flag.IntVar(&s.services, "services", 50, "services in an application")
 	flag.IntVar(&s.pods, "pods", 500, "Pods in one Deployment")
@@ -60,23 +80,22 @@ func main() {
 	flag.IntVar(&s.jobs, "jobs", 100, "small jobs at once")
 	flag.IntVar(&s.large, "large", 50_000, "objects in the job beside a small one")
 	flag.IntVar(&s.stuck, "stuck", 5000, "stuck objects beside a small job")
-	flag.IntVar(&s.watchers, "watchers", 1000, "watchers of one job")
 	flag.Parse()
-	if err := run(s, *bin, *only, *who); err != nil {
+	if err := run(s); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(s sizes, bin, only, who string) (err error) {
-	wanted, onlyErr := regexp.Compile(only)
-	contenders, whoErr := regexp.Compile(who)
+func run(o options) (err error) {
+	wanted, onlyErr := regexp.Compile(o.only)
+	contenders, whoErr := regexp.Compile(o.who)
 	if err := errors.Join(onlyErr, whoErr); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	l, err := openLab(ctx, s, bin, contenders)
+	l, err := openLab(ctx, o, contenders)
 	defer func() { err = errors.Join(err, l.close()) }()
 	if err != nil {
 		return err

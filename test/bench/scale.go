@@ -30,15 +30,10 @@ func (l *lab) growing() error {
 			time.Sleep(2 * time.Second)
 			fmt.Printf("  %-44s %s\n", "an idle server", fresh.memory("VmRSS"))
 		}
-		var id string
-		d, err := s.clock(func(s *stage) (err error) {
-			id, err = fresh.submit(s.spec)
-			return errors.Join(err, fresh.wait(id))
-		})
+		d, err := s.timeRemoval(func(s *app) error { return fresh.overGRPC(s.spec) })
 		if err == nil {
 			small = cmp.Or(small, d)
 			line(fmt.Sprint(size, " ConfigMaps"), d, "%.1f× the first; at most %s", ratio(d, small), fresh.memory("VmHWM"))
-			err = l.polling(fresh, id, size)
 		}
 		if err := errors.Join(err, fresh.stop()); err != nil {
 			return err
@@ -49,20 +44,20 @@ func (l *lab) growing() error {
 
 // smallJobs installs several copies of one service, and returns a function that times their jobs.
 func (l *lab) smallJobs() (func() (time.Duration, error), error) {
-	var stages []*stage
+	var apps []*app
 	for range 3 * l.runs {
-		s, err := l.oneService().set(byApply)
+		s, err := l.oneService().install(byApply)
 		if err != nil {
 			return nil, err
 		}
-		stages = append(stages, s)
+		apps = append(apps, s)
 	}
 	return func() (time.Duration, error) {
-		return medianOf(len(stages), func() (time.Duration, error) {
-			s := stages[0]
-			stages = stages[1:]
+		return medianOf(len(apps), func() (time.Duration, error) {
+			s := apps[0]
+			apps = apps[1:]
 			time.Sleep(300 * time.Millisecond)
-			return s.clock(overGRPC.remove)
+			return s.timeRemoval(overGRPC.remove)
 		})
 	}, nil
 }
@@ -101,11 +96,12 @@ func (l *lab) neighbours() error {
 	if job, err := l.server.client.GetJob(l.server.ctx, &v1.GetJobRequest{Id: largeID}); err != nil || job.GetDone() {
 		return errors.Join(err, errors.New("the large job ended before the small ones did: raise -large"))
 	}
-	line(fmt.Sprintf("beside %d being deleted and %d stuck", l.large, l.stuck), beside, "%.2f× as long as alone", ratio(beside, alone))
-	return errors.Join(l.server.wait(largeID), stuck.unstick(), l.server.wait(stuckID))
+	name := fmt.Sprintf("beside %d being deleted and %d stuck", l.large, l.stuck)
+	line(name, beside, "%.2f× as long as alone", ratio(beside, alone))
+	return errors.Join(l.server.wait(largeID), stuck.removeFinalizers(), l.server.wait(stuckID))
 }
 
-func (l *lab) begin(s *stage, underWay func(*v1.Job) bool) (string, error) {
+func (l *lab) begin(s *app, underWay func(*v1.Job) bool) (string, error) {
 	id, err := l.server.submit(s.spec)
 	if err != nil {
 		return "", err
@@ -156,7 +152,8 @@ func (l *lab) livedIn() error {
 		}
 		return timed(func() error {
 			return inParallel(groups, 64, func(group string) error {
-				return failure(l.cluster.Metadata.Resource(testcluster.WidgetResource(group)).Namespace("default").List(l.ctx, metav1.ListOptions{}))
+				widgets := l.cluster.Metadata.Resource(testcluster.WidgetResource(group)).Namespace("default")
+				return errorOf(widgets.List(l.ctx, metav1.ListOptions{}))
 			})
 		})
 	})
@@ -164,9 +161,15 @@ func (l *lab) livedIn() error {
 		return err
 	}
 	line(fmt.Sprint("listing ", l.crds, " more kinds once"), listing, "")
-	crowded, err := l.smallJob()
-	if err == nil {
-		line(fmt.Sprint("and with those ", l.crds, " CRDs"), crowded, "longer by %.2f× that listing", ratio(crowded-full, listing))
+	withCRDs, err := l.smallJob()
+	if err != nil {
+		return err
 	}
-	return err
+	name := fmt.Sprint("and with those ", l.crds, " CRDs")
+	line(name, withCRDs, "longer by %.2f× that listing", ratio(withCRDs-full, listing))
+	if l.baseline == nil {
+		return nil
+	}
+	// The cluster cannot be emptied again, so the builds are compared in the full one.
+	return l.race(l.oneService(), 3*l.runs)
 }

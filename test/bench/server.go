@@ -38,7 +38,8 @@ type server struct {
 func (l *lab) startServer(args ...string) (*server, error) {
 	s := &server{token: l.cluster.Token, web: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}}
 	s.ctx = metadata.AppendToOutgoingContext(l.ctx, "authorization", "Bearer "+s.token)
-	s.cmd = l.command(l.ctx, "teardownd", append(args, "--kubeconfig", l.cluster.Kubeconfig, "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0")...)
+	args = append(args, "--kubeconfig", l.cluster.Kubeconfig, "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0")
+	s.cmd = l.command(l.ctx, "teardownd", args...)
 	log, err := s.cmd.StderrPipe()
 	if err == nil {
 		err = s.cmd.Start()

@@ -13,9 +13,10 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// byFlux installs a stage under a Kustomization whose controller is waiting on a health check.
-func byFlux(s *stage) error {
-	const checking = `status: {conditions: [{type: Reconciling, status: "True", reason: Progressing, message: Running health checks}]}`
+// byFlux installs an app under a Kustomization whose controller is waiting on a health check.
+func byFlux(s *app) error {
+	const checking = `status:
+  conditions: [{type: Reconciling, status: "True", reason: Progressing, message: Running health checks}]`
 	refs, err := s.cluster.Apply(s.ctx, s.namespace, testcluster.ManagerCRDs()+testcluster.Kustomization("app")+checking)
 	if err != nil {
 		return err
@@ -25,24 +26,26 @@ func byFlux(s *stage) error {
 		return err
 	}
 	flux.SetBusy(true)
-	s.cleanUp, s.args = flux.Stop, []string{"Kustomization/app"}
-	s.spec.Targets = []*v1.Target{{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "Kustomization", Name: "app"}}}}
+	s.cleanUp = flux.Stop
+	s.args = []string{"Kustomization/app"}
+	s.spec.Targets = []*v1.Target{objectTarget("Kustomization", "app")}
 	return nil
 }
 
-func bySelector(s *stage) error {
+func bySelector(s *app) error {
 	kinds := []string{"deploy", "svc", "sa", "cm", "secret", "role", "rolebinding"}
 	s.args = []string{strings.Join(kinds, ","), "-l", "app"}
 	s.spec.Targets = []*v1.Target{{Target: &v1.Target_Selector{Selector: &v1.Selector{Kinds: kinds, Labels: "app"}}}}
 	return byApply(s)
 }
 
-func byName(s *stage) error {
+func byName(s *app) error {
 	err := byApply(s)
-	s.args, s.spec.Targets = nil, nil
+	s.args = nil
+	s.spec.Targets = nil
 	for _, ref := range s.all {
 		s.args = append(s.args, ref.Kind+"/"+ref.Name)
-		s.spec.Targets = append(s.spec.Targets, &v1.Target{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: ref.Kind, Name: ref.Name}}})
+		s.spec.Targets = append(s.spec.Targets, objectTarget(ref.Kind, ref.Name))
 	}
 	return err
 }
@@ -69,7 +72,11 @@ func (l *lab) targets() error {
 		name string
 		by   installer
 	}{
-		{"manifest", byApply}, {"named objects", byName}, {"selector", bySelector}, {"Helm release", byHelm}, {"kapp app", byKapp},
+		{"manifest", byApply},
+		{"named objects", byName},
+		{"selector", bySelector},
+		{"Helm release", byHelm},
+		{"kapp app", byKapp},
 		{"Flux Kustomization", byFlux},
 	} {
 		if _, err := exec.LookPath("kapp"); err != nil && target.name == "kapp app" {
@@ -80,7 +87,7 @@ func (l *lab) targets() error {
 			if err != nil {
 				return 0, err
 			}
-			return s.clock(interfaces[i].remove)
+			return s.timeRemoval(interfaces[i].remove)
 		}); err != nil {
 			return err
 		}
@@ -107,7 +114,7 @@ func (l *lab) reads(size int) error {
 	}
 	api, ctx := l.server.client, l.server.ctx
 	rest := func(method, path, body string) func() error {
-		return func() error { return failure(l.server.call(method, path, []byte(body))) }
+		return func() error { return errorOf(l.server.call(method, path, []byte(body))) }
 	}
 	for _, read := range []struct {
 		name string
@@ -115,17 +122,19 @@ func (l *lab) reads(size int) error {
 	}{
 		{"plan", []func() error{
 			func() error { return s.teardown("plan") }, rest(http.MethodPost, "/v1/jobs:plan", string(spec)),
-			func() error { return failure(api.PlanJob(ctx, &v1.PlanJobRequest{Spec: s.spec})) },
+			func() error { return errorOf(api.PlanJob(ctx, &v1.PlanJobRequest{Spec: s.spec})) },
 		}},
 		{"why", []func() error{
-			func() error { return l.exec("teardown", "why", "-n", s.namespace) }, rest(http.MethodPost, "/v1/resources:explain", `{"namespace": "`+s.namespace+`"}`),
+			func() error { return l.exec("teardown", "why", "-n", s.namespace) },
+			rest(http.MethodPost, "/v1/resources:explain", `{"namespace": "`+s.namespace+`"}`),
 			func() error {
-				return failure(api.ExplainResources(ctx, &v1.ExplainResourcesRequest{Namespace: s.namespace}))
+				return errorOf(api.ExplainResources(ctx, &v1.ExplainResourcesRequest{Namespace: s.namespace}))
 			},
 		}},
 		{"orphans", []func() error{
-			func() error { return l.exec("teardown", "orphans", "-n", s.namespace) }, rest(http.MethodGet, "/v1/orphans?namespace="+s.namespace, ""),
-			func() error { return failure(api.ListOrphans(ctx, &v1.ListOrphansRequest{Namespace: s.namespace})) },
+			func() error { return l.exec("teardown", "orphans", "-n", s.namespace) },
+			rest(http.MethodGet, "/v1/orphans?namespace="+s.namespace, ""),
+			func() error { return errorOf(api.ListOrphans(ctx, &v1.ListOrphansRequest{Namespace: s.namespace})) },
 		}},
 	} {
 		if err := l.across(fmt.Sprintf("%s, %d stuck objects", read.name, size), func(i int) (time.Duration, error) {
@@ -136,17 +145,21 @@ func (l *lab) reads(size int) error {
 			return err
 		}
 	}
-	return s.unstick()
+	return s.removeFinalizers()
 }
 
-func failure[T any](_ T, err error) error { return err }
+func errorOf[T any](_ T, err error) error { return err }
 
 func stuckConfigMaps(n int) string {
 	return strings.ReplaceAll(testcluster.ConfigMaps(n), "labels:", "finalizers: [example.com/hold], labels:")
 }
 
-func (s *stage) unstick() error {
+func (s *app) removeFinalizers() error {
 	return inParallel(s.all, 64, func(ref testcluster.Ref) error {
 		return s.cluster.Patch(s.ctx, ref, `{"metadata":{"finalizers":null}}`)
 	})
+}
+
+func objectTarget(kind, name string) *v1.Target {
+	return &v1.Target{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: kind, Name: name}}}
 }

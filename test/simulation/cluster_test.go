@@ -17,7 +17,8 @@ var widget = schema.GroupKind{Group: "example.com", Kind: "Widget"}
 var catalog = func() *snapshot.Catalog {
 	var types []*snapshot.Type
 	for _, kind := range []schema.GroupKind{
-		snapshot.Namespace, snapshot.ConfigMap, snapshot.Secret, snapshot.Deployment, snapshot.ReplicaSet, snapshot.Pod, widget,
+		snapshot.Namespace, snapshot.ConfigMap, snapshot.Secret,
+		snapshot.Deployment, snapshot.ReplicaSet, snapshot.Pod, widget,
 	} {
 		types = append(types, &snapshot.Type{
 			GroupKind:  kind,
@@ -101,7 +102,8 @@ func (w *world) contentsOf(namespace *object) []*object {
 
 func (w *world) create(kind schema.GroupKind, namespace, name string, owners ...*object) *object {
 	t, _ := catalog.Type(kind)
-	o := &object{Object: &snapshot.Object{Type: t, Namespace: namespace, Name: name, UID: fmt.Sprint("uid-", len(w.objects)), Created: w.now}}
+	uid := fmt.Sprint("uid-", len(w.objects))
+	o := &object{Object: &snapshot.Object{Type: t, Namespace: namespace, Name: name, UID: uid, Created: w.now}}
 	if slices.Contains(snapshot.Workloads, kind) {
 		o.Body = &snapshot.Workload{Replicas: 1}
 	}
@@ -120,7 +122,8 @@ func (w *world) update(o *object, change func(*snapshot.Object)) {
 		return
 	}
 	next := *o.Object
-	next.Finalizers, next.Owners = slices.Clone(next.Finalizers), slices.Clone(next.Owners)
+	next.Finalizers = slices.Clone(next.Finalizers)
+	next.Owners = slices.Clone(next.Owners)
 	change(&next)
 	next.Version = fmt.Sprint(len(w.history) + 1)
 	o.Object = &next
@@ -139,7 +142,9 @@ func (w *world) removeFinalizers(o *object, names ...string) {
 
 func (w *world) removeOwners(o *object, uids ...string) {
 	w.update(o, func(next *snapshot.Object) {
-		next.Owners = slices.DeleteFunc(next.Owners, func(owner snapshot.Owner) bool { return slices.Contains(uids, owner.UID) })
+		next.Owners = slices.DeleteFunc(next.Owners, func(owner snapshot.Owner) bool {
+			return slices.Contains(uids, owner.UID)
+		})
 	})
 }
 

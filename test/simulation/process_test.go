@@ -72,7 +72,10 @@ func (w *world) endProcess() {
 	if w.commit != nil && w.oneIn(2) {
 		w.save(*w.commit)
 	}
-	w.state, w.unanswered, w.commit, w.watches = nil, nil, nil, nil
+	w.state = nil
+	w.unanswered = nil
+	w.commit = nil
+	w.watches = nil
 	w.within(pick(w, 100*time.Millisecond, 8*time.Second), func() { w.startProcess(true) })
 }
 
@@ -189,10 +192,12 @@ func (w *world) send(request executor.Request) {
 		w.checkIntent(r)
 	case *executor.Detach, *executor.ForceFinalizers:
 		// The client retries these by itself.
-		isLost, isAnswerLost = false, false
+		isLost = false
+		isAnswerLost = false
 	}
 	w.within(w.latency, func() {
-		failure := pick[error](w, errNetwork, apierrors.NewTooManyRequests("slow down", 1), apierrors.NewInternalError(errNetwork))
+		throttled := apierrors.NewTooManyRequests("slow down", 1)
+		failure := pick[error](w, errNetwork, throttled, apierrors.NewInternalError(errNetwork))
 		a := executor.Answer{Err: failure, Outcome: kube.Outcome{Sent: w.now}}
 		if !isLost {
 			a = w.serve(request)

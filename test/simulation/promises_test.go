@@ -33,10 +33,13 @@ func (w *world) isKeptSince(o *object, before time.Time) bool {
 	if !o.markedAt.IsZero() && o.markedAt.Before(before) {
 		return true
 	}
-	return slices.ContainsFunc(w.ownersOf(o), func(owner *object) bool { return !owner.Terminating() && w.isKeptSince(owner, before) })
+	return slices.ContainsFunc(w.ownersOf(o), func(owner *object) bool {
+		return !owner.Terminating() && w.isKeptSince(owner, before)
+	})
 }
 
-// isAskedFor reports whether kubectl, given the job's targets, would have deleted an object. Owners that it has lost count too.
+// isAskedFor reports whether kubectl, given the job's targets, would have deleted an object.
+// Owners that it has lost count too.
 func (w *world) isAskedFor(o *object) bool {
 	isTarget := func(target *object) bool {
 		return target == o || target.Is(snapshot.Namespace) && target.Name == o.Namespace
@@ -69,7 +72,8 @@ func (w *world) checkRequest(o *object) {
 		w.breaks("promise 1: the job deleted %s, which is marked", o)
 	}
 	namespace := w.namespaceOf(o)
-	isOnlyContent := namespace != nil && !namespace.Terminating() && w.stepOf(o).GetResource().GetWhy() == "in "+namespace.String()
+	isOnlyContent := namespace != nil && !namespace.Terminating() &&
+		w.stepOf(o).GetResource().GetWhy() == "in "+namespace.String()
 	if isOnlyContent && w.isGuarded(namespace) && w.now.Sub(namespace.guardedSince) > notice {
 		w.breaks("promise 7: the job deleted %s, though its Namespace is guarded", o)
 	}
@@ -88,9 +92,11 @@ func (w *world) checkOrder(step *storev1.Step) {
 		}
 		for _, index := range order.GetFirst() {
 			first := w.stored.steps[index]
-			isDeletion := first.GetTask() == storev1.Step_TASK_UNSPECIFIED && first.GetResource().GetAction() == v1.Resource_DELETE
+			isObject := first.GetTask() == storev1.Step_TASK_UNSPECIFIED
+			isDeletion := isObject && first.GetResource().GetAction() == v1.Resource_DELETE
 			if isDeletion && !w.byUID(first.GetResource().GetUid()).gone {
-				w.breaks("the order: %s was deleted before %s", snapshot.RefOf(step.GetResource()), snapshot.RefOf(first.GetResource()))
+				w.breaks("the order: %s was deleted before %s",
+					snapshot.RefOf(step.GetResource()), snapshot.RefOf(first.GetResource()))
 			}
 		}
 	}
@@ -178,7 +184,8 @@ func (w *world) checkResource(step *storev1.Step) {
 		}
 	case v1.Resource_SKIPPED:
 		endedEarly := w.stored.isCancelled || !w.now.Before(w.job().GetDeadline().AsTime())
-		if step.GetPhase() == storev1.Step_SKIPPED && !endedEarly && strings.Contains(resource.GetReason(), "before its turn") {
+		neverHadItsTurn := strings.Contains(resource.GetReason(), "before its turn")
+		if step.GetPhase() == storev1.Step_SKIPPED && !endedEarly && neverHadItsTurn {
 			w.breaks("promise 3: %s never had its turn, though nothing held it back", ref)
 		}
 	}
@@ -192,7 +199,8 @@ func (w *world) checkSuccess() {
 		step := w.stepOf(o)
 		isDeletedByJob := func(owner *object) bool { return w.stepOf(owner).GetResource().GetState() == v1.Resource_DELETED }
 		owners := w.ownersOf(o)
-		isStraggler := len(owners) > 0 && !slices.ContainsFunc(owners, func(owner *object) bool { return !isDeletedByJob(owner) })
+		stays := func(owner *object) bool { return !isDeletedByJob(owner) }
+		isStraggler := len(owners) > 0 && !slices.ContainsFunc(owners, stays)
 		switch {
 		case step.GetResource().GetState() == v1.Resource_KEPT:
 		case o.forbidden && step != nil:

@@ -55,7 +55,8 @@ func (w *world) buildScene() {
 		w.buildNamespace(fmt.Sprint("ns", i))
 	}
 	for _, target := range w.targets {
-		w.request.Entries = append(w.request.Entries, &storev1.Entry{Object: target.Reference(), Origin: storev1.Entry_NAMED, Why: "named"})
+		entry := &storev1.Entry{Object: target.Reference(), Origin: storev1.Entry_NAMED, Why: "named"}
+		w.request.Entries = append(w.request.Entries, entry)
 	}
 	w.orderTargets()
 	if w.oneIn(4) {
@@ -74,7 +75,8 @@ func (w *world) buildNamespace(name string) {
 		for len(made) > 0 && len(owners) < 2 && w.oneIn(2+2*len(owners)) {
 			owners = slices.Compact(append(owners, pick(w, made...)))
 		}
-		kind := pick(w, snapshot.ConfigMap, snapshot.ConfigMap, snapshot.Secret, widget, snapshot.Deployment, snapshot.ReplicaSet)
+		kind := pick(w, snapshot.ConfigMap, snapshot.ConfigMap, snapshot.Secret, widget,
+			snapshot.Deployment, snapshot.ReplicaSet)
 		if len(owners) > 0 && owners[0].Is(snapshot.ReplicaSet) {
 			kind = snapshot.Pod
 		}
@@ -90,7 +92,8 @@ func (w *world) buildNamespace(name string) {
 	}
 	switch {
 	case w.oneIn(3):
-		w.targets = append(slices.DeleteFunc(w.targets, func(o *object) bool { return o.Namespace == name && !w.oneIn(3) }), namespace)
+		w.targets = slices.DeleteFunc(w.targets, func(o *object) bool { return o.Namespace == name && !w.oneIn(3) })
+		w.targets = append(w.targets, namespace)
 	case w.oneIn(2):
 		w.mark(pick(w, made...))
 	}
@@ -103,7 +106,8 @@ func (w *world) orderTargets() {
 	}
 	for i := 1; i < len(w.targets); i++ {
 		if w.oneIn(2) {
-			w.request.Spec.Rules = append(w.request.Spec.Rules, &v1.Rule{Match: match(w.targets[i-1]), Before: []*v1.Match{match(w.targets[i])}})
+			rule := &v1.Rule{Match: match(w.targets[i-1]), Before: []*v1.Match{match(w.targets[i])}}
+			w.request.Spec.Rules = append(w.request.Spec.Rules, rule)
 		}
 	}
 }
@@ -115,13 +119,14 @@ func (w *world) addObstacles() {
 			o.finalizeTime = 0
 		case w.oneIn(25):
 			o.forbidden = true
-		case w.oneIn(25), o.Is(snapshot.Namespace) && w.oneIn(5):
+		case w.oneIn(25) || o.Is(snapshot.Namespace) && w.oneIn(5):
 			o.guardedSince = w.now.Add(w.upTo(3 * time.Second))
 		}
 	}
 	w.forces = w.oneIn(4)
 	if w.forces {
-		w.request.Spec.Rules = append(w.request.Spec.Rules, &v1.Rule{Match: &v1.Match{}, RemoveFinalizers: []string{finalizer}})
+		rule := &v1.Rule{Match: &v1.Match{}, RemoveFinalizers: []string{finalizer}}
+		w.request.Spec.Rules = append(w.request.Spec.Rules, rule)
 	}
 	if w.oneIn(10) {
 		w.jobTimeout = w.upTo(20 * time.Second)

@@ -33,7 +33,8 @@ func (w *world) serve(request executor.Request) executor.Answer {
 		return w.connect(r)
 	case *executor.Read:
 		isCached := r.Options.MinVersions != nil
-		return executor.Answer{Snapshot: w.read(isCached, func(s *snapshot.Snapshot) { r.Query(s, w.now) }), Cluster: w.job().GetCluster()}
+		read := w.read(isCached, func(s *snapshot.Snapshot) { r.Query(s, w.now) })
+		return executor.Answer{Snapshot: read, Cluster: w.job().GetCluster()}
 	case *executor.Get:
 		if o := w.find(r.Ref); o != nil {
 			return executor.Answer{Live: o.Object}
@@ -87,11 +88,13 @@ func (w *world) read(isCached bool, decide func(*snapshot.Snapshot)) *snapshot.S
 		for _, read := range reads {
 			switch {
 			case read.DryRun:
-				answers = append(answers, snapshot.Answer{Err: w.dryRun(snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name})})
+				ref := snapshot.Ref{Kind: read.Kind, Namespace: read.Namespace, Name: read.Name}
+				answers = append(answers, snapshot.Answer{Err: w.dryRun(ref)})
 			case read.Name != "":
 				answers = append(answers, snapshot.Answer{Objects: matching(stored, read)})
 			default:
-				answers = append(answers, snapshot.Answer{Objects: matching(listed, read), Version: fmt.Sprint(version), Sent: w.now})
+				answer := snapshot.Answer{Objects: matching(listed, read), Version: fmt.Sprint(version), Sent: w.now}
+				answers = append(answers, answer)
 			}
 		}
 		return answers, nil
@@ -170,11 +173,11 @@ type watch struct {
 }
 
 func (w *world) openWatch(r *executor.Watch, answer func(executor.Answer)) {
-	switch {
-	case w.watchesAre == refused:
+	switch w.watchesAre {
+	case refused:
 		w.within(w.latency, func() { answer(executor.Answer{Err: kube.ErrUnwatchable}) })
 		return
-	case w.watchesAre == silent:
+	case silent:
 		return
 	}
 	open := &watch{scope: r.Scope}
@@ -196,7 +199,8 @@ func (w *world) feedWatches() {
 			if !isIn(change.Object.Ref(), open.scope) {
 				continue
 			}
-			open.lastAt = slices.MaxFunc([]time.Time{open.lastAt, w.now.Add(w.upTo(w.latency) + time.Microsecond)}, time.Time.Compare)
+			arrival := w.now.Add(w.upTo(w.latency) + time.Microsecond)
+			open.lastAt = slices.MaxFunc([]time.Time{open.lastAt, arrival}, time.Time.Compare)
 			w.at(open.lastAt, func() {
 				if slices.Contains(w.watches, open) {
 					w.feed(executor.Observed{Change: change})

@@ -60,7 +60,9 @@ func (w *world) at(when time.Time, do func()) {
 	if !when.After(w.now) {
 		when = w.now.Add(time.Microsecond)
 	}
-	i, _ := slices.BinarySearchFunc(w.pending, when, func(a action, when time.Time) int { return cmp.Or(a.at.Compare(when), -1) })
+	i, _ := slices.BinarySearchFunc(w.pending, when, func(a action, when time.Time) int {
+		return cmp.Or(a.at.Compare(when), -1)
+	})
 	w.pending = slices.Insert(w.pending, i, action{when, do})
 }
 

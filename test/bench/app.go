@@ -20,8 +20,8 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// stage is one installed copy of a workload.
-type stage struct {
+// app is one installed copy of a workload.
+type app struct {
 	*lab
 	namespace string
 	// file holds the manifest.
@@ -34,55 +34,61 @@ type stage struct {
 	cleanUp func()
 }
 
-// installer puts a stage's manifest into the cluster.
-type installer func(*stage) error
+// installer puts an app's manifest into the cluster.
+type installer func(*app) error
 
-func byApply(s *stage) (err error) {
+func byApply(s *app) (err error) {
 	s.all, err = s.cluster.Apply(s.ctx, s.namespace, s.manifest)
 	return err
 }
 
-func byHelm(s *stage) error {
+func byHelm(s *app) error {
 	chart := s.path(s.namespace)
 	err := errors.Join(os.MkdirAll(filepath.Join(chart, "templates"), 0o700),
 		os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: app, version: 1.0.0}"), 0o600),
 		os.WriteFile(filepath.Join(chart, "templates", "all.yaml"), []byte(s.manifest), 0o600))
-	s.args, s.spec.Targets = []string{"--helm-release", "app"}, []*v1.Target{{Target: &v1.Target_HelmRelease{HelmRelease: &v1.ReleaseTarget{Name: "app"}}}}
+	s.args = []string{"--helm-release", "app"}
+	s.spec.Targets = []*v1.Target{{Target: &v1.Target_HelmRelease{HelmRelease: &v1.ReleaseTarget{Name: "app"}}}}
 	return errors.Join(err, s.exec("helm", "install", "app", chart, "-n", s.namespace))
 }
 
-func byKapp(s *stage) error {
-	s.args, s.spec.Targets = []string{"--kapp-app", "app"}, []*v1.Target{{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: "app"}}}}
-	return s.exec("kapp", "deploy", "-a", "app", "-n", s.namespace, "-f", s.file, "-y", "--wait=false", "--apply-concurrency=64", "--kube-api-qps=10000", "--kube-api-burst=10000")
+func byKapp(s *app) error {
+	s.args = []string{"--kapp-app", "app"}
+	s.spec.Targets = []*v1.Target{{Target: &v1.Target_KappApp{KappApp: &v1.ReleaseTarget{Name: "app"}}}}
+	return s.exec("kapp", "deploy", "-a", "app", "-n", s.namespace, "-f", s.file, "-y", "--wait=false",
+		"--apply-concurrency=64", "--kube-api-qps=10000", "--kube-api-burst=10000")
 }
 
-// newStage makes a namespace, and installs nothing yet.
-func (l *lab) newStage(manifest func(namespace string) string) (*stage, error) {
+// newApp makes a namespace, and installs nothing yet.
+func (l *lab) newApp(manifest func(namespace string) string) (*app, error) {
 	namespace, err := l.cluster.NewNamespace(l.ctx, "bench")
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{lab: l, namespace: namespace, manifest: manifest(namespace), file: l.path(namespace + ".yaml"), cleanUp: func() {}}
+	s := &app{
+		lab: l, namespace: namespace, manifest: manifest(namespace), file: l.path(namespace + ".yaml"),
+		cleanUp: func() {},
+	}
 	s.args = []string{"-f", s.file}
 	s.spec = &v1.Spec{Namespace: namespace, Targets: []*v1.Target{{Target: &v1.Target_Manifest{Manifest: s.manifest}}}}
 	return s, os.WriteFile(s.file, []byte(s.manifest), 0o600)
 }
 
 // install puts a manifest that comes to this many objects into a namespace of its own.
-func (l *lab) install(manifest string, objects int, by installer) (*stage, error) {
-	s, err := l.newStage(func(string) string { return manifest })
+func (l *lab) install(manifest string, objects int, by installer) (*app, error) {
+	s, err := l.newApp(func(string) string { return manifest })
 	if err == nil {
 		err = by(s)
 	}
 	if err == nil {
-		err = s.settle(objects, s.namespace)
+		err = s.awaitSettled(objects, s.namespace)
 	}
 	return s, err
 }
 
-// settle waits until the controllers have made their objects and gone quiet,
+// awaitSettled waits until the controllers have made their objects and gone quiet,
 // so that no contender races them.
-func (s *stage) settle(objects int, namespaces ...string) error {
+func (s *app) awaitSettled(objects int, namespaces ...string) error {
 	ctx, cancel := context.WithTimeout(s.ctx, 20*time.Minute)
 	defer cancel()
 	outside := slices.DeleteFunc(s.all, func(ref testcluster.Ref) bool { return ref.Namespace != "" })
@@ -97,7 +103,8 @@ func (s *stage) settle(objects int, namespaces ...string) error {
 				return false, err
 			}
 			for _, kind := range []string{"deployments", "replicasets"} {
-				list, err := s.cluster.Metadata.Resource(schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: kind}).Namespace(namespace).List(ctx, metav1.ListOptions{})
+				resource := schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: kind}
+				list, err := s.cluster.Metadata.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
 				if err != nil {
 					return false, err
 				}
@@ -118,9 +125,9 @@ func resourceOf(ref testcluster.Ref) schema.GroupVersionResource {
 	return resource
 }
 
-// clock times a contender: from its start until it has returned and an
+// timeRemoval times a contender: from its start until it has returned and an
 // independent read finds nothing left. That last read is not counted.
-func (s *stage) clock(remove func(*stage) error) (time.Duration, error) {
+func (s *app) timeRemoval(remove func(*app) error) (time.Duration, error) {
 	defer s.cleanUp()
 	start := time.Now()
 	if err := remove(s); err != nil {
@@ -141,7 +148,7 @@ func (s *stage) clock(remove func(*stage) error) (time.Duration, error) {
 }
 
 // remaining reads few objects one by one, since a list can take 100 ms.
-func (s *stage) remaining(refs testcluster.Refs) (testcluster.Refs, error) {
+func (s *app) remaining(refs testcluster.Refs) (testcluster.Refs, error) {
 	if len(refs) > 50 {
 		return s.cluster.Remaining(s.ctx, refs)
 	}
@@ -170,11 +177,12 @@ func inParallel[T any](all []T, limit int, do func(T) error) error {
 
 // bareDeletes is the floor. It knows every path beforehand, checks nothing and
 // records nothing. It goes owners first only because controllers would replace their Pods.
-func bareDeletes(s *stage) error {
+func bareDeletes(s *app) error {
 	const widgets = 0
 	waves := make([]testcluster.Refs, 4)
 	for _, ref := range s.all {
-		wave, known := map[string]int{"Widget": widgets, "ReplicaSet": 2, "EndpointSlice": 2, "Endpoints": 2, "Pod": 3}[ref.Kind]
+		waveOf := map[string]int{"Widget": widgets, "ReplicaSet": 2, "EndpointSlice": 2, "Endpoints": 2, "Pod": 3}
+		wave, known := waveOf[ref.Kind]
 		if !known {
 			wave = 1
 		}
@@ -183,7 +191,8 @@ func bareDeletes(s *stage) error {
 	background := metav1.DeletePropagationBackground
 	for i, wave := range waves {
 		err := inParallel(wave, 64, func(ref testcluster.Ref) error {
-			err := s.cluster.Metadata.Resource(resourceOf(ref)).Namespace(ref.Namespace).Delete(s.ctx, ref.Name, metav1.DeleteOptions{PropagationPolicy: &background})
+			client := s.cluster.Metadata.Resource(resourceOf(ref)).Namespace(ref.Namespace)
+			err := client.Delete(s.ctx, ref.Name, metav1.DeleteOptions{PropagationPolicy: &background})
 			if apierrors.IsNotFound(err) {
 				return nil
 			}

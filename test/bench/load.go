@@ -21,7 +21,7 @@ func (l *lab) requests() error {
 		return err
 	}
 	for _, w := range []workload{l.manyServices(), l.flatSet()} {
-		s, err := w.set(byApply)
+		s, err := w.install(byApply)
 		if err != nil {
 			return err
 		}
@@ -31,7 +31,8 @@ func (l *lab) requests() error {
 		}
 		all := proxy.Requests()
 		planning := slices.IndexFunc(all, func(r testcluster.Request) bool { return r.Verb == "delete" || r.Verb == "watch" })
-		fmt.Printf("  %-44s %d requests to plan, then %.2f for each object\n", w.title, planning, float64(len(all)-planning)/float64(len(s.all)))
+		perObject := float64(len(all)-planning) / float64(len(s.all))
+		fmt.Printf("  %-44s %d requests to plan, then %.2f for each object\n", w.title, planning, perObject)
 	}
 
 	const warmUp, window = 10 * time.Second, 20 * time.Second
@@ -50,8 +51,9 @@ func (l *lab) requests() error {
 	time.Sleep(warmUp)
 	proxy.Reset()
 	time.Sleep(window)
-	fmt.Printf("  %-44s %d requests in %s\n", fmt.Sprint(l.stuck, " objects that only wait"), len(proxy.Requests()), window)
-	return errors.Join(s.unstick(), <-done, proxy.Stop())
+	name := fmt.Sprint(l.stuck, " objects that only wait")
+	fmt.Printf("  %-44s %d requests in %s\n", name, len(proxy.Requests()), window)
+	return errors.Join(s.removeFinalizers(), <-done, proxy.Stop())
 }
 
 // tightLevel gives a namespace's accounts about three seats, and short queues.
@@ -81,7 +83,7 @@ spec:
 // fairness runs a job and another client in one tight Priority and Fairness level.
 func (l *lab) fairness() error {
 	heading("Under a tight Priority and Fairness level")
-	s, err := l.flatSet().set(byApply)
+	s, err := l.flatSet().install(byApply)
 	if err != nil {
 		return err
 	}
@@ -103,16 +105,18 @@ func (l *lab) fairness() error {
 	reading.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			// Without client-go's own retries, so that every 429 counts.
-			r := neighbour.CoreV1().RESTClient().Get().MaxRetries(0).Namespace(s.namespace).Resource("serviceaccounts").Name("other")
+			r := neighbour.CoreV1().RESTClient().Get().MaxRetries(0).
+				Namespace(s.namespace).Resource("serviceaccounts").Name("other")
 			asked++
 			if r.Do(l.ctx).Error() != nil {
 				refused++
 			}
 		}
 	})
-	d, err := s.clock(func(s *stage) error { return s.teardown("run", "--yes", "--kubeconfig", caller.Kubeconfig) })
+	d, err := s.timeRemoval(func(s *app) error { return s.teardown("run", "--yes", "--kubeconfig", caller.Kubeconfig) })
 	stop()
 	reading.Wait()
-	line(fmt.Sprint(l.configMaps, " ConfigMaps"), d, "%d of another client's %d requests succeeded at the first try", asked-refused, asked)
+	const format = "%d of another client's %d requests succeeded at the first try"
+	line(fmt.Sprint(l.configMaps, " ConfigMaps"), d, format, asked-refused, asked)
 	return errors.Join(err, inParallel(level, 1, func(ref testcluster.Ref) error { return l.cluster.Delete(l.ctx, ref) }))
 }
