@@ -79,7 +79,7 @@ func JSON(w io.Writer, m proto.Message) error {
 // YAML writes a message as one YAML document.
 func YAML(w io.Writer, m proto.Message) error { return writeYAML(w, "%s", m) }
 
-// writeYAML converts a message that is set in a frame of JSON.
+// writeYAML puts a message's JSON into frame, a format such as "[%s]", and writes the result as YAML.
 func writeYAML(w io.Writer, frame string, m proto.Message) error {
 	data, err := compactJSON(m)
 	if err != nil {
@@ -101,7 +101,8 @@ func JobJSON(w io.Writer, job *v1.Job, resources Resources) error {
 	}
 	out := bufio.NewWriter(w) // It keeps its first error for Flush.
 	_, _ = fmt.Fprintf(out, "%s,\n  \"resources\": [", bytes.TrimSuffix(head, []byte("\n}")))
-	separator, closing := "", "]"
+	separator := ""
+	closing := "]"
 	for r, err := range resources {
 		if err != nil {
 			return err
@@ -111,7 +112,8 @@ func JobJSON(w io.Writer, job *v1.Job, resources Resources) error {
 			return err
 		}
 		_, _ = fmt.Fprintf(out, "%s\n    %s", separator, item)
-		separator, closing = ",", "\n  ]"
+		separator = ","
+		closing = "\n  ]"
 	}
 	_, _ = fmt.Fprintf(out, "%s\n}\n", closing)
 	return out.Flush()

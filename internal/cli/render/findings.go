@@ -15,9 +15,9 @@ func branch(indent string, last bool) (first, rest string) {
 }
 
 // blockers adds a tree that leads to each root cause. A blocker's own steps come
-// after its causes, since mending the root is safer than forcing the symptom.
+// after its causes, since fixing the root cause is safer than forcing the symptom.
 func (p *Page) blockers(indent string, blockers []*v1.Blocker) {
-	shown, hidden := few(p, blockers, 5)
+	shown, hidden := truncate(p, blockers, 5)
 	for i, b := range shown {
 		first, rest := branch(indent, i == len(shown)-1 && hidden == 0)
 		spans := []span{plain(b.GetSummary())}
@@ -27,15 +27,15 @@ func (p *Page) blockers(indent string, blockers []*v1.Blocker) {
 		if b.GetGuess() {
 			spans = append(spans, span{" (a guess)", yellow})
 		}
-		p.hang(first, rest, spans...)
-		evidence, more := few(p, b.GetEvidence(), 4)
+		p.hangingLine(first, rest, spans...)
+		evidence, more := truncate(p, b.GetEvidence(), 4)
 		for _, text := range evidence {
-			p.hang(rest, rest+"      ", dim("seen: "+text))
+			p.hangingLine(rest, rest+"      ", dim("seen: "+text))
 		}
 		p.more(rest, more)
 		p.blockers(rest, b.GetCauses())
 		for _, step := range b.GetNextSteps() {
-			p.hang(rest, rest+"      ", span{"next: ", green}, plain(step.GetDescription()))
+			p.hangingLine(rest, rest+"      ", span{"next: ", green}, plain(step.GetDescription()))
 			if step.GetCommand() != "" {
 				p.command(rest+"      ", step.GetCommand())
 			}
@@ -47,11 +47,13 @@ func (p *Page) blockers(indent string, blockers []*v1.Blocker) {
 // rootCause follows the first blocker to its end.
 func rootCause(blockers []*v1.Blocker) string {
 	var text string
-	for ; len(blockers) > 0; blockers = blockers[0].GetCauses() {
-		text = blockers[0].GetSummary()
-		if blockers[0].GetGuess() {
+	for len(blockers) > 0 {
+		first := blockers[0]
+		text = first.GetSummary()
+		if first.GetGuess() {
 			text += " (a guess)"
 		}
+		blockers = first.GetCauses()
 	}
 	return text
 }
@@ -63,10 +65,10 @@ func (p *Page) Refusals(refusals []*v1.Refusal) {
 	}
 	p.heading("Refused", red)
 	for _, r := range refusals {
-		p.hang("  ", "    ", span{r.GetReason().String() + " ", red}, plain(r.GetMessage()))
+		p.hangingLine("  ", "    ", span{r.GetReason().String() + " ", red}, plain(r.GetMessage()))
 		p.references(r.GetObjects(), r.GetCount(), 10)
 		if r.GetResolution() != "" {
-			p.hang("    ", "      ", span{"to go on: ", green}, plain(r.GetResolution()))
+			p.hangingLine("    ", "      ", span{"to go on: ", green}, plain(r.GetResolution()))
 		}
 	}
 }
@@ -76,18 +78,18 @@ func (p *Page) warnings(warnings []*v1.Warning) {
 		return
 	}
 	p.heading("Warnings", "1;"+yellow)
-	shown, hidden := few(p, warnings, 20)
+	shown, hidden := truncate(p, warnings, 20)
 	for _, w := range shown {
-		p.hang("  ", "    ", span{w.GetType().String() + " ", yellow}, plain(w.GetMessage()))
+		p.hangingLine("  ", "    ", span{w.GetType().String() + " ", yellow}, plain(w.GetMessage()))
 		p.references(w.GetObjects(), w.GetCount(), 3)
 	}
 	p.more("  ", hidden)
 }
 
 func (p *Page) references(objects []*v1.Reference, total int32, limit int) {
-	shown, _ := few(p, objects, limit)
+	shown, _ := truncate(p, objects, limit)
 	for _, o := range shown {
-		p.hang("    - ", "      ", plain(title(o)))
+		p.hangingLine("    - ", "      ", plain(title(o)))
 	}
 	if len(shown) > 0 {
 		p.more("    ", int(total)-len(shown))
@@ -99,9 +101,9 @@ func (p *Page) leftovers(heading string, leftovers []*v1.Leftover, total int) {
 		return
 	}
 	p.heading(heading, bold)
-	shown, _ := few(p, leftovers, maxReasons)
+	shown, _ := truncate(p, leftovers, maxReasons)
 	for _, l := range shown {
-		p.hang("  ", "    ", plain(title(l.GetObject())+after(": ", l.GetReason())))
+		p.hangingLine("  ", "    ", plain(title(l.GetObject())+withPrefix(": ", l.GetReason())))
 	}
 	p.more("  ", total-len(shown))
 }
@@ -111,28 +113,29 @@ func (p *Page) Uninspected(kinds []string) {
 	if len(kinds) == 0 {
 		return
 	}
-	shown, hidden := few(p, kinds, 5)
+	shown, hidden := truncate(p, kinds, 5)
 	text := strings.Join(shown, ", ")
 	if hidden > 0 {
-		text += " and " + number(hidden) + " more"
+		text += " and " + formatNumber(hidden) + " more"
 	}
 	p.gap()
-	p.hang("", "  ", span{"Not inspected: ", yellow}, plain(count(len(kinds), "kind")+" could not be listed "), dim("("+text+")"))
+	summary := count(len(kinds), "kind") + " could not be listed "
+	p.hangingLine("", "  ", span{"Not inspected: ", yellow}, plain(summary), dim("("+text+")"))
 }
 
 // Explanation adds the answer to "why is this still here?".
 func (p *Page) Explanation(answer *v1.ExplainResourcesResponse, namespace string) {
 	if len(answer.GetResources()) == 0 {
-		p.Note("Nothing is terminating" + after(" in namespace ", namespace) + ".")
+		p.Note("Nothing is terminating" + withPrefix(" in namespace ", namespace) + ".")
 	}
 	for _, r := range answer.GetResources() {
 		p.gap()
 		var similar string
 		if r.GetSimilar() > 0 {
-			similar = " and " + number(r.GetSimilar()) + " more like it"
+			similar = " and " + formatNumber(r.GetSimilar()) + " more like it"
 		}
-		p.hang("", "  ", span{r.GetState().String() + " ", resourceTone(r.GetState())},
-			span{title(r), bold}, plain(similar+after(": ", brief(r.GetReason(), r))))
+		p.hangingLine("", "  ", span{r.GetState().String() + " ", resourceTone(r.GetState())},
+			span{title(r), bold}, plain(similar+withPrefix(": ", shortenReason(r.GetReason(), r))))
 		p.blockers("", r.GetBlockers())
 	}
 	p.Uninspected(answer.GetUninspected())

@@ -6,7 +6,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// cause is what makes several objects read as one line.
+// cause is a state and a reason. Objects that share one are shown on one line.
 type cause struct {
 	state  v1.Resource_State
 	reason string
@@ -22,7 +22,7 @@ func causeOf(r *v1.Resource) cause {
 // group is the objects that share a cause.
 type group struct {
 	cause
-	crowd
+	objectSummary
 	// example is the first member that has blockers, if any has.
 	example *v1.Resource
 }
@@ -64,29 +64,30 @@ func (p *Page) reasons(heading string, t tone, list []*group) {
 		return
 	}
 	p.heading(heading, t)
-	shown, hidden := few(p, list, maxReasons)
+	shown, hidden := truncate(p, list, maxReasons)
 	for _, g := range shown {
-		p.hang("  ", "    ", plain(g.label()), dim(g.examples()), plain(after(": ", g.reason)))
+		p.hangingLine("  ", "    ", plain(g.label()), dim(g.examples()), plain(withPrefix(": ", g.reason)))
 	}
 	p.more("  ", hidden)
 }
 
 // problem adds a group with its state, and what holds its objects.
 func (p *Page) problem(indent string, g *group) {
-	p.hang(indent, indent+"  ", span{g.state.String() + " ", resourceTone(g.state)},
-		span{g.label(), bold}, dim(g.examples()), plain(after(": ", brief(g.reason, g.example))))
+	p.hangingLine(indent, indent+"  ", span{g.state.String() + " ", resourceTone(g.state)},
+		span{g.label(), bold}, dim(g.examples()), plain(withPrefix(": ", shortenReason(g.reason, g.example))))
 	if g.example != nil && g.size > 1 {
 		p.line(indent, dim("│ for example, "+title(g.example)+":"))
 	}
 	p.blockers(indent, g.example.GetBlockers())
 }
 
-// leadsTo joins a symptom to its cause in a reason.
-const leadsTo = " → "
+// causeSeparator joins a symptom to its cause in a reason.
+const causeSeparator = " → "
 
-// brief cuts a reason's chain of causes to its root, if a tree of blockers is about to give it whole.
-func brief(reason string, r *v1.Resource) string {
-	if blockers := r.GetBlockers(); len(blockers) > 0 && strings.Contains(reason, leadsTo) {
+// shortenReason replaces a reason's chain of causes with its root cause, when the tree of blockers
+// that is printed next shows the whole chain.
+func shortenReason(reason string, r *v1.Resource) string {
+	if blockers := r.GetBlockers(); len(blockers) > 0 && strings.Contains(reason, causeSeparator) {
 		if lead, _, found := strings.Cut(reason, blockers[0].GetSummary()); found {
 			return lead + rootCause(blockers)
 		}
@@ -94,8 +95,8 @@ func brief(reason string, r *v1.Resource) string {
 	return reason
 }
 
-// after puts a separator before text, unless there is no text.
-func after(separator, text string) string {
+// withPrefix puts a separator before text, unless there is no text.
+func withPrefix(separator, text string) string {
 	if text == "" {
 		return ""
 	}

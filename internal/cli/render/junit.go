@@ -10,17 +10,18 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// verdict is how an object reads as a test.
-type verdict int
+// testResult is how an object is reported as a JUnit test case.
+type testResult int
 
 const (
-	passed verdict = iota
+	passed testResult = iota
 	failed
 	skipped
 )
 
-func verdictOf(r *v1.Resource) verdict {
-	switch state := r.GetState(); {
+func testResultOf(r *v1.Resource) testResult {
+	state := r.GetState()
+	switch {
 	case state == v1.Resource_SKIPPED, state == v1.Resource_PENDING, state == v1.Resource_DELETING:
 		return skipped
 	case isProblem(state):
@@ -52,26 +53,30 @@ func JUnit(w io.Writer, o *Outcome, resources Resources, style Style, now time.T
 	job := o.Job
 	summary := NewPage(style)
 	summary.Summary(o, now)
-	whole := testCase{Class: "teardown", Name: "job", Time: seconds(elapsed(job, now))}
+	jobCase := testCase{Class: "teardown", Name: "job", Time: seconds(elapsed(job, now))}
 	failures, skips := o.failures, o.skipped
 	switch {
 	case o.KeptFailure() != "":
 		failures++
-		whole.Failure = &testNote{v1.Resource_KEPT.String(), o.KeptFailure(), summary.String()}
+		jobCase.Failure = &testNote{v1.Resource_KEPT.String(), o.KeptFailure(), summary.String()}
 	case job.GetState() == v1.Job_SUCCEEDED:
-		whole.Output = summary.String()
+		jobCase.Output = summary.String()
 	case job.GetDone():
 		failures++
-		whole.Failure = &testNote{job.GetState().String(), Clean(job.GetMessage()), summary.String()}
+		jobCase.Failure = &testNote{job.GetState().String(), Clean(job.GetMessage()), summary.String()}
 	default:
 		skips++
-		whole.Skipped = &testNote{Message: "the job has not finished"}
+		jobCase.Skipped = &testNote{Message: "the job has not finished"}
 	}
 
 	attr := func(name, value string) xml.Attr { return xml.Attr{Name: xml.Name{Local: name}, Value: value} }
 	totals := []xml.Attr{
-		attr("name", Clean("teardown "+job.GetDescription())), attr("tests", strconv.Itoa(o.objects+1)),
-		attr("failures", strconv.Itoa(failures)), attr("errors", "0"), attr("skipped", strconv.Itoa(skips)), attr("time", whole.Time),
+		attr("name", Clean("teardown "+job.GetDescription())),
+		attr("tests", strconv.Itoa(o.objects+1)),
+		attr("failures", strconv.Itoa(failures)),
+		attr("errors", "0"),
+		attr("skipped", strconv.Itoa(skips)),
+		attr("time", jobCase.Time),
 	}
 	suites := xml.StartElement{Name: xml.Name{Local: "testsuites"}, Attr: totals}
 	suite := xml.StartElement{Name: xml.Name{Local: "testsuite"}, Attr: totals}
@@ -84,7 +89,7 @@ func JUnit(w io.Writer, o *Outcome, resources Resources, style Style, now time.T
 	if err := encodeTokens(encoder, suites, suite); err != nil {
 		return err
 	}
-	if err := encoder.Encode(whole); err != nil {
+	if err := encoder.Encode(jobCase); err != nil {
 		return err
 	}
 	for r, err := range resources {
@@ -115,8 +120,8 @@ func caseOf(r *v1.Resource, style Style) testCase {
 	if r.GetStartTime() != nil && r.GetEndTime() != nil {
 		c.Time = seconds(r.GetEndTime().AsTime().Sub(r.GetStartTime().AsTime()))
 	}
-	message := Clean(r.GetState().String() + after(": ", r.GetReason()))
-	switch verdictOf(r) {
+	message := Clean(r.GetState().String() + withPrefix(": ", r.GetReason()))
+	switch testResultOf(r) {
 	case failed:
 		detail := NewPage(style)
 		detail.blockers("", r.GetBlockers())

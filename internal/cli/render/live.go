@@ -11,7 +11,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// row is the unsettled objects that share a cause, led by the slowest.
+// row stands for the unfinished objects that share a cause. It shows the oldest of them.
 type row struct {
 	cause
 	oldest *v1.Resource
@@ -22,7 +22,7 @@ func (r *row) label() string {
 	if r.size == 1 {
 		return title(r.oldest)
 	}
-	return title(r.oldest) + " and " + number(r.size-1) + " more"
+	return title(r.oldest) + " and " + formatNumber(r.size-1) + " more"
 }
 
 func (r *row) age(now time.Time) time.Duration {
@@ -40,14 +40,14 @@ func byAge(a, b *v1.Resource) int {
 	)
 }
 
-// slowest returns the unsettled objects by cause, or by kind where none is known yet.
-func (p *Progress) slowest() []*row {
+// rowsByAge returns the unfinished objects by cause, or by kind where none is known yet.
+func (p *Progress) rowsByAge() []*row {
 	type key struct {
 		cause
 		kind string
 	}
 	rows := map[key]*row{}
-	for _, r := range p.unsettled {
+	for _, r := range p.unfinished {
 		k := key{cause: causeOf(r)}
 		if k.reason == "" {
 			k.kind = r.GetKind()
@@ -74,37 +74,38 @@ func (p *Progress) view(now time.Time) string {
 	style.Width = max(width-1, 1)
 	page := NewPage(style)
 	spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-	spin := span{string(spinner[now.UnixMilli()/p.Interval().Milliseconds()%int64(len(spinner))]) + " ", cyan}
-	taken := dim("  " + wholeClock(elapsed(p.job, now)))
+	frame := now.UnixMilli() / p.Interval().Milliseconds() % int64(len(spinner))
+	spin := span{string(spinner[frame]) + " ", cyan}
+	taken := dim("  " + formatWholeDuration(elapsed(p.job, now)))
 	if p.job.GetState() == v1.Job_PLANNING {
 		page.clipped(spin, plain("Planning"), taken)
 		return page.String()
 	}
 
-	gone, all := headway(p.counts)
-	figures := fmt.Sprintf("%s/%s gone", number(gone), number(all))
+	gone, all := deletedOfTotal(p.counts)
+	figures := fmt.Sprintf("%s/%s gone", formatNumber(gone), formatNumber(all))
 	spans := []span{spin}
-	if cells := min(40, style.Width-2*len(number(all))-18); cells >= 5 {
+	if cells := min(40, style.Width-2*len(formatNumber(all))-18); cells >= 5 {
 		c := p.counts
-		cell := func(n int32) int { return min(int(n)*cells/int(max(all, 1)), cells) }
-		done := cell(gone)
-		lost := cell(all-c.GetPending()-c.GetDeleting()) - done
-		lost = max(lost, 0)
-		spans = append(spans, span{strings.Repeat("█", done), green}, span{strings.Repeat("▒", lost), red},
-			dim(strings.Repeat("░", cells-done-lost)+" "))
+		cellsFor := func(n int32) int { return min(int(n)*cells/int(max(all, 1)), cells) }
+		goneCells := cellsFor(gone)
+		failedCells := cellsFor(all-c.GetPending()-c.GetDeleting()) - goneCells
+		failedCells = max(failedCells, 0)
+		spans = append(spans, span{strings.Repeat("█", goneCells), green}, span{strings.Repeat("▒", failedCells), red},
+			dim(strings.Repeat("░", cells-goneCells-failedCells)+" "))
 	}
 	page.clipped(append(spans, span{figures, bold}, taken)...)
 	room := min(height-2, maxViewLines) - 1
 	if room > 0 {
-		page.clipped(dim("  " + tallies(p.counts)))
+		page.clipped(dim("  " + formatCounts(p.counts)))
 		room--
 	}
 
-	rows := p.slowest()
+	rows := p.rowsByAge()
 	for i, r := range rows {
 		var details []string
 		if r.reason != "" {
-			details = strings.Split(p.explain(r), leadsTo)
+			details = strings.Split(p.explain(r), causeSeparator)
 		}
 		room -= 1 + len(details)
 		if room < 0 {
@@ -113,7 +114,7 @@ func (p *Progress) view(now time.Time) string {
 			}
 			break
 		}
-		page.clipped(plain("  "), r.clock(now), plain("  "+r.label()))
+		page.clipped(plain("  "), r.timing(now), plain("  "+r.label()))
 		for depth, text := range details {
 			page.clipped(dim(strings.Repeat("   ", depth+1)+" └─ "), span{text, yellow})
 		}
@@ -121,14 +122,15 @@ func (p *Progress) view(now time.Time) string {
 	return page.String()
 }
 
-// clock gives the time used and the time allowed, or the state once that is final.
-func (r *row) clock(now time.Time) span {
+// timing gives the time used and the time allowed, or the state once that is final.
+func (r *row) timing(now time.Time) span {
 	if r.state != v1.Resource_DELETING {
 		return span{r.state.String(), red}
 	}
-	text := wholeClock(r.age(now))
+	text := formatWholeDuration(r.age(now))
 	if r.oldest.GetDeadline() != nil && r.oldest.GetStartTime() != nil {
-		text += "/" + wholeClock(r.oldest.GetDeadline().AsTime().Sub(r.oldest.GetStartTime().AsTime()).Round(time.Second))
+		allowed := r.oldest.GetDeadline().AsTime().Sub(r.oldest.GetStartTime().AsTime())
+		text += "/" + formatWholeDuration(allowed.Round(time.Second))
 	}
 	return span{text, cyan}
 }

@@ -14,7 +14,7 @@ import (
 func Markdown(o *Outcome, style Style, now time.Time) string {
 	job := o.Job
 	var b strings.Builder
-	fmt.Fprintf(&b, "## teardown: %s\n\n%s (%s).\n\n", job.GetState(), o.verdict(), clock(elapsed(job, now)))
+	fmt.Fprintf(&b, "## teardown: %s\n\n%s (%s).\n\n", job.GetState(), o.resultText(), formatDuration(elapsed(job, now)))
 	if o.KeptFailure() != "" {
 		fmt.Fprintf(&b, "**The command failed:** %s.\n\n", o.KeptFailure())
 	}
@@ -36,7 +36,8 @@ func Markdown(o *Outcome, style Style, now time.Time) string {
 		open = ""
 	}
 	fence := backticks(details.String(), 3)
-	fmt.Fprintf(&b, "\n<details%s><summary>What went, and what stayed</summary>\n\n%stext\n%s%s\n\n</details>\n", open, fence, details, fence)
+	fmt.Fprintf(&b, "\n<details%s><summary>What went, and what stayed</summary>\n\n%stext\n%s%s\n\n</details>\n",
+		open, fence, details, fence)
 	return b.String()
 }
 

@@ -17,7 +17,7 @@ const maxEdges = 400
 func Mermaid(plan *v1.Plan, all bool) string {
 	c := chart{all: all, nodeOf: map[int32]string{}, drawn: map[[2]string]bool{}}
 	c.text.WriteString("flowchart LR\n")
-	for _, n := range grow(plan, all) {
+	for _, n := range buildTree(plan, all) {
 		c.tree(n, "")
 	}
 	c.preparations(plan.GetPreparations())
@@ -43,7 +43,7 @@ func Mermaid(plan *v1.Plan, all bool) string {
 	for _, row := range plan.GetOrder() {
 		c.row(row)
 	}
-	for _, pair := range c.family {
+	for _, pair := range c.parentLinks {
 		if !c.drawn[[2]string{pair[1], pair[0]}] {
 			c.edge(pair[0], "-.-", pair[1])
 		}
@@ -51,18 +51,19 @@ func Mermaid(plan *v1.Plan, all bool) string {
 	if c.omitted > 0 {
 		c.node(`["%s"]`, count(c.omitted, "more arrow")+" not drawn")
 	}
-	c.text.WriteString("  classDef kept stroke:#2da44e,stroke-width:2px\n  classDef refused stroke:#cf222e,stroke-width:2px\n")
+	c.text.WriteString("  classDef kept stroke:#2da44e,stroke-width:2px\n" +
+		"  classDef refused stroke:#cf222e,stroke-width:2px\n")
 	return c.text.String()
 }
 
 type chart struct {
-	text    strings.Builder
-	all     bool
-	nodes   int
-	nodeOf  map[int32]string
-	family  [][2]string
-	drawn   map[[2]string]bool
-	omitted int
+	text        strings.Builder
+	all         bool
+	nodes       int
+	nodeOf      map[int32]string
+	parentLinks [][2]string
+	drawn       map[[2]string]bool
+	omitted     int
 }
 
 func (c *chart) node(shape, label string) string {
@@ -78,7 +79,7 @@ func (c *chart) tree(n *node, parent string) {
 		c.nodeOf[r.GetIndex()] = id
 	}
 	if parent != "" {
-		c.family = append(c.family, [2]string{parent, id})
+		c.parentLinks = append(c.parentLinks, [2]string{parent, id})
 	}
 	for _, child := range n.children {
 		c.tree(child, id)

@@ -81,13 +81,13 @@ func (p *Page) Note(text string) { p.line("", plain(text)) }
 // Error adds an error message, which may have several lines.
 func (p *Page) Error(message string) {
 	first, rest, _ := strings.Cut(strings.TrimSpace(message), "\n")
-	p.hang("", "  ", span{"error: ", red}, plain(first))
+	p.hangingLine("", "  ", span{"error: ", red}, plain(first))
 	for line := range strings.Lines(rest) {
 		p.line("  ", plain(strings.TrimSpace(line)))
 	}
 }
 
-// tone is an ANSI graphic rendition.
+// tone is the parameter of an ANSI colour or style code.
 type tone string
 
 const (
@@ -116,11 +116,11 @@ func (p *Page) put(text string, t tone) {
 	p.text.WriteString(text)
 }
 
-func (p *Page) line(indent string, spans ...span) { p.hang(indent, indent, spans...) }
+func (p *Page) line(indent string, spans ...span) { p.hangingLine(indent, indent, spans...) }
 
-// hang adds a line that starts with first, and wraps onto lines that start with
+// hangingLine adds a line that starts with first, and wraps onto lines that start with
 // rest. A word is never split, so that a name can still be copied.
-func (p *Page) hang(first, rest string, spans ...span) {
+func (p *Page) hangingLine(first, rest string, spans ...span) {
 	p.put(first, faint)
 	column := runewidth.StringWidth(first)
 	start := column
@@ -131,16 +131,19 @@ func (p *Page) hang(first, rest string, spans ...span) {
 			word := strings.TrimSuffix(piece, " ")
 			if word != "" {
 				width := runewidth.StringWidth(word)
-				if p.style.Width > 0 && gap != "" && column > start && column+len(gap)+width > p.style.Width {
+				overflows := p.style.Width > 0 && column+len(gap)+width > p.style.Width
+				if overflows && gap != "" && column > start {
 					p.put(run.String(), s.tone)
 					run.Reset()
 					p.text.WriteByte('\n')
 					p.put(rest, faint)
-					column, gap = runewidth.StringWidth(rest), ""
+					column = runewidth.StringWidth(rest)
+					gap = ""
 					start = column
 				}
 				run.WriteString(gap + word)
-				column, gap = column+len(gap)+width, ""
+				column += len(gap) + width
+				gap = ""
 			}
 			gap += piece[len(word):]
 		}
@@ -193,8 +196,8 @@ func (p *Page) heading(text string, t tone) {
 	p.line("", span{text, t})
 }
 
-// few returns the items that fit a folded page, and how many do not.
-func few[T any](p *Page, items []T, limit int) (shown []T, hidden int) {
+// truncate returns the items that fit a folded page, and how many do not.
+func truncate[T any](p *Page, items []T, limit int) (shown []T, hidden int) {
 	// A line that says "1 more" is no shorter than the item.
 	if p.style.All || len(items) <= limit+1 {
 		return items, 0
@@ -204,6 +207,6 @@ func few[T any](p *Page, items []T, limit int) (shown []T, hidden int) {
 
 func (p *Page) more(indent string, hidden int) {
 	if hidden > 0 {
-		p.line(indent, dim("… and "+number(hidden)+" more"))
+		p.line(indent, dim("… and "+formatNumber(hidden)+" more"))
 	}
 }

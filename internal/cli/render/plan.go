@@ -17,7 +17,8 @@ func (p *Page) Plan(plan *v1.Plan) {
 	var kept, hooks, absent, unreadable groups
 	for _, r := range plan.GetResources() {
 		switch {
-		case goes(r):
+		case willBeDeleted(r):
+			// The tree has shown it already.
 		case r.GetAction() == v1.Resource_KEEP:
 			kept.add(causeOf(r), r)
 		case r.GetAction() == v1.Resource_HOOK:
@@ -29,9 +30,12 @@ func (p *Page) Plan(plan *v1.Plan) {
 		}
 	}
 	p.preparations(plan.GetPreparations())
-	p.planned("Run hooks", bold, plan, &hooks, func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_HOOK })
-	p.planned("Keep", "1;"+green, plan, &kept, func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_KEEP })
-	p.planned("Already absent", bold, plan, &absent, func(r *v1.Resource) bool { return r.GetState() == v1.Resource_ABSENT })
+	isHook := func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_HOOK }
+	isKept := func(r *v1.Resource) bool { return r.GetAction() == v1.Resource_KEEP }
+	isAbsent := func(r *v1.Resource) bool { return r.GetState() == v1.Resource_ABSENT }
+	p.plannedSection("Run hooks", bold, plan, &hooks, isHook)
+	p.plannedSection("Keep", "1;"+green, plan, &kept, isKept)
+	p.plannedSection("Already absent", bold, plan, &absent, isAbsent)
 	p.reasons("Cannot be deleted", red, unreadable.list)
 	p.leftovers("Will be left behind", plan.GetLeftovers(), len(plan.GetLeftovers()))
 	p.Uninspected(plan.GetUninspected())
@@ -43,7 +47,7 @@ func (p *Page) Plan(plan *v1.Plan) {
 		p.line("", span{"This plan is refused. ", red}, plain("Nothing was changed."))
 		return
 	}
-	p.line("", span{"Plan: " + intent(plan.GetCounts()) + ".", bold})
+	p.line("", span{"Plan: " + planSummary(plan.GetCounts()) + ".", bold})
 }
 
 // Digest adds how to run exactly this plan.
@@ -55,23 +59,24 @@ func (p *Page) Digest(plan *v1.Plan) {
 
 // Question is what to ask before running a plan.
 func Question(plan *v1.Plan) string {
-	return Clean("Delete " + count(plan.GetCounts().GetPending(), "object") + " from " + plan.GetCluster().GetServer() + "? [y/N] ")
+	objects := count(plan.GetCounts().GetPending(), "object")
+	return Clean("Delete " + objects + " from " + plan.GetCluster().GetServer() + "? [y/N] ")
 }
 
-func intent(c *v1.Counts) string {
+func planSummary(c *v1.Counts) string {
 	going := c.GetTotal() - c.GetKept() - c.GetAbsent() - c.GetUnverified()
-	text := number(going) + " to delete"
+	text := formatNumber(going) + " to delete"
 	if going == 0 {
 		text = "nothing to delete"
 	}
 	if c.GetKept() > 0 {
-		text += ", " + number(c.GetKept()) + " to keep"
+		text += ", " + formatNumber(c.GetKept()) + " to keep"
 	}
 	if c.GetAbsent() > 0 {
-		text += ", " + number(c.GetAbsent()) + " already absent"
+		text += ", " + formatNumber(c.GetAbsent()) + " already absent"
 	}
 	if c.GetUnverified() > 0 {
-		text += ", " + number(c.GetUnverified()) + " unreadable"
+		text += ", " + formatNumber(c.GetUnverified()) + " unreadable"
 	}
 	return text
 }
@@ -80,25 +85,26 @@ func intent(c *v1.Counts) string {
 type outline struct {
 	page  *Page
 	waits *waits
-	// said is the reason of every root, if the heading gives it.
-	said   string
-	folded bool
+	// headingReason is the reason of every root, if the heading gives it.
+	headingReason string
+	folded        bool
 }
 
 func (p *Page) tree(plan *v1.Plan) {
-	roots := grow(plan, p.style.All)
+	roots := buildTree(plan, p.style.All)
 	if len(roots) == 0 {
 		return
 	}
 	o := outline{page: p, waits: newWaits(plan)}
 	why := roots[0].members[0].GetWhy()
-	if len(roots) > maxAlike && !slices.ContainsFunc(roots, func(n *node) bool {
+	hasOtherReason := func(n *node) bool {
 		return slices.ContainsFunc(n.members, func(r *v1.Resource) bool { return r.GetWhy() != why })
-	}) {
-		o.said = why
+	}
+	if len(roots) > maxPerKind && !slices.ContainsFunc(roots, hasOtherReason) {
+		o.headingReason = why
 	}
 	p.gap()
-	p.hang("", "  ", span{"Delete", bold}, dim(after("  ", o.said)))
+	p.hangingLine("", "  ", span{"Delete", bold}, dim(withPrefix("  ", o.headingReason)))
 	for _, n := range roots {
 		o.add(n, "  ", "  ", nil)
 	}
@@ -107,14 +113,15 @@ func (p *Page) tree(plan *v1.Plan) {
 	}
 }
 
-// maxIndent keeps a very long chain of owners from marching off the page.
+// maxIndent keeps a very long chain of owners from running off the page.
 const maxIndent = 120
 
 // add adds a node and those under it. One that goes after its parent does not
 // repeat what the parent waits for.
 func (o *outline) add(n *node, first, rest string, parentWaits []wait) {
 	all, forParent := o.waits.of(n)
-	own, why := all, n.why(o.said)
+	own := all
+	why := n.why(o.headingReason)
 	if forParent {
 		why = strings.TrimPrefix(why+"; goes after it", "; ")
 		own = slices.DeleteFunc(slices.Clone(all), func(w wait) bool { return slices.Contains(parentWaits, w) })
@@ -123,10 +130,10 @@ func (o *outline) add(n *node, first, rest string, parentWaits []wait) {
 	if len(n.children) > 0 {
 		under = rest + "│  "
 	}
-	o.page.hang(first, under, plain(n.label()), dim(n.examples()+after("  ", why)))
-	shown, hidden := few(o.page, own, 3)
+	o.page.hangingLine(first, under, plain(n.label()), dim(n.examples()+withPrefix("  ", why)))
+	shown, hidden := truncate(o.page, own, 3)
 	for _, wait := range shown {
-		o.page.hang(under, under+"  ", span{"waits for ", cyan}, plain(wait.what), dim(after(": ", wait.rule)))
+		o.page.hangingLine(under, under+"  ", span{"waits for ", cyan}, plain(wait.what), dim(withPrefix(": ", wait.rule)))
 	}
 	o.page.more(under, hidden)
 
@@ -140,14 +147,14 @@ func (o *outline) add(n *node, first, rest string, parentWaits []wait) {
 	}
 }
 
-// planned adds a section of objects: by reason, or each by itself when they are
+// plannedSection adds a section of objects: by reason, or each by itself when they are
 // few or folding is off.
-func (p *Page) planned(heading string, t tone, plan *v1.Plan, folded *groups, belongs func(*v1.Resource) bool) {
+func (p *Page) plannedSection(heading string, t tone, plan *v1.Plan, folded *groups, belongs func(*v1.Resource) bool) {
 	size := 0
 	for _, g := range folded.list {
 		size += g.size
 	}
-	if size == 0 || size > maxReasons && !p.style.All {
+	if size == 0 || (size > maxReasons && !p.style.All) {
 		p.reasons(heading, t, folded.list)
 		return
 	}
@@ -158,7 +165,7 @@ func (p *Page) planned(heading string, t tone, plan *v1.Plan, folded *groups, be
 			if r.GetAction() == v1.Resource_HOOK {
 				reason = r.GetWhy()
 			}
-			p.hang("  ", "    ", plain(title(r)), dim(after("  ", reason)))
+			p.hangingLine("  ", "    ", plain(title(r)), dim(withPrefix("  ", reason)))
 		}
 	}
 }
@@ -168,9 +175,9 @@ func (p *Page) preparations(preparations []*v1.Preparation) {
 		return
 	}
 	p.heading("Along the way", bold)
-	shown, hidden := few(p, preparations, maxReasons)
+	shown, hidden := truncate(p, preparations, maxReasons)
 	for _, step := range shown {
-		p.hang("  ", "    ", plain(step.GetDescription()))
+		p.hangingLine("  ", "    ", plain(step.GetDescription()))
 	}
 	p.more("  ", hidden)
 }

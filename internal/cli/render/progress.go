@@ -14,15 +14,16 @@ type Progress struct {
 	console *Console
 	style   Style
 
-	mu     sync.Mutex
-	job    *v1.Job
-	counts *v1.Counts
-	// headed is set once the job's header is out, and confirmed if a plan said it all before.
-	headed, confirmed bool
-	// unsettled holds the objects that were asked to go, or are blocked, and have not gone.
-	unsettled map[int32]*v1.Resource
-	notes     map[v1.Event_Type]int
-	lines     lineState
+	mu            sync.Mutex
+	job           *v1.Job
+	counts        *v1.Counts
+	headerPrinted bool
+	// confirmed says that the user has just seen the plan, so the header can be short.
+	confirmed bool
+	// unfinished holds the objects that are being deleted, are blocked or have failed.
+	unfinished map[int32]*v1.Resource
+	notes      map[v1.Event_Type]int
+	lines      lineState
 }
 
 // A job may stop or force thousands of objects. The summary counts the forced ones.
@@ -36,7 +37,7 @@ const (
 func NewProgress(console *Console, style Style, job *v1.Job, confirmed bool) *Progress {
 	return &Progress{
 		console: console, style: style, job: job, counts: job.GetCounts(), confirmed: confirmed,
-		unsettled: map[int32]*v1.Resource{}, notes: map[v1.Event_Type]int{},
+		unfinished: map[int32]*v1.Resource{}, notes: map[v1.Event_Type]int{},
 	}
 }
 
@@ -59,20 +60,21 @@ func (p *Progress) Observe(event *v1.Event) {
 	case v1.Event_JOB:
 		p.job = event.GetJob()
 		p.counts = p.job.GetCounts()
-		p.head()
+		p.printHeader()
 	case v1.Event_RESOURCE, v1.Event_BLOCKED:
 		p.track(event.GetResource())
 	case v1.Event_FORCED, v1.Event_NOTE:
 		p.note(event)
 	case v1.Event_TYPE_UNSPECIFIED:
+		// There is nothing to show.
 	}
 }
 
-func (p *Progress) head() {
-	if p.headed || p.job.GetState() == v1.Job_PLANNING {
+func (p *Progress) printHeader() {
+	if p.headerPrinted || p.job.GetState() == v1.Job_PLANNING {
 		return
 	}
-	p.headed = true
+	p.headerPrinted = true
 	page := NewPage(p.style)
 	if p.confirmed {
 		page.line("", dim("Job "), span{p.job.GetId(), bold})
@@ -84,33 +86,35 @@ func (p *Progress) head() {
 
 func (p *Progress) track(r *v1.Resource) {
 	state := r.GetState()
-	// A Namespace waits unasked while a kind in it cannot be read, or its dry run gets no answer.
+	// A Namespace stays pending while a kind in it cannot be read, or its dry run gets no answer.
 	blocked := state == v1.Resource_PENDING && len(r.GetBlockers()) > 0
 	failed := isProblem(state) && state != v1.Resource_SKIPPED
 	if state != v1.Resource_DELETING && !blocked && !failed {
-		delete(p.unsettled, r.GetIndex())
+		delete(p.unfinished, r.GetIndex())
 		return
 	}
 	// Keep only what is drawn: 100,000 objects may be stuck at once.
-	kept := &v1.Resource{
+	trimmed := &v1.Resource{
 		Kind: r.GetKind(), Namespace: r.GetNamespace(), Name: r.GetName(), Index: r.GetIndex(),
 		State: r.GetState(), Reason: causeOf(r).reason, StartTime: r.GetStartTime(), Deadline: r.GetDeadline(),
 	}
-	p.unsettled[r.GetIndex()] = kept
-	if kept.GetReason() != "" {
-		p.lines.notice(r)
+	p.unfinished[r.GetIndex()] = trimmed
+	if trimmed.GetReason() != "" {
+		p.lines.recordProblem(r)
 	}
 }
 
 func (p *Progress) note(event *v1.Event) {
-	label, limit := span{}, maxNotes
+	label := span{}
+	limit := maxNotes
 	if event.GetType() == v1.Event_FORCED {
-		label, limit = span{"FORCED ", yellow}, maxForced
+		label = span{"FORCED ", yellow}
+		limit = maxForced
 	}
 	page := NewPage(p.style)
 	p.notes[event.GetType()]++
 	if p.notes[event.GetType()] <= limit || p.style.All {
-		page.hang("", "  ", label, plain(event.GetMessage()))
+		page.hangingLine("", "  ", label, plain(event.GetMessage()))
 	} else if p.notes[event.GetType()] == limit+1 {
 		page.line("", label, dim("… and more; watch --events has them all"))
 	}
@@ -124,7 +128,7 @@ func (p *Progress) Tick(now time.Time) {
 	if p.console.Size != nil {
 		p.console.show(p.view(now))
 	} else {
-		p.console.Print(p.news(now))
+		p.console.Print(p.pipeLines(now))
 	}
 }
 

@@ -38,7 +38,8 @@ func (b builder) add(kind, name, why string, parent ...*v1.Resource) *v1.Resourc
 	}
 	for _, p := range parent {
 		r.Parent = proto.Int32(p.GetIndex())
-		b.Order = append(b.Order, &v1.Order{Rule: "an owner first", First: []int32{p.GetIndex()}, Then: []int32{r.GetIndex()}})
+		row := &v1.Order{Rule: "an owner first", First: []int32{p.GetIndex()}, Then: []int32{r.GetIndex()}}
+		b.Order = append(b.Order, row)
 	}
 	b.Resources = append(b.Resources, r)
 	b.Counts.Total++
@@ -72,11 +73,15 @@ func outcomeOf(job *v1.Job, resources ...*v1.Resource) *Outcome {
 
 func stuck(i int, state v1.Resource_State) *v1.Resource {
 	return &v1.Resource{
-		Kind: "Widget", Namespace: "shop", Name: fmt.Sprint("w", i), Index: int32(i), State: state, Reason: "held by a finalizer",
+		Kind: "Widget", Namespace: "shop", Name: fmt.Sprint("w", i), Index: int32(i), State: state,
+		Reason:    "held by a finalizer",
 		StartTime: timestamppb.New(epoch), Deadline: timestamppb.New(epoch.Add(5 * time.Minute)),
 		Blockers: []*v1.Blocker{{
-			Summary:   "finalizer example.com/cleanup",
-			NextSteps: []*v1.NextStep{{Description: "remove it", Command: "teardown retry j --remove-finalizer example.com/cleanup"}},
+			Summary: "finalizer example.com/cleanup",
+			NextSteps: []*v1.NextStep{{
+				Description: "remove it",
+				Command:     "teardown retry j --remove-finalizer example.com/cleanup",
+			}},
 			Causes: []*v1.Blocker{{
 				Summary: "its controller has no replicas", Guess: true, Evidence: []string{"replicas: 0"},
 				NextSteps: []*v1.NextStep{{Description: "scale it up"}},
@@ -109,7 +114,11 @@ func TestClean(t *testing.T) {
 
 func TestCount(t *testing.T) {
 	for noun, want := range map[string]string{
-		"Pod": "Pods", "Ingress": "Ingresses", "NetworkPolicy": "NetworkPolicies", "Gateway": "Gateways", "Endpoints": "Endpoints",
+		"Pod":           "Pods",
+		"Ingress":       "Ingresses",
+		"NetworkPolicy": "NetworkPolicies",
+		"Gateway":       "Gateways",
+		"Endpoints":     "Endpoints",
 	} {
 		assert.Equal(t, "12,000 "+want, count(12000, noun))
 		assert.Equal(t, "1 "+noun, count(1, noun))
@@ -120,9 +129,15 @@ func TestPlanSaysWhyAndWhatWaits(t *testing.T) {
 	b := newPlan()
 	pod := b.add("Pod", "web-1", "owned by Deployment web", b.add("Deployment", "web", "in app.yaml"))
 	config := b.add("ConfigMap", "web", "in app.yaml")
-	b.Order = append(b.Order, &v1.Order{Rule: "a Pod before what it uses", First: []int32{pod.GetIndex()}, Then: []int32{config.GetIndex()}})
+	b.Order = append(b.Order, &v1.Order{
+		Rule:  "a Pod before what it uses",
+		First: []int32{pod.GetIndex()},
+		Then:  []int32{config.GetIndex()},
+	})
 	kept := b.add("Secret", "tls", "in app.yaml")
-	kept.Action, kept.State, kept.Reason = v1.Resource_KEEP, v1.Resource_KEPT, "kept by a rule"
+	kept.Action = v1.Resource_KEEP
+	kept.State = v1.Resource_KEPT
+	kept.Reason = "kept by a rule"
 	b.Counts.Kept = 1
 
 	assert.Equal(t, `Cluster https://cluster.example
@@ -148,7 +163,8 @@ func TestLargePlansStayReadable(t *testing.T) {
 			for i := range size / 4 {
 				name := fmt.Sprint("s", i)
 				pod := b.add("Pod", name, "owned", b.add("ReplicaSet", name, "owned", b.add("Deployment", name, "named")))
-				row.First, row.Then = append(row.First, pod.GetIndex()), append(row.Then, b.add("Secret", name, "named").GetIndex())
+				row.First = append(row.First, pod.GetIndex())
+				row.Then = append(row.Then, b.add("Secret", name, "named").GetIndex())
 			}
 			b.Order = append(b.Order, row)
 		},
@@ -175,7 +191,7 @@ func TestLargePlansStayReadable(t *testing.T) {
 			build(b)
 			assert.Less(t, strings.Count(planText(b.Plan, Style{}), "\n"), 50)
 			assert.Less(t, strings.Count(Mermaid(b.Plan, false), "\n"), 50)
-			assert.Equal(t, size, sizeOf(grow(b.Plan, false)))
+			assert.Equal(t, size, sizeOf(buildTree(b.Plan, false)))
 			assert.Greater(t, strings.Count(planText(b.Plan, Style{All: true}), "\n"), size)
 		})
 	}
@@ -196,7 +212,7 @@ func TestEveryObjectIsInTheTreeOnce(t *testing.T) {
 			r := b.add(fmt.Sprint("Kind", rapid.IntRange(0, 40).Draw(t, "kind")), "x", "")
 			r.Parent = rapid.Ptr(rapid.Int32Range(0, size-1), true).Draw(t, "parent")
 		}
-		require.EqualValues(t, size, sizeOf(grow(b.Plan, rapid.Bool().Draw(t, "all"))))
+		require.EqualValues(t, size, sizeOf(buildTree(b.Plan, rapid.Bool().Draw(t, "all"))))
 	})
 }
 
@@ -243,14 +259,23 @@ func TestHostileTextStaysText(t *testing.T) {
 	b := newPlan()
 	r := b.add(hostile, hostile, hostile)
 	b.Order = []*v1.Order{{Rule: hostile, First: []int32{0}, Then: []int32{b.add("Pod", hostile, hostile).GetIndex()}}}
-	b.Cluster.Server, b.Uninspected = hostile, []string{hostile}
+	b.Cluster.Server = hostile
+	b.Uninspected = []string{hostile}
 	b.Warnings = []*v1.Warning{{Message: hostile, Objects: []*v1.Reference{ref}}}
 	b.Refusals = []*v1.Refusal{{Message: hostile, Resolution: hostile}}
 	b.Leftovers = []*v1.Leftover{{Object: ref, Reason: hostile}}
 	b.Preparations = []*v1.Preparation{{Index: 2, Description: hostile}}
-	r.State, r.Reason = v1.Resource_FAILED, hostile
-	r.Blockers = []*v1.Blocker{{Summary: hostile, Evidence: []string{hostile}, NextSteps: []*v1.NextStep{{Description: hostile, Command: hostile}}}}
-	job := &v1.Job{Id: hostile, State: v1.Job_FAILED, Done: true, Message: hostile, Description: hostile, Cluster: b.Cluster, Warnings: b.Warnings}
+	r.State = v1.Resource_FAILED
+	r.Reason = hostile
+	r.Blockers = []*v1.Blocker{{
+		Summary:   hostile,
+		Evidence:  []string{hostile},
+		NextSteps: []*v1.NextStep{{Description: hostile, Command: hostile}},
+	}}
+	job := &v1.Job{
+		Id: hostile, State: v1.Job_FAILED, Done: true,
+		Message: hostile, Description: hostile, Cluster: b.Cluster, Warnings: b.Warnings,
+	}
 	o := outcomeOf(job, r)
 
 	t.Run("terminal", func(t *testing.T) {
@@ -318,7 +343,12 @@ func TestJobDocuments(t *testing.T) {
 }
 
 func running(total int32) *v1.Job {
-	return &v1.Job{Id: "j", State: v1.Job_RUNNING, CreateTime: timestamppb.New(epoch), Counts: &v1.Counts{Total: total, Pending: total}}
+	return &v1.Job{
+		Id:         "j",
+		State:      v1.Job_RUNNING,
+		CreateTime: timestamppb.New(epoch),
+		Counts:     &v1.Counts{Total: total, Pending: total},
+	}
 }
 
 func TestAPipeGetsFewLines(t *testing.T) {
@@ -342,7 +372,7 @@ func TestAPipeGetsFewLines(t *testing.T) {
 	assertPlain(t, out.String())
 	assert.Less(t, strings.Count(out.String(), "\n"), 40)
 	assert.Equal(t, 1, strings.Count(out.String(), "its controller has no replicas (a guess)"))
-	assert.Empty(t, progress.unsettled)
+	assert.Empty(t, progress.unfinished)
 }
 
 func TestAPipeHearsWhyAnObjectIsNotAskedYet(t *testing.T) {

@@ -22,7 +22,7 @@ type Outcome struct {
 	// FailIfKept says that the caller takes a kept object for a failure.
 	FailIfKept bool
 
-	deleted                crowd
+	deleted                objectSummary
 	kept, forced, problems groups
 	objects                int
 	failures, skipped      int
@@ -42,14 +42,18 @@ func (o *Outcome) KeptFailure() string {
 // Add takes one of the job's objects into account.
 func (o *Outcome) Add(r *v1.Resource) {
 	o.objects++
-	switch verdictOf(r) {
+	switch testResultOf(r) {
 	case failed:
 		o.failures++
 	case skipped:
 		o.skipped++
 	case passed:
+		// These are not counted separately.
 	}
-	switch state := r.GetState(); {
+	state := r.GetState()
+	// With --wait=false, an object that is still being deleted is a problem only if it is blocked.
+	stillDeleting := state == v1.Resource_DELETING && (len(r.GetBlockers()) > 0 || !o.Accepted)
+	switch {
 	case state == v1.Resource_DELETED:
 		o.deleted.add(r)
 	case state == v1.Resource_KEPT:
@@ -57,7 +61,7 @@ func (o *Outcome) Add(r *v1.Resource) {
 		if r.GetAction() != v1.Resource_HOOK {
 			o.keptExceptHooks++
 		}
-	case isProblem(state), state == v1.Resource_DELETING && (len(r.GetBlockers()) > 0 || !o.Accepted):
+	case isProblem(state), stillDeleting:
 		o.problems.add(causeOf(r), r)
 	}
 	if len(r.GetForcedFinalizers()) > 0 {
@@ -65,8 +69,8 @@ func (o *Outcome) Add(r *v1.Resource) {
 	}
 }
 
-// stayed returns the problems, with causes before their consequences.
-func (o *Outcome) stayed() []*group {
+// sortedProblems returns the problems, with causes before their consequences.
+func (o *Outcome) sortedProblems() []*group {
 	if o.Job.GetState() == v1.Job_REFUSED {
 		return nil
 	}
@@ -80,11 +84,12 @@ func (o *Outcome) stayed() []*group {
 			return 0
 		}
 	}
-	return slices.SortedStableFunc(slices.Values(o.problems.list), func(a, b *group) int { return cmp.Compare(rank(a), rank(b)) })
+	byRank := func(a, b *group) int { return cmp.Compare(rank(a), rank(b)) }
+	return slices.SortedStableFunc(slices.Values(o.problems.list), byRank)
 }
 
-// next returns what to do now, if anything.
-func (o *Outcome) next() (purpose, command string) {
+// nextStep returns what to do now, if anything.
+func (o *Outcome) nextStep() (purpose, command string) {
 	job := o.Job
 	switch {
 	case job.GetState() == v1.Job_FAILED:
@@ -94,7 +99,8 @@ func (o *Outcome) next() (purpose, command string) {
 	case job.GetDone():
 		return "", ""
 	case o.Idle && job.GetAllAsked():
-		return "Kubernetes has accepted every DELETE. Nothing runs this job now; to see it to its end:", "teardown resume " + job.GetId()
+		return "Kubernetes has accepted every DELETE. Nothing runs this job now; to see it to its end:",
+			"teardown resume " + job.GetId()
 	case o.Idle:
 		return "Nothing runs this job now. To carry on:", "teardown resume " + job.GetId()
 	default:
@@ -122,9 +128,9 @@ func (p *Page) Summary(o *Outcome, now time.Time) {
 	}
 	p.reasons("Forced (what these finalizers guarded may have leaked)", "1;"+yellow, o.forced.list)
 	p.leftovers("Left behind", job.GetLeftovers(), int(job.GetLeftoverCount()))
-	if stayed := o.stayed(); len(stayed) > 0 {
+	if problems := o.sortedProblems(); len(problems) > 0 {
 		p.heading("Not gone", bold)
-		shown, hidden := few(p, stayed, maxReasons)
+		shown, hidden := truncate(p, problems, maxReasons)
 		for _, g := range shown {
 			p.problem("  ", g)
 		}
@@ -138,11 +144,11 @@ func (p *Page) Summary(o *Outcome, now time.Time) {
 	if o.Accepted && !job.GetDone() {
 		state = "ACCEPTED"
 	}
-	p.hang("", "  ", span{state + " ", jobTone(job.GetState())}, plain(o.verdict()), dim(" ("+o.timing(now)+")"))
-	if message := ending(job); message != "" {
+	p.hangingLine("", "  ", span{state + " ", jobTone(job.GetState())}, plain(o.resultText()), dim(" ("+o.timing(now)+")"))
+	if message := extraMessage(job); message != "" {
 		p.line("  ", plain(message))
 	}
-	if purpose, command := o.next(); command != "" {
+	if purpose, command := o.nextStep(); command != "" {
 		p.line("", plain(purpose))
 		p.command("  ", command)
 	}
@@ -150,9 +156,9 @@ func (p *Page) Summary(o *Outcome, now time.Time) {
 
 var onlyCounts = regexp.MustCompile(`^\d+ [a-z ]+(, \d+ [a-z ]+)*$`)
 
-// ending returns what a job's message says beyond its counts and first problem,
+// extraMessage returns what a job's message says beyond its counts and first problem,
 // which a summary has shown already.
-func ending(job *v1.Job) string {
+func extraMessage(job *v1.Job) string {
 	if job.GetState() != v1.Job_FAILED && job.GetState() != v1.Job_CANCELLED {
 		return ""
 	}
@@ -169,14 +175,14 @@ func ending(job *v1.Job) string {
 	return message
 }
 
-func (o *Outcome) verdict() string {
+func (o *Outcome) resultText() string {
 	switch o.Job.GetState() {
 	case v1.Job_REFUSED:
 		return "nothing was changed"
 	case v1.Job_PLANNING:
 		return "nothing has changed yet"
 	default:
-		return tallies(o.Job.GetCounts())
+		return formatCounts(o.Job.GetCounts())
 	}
 }
 
@@ -184,17 +190,18 @@ func (o *Outcome) timing(now time.Time) string {
 	if o.Idle {
 		return "job " + o.Job.GetId()
 	}
-	return "job " + o.Job.GetId() + ", " + clock(elapsed(o.Job, now))
+	return "job " + o.Job.GetId() + ", " + formatDuration(elapsed(o.Job, now))
 }
 
 // Header adds which job this is, where it runs, and its warnings.
 func (p *Page) Header(job *v1.Job) {
-	p.hang("", "  ", dim("Job "), span{job.GetId(), bold}, plain(after(": ", job.GetDescription())), dim(after(", a retry of ", job.GetRetryOf())))
+	p.hangingLine("", "  ", dim("Job "), span{job.GetId(), bold},
+		plain(withPrefix(": ", job.GetDescription())), dim(withPrefix(", a retry of ", job.GetRetryOf())))
 	if server := job.GetCluster().GetServer(); server != "" {
-		p.hang("", "  ", dim("Cluster "), span{server, bold}, dim(after(" as ", job.GetCreator())))
+		p.hangingLine("", "  ", dim("Cluster "), span{server, bold}, dim(withPrefix(" as ", job.GetCreator())))
 	}
 	if !job.GetDone() && job.GetState() != v1.Job_PLANNING {
-		p.line("", dim("Plan: "), plain(intent(job.GetCounts())))
+		p.line("", dim("Plan: "), plain(planSummary(job.GetCounts())))
 	}
 	p.warnings(job.GetWarnings())
 }

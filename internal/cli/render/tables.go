@@ -27,7 +27,7 @@ func (p *Page) table(header []string, rows [][]span) {
 		for i, width := range widths {
 			row[i].text = runewidth.FillRight(Clean(row[i].text), width+2)
 		}
-		p.hang("", "    ", row...)
+		p.hangingLine("", "    ", row...)
 	}
 }
 
@@ -39,9 +39,9 @@ func (p *Page) Jobs(jobs []*v1.Job, idle map[string]bool, now time.Time) {
 		if idle[job.GetId()] {
 			state = span{state.text + " (idle)", yellow}
 		}
-		gone, all := headway(job.GetCounts())
+		gone, all := deletedOfTotal(job.GetCounts())
 		rows[i] = []span{
-			plain(job.GetId()), state, plain(number(gone) + "/" + number(all)),
+			plain(job.GetId()), state, plain(formatNumber(gone) + "/" + formatNumber(all)),
 			plain(duration.HumanDuration(now.Sub(job.GetCreateTime().AsTime()))), plain(job.GetDescription()),
 		}
 	}

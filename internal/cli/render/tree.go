@@ -6,9 +6,9 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// node is one line of a plan's tree: an object, or like objects folded together.
+// node is one line of a plan's tree: an object, or similar objects folded together.
 type node struct {
-	crowd
+	objectSummary
 	members  []*v1.Resource
 	children []*node
 }
@@ -16,7 +16,7 @@ type node struct {
 // The limits of a folded tree. A plan of up to smallPlan objects is shown whole.
 const (
 	smallPlan   = 40
-	maxAlike    = 3
+	maxPerKind  = 3
 	maxSiblings = 25
 	maxDepth    = 6
 	maxLines    = 100
@@ -27,44 +27,48 @@ type forest struct {
 	children map[int32][]*v1.Resource
 	placed   map[int32]bool
 	fold     bool
-	// alike is how many siblings of one kind may each have a line.
-	alike int
-	lines int
+	// perKindLimit is how many siblings of one kind may each have a line.
+	perKindLimit int
+	lines        int
 }
 
-func goes(r *v1.Resource) bool {
+func willBeDeleted(r *v1.Resource) bool {
 	return r.GetAction() == v1.Resource_DELETE || r.GetAction() == v1.Resource_AWAIT
 }
 
-// grow returns a plan's tree, in which every object that goes appears once.
-func grow(plan *v1.Plan, all bool) []*node {
+// buildTree returns a plan's tree, in which every object that goes appears once.
+func buildTree(plan *v1.Plan, all bool) []*node {
 	resources := plan.GetResources()
 	f := forest{children: map[int32][]*v1.Resource{}, placed: map[int32]bool{}}
 	var roots []*v1.Resource
 	size := 0
 	for _, r := range resources {
-		if !goes(r) {
+		if !willBeDeleted(r) {
 			continue
 		}
 		size++
-		if parent := r.GetParent(); r.Parent != nil && parent >= 0 && int(parent) < len(resources) && goes(resources[parent]) {
+		parent := r.GetParent()
+		hasParent := r.Parent != nil && parent >= 0 && int(parent) < len(resources)
+		if hasParent && willBeDeleted(resources[parent]) {
 			f.children[parent] = append(f.children[parent], r)
 		} else {
 			roots = append(roots, r)
 		}
 	}
-	// Objects may own each other in a ring, which no root leads to.
-	f.descendants(roots)
+	// Objects may own each other in a cycle, which no root leads to. Make one of each cycle a root.
+	f.placeWithDescendants(roots)
 	for _, r := range resources {
-		if goes(r) && !f.placed[r.GetIndex()] {
+		if willBeDeleted(r) && !f.placed[r.GetIndex()] {
 			roots = append(roots, r)
-			f.descendants([]*v1.Resource{r})
+			f.placeWithDescendants([]*v1.Resource{r})
 		}
 	}
 
 	f.fold = !all && size > smallPlan
 	var tree []*node
-	for _, f.alike = range []int{maxAlike, 1} {
+	// If the tree is too long, fold it again more tightly.
+	for _, limit := range []int{maxPerKind, 1} {
+		f.perKindLimit = limit
 		f.lines = 0
 		clear(f.placed)
 		for _, r := range roots {
@@ -78,20 +82,21 @@ func grow(plan *v1.Plan, all bool) []*node {
 	return tree
 }
 
-// descendants places some objects and all that is under them, and returns the lot.
-func (f *forest) descendants(resources []*v1.Resource) []*v1.Resource {
+// placeWithDescendants marks some objects and their descendants as placed, and returns them all.
+func (f *forest) placeWithDescendants(resources []*v1.Resource) []*v1.Resource {
 	var all []*v1.Resource
 	for _, r := range resources {
 		f.placed[r.GetIndex()] = true
 	}
-	for ; len(resources) > 0; resources = f.under(resources) {
+	for len(resources) > 0 {
 		all = append(all, resources...)
+		resources = f.placeChildren(resources)
 	}
 	return all
 }
 
-// under places the children of some objects, and returns them.
-func (f *forest) under(parents []*v1.Resource) []*v1.Resource {
+// placeChildren marks the unplaced children of some objects as placed, and returns them.
+func (f *forest) placeChildren(parents []*v1.Resource) []*v1.Resource {
 	var children []*v1.Resource
 	for _, parent := range parents {
 		for _, child := range f.children[parent.GetIndex()] {
@@ -108,21 +113,23 @@ func (f *forest) level(siblings []*v1.Resource, depth int, folded bool) []*node 
 	var nodes []*node
 	sets := byKind(siblings)
 	for i, set := range sets {
-		if f.fold && (depth == maxDepth || i == maxSiblings || depth > 0 && f.lines > 2*maxLines) {
+		outOfRoom := depth == maxDepth || i == maxSiblings || (depth > 0 && f.lines > 2*maxLines)
+		if f.fold && outOfRoom {
 			var rest []*v1.Resource
 			for _, set := range sets[i:] {
 				rest = append(rest, set...)
 			}
-			return append(nodes, f.node(f.descendants(rest)))
+			return append(nodes, f.node(f.placeWithDescendants(rest)))
 		}
 		step := 1
-		if f.fold && (folded || len(set) > f.alike) {
+		if f.fold && (folded || len(set) > f.perKindLimit) {
 			step = len(set)
 		}
-		for ; len(set) > 0; set = set[step:] {
+		for len(set) > 0 {
 			n := f.node(set[:step])
-			n.children = f.level(f.under(n.members), depth+1, step > 1)
+			n.children = f.level(f.placeChildren(n.members), depth+1, step > 1)
 			nodes = append(nodes, n)
+			set = set[step:]
 		}
 	}
 	return nodes
@@ -149,7 +156,8 @@ func byKind(siblings []*v1.Resource) [][]*v1.Resource {
 		k := key{r.GetKind(), r.GetAction()}
 		i, ok := positions[k]
 		if !ok {
-			i, positions[k] = len(sets), len(sets)
+			i = len(sets)
+			positions[k] = i
 			sets = append(sets, nil)
 		}
 		sets[i] = append(sets[i], r)
@@ -158,8 +166,8 @@ func byKind(siblings []*v1.Resource) [][]*v1.Resource {
 }
 
 // why says why a node's objects are in the job, and what is special about them.
-// It leaves out a reason that has been said already.
-func (n *node) why(said string) string {
+// It leaves out a reason that the heading gives.
+func (n *node) why(headingReason string) string {
 	first := n.members[0]
 	why := first.GetWhy()
 	awaited, orphaning := 0, 0
@@ -174,20 +182,20 @@ func (n *node) why(said string) string {
 			orphaning++
 		}
 	}
-	if why == said {
+	if why == headingReason {
 		why = ""
 	}
-	why += n.share(awaited, "only awaited") + n.share(orphaning, "deleted without cascading")
+	why += n.noteFor(awaited, "only awaited") + n.noteFor(orphaning, "deleted without cascading")
 	return strings.TrimPrefix(why, "; ")
 }
 
-func (n *node) share(some int, text string) string {
-	switch some {
+func (n *node) noteFor(matching int, text string) string {
+	switch matching {
 	case 0:
 		return ""
 	case n.size:
 		return "; " + text
 	default:
-		return "; " + number(some) + " " + text
+		return "; " + formatNumber(matching) + " " + text
 	}
 }

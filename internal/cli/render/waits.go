@@ -37,7 +37,7 @@ func newWaits(plan *v1.Plan) *waits {
 type wait struct{ what, rule string }
 
 // of returns what a node waits for. Waiting for its parent is so common that it
-// is reported apart, to be said in fewer words.
+// is reported separately, and printed in fewer words.
 func (w *waits) of(n *node) (list []wait, forParent bool) {
 	var rules []string
 	rows := map[string][]*v1.Order{}
@@ -66,9 +66,10 @@ func (w *waits) of(n *node) (list []wait, forParent bool) {
 
 // summary describes what comes first in some rows. Merging large rows anew for
 // each object that shares them would take quadratic time, so past a budget the
-// largest row speaks for all.
+// largest row is described instead.
 func (w *waits) summary(rows []*v1.Order, waiting int) string {
-	largest, size := rows[0], 0
+	largest := rows[0]
+	size := 0
 	for _, row := range rows {
 		size += len(row.GetFirst())
 		if len(row.GetFirst()) > len(largest.GetFirst()) {
@@ -90,7 +91,7 @@ func (w *waits) summary(rows []*v1.Order, waiting int) string {
 }
 
 func (w *waits) describe(rows []*v1.Order) string {
-	var objects crowd
+	var objects objectSummary
 	var steps []string
 	seen := map[int32]bool{}
 	for _, row := range rows {

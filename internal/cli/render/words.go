@@ -39,8 +39,8 @@ func TypedName(r *v1.Resource) string {
 	return Clean(kind + "/" + r.GetName())
 }
 
-// number groups digits in threes.
-func number[N int | int32](n N) string {
+// formatNumber groups digits in threes.
+func formatNumber[N int | int32](n N) string {
 	digits := strconv.Itoa(int(n))
 	for i := len(digits) - 3; i > 0; i -= 3 {
 		digits = digits[:i] + "," + digits[i:]
@@ -51,19 +51,21 @@ func number[N int | int32](n N) string {
 // count gives "1 Pod" or "2 Pods".
 func count[N int | int32](n N, noun string) string {
 	switch {
-	case n == 1, strings.HasSuffix(noun, "ts"): // Endpoints
-	case strings.HasSuffix(noun, "s"), strings.HasSuffix(noun, "x"), strings.HasSuffix(noun, "ch"), strings.HasSuffix(noun, "sh"):
+	case n == 1, strings.HasSuffix(noun, "ts"):
+		// It is singular, or already plural like Endpoints.
+	case strings.HasSuffix(noun, "s"), strings.HasSuffix(noun, "x"),
+		strings.HasSuffix(noun, "ch"), strings.HasSuffix(noun, "sh"):
 		noun += "es"
 	case len(noun) > 1 && strings.HasSuffix(noun, "y") && !strings.ContainsAny(noun[len(noun)-2:], "aeiou"):
 		noun = noun[:len(noun)-1] + "ies"
 	default:
 		noun += "s"
 	}
-	return number(n) + " " + noun
+	return formatNumber(n) + " " + noun
 }
 
-// clock gives a duration to the precision that a person wants of it.
-func clock(d time.Duration) string {
+// formatDuration gives a duration to the precision that a person wants of it.
+func formatDuration(d time.Duration) string {
 	d = max(d, 0)
 	switch {
 	case d < time.Second:
@@ -71,12 +73,13 @@ func clock(d time.Duration) string {
 	case d < 10*time.Second:
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	default:
-		return wholeClock(d)
+		return formatWholeDuration(d)
 	}
 }
 
-func wholeClock(d time.Duration) string {
-	switch s := int(max(d, 0).Seconds()); {
+func formatWholeDuration(d time.Duration) string {
+	s := int(max(d, 0).Seconds())
+	switch {
 	case s < 60:
 		return fmt.Sprintf("%ds", s)
 	case s < 3600:
@@ -97,63 +100,63 @@ func elapsed(job *v1.Job, now time.Time) time.Duration {
 	return now.Sub(job.GetCreateTime().AsTime())
 }
 
-// crowd counts objects, and remembers enough of them to describe the lot.
-type crowd struct {
+// objectSummary counts objects, and remembers enough of them to describe them all.
+type objectSummary struct {
 	size  int
 	kinds map[string]int
 	first []object
 }
 
-const crowdExamples = 3
+const maxExamples = 3
 
-func (c *crowd) add(o object) {
-	if c.kinds == nil {
-		c.kinds = map[string]int{}
+func (s *objectSummary) add(o object) {
+	if s.kinds == nil {
+		s.kinds = map[string]int{}
 	}
-	c.size++
-	c.kinds[o.GetKind()]++
-	if len(c.first) < crowdExamples {
-		c.first = append(c.first, o)
+	s.size++
+	s.kinds[o.GetKind()]++
+	if len(s.first) < maxExamples {
+		s.first = append(s.first, o)
 	}
 }
 
 // byKind gives "12 Pods, 3 Services and 4 others", commonest first.
-func (c *crowd) byKind(limit int) string {
-	kinds := slices.SortedFunc(maps.Keys(c.kinds), func(a, b string) int {
-		return cmp.Or(c.kinds[b]-c.kinds[a], cmp.Compare(a, b))
+func (s *objectSummary) byKind(limit int) string {
+	kinds := slices.SortedFunc(maps.Keys(s.kinds), func(a, b string) int {
+		return cmp.Or(s.kinds[b]-s.kinds[a], cmp.Compare(a, b))
 	})
 	var parts []string
-	rest := c.size
+	rest := s.size
 	for i, kind := range kinds {
 		if i == limit && len(kinds) > limit+1 {
 			return strings.Join(parts, ", ") + " and " + count(rest, "other")
 		}
-		parts = append(parts, count(c.kinds[kind], kind))
-		rest -= c.kinds[kind]
+		parts = append(parts, count(s.kinds[kind], kind))
+		rest -= s.kinds[kind]
 	}
 	return strings.Join(parts, ", ")
 }
 
 // label is the one object's title, or else a count.
-func (c *crowd) label() string {
-	if c.size == 1 {
-		return title(c.first[0])
+func (s *objectSummary) label() string {
+	if s.size == 1 {
+		return title(s.first[0])
 	}
-	return c.byKind(3)
+	return s.byKind(3)
 }
 
 // examples names as many of several objects as fit in a few words.
-func (c *crowd) examples() string {
-	if c.size < 2 {
+func (s *objectSummary) examples() string {
+	if s.size < 2 {
 		return ""
 	}
 	var names []string
 	room := 44
-	for i, o := range c.first {
+	for i, o := range s.first {
 		name := path(o)
-		if len(c.kinds) > 1 {
+		if len(s.kinds) > 1 {
 			name = title(o)
-		} else if i > 0 && o.GetNamespace() == c.first[i-1].GetNamespace() {
+		} else if i > 0 && o.GetNamespace() == s.first[i-1].GetNamespace() {
 			name = o.GetName()
 		}
 		room -= len(name)
@@ -162,14 +165,14 @@ func (c *crowd) examples() string {
 		}
 		names = append(names, name)
 	}
-	if c.size > len(names) {
+	if s.size > len(names) {
 		names = append(names, "…")
 	}
 	return " (" + strings.Join(names, ", ") + ")"
 }
 
-// tallies gives the counts that are not zero: "12 deleted, 1 kept".
-func tallies(c *v1.Counts) string {
+// formatCounts gives the counts that are not zero: "12 deleted, 1 kept".
+func formatCounts(c *v1.Counts) string {
 	var parts []string
 	for _, row := range []struct {
 		n    int32
@@ -181,14 +184,14 @@ func tallies(c *v1.Counts) string {
 		{c.GetRecreated(), "recreated"}, {c.GetSkipped(), "skipped"}, {c.GetForced(), "forced"},
 	} {
 		if row.n > 0 {
-			parts = append(parts, number(row.n)+" "+row.word)
+			parts = append(parts, formatNumber(row.n)+" "+row.word)
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "no objects")
 }
 
-// headway gives how many objects are gone, of those that are to go.
-func headway(c *v1.Counts) (gone, all int32) {
+// deletedOfTotal gives how many objects are gone, of those that are to go.
+func deletedOfTotal(c *v1.Counts) (gone, all int32) {
 	return c.GetDeleted(), c.GetTotal() - c.GetKept() - c.GetAbsent()
 }
 
