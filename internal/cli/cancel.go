@@ -19,44 +19,45 @@ func (a *app) cancelCommand() *cobra.Command {
 taken back. Flux and Argo CD objects that the job had stopped are restored.`,
 		Example: `  # Stop a job that runs in another terminal, or that was killed
   teardown cancel k3f9xq2mna`,
-	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
+	}, &result, func(ctx context.Context, conn *serviceConn, job *v1.Job) error {
 		if job.GetDone() {
 			a.note("Job " + job.GetId() + " had already ended.")
 		}
-		job, err := a.cancel(ctx, l, job)
+		job, err := a.cancel(ctx, conn, job)
 		if err != nil {
 			return err
 		}
-		return a.showResult(ctx, l, &render.Outcome{Job: job}, &result)
+		return a.showResult(ctx, conn, &render.Outcome{Job: job}, &result)
 	})
 }
 
 // cancel stops a job, and returns its last known status even when it fails.
-func (a *app) cancel(ctx context.Context, l *link, job *v1.Job) (*v1.Job, error) {
-	// This is not call: if the process that runs the job exits before it answers,
-	// the job has either ended or become idle, and then it must be taken first.
-	o := outage{patience: callPatience}
+func (a *app) cancel(ctx context.Context, conn *serviceConn, job *v1.Job) (*v1.Job, error) {
+	// This cannot use call. If the process that runs the job exits before it answers, the job
+	// has either ended or become idle, and this process must take over an idle job first.
+	retry := retryState{timeout: callRetryTimeout}
 	for !job.GetDone() {
-		if l.idle() {
-			latest, err := l.job(ctx, job.GetId())
+		if conn.idle() {
+			latest, err := conn.job(ctx, job.GetId())
 			if err != nil {
 				return job, err
-			} else if latest.GetDone() {
+			}
+			if latest.GetDone() {
 				return latest, nil
 			}
-			config, _, err := a.connection.clusterOf(l.home, job.GetId())
+			config, _, err := a.connection.clusterOfJob(conn.home, job.GetId())
 			if err == nil {
-				err = l.take(ctx, config)
+				err = conn.takeOver(ctx, config)
 			}
 			if err != nil {
 				return job, fmt.Errorf("cancelling needs the cluster, to restore what the job stopped: %w", err)
 			}
 		}
-		stopped, err := l.client().CancelJob(ctx, &v1.CancelJobRequest{Id: job.GetId()})
+		stopped, err := conn.client().CancelJob(ctx, &v1.CancelJobRequest{Id: job.GetId()})
 		if err == nil {
 			return stopped, nil
 		}
-		if err := l.recover(ctx, &o, err); err != nil {
+		if err := conn.prepareRetry(ctx, &retry, err); err != nil {
 			return job, err
 		}
 	}

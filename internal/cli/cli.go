@@ -31,8 +31,8 @@ type app struct {
 	stderr  *render.Console
 	// outScreen and errScreen describe standard output and standard error.
 	outScreen, errScreen screen
-	// patient outlives the first signal, for the work of stopping well.
-	patient context.Context
+	// shutdownCtx is not cancelled by the first signal, so that a job can still be stopped cleanly.
+	shutdownCtx context.Context
 
 	connection connectionFlags
 	debug      bool
@@ -59,9 +59,9 @@ func Main(args []string) int {
 		}
 	}
 
-	ctx, patient, stop := notifyContexts()
+	ctx, shutdownCtx, stop := notifyContexts()
 	defer stop()
-	a.patient = patient
+	a.shutdownCtx = shutdownCtx
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -76,8 +76,12 @@ func Commands() *cobra.Command { return newApp().root() }
 
 func newApp() *app {
 	a := &app{
-		program: "teardown", stdin: os.Stdin, stdout: &output{to: os.Stdout}, stderr: render.NewConsole(os.Stderr),
-		outScreen: screenOf(os.Stdout), errScreen: screenOf(os.Stderr),
+		program:   "teardown",
+		stdin:     os.Stdin,
+		stdout:    &output{to: os.Stdout},
+		stderr:    render.NewConsole(os.Stderr),
+		outScreen: screenOf(os.Stdout),
+		errScreen: screenOf(os.Stderr),
 	}
 	if a.errScreen.ansi {
 		a.stderr.Size = a.errScreen.size
@@ -108,7 +112,7 @@ Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: a.program},
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
 			a.started = true
-			// client-go's own log would tear the live view.
+			// client-go's own log would corrupt the live view.
 			klog.SetSlogLogger(a.logger(slog.LevelError + 1))
 			if !needsConnection(command) {
 				return nil
@@ -122,16 +126,17 @@ Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,
 	a.connection.register(root.PersistentFlags())
 	root.PersistentFlags().BoolVar(&a.debug, "debug", false, "log the job's work to standard error")
 
-	section := func(title string, commands ...*cobra.Command) {
+	addSection := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
 			command.GroupID = title
 			root.AddCommand(command)
 		}
 	}
-	section("Delete", a.planCommand(), a.runCommand())
-	section("Jobs", a.listCommand(), a.statusCommand(), a.watchCommand(), a.cancelCommand(), a.retryCommand(), a.resumeCommand(), a.forgetCommand())
-	section("Diagnose", a.whyCommand(), a.orphansCommand())
+	addSection("Delete", a.planCommand(), a.runCommand())
+	addSection("Jobs", a.listCommand(), a.statusCommand(), a.watchCommand(), a.cancelCommand(),
+		a.retryCommand(), a.resumeCommand(), a.forgetCommand())
+	addSection("Diagnose", a.whyCommand(), a.orphansCommand())
 	root.AddCommand(a.versionCommand())
 	a.addCompletion(root)
 	a.addHelp(root)
@@ -152,7 +157,7 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 }
 
-// log is for the embedded service, whose errors the user must hear of.
+// log is for the embedded service, whose errors the user must see.
 func (a *app) log() *slog.Logger { return a.logger(slog.LevelError) }
 
 // note tells the user something on standard error.

@@ -36,7 +36,8 @@ func TestRunDeletesAndReports(t *testing.T) {
 func TestBadInputChangesNothingAndLeavesNoJob(t *testing.T) {
 	u := newUser(t)
 	refs := u.apply(testcluster.ConfigMaps(1))
-	require.NoError(t, os.WriteFile(filepath.Join(u.home, "broken.yaml"), []byte(testcluster.ConfigMaps(1)+"---\nkind: ["), 0o600))
+	broken := testcluster.ConfigMaps(1) + "---\nkind: ["
+	require.NoError(t, os.WriteFile(filepath.Join(u.home, "broken.yaml"), []byte(broken), 0o600))
 	for line, want := range map[string]string{
 		"run cm/config-0":                                  "--yes",
 		"run cm/config-0 gizmo/a --yes":                    "gizmo",
@@ -73,7 +74,8 @@ func TestRefusals(t *testing.T) {
 	assert.Len(t, u.remaining(refs...), 3)
 
 	names := u.command("retry -o name --max-objects 3 " + job.ID).exits(exitOK).stdout.String()
-	assert.ElementsMatch(t, []string{"configmap/config-0", "configmap/config-1", "configmap/config-2"}, strings.Fields(names))
+	want := []string{"configmap/config-0", "configmap/config-1", "configmap/config-2"}
+	assert.ElementsMatch(t, want, strings.Fields(names))
 }
 
 func TestAFailureIsExplainedAndRetried(t *testing.T) {
@@ -95,7 +97,8 @@ func TestAFailureIsExplainedAndRetried(t *testing.T) {
 func TestARetryKeepsTheJobsUser(t *testing.T) {
 	u := newUser(t)
 	refs := u.apply(testcluster.ConfigMaps(1))
-	reader, err := u.cluster.Account(t.Context(), u.namespace, "reader", testcluster.Rule("", "configmaps", "get,list,watch"))
+	readOnly := testcluster.Rule("", "configmaps", "get,list,watch")
+	reader, err := u.cluster.Account(t.Context(), u.namespace, "reader", readOnly)
 	require.NoError(t, err)
 	u.command("run cm/config-0 --yes --job-id first --as " + reader.User).exits(exitFailed)
 	u.command("retry first").exits(exitFailed)
@@ -129,7 +132,7 @@ func TestAnotherTerminalReachesARunningJob(t *testing.T) {
 	u.command("retry j").exits(exitBadInput)
 	u.command("run cm/other --yes").exits(exitOK)
 
-	watch := u.command("watch j").start().says("Cluster")
+	watch := u.command("watch j").start().awaitOutput("Cluster")
 	u.command("cancel j").exits(exitOK)
 	run.exits(exitFailed)
 	assert.Contains(t, watch.exits(exitFailed).stdout.String(), "CANCELLED")
@@ -155,7 +158,7 @@ func TestEventsIntoAClosedPipeAreNoSuccess(t *testing.T) {
 	watch()
 }
 
-func TestForgetOutwaitsARunThatIsPrinting(t *testing.T) {
+func TestForgetWaitsForARunThatIsPrinting(t *testing.T) {
 	u := newUser(t)
 	held := u.held()
 	reader, writer, err := os.Pipe()
@@ -185,14 +188,14 @@ func TestAKilledJobIsResumedOrCancelled(t *testing.T) {
 			held := u.held()
 			run := u.command("run cm/held --yes --job-id j --kubeconfig " + u.cluster.Kubeconfig).start()
 			u.awaitTerminating(held)
-			watch := u.command("watch j").start().says("Cluster")
+			watch := u.command("watch j").start().awaitOutput("Cluster")
 			require.NoError(t, run.Process.Kill())
 			require.Error(t, run.Wait())
 
 			assert.Contains(t, watch.exits(exitFailed).text(), "teardown resume j")
 			assert.Contains(t, u.command("status j").exits(exitOK).text(), "teardown resume j")
 			assert.Contains(t, u.command("list").exits(exitOK).text(), "idle")
-			u.free(held)
+			u.removeFinalizers(held)
 			// The job remembers its kubeconfig.
 			u.env = append(u.env, "KUBECONFIG="+filepath.Join(u.home, "none"))
 			assert.Equal(t, state, u.command(verb+" j -o json").exits(exitOK).document().State)
@@ -265,7 +268,7 @@ func TestFailIfKeptNeverPassesARetryWhoseFirstJobKeptATarget(t *testing.T) {
 	u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, labels: {teardown.dev/keep: 'true'}}}")
 	const run = "run cm/held cm/kept --yes --fail-if-kept --resource-timeout 1s"
 	u.command(run + " --job-id first").exits(exitFailed)
-	u.free(held)
+	u.removeFinalizers(held)
 
 	u.command("retry first --fail-if-kept").exits(exitBadInput)
 	u.command("retry first --job-id second").exits(exitOK)

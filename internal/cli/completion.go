@@ -20,8 +20,8 @@ import (
 	"teardown.dev/teardown/internal/cli/render"
 )
 
-// completionPatience bounds how long a Tab may hang on a cluster that does not answer.
-const completionPatience = 3 * time.Second
+// completionTimeout bounds how long a Tab may hang on a cluster that does not answer.
+const completionTimeout = 3 * time.Second
 
 func (a *app) addCompletion(root *cobra.Command) {
 	shells := map[string]func(io.Writer) error{
@@ -54,8 +54,12 @@ func (a *app) addCompletion(root *cobra.Command) {
 		return a.completeObjects(command, nil, prefix)
 	}
 	values := map[string]cobra.CompletionFunc{
-		"keep": object, "ignore-keep": object, "context": a.completeContexts,
-		"allow": fixed(allowable...), "state": fixed(jobStates...), "cascade": fixed("background", "orphan"),
+		"keep":        object,
+		"ignore-keep": object,
+		"context":     a.completeContexts,
+		"allow":       fixed(allowableReasons...),
+		"state":       fixed(jobStates...),
+		"cascade":     fixed("background", "orphan"),
 		"namespace": func(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 			return a.completeObjects(command, []string{"namespaces"}, prefix)
 		},
@@ -78,10 +82,12 @@ func (a *app) addCompletion(root *cobra.Command) {
 	}
 }
 
-// offer gives the shell the words that start with prefix. An error gives none,
+// completeWith returns the words from find that start with prefix. Errors are not shown,
 // since a message would land in the middle of the user's line.
-func offer(ctx context.Context, prefix string, find func(context.Context) ([]string, error)) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(ctx, completionPatience)
+func completeWith(
+	ctx context.Context, prefix string, find func(context.Context) ([]string, error),
+) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
 	words, err := interruptible(ctx, func() ([]string, error) { return find(ctx) })
 	if err != nil {
@@ -94,14 +100,15 @@ func offer(ctx context.Context, prefix string, find func(context.Context) ([]str
 }
 
 func (a *app) completeJobs(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	words, directive := offer(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
+	words, directive := completeWith(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
 		if err := a.connection.check(command.Flags()); err != nil {
 			return nil, err
 		}
 		listing, err := a.jobs(ctx, v1.Job_STATE_UNSPECIFIED, 100)
 		var words []string
 		for _, job := range listing.Jobs {
-			words = append(words, cobra.CompletionWithDesc(job.GetId(), job.GetState().String()+" "+render.Clean(job.GetDescription())))
+			description := job.GetState().String() + " " + render.Clean(job.GetDescription())
+			words = append(words, cobra.CompletionWithDesc(job.GetId(), description))
 		}
 		return words, err
 	})
@@ -109,16 +116,18 @@ func (a *app) completeJobs(command *cobra.Command, _ []string, prefix string) ([
 }
 
 func (a *app) completeContexts(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return offer(command.Context(), prefix, func(context.Context) ([]string, error) {
+	return completeWith(command.Context(), prefix, func(context.Context) ([]string, error) {
 		config, err := a.connection.kube.ToRawKubeConfigLoader().RawConfig()
 		return slices.Sorted(maps.Keys(config.Contexts)), err
 	})
 }
 
 // completeObjects completes TYPE, TYPE/NAME, and a NAME after a TYPE. The service
-// cannot list a cluster, so this alone reads it directly, and not with a server.
-func (a *app) completeObjects(command *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return offer(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
+// cannot list a cluster, so this reads the cluster directly, and offers nothing with --server.
+func (a *app) completeObjects(
+	command *cobra.Command, args []string, prefix string,
+) ([]string, cobra.ShellCompDirective) {
+	return completeWith(command.Context(), prefix, func(ctx context.Context) ([]string, error) {
 		if err := a.connection.check(command.Flags()); err != nil {
 			return nil, err
 		}
@@ -140,21 +149,21 @@ func (a *app) completeObjects(command *cobra.Command, args []string, prefix stri
 			return nil, err
 		}
 		if kind, _, named := strings.Cut(prefix, "/"); named {
-			return a.names(ctx, kind, kind+"/")
+			return a.nameCompletions(ctx, kind, kind+"/")
 		}
 		if len(args) > 0 && !strings.Contains(args[0], "/") {
-			return a.names(ctx, args[0], "")
+			return a.nameCompletions(ctx, args[0], "")
 		}
-		return a.types(prefix[:strings.LastIndex(prefix, ",")+1])
+		return a.typeCompletions(prefix[:strings.LastIndex(prefix, ",")+1])
 	})
 }
 
-func (a *app) types(before string) ([]string, error) {
+func (a *app) typeCompletions(prefix string) ([]string, error) {
 	client, err := a.connection.kube.ToDiscoveryClient()
 	if err != nil {
 		return nil, err
 	}
-	// Discovery gives what it can, even with an error.
+	// Discovery returns partial results along with an error.
 	lists, err := client.ServerPreferredResources()
 	var words []string
 	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"delete"}}, lists) {
@@ -163,14 +172,14 @@ func (a *app) types(before string) ([]string, error) {
 			if grouped {
 				resource.Name += "." + group
 			}
-			words = append(words, before+resource.Name)
+			words = append(words, prefix+resource.Name)
 		}
 	}
 	slices.Sort(words)
 	return words, err
 }
 
-func (a *app) names(ctx context.Context, kind, before string) ([]string, error) {
+func (a *app) nameCompletions(ctx context.Context, kind, prefix string) ([]string, error) {
 	mapper, err := a.connection.kube.ToRESTMapper()
 	if err != nil {
 		return nil, err
@@ -201,7 +210,7 @@ func (a *app) names(ctx context.Context, kind, before string) ([]string, error) 
 	}
 	words := make([]string, len(list.Items))
 	for i, item := range list.Items {
-		words[i] = before + item.Name
+		words[i] = prefix + item.Name
 	}
 	return words, nil
 }

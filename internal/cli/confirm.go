@@ -23,9 +23,11 @@ func (a *app) confirm(ctx context.Context, spec *v1.Spec, flags *runFlags) (dige
 			keyboard = tty
 		}
 	}
-	// Fd would make reads of /dev/tty block its Close, so only standard input is tested.
+	// Only standard input is checked: isTerminal calls Fd, after which a pending read of
+	// /dev/tty would block its Close.
 	if keyboard == a.stdin && !isTerminal(keyboard) {
-		return "", badInput("there is no terminal to ask on, so nothing was changed: add --yes to go ahead, or --dry-run to see the plan")
+		return "", badInput("there is no terminal to ask on, so nothing was changed: " +
+			"add --yes to go ahead, or --dry-run to see the plan")
 	}
 
 	plan, err := a.plan(ctx, spec)
@@ -37,7 +39,8 @@ func (a *app) confirm(ctx context.Context, spec *v1.Spec, flags *runFlags) (dige
 	page.Plan(plan)
 	a.stderr.Print(page.String())
 	if len(plan.GetRefusals()) > 0 {
-		return "", cmp.Or(a.showUnstarted(plan, v1.Job_REFUSED, "the plan was refused", result), refusalError(plan.GetRefusals()))
+		showErr := a.showUnstartedJob(plan, v1.Job_REFUSED, "the plan was refused", result)
+		return "", cmp.Or(showErr, refusalError(plan.GetRefusals()))
 	}
 	if plan.GetCounts().GetPending() == 0 && len(plan.GetPreparations()) == 0 {
 		return plan.GetDigest(), nil
@@ -45,23 +48,28 @@ func (a *app) confirm(ctx context.Context, spec *v1.Spec, flags *runFlags) (dige
 
 	a.stderr.Print("\n" + render.Question(plan))
 	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(keyboard).ReadString('\n') })
+	answer = strings.ToLower(strings.TrimSpace(answer))
 	if err != nil {
 		a.stderr.Print("\n")
-	} else if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
+	} else if answer == "y" || answer == "yes" {
 		return plan.GetDigest(), nil
 	}
 	a.note("Nothing was changed.")
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
-	} else if err != nil && !errors.Is(err, io.EOF) {
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
 		return "", fmt.Errorf("reading the answer: %w", err)
 	}
-	return "", cmp.Or(a.showUnstarted(plan, v1.Job_CANCELLED, "the plan was not confirmed", result), error(&exitError{status: exitFailed}))
+	if err := a.showUnstartedJob(plan, v1.Job_CANCELLED, "the plan was not confirmed", result); err != nil {
+		return "", err
+	}
+	return "", &exitError{status: exitFailed}
 }
 
-// showUnstarted gives scripts the document and reports that they asked for, when a
+// showUnstartedJob gives scripts the document and reports that they asked for, when a
 // plan did not become a job. The job that they describe has no ID.
-func (a *app) showUnstarted(plan *v1.Plan, state v1.Job_State, message string, result *resultFlags) error {
+func (a *app) showUnstartedJob(plan *v1.Plan, state v1.Job_State, message string, result *resultFlags) error {
 	outcome := &render.Outcome{Job: &v1.Job{
 		State: state, Done: true, Message: message, Cluster: plan.GetCluster(), Counts: plan.GetCounts(),
 		Refusals: plan.GetRefusals(), Warnings: plan.GetWarnings(), Uninspected: plan.GetUninspected(),

@@ -33,12 +33,12 @@ type connectionFlags struct {
 	// toolNamespace is HELM_NAMESPACE or KAPP_NAMESPACE, if it applies to this command.
 	toolNamespace string
 
-	// origin is that of the embedded job which the command is about, if it names one.
+	// origin says how the embedded job that the command names reached its cluster. It may be nil.
 	origin *embedded.Origin
 }
 
-// everydayKubeFlags are the flags of kubectl that the help lists. The rest work too.
-var everydayKubeFlags = map[string]string{
+// listedKubeFlags are the flags of kubectl that the help lists. The rest work too.
+var listedKubeFlags = map[string]string{
 	"namespace":  "the `NAMESPACE` of whatever names none (default: the context's; with --server, none)",
 	"kubeconfig": "the kubeconfig `FILE` to use",
 	"context":    "the `NAME` of the kubeconfig context to use",
@@ -55,8 +55,9 @@ func (c *connectionFlags) register(flags *pflag.FlagSet) {
 	c.kube.AddFlags(flags)
 	c.kube.BearerToken = &c.token
 	flags.VisitAll(func(flag *pflag.Flag) {
-		usage, everyday := everydayKubeFlags[flag.Name]
-		flag.Usage, flag.Hidden = cmp.Or(usage, flag.Usage), !everyday
+		usage, listed := listedKubeFlags[flag.Name]
+		flag.Usage = cmp.Or(usage, flag.Usage)
+		flag.Hidden = !listed
 	})
 	inSection(flags, "Using teardownd", func(flags *pflag.FlagSet) {
 		flags.StringVarP(&c.server, "server", "s", "",
@@ -75,8 +76,8 @@ func (c *connectionFlags) remote() bool { return c.server != "" }
 // serverCluster returns the name of teardownd's cluster, if one is given.
 func (c *connectionFlags) serverCluster() string { return c.set.Lookup("cluster").Value.String() }
 
-// given returns the first of some flags that the user gave, or "".
-func (c *connectionFlags) given(names ...string) string {
+// firstGiven returns the first of some flags that the user gave, or "".
+func (c *connectionFlags) firstGiven(names ...string) string {
 	if i := slices.IndexFunc(names, c.set.Changed); i >= 0 {
 		return "--" + names[i]
 	}
@@ -98,17 +99,19 @@ func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 			return badInput("--%s is empty", name)
 		}
 	}
-	if c.token != "" && c.tokenFile != "" || c.sendKubeconfigToken && c.token+c.tokenFile != "" {
+	hasTokenFlag := c.token != "" || c.tokenFile != ""
+	hasBothTokenFlags := c.token != "" && c.tokenFile != ""
+	if hasBothTokenFlags || (hasTokenFlag && c.sendKubeconfigToken) {
 		return badInput("give only one of --token, --token-file and --send-kubeconfig-token")
 	}
 	if err := c.useServerVariable(); err != nil {
 		return err
 	}
 	if !c.remote() {
-		if c.token+c.tokenFile != "" && *c.kube.CertFile != "" {
+		if hasTokenFlag && *c.kube.CertFile != "" {
 			return badInput("give a token or --client-certificate, not both")
 		}
-		if flag := c.given("server-ca", "server-name", "server-tls", "send-kubeconfig-token"); flag != "" {
+		if flag := c.firstGiven("server-ca", "server-name", "server-tls", "send-kubeconfig-token"); flag != "" {
 			return badInput("%s needs --server or TEARDOWN_SERVER", flag)
 		}
 		return nil
@@ -127,18 +130,18 @@ func (c *connectionFlags) check(flags *pflag.FlagSet) error {
 
 // rejectLocalFlags fails if a flag picks a cluster or user that teardownd would not use.
 func (c *connectionFlags) rejectLocalFlags() error {
-	flag := c.given(impersonationFlags...)
+	flag := c.firstGiven(impersonationFlags...)
 	if flag == "" {
-		flag = c.given("client-certificate", "client-key")
+		flag = c.firstGiven("client-certificate", "client-key")
 	}
 	if flag != "" {
 		return c.serverConflict(flag, "teardownd runs a job as the token's own user")
 	}
-	flag = c.given("kubeconfig", "context", "user")
+	flag = c.firstGiven("kubeconfig", "context", "user")
 	if flag != "" && !c.sendKubeconfigToken {
 		return c.serverConflict(flag, "teardownd deletes from its own cluster, or one of its own that --cluster names")
 	}
-	flag = c.given("insecure-skip-tls-verify", "certificate-authority", "tls-server-name", "proxy-url")
+	flag = c.firstGiven("insecure-skip-tls-verify", "certificate-authority", "tls-server-name", "proxy-url")
 	if flag != "" {
 		return c.serverConflict(flag, "it is for the API server; teardownd's flags are --server-ca and --server-name")
 	}
@@ -149,7 +152,7 @@ func (c *connectionFlags) rejectLocalFlags() error {
 	return nil
 }
 
-// namespace returns the namespace of whatever names none, and whether -n gave it.
+// namespace returns the default namespace for targets, and whether -n gave it.
 func (c *connectionFlags) namespace() (namespace string, explicit bool, err error) {
 	if *c.kube.Namespace != "" {
 		return *c.kube.Namespace, true, nil
@@ -183,15 +186,16 @@ func (c *connectionFlags) cluster() (*rest.Config, embedded.Origin, error) {
 		return nil, embedded.Origin{}, kubeconfigError(err)
 	}
 	// With nothing chosen, client-go falls back to localhost:8080.
-	chosen := cmp.Or(*c.kube.Context, raw.CurrentContext)
-	if config.Host == clientcmd.ClusterDefaults.Server && raw.Contexts[chosen] == nil {
+	contextName := cmp.Or(*c.kube.Context, raw.CurrentContext)
+	if config.Host == clientcmd.ClusterDefaults.Server && raw.Contexts[contextName] == nil {
 		return nil, embedded.Origin{}, kubeconfigError(clientcmd.ErrEmptyConfig)
 	}
 	if err := c.useToken(config); err != nil {
 		return nil, embedded.Origin{}, err
 	}
-	origin := c.chosen()
-	origin.Server, origin.Context = config.Host, chosen
+	origin := c.originFromFlags()
+	origin.Server = config.Host
+	origin.Context = contextName
 	if *c.kube.KubeConfig != "" {
 		origin.Kubeconfig, err = filepath.Abs(*c.kube.KubeConfig)
 		if err != nil {
@@ -201,28 +205,38 @@ func (c *connectionFlags) cluster() (*rest.Config, embedded.Origin, error) {
 	return config, origin, nil
 }
 
-// chosen returns what the flags say of the cluster and the user.
-func (c *connectionFlags) chosen() embedded.Origin {
-	k := c.kube
+// originFromFlags returns what the flags say of the cluster and the user.
+func (c *connectionFlags) originFromFlags() embedded.Origin {
+	kube := c.kube
 	return embedded.Origin{
-		Kubeconfig: *k.KubeConfig, Context: *k.Context, Cluster: *k.ClusterName, User: *k.AuthInfoName,
-		As: *k.Impersonate, AsUID: *k.ImpersonateUID, AsGroups: *k.ImpersonateGroup, AsExtra: *k.ImpersonateUserExtra,
-		Credential: c.given(credentialFlags...),
+		Kubeconfig: *kube.KubeConfig,
+		Context:    *kube.Context,
+		Cluster:    *kube.ClusterName,
+		User:       *kube.AuthInfoName,
+		As:         *kube.Impersonate,
+		AsUID:      *kube.ImpersonateUID,
+		AsGroups:   *kube.ImpersonateGroup,
+		AsExtra:    *kube.ImpersonateUserExtra,
+		Credential: c.firstGiven(credentialFlags...),
 	}
 }
 
 // useToken makes a token from the flags the only credential. The API server would
 // prefer a client certificate to it, and client-go the kubeconfig's token file.
 func (c *connectionFlags) useToken(config *rest.Config) (err error) {
-	if c.token+c.tokenFile == "" {
+	if c.token == "" && c.tokenFile == "" {
 		return nil
 	}
-	config.CertFile, config.CertData, config.KeyFile, config.KeyData = "", nil, "", nil
-	config.AuthProvider, config.ExecProvider, config.Username, config.Password = nil, nil, "", ""
-	config.BearerToken, config.BearerTokenFile = c.token, ""
+	config.CertFile, config.CertData = "", nil
+	config.KeyFile, config.KeyData = "", nil
+	config.AuthProvider = nil
+	config.ExecProvider = nil
+	config.Username, config.Password = "", ""
+	config.BearerToken = c.token
+	config.BearerTokenFile = ""
 	if c.tokenFile != "" {
 		config.BearerToken, err = readToken(c.tokenFile)
-		// A file is read again as its token is replaced, but a pipe cannot be.
+		// client-go rereads the file to pick up a rotated token. A pipe can be read only once.
 		if info, err := os.Stat(c.tokenFile); err == nil && info.Mode().IsRegular() {
 			config.BearerTokenFile = c.tokenFile
 		}
@@ -230,36 +244,46 @@ func (c *connectionFlags) useToken(config *rest.Config) (err error) {
 	return err
 }
 
-// clusterOf is cluster for a job that exists. The job goes on where and as whom it
-// began, even if the current context has changed. A flag replaces only its own part.
-func (c *connectionFlags) clusterOf(home *embedded.Home, id string) (*rest.Config, embedded.Origin, error) {
-	was, err := home.Origin(id)
+// clusterOfJob is like cluster, but for an existing job. The job keeps the cluster and user that it
+// began with, even if the current context has changed. A flag overrides only the setting that it names.
+func (c *connectionFlags) clusterOfJob(home *embedded.Home, id string) (*rest.Config, embedded.Origin, error) {
+	stored, err := home.Origin(id)
 	if errors.Is(err, fs.ErrNotExist) {
 		return c.cluster()
-	} else if err != nil {
-		return nil, was, err
 	}
-	if was.Credential != "" && c.given(credentialFlags...)+c.given("user") == "" {
-		return nil, was, badInput("job %s began with %s, which is not stored; give it again, or name a kubeconfig user with --user", id, was.Credential)
+	if err != nil {
+		return nil, stored, err
 	}
-	k, flags := c.kube, c.chosen()
-	if c.given(impersonationFlags...) == "" {
-		*k.Impersonate, *k.ImpersonateUID, *k.ImpersonateGroup, *k.ImpersonateUserExtra = was.As, was.AsUID, was.AsGroups, was.AsExtra
+	if stored.Credential != "" && c.firstGiven(credentialFlags...) == "" && c.firstGiven("user") == "" {
+		return nil, stored, badInput("job %s began with %s, which is not stored; "+
+			"give it again, or name a kubeconfig user with --user", id, stored.Credential)
 	}
-	*k.AuthInfoName = cmp.Or(flags.User, was.User)
-	*k.KubeConfig = cmp.Or(flags.Kubeconfig, was.Kubeconfig)
+	kube := c.kube
+	flags := c.originFromFlags()
+	if c.firstGiven(impersonationFlags...) == "" {
+		*kube.Impersonate = stored.As
+		*kube.ImpersonateUID = stored.AsUID
+		*kube.ImpersonateGroup = stored.AsGroups
+		*kube.ImpersonateUserExtra = stored.AsExtra
+	}
+	*kube.AuthInfoName = cmp.Or(flags.User, stored.User)
+	*kube.KubeConfig = cmp.Or(flags.Kubeconfig, stored.Kubeconfig)
 	if flags.Context == "" {
-		*k.Context, *k.ClusterName = was.Context, cmp.Or(flags.Cluster, was.Cluster)
+		*kube.Context = stored.Context
+		*kube.ClusterName = cmp.Or(flags.Cluster, stored.Cluster)
 	}
-	moved := c.given("context", "cluster") != ""
+	clusterGiven := c.firstGiven("context", "cluster") != ""
 	config, origin, err := c.cluster()
-	if err != nil || origin.Server != was.Server && !moved {
-		// The file or the context is gone, or has come to mean another cluster.
-		*k.KubeConfig, *k.Context, *k.ClusterName = flags.Kubeconfig, flags.Context, flags.Cluster
+	if err != nil || (origin.Server != stored.Server && !clusterGiven) {
+		// The stored file or context is gone, or now points at another cluster. Try the flags alone.
+		*kube.KubeConfig = flags.Kubeconfig
+		*kube.Context = flags.Context
+		*kube.ClusterName = flags.Cluster
 		config, origin, err = c.cluster()
 	}
-	if err == nil && origin.Server != was.Server && !moved && flags.Kubeconfig == "" {
-		err = badInput("the cluster differs: job %s belongs to %s, but the kubeconfig points at %s; choose its cluster with --context or --kubeconfig", id, was.Server, origin.Server)
+	if err == nil && origin.Server != stored.Server && !clusterGiven && flags.Kubeconfig == "" {
+		err = badInput("the cluster differs: job %s belongs to %s, but the kubeconfig points at %s; "+
+			"choose its cluster with --context or --kubeconfig", id, stored.Server, origin.Server)
 	}
 	if err == nil {
 		c.origin = &origin

@@ -24,7 +24,7 @@ const (
 	exitInterrupted = 130
 )
 
-// exitError chooses the exit status. With no message, all has been said already.
+// exitError chooses the exit status. Its message is empty if the error has already been shown.
 type exitError struct {
 	status  int
 	message string
@@ -73,7 +73,8 @@ func (a *app) exit(command *cobra.Command, err error) int {
 	if err == nil {
 		return exitOK
 	}
-	code, message := statusOf(err), messageOf(err)
+	code := statusOf(err)
+	message := messageOf(err)
 	if !a.started && command != nil {
 		code = exitBadInput
 		message = strings.TrimSpace(message) + usageHint(command, message)
@@ -97,8 +98,9 @@ func statusOf(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		return exit.status
 	}
-	for _, mistake := range []error{store.ErrNotFound, store.ErrExists, store.ErrNotDone, embedded.ErrBadID, embedded.ErrNotOwner} {
-		if errors.Is(err, mistake) {
+	inputErrors := []error{store.ErrNotFound, store.ErrExists, store.ErrNotDone, embedded.ErrBadID, embedded.ErrNotOwner}
+	for _, inputErr := range inputErrors {
+		if errors.Is(err, inputErr) {
 			return exitBadInput
 		}
 	}
@@ -116,7 +118,7 @@ type rpcError interface {
 	GRPCStatus() *status.Status
 }
 
-// messageOf drops the "rpc error: code = …" that gRPC puts before the service's words.
+// messageOf drops the "rpc error: code = …" that gRPC puts before the service's message.
 func messageOf(err error) string {
 	if rpc, ok := errors.AsType[rpcError](err); ok {
 		return strings.Replace(err.Error(), rpc.Error(), rpc.GRPCStatus().Message(), 1)

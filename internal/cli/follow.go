@@ -12,10 +12,10 @@ import (
 	"teardown.dev/teardown/internal/cli/render"
 )
 
-// following says how to follow a job.
-type following struct {
-	// owner says that Ctrl-C cancels the job, and does not only leave it.
-	owner bool
+// followOptions says how to follow a job.
+type followOptions struct {
+	// cancelOnInterrupt makes Ctrl-C cancel the job. Without it, Ctrl-C only stops following.
+	cancelOnInterrupt bool
 	// confirmed says that the user has just seen the plan.
 	confirmed bool
 	// detach is --wait=false.
@@ -24,56 +24,61 @@ type following struct {
 }
 
 // follow shows a job's progress and then its result, and returns its exit status.
-func (a *app) follow(ctx context.Context, l *link, job *v1.Job, how following) error {
-	progress := render.NewProgress(a.stderr, a.style(a.errScreen, how.result.all), job, how.confirmed)
-	far := func(job *v1.Job) bool {
-		// An embedded job stops with its process, so it must get as far as Kubernetes can finish alone.
-		return job.GetDone() || how.detach && (job.GetAllAsked() || l.server != nil && job.GetState() != v1.Job_PLANNING)
+func (a *app) follow(ctx context.Context, conn *serviceConn, job *v1.Job, options followOptions) error {
+	progress := render.NewProgress(a.stderr, a.style(a.errScreen, options.result.all), job, options.confirmed)
+	canStopFollowing := func(job *v1.Job) bool {
+		// An embedded job stops with its process, so it must run until every DELETE has been sent.
+		// A job in teardownd only has to be planned.
+		plannedOnServer := conn.server != nil && job.GetState() != v1.Job_PLANNING
+		return job.GetDone() || (options.detach && (job.GetAllAsked() || plannedOnServer))
 	}
 	var err error
 	if job.GetDone() {
 		progress.Observe(&v1.Event{Type: v1.Event_JOB, Job: job})
 	} else {
 		stop := a.showProgress(progress)
-		err = l.events(ctx, job.GetId(), func(event *v1.Event) bool {
+		err = conn.events(ctx, job.GetId(), func(event *v1.Event) bool {
 			progress.Observe(event)
 			if event.GetType() != v1.Event_JOB {
 				return true
 			}
 			job = event.GetJob()
-			return !far(job)
+			return !canStopFollowing(job)
 		})
 		stop()
 	}
 
 	var status error
 	switch {
-	case err == nil:
 	case errors.Is(err, errIdle):
 		status = &exitError{status: exitFailed}
-	case errors.Is(err, errInterrupted) && how.owner:
+	case errors.Is(err, errInterrupted) && options.cancelOnInterrupt:
 		a.note("Cancelling. Press Ctrl-C again to leave at once.")
-		job, err = a.cancel(a.patient, l, job)
+		job, err = a.cancel(a.shutdownCtx, conn, job)
 		if err != nil {
-			return a.leave(l, job, err)
+			return a.reportUnfollowed(conn, job, err)
 		}
 		if job.GetState() == v1.Job_CANCELLED {
 			status = errInterrupted
 		}
-	default:
-		return a.leave(l, job, err)
+	case err != nil:
+		return a.reportUnfollowed(conn, job, err)
 	}
 
 	if !job.GetDone() {
-		// The last event of the job's own may be far behind its objects.
-		latest, err := l.job(a.patient, job.GetId())
+		// The last JOB event may be much older than the events of its objects, so read the job again.
+		latest, err := conn.job(a.shutdownCtx, job.GetId())
 		if err != nil {
-			return a.leave(l, job, err)
+			return a.reportUnfollowed(conn, job, err)
 		}
 		job = latest
 	}
-	outcome := &render.Outcome{Job: job, Accepted: how.detach && status == nil, Idle: !job.GetDone() && (l.idle() || l.runsHere())}
-	if err := a.showResult(a.patient, l, outcome, how.result); err != nil {
+	outcome := &render.Outcome{
+		Job:      job,
+		Accepted: options.detach && status == nil,
+		Idle:     !job.GetDone() && (conn.idle() || conn.runsHere()),
+	}
+	if err := a.showResult(a.shutdownCtx, conn, outcome, options.result); err != nil {
 		return err
 	}
 	if a.stdout.closed() {
@@ -82,13 +87,14 @@ func (a *app) follow(ctx context.Context, l *link, job *v1.Job, how following) e
 	return cmp.Or(status, jobError(outcome))
 }
 
-// leave says what becomes of a job that is no longer followed.
-func (a *app) leave(l *link, job *v1.Job, cause error) error {
+// reportUnfollowed says what becomes of a job that is no longer followed.
+func (a *app) reportUnfollowed(conn *serviceConn, job *v1.Job, cause error) error {
 	page := a.page(a.errScreen, false)
-	if l.runsHere() {
+	if conn.runsHere() {
 		page.Suggest("Job "+job.GetId()+" has stopped, and is not finished. To carry on:", "teardown resume "+job.GetId())
 	} else {
-		page.Suggest("No longer following job "+job.GetId()+", which goes on. To follow it again:", "teardown watch "+job.GetId())
+		page.Suggest("No longer following job "+job.GetId()+", which goes on. To follow it again:",
+			"teardown watch "+job.GetId())
 	}
 	a.stderr.Print(page.String())
 	return cause

@@ -42,18 +42,19 @@ Finished jobs are forgotten anyway after 30 days.`,
 			return nil
 		},
 	}
-	command.Flags().BoolVar(&abandon, "abandon", false, "also forget an unfinished job that nothing runs; what it stopped is not restored")
+	command.Flags().BoolVar(&abandon, "abandon", false,
+		"also forget an unfinished job that nothing runs; what it stopped is not restored")
 	return command
 }
 
 func (a *app) forget(ctx context.Context, id string, abandon bool) error {
 	if a.connection.remote() {
-		l, err := a.connect(nil)
+		conn, err := a.connect(nil)
 		if err != nil {
 			return err
 		}
-		defer l.close()
-		_, err = call(ctx, l, api.DeleteJob, &v1.DeleteJobRequest{Id: id})
+		defer conn.close()
+		_, err = call(ctx, conn, api.DeleteJob, &v1.DeleteJobRequest{Id: id})
 		return err
 	}
 	home, err := embedded.FindHome(a.log())

@@ -24,7 +24,8 @@ func inSection(flags *pflag.FlagSet, title string, register func(*pflag.FlagSet)
 func (a *app) addHelp(root *cobra.Command) {
 	listCommands := root.UsageFunc()
 	root.SetUsageFunc(func(command *cobra.Command) error {
-		command.Example = strings.NewReplacer("  teardown ", "  "+a.program+" ", "| teardown ", "| "+a.program+" ").Replace(command.Example)
+		useProgramName := strings.NewReplacer("  teardown ", "  "+a.program+" ", "| teardown ", "| "+a.program+" ")
+		command.Example = useProgramName.Replace(command.Example)
 		if command.HasAvailableSubCommands() {
 			return listCommands(command)
 		}

@@ -14,22 +14,24 @@ import (
 )
 
 func (u *user) deleter() *testcluster.Account {
-	account, err := u.cluster.Account(u.t.Context(), u.namespace, "deleter", testcluster.Rule("", "configmaps", "get,list,watch,delete"))
+	rule := testcluster.Rule("", "configmaps", "get,list,watch,delete")
+	account, err := u.cluster.Account(u.t.Context(), u.namespace, "deleter", rule)
 	require.NoError(u.t, err)
 	return account
 }
 
 func TestARunningJobLendsNobodyItsRunner(t *testing.T) {
 	u := newUser(t)
-	held, other := u.held(), u.deleter()
+	held := u.held()
+	other := u.deleter()
 	const line = "run cm/held --yes --job-id j --request-id r"
 	run := u.command(line).start()
 	u.awaitTerminating(held)
 
 	assert.Contains(t, u.command("run cm/held --yes --job-id j").exits(exitBadInput).text(), "teardown forget j")
 	assert.Contains(t, u.command(line+" --kubeconfig "+other.Kubeconfig).exits(exitBadInput).text(), other.User)
-	repeat := u.command(line).start().says("Cluster")
-	u.free(held)
+	repeat := u.command(line).start().awaitOutput("Cluster")
+	u.removeFinalizers(held)
 	run.exits(exitOK)
 	repeat.exits(exitOK)
 	assert.Contains(t, u.command(line+" --kubeconfig "+other.Kubeconfig).exits(exitBadInput).text(), other.User)
@@ -37,7 +39,8 @@ func TestARunningJobLendsNobodyItsRunner(t *testing.T) {
 
 func TestAResumeGainsNoRights(t *testing.T) {
 	u := newUser(t)
-	held, account := u.held(), u.deleter()
+	held := u.held()
+	account := u.deleter()
 	run := u.command("run cm/held --yes --job-id j --token " + account.Token).start()
 	u.awaitTerminating(held)
 	require.NoError(t, run.Process.Kill())
@@ -50,15 +53,17 @@ func TestAResumeGainsNoRights(t *testing.T) {
 
 	assert.Contains(t, u.command("resume j").exits(exitBadInput).text(), "--token")
 	assert.Contains(t, u.command("resume j --user testcluster").exits(exitBadInput).text(), account.User)
-	u.free(held)
+	u.removeFinalizers(held)
 	u.command("resume j --token " + account.Token).exits(exitOK)
 }
 
 func TestATokenIsTheOnlyCredential(t *testing.T) {
 	config := &rest.Config{
 		BearerTokenFile: "file", Username: "u", Password: "p",
-		TLSClientConfig: rest.TLSClientConfig{CAFile: "ca", CertFile: "c", KeyFile: "k", CertData: []byte("c"), KeyData: []byte("k")},
-		ExecProvider:    &clientcmdapi.ExecConfig{}, AuthProvider: &clientcmdapi.AuthProviderConfig{},
+		TLSClientConfig: rest.TLSClientConfig{
+			CAFile: "ca", CertFile: "c", KeyFile: "k", CertData: []byte("c"), KeyData: []byte("k"),
+		},
+		ExecProvider: &clientcmdapi.ExecConfig{}, AuthProvider: &clientcmdapi.AuthProviderConfig{},
 	}
 	require.NoError(t, (&connectionFlags{token: "t"}).useToken(config))
 	assert.Equal(t, &rest.Config{BearerToken: "t", TLSClientConfig: rest.TLSClientConfig{CAFile: "ca"}}, config)
@@ -67,7 +72,8 @@ func TestATokenIsTheOnlyCredential(t *testing.T) {
 func TestSuggestionsFollowTheJobsOrigin(t *testing.T) {
 	u := newUser(t)
 	u.held()
-	account, err := u.cluster.Account(t.Context(), u.namespace, "reader", testcluster.Rule("", "configmaps", "get,list,watch"))
+	readOnly := testcluster.Rule("", "configmaps", "get,list,watch")
+	account, err := u.cluster.Account(t.Context(), u.namespace, "reader", readOnly)
 	require.NoError(t, err)
 	u.command("run cm/held --yes --job-id j --as " + account.User).exits(exitFailed)
 	assert.Contains(t, u.command("status j").exits(exitOK).text(), "--context=testcluster --as="+account.User)

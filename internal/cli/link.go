@@ -19,9 +19,9 @@ import (
 	"teardown.dev/teardown/internal/embedded"
 )
 
-// link is a way to the service that outlives a lost connection. Exactly one of
+// serviceConn is a client of the service that survives a lost connection. Exactly one of
 // server and session is set.
-type link struct {
+type serviceConn struct {
 	app *app
 
 	server *grpc.ClientConn
@@ -35,25 +35,29 @@ type link struct {
 // How long to keep trying: a wrong address should fail at once, a restart should
 // not fail a call, and a job is worth following through a long outage.
 const (
-	firstPatience = 2 * time.Second
-	callPatience  = 30 * time.Second
-	watchPatience = 10 * time.Minute
+	firstConnectTimeout = 2 * time.Second
+	callRetryTimeout    = 30 * time.Second
+	watchRetryTimeout   = 10 * time.Minute
 )
 
-// connect links to teardownd if there is one, and else to the session that open gives.
-func (a *app) connect(open func(*embedded.Home) (*embedded.Session, error)) (*link, error) {
-	l := &link{app: a}
+// connect connects to teardownd if there is one, and else to the session that open gives.
+func (a *app) connect(open func(*embedded.Home) (*embedded.Session, error)) (*serviceConn, error) {
+	conn := &serviceConn{app: a}
 	var err error
 	if a.connection.remote() {
-		l.server, err = a.connection.dialServer()
-	} else if l.home, err = embedded.FindHome(a.log()); err == nil {
-		l.session, err = open(l.home)
+		conn.server, err = a.connection.dialServer()
+		return conn, err
 	}
-	return l, err
+	conn.home, err = embedded.FindHome(a.log())
+	if err != nil {
+		return conn, err
+	}
+	conn.session, err = open(conn.home)
+	return conn, err
 }
 
-// connectToCluster links to a service for the calls that involve no job.
-func (a *app) connectToCluster() (*link, error) {
+// connectToCluster connects to a service for the calls that involve no job.
+func (a *app) connectToCluster() (*serviceConn, error) {
 	if a.connection.remote() {
 		return a.connect(nil)
 	}
@@ -62,11 +66,11 @@ func (a *app) connectToCluster() (*link, error) {
 		return nil, err
 	}
 	session, err := embedded.Stateless(config, a.log())
-	return &link{app: a, session: session}, err
+	return &serviceConn{app: a, session: session}, err
 }
 
-// connectToJob links to a service that can read a job.
-func (a *app) connectToJob(ctx context.Context, id string) (*link, error) {
+// connectToJob connects to a service that can read a job.
+func (a *app) connectToJob(ctx context.Context, id string) (*serviceConn, error) {
 	if err := a.rejectLocalJobs(id); err != nil {
 		return nil, err
 	}
@@ -79,95 +83,98 @@ func (a *app) connectToJob(ctx context.Context, id string) (*link, error) {
 	})
 }
 
-// take makes this process the one that serves an idle job, with its cluster at hand.
-func (l *link) take(ctx context.Context, config *rest.Config) error {
-	return l.reopen(func(id string) (*embedded.Session, error) { return l.home.Take(ctx, id, config) })
+// takeOver makes this process the one that serves an idle job, connected to the job's cluster.
+func (conn *serviceConn) takeOver(ctx context.Context, config *rest.Config) error {
+	return conn.reopen(func(id string) (*embedded.Session, error) { return conn.home.Take(ctx, id, config) })
 }
 
-func (l *link) reopen(open func(id string) (*embedded.Session, error)) error {
-	if err := l.session.Close(); err != nil {
+func (conn *serviceConn) reopen(open func(id string) (*embedded.Session, error)) error {
+	if err := conn.session.Close(); err != nil {
 		return err
 	}
-	session, err := open(l.session.ID)
+	session, err := open(conn.session.ID)
 	if err == nil {
-		l.session = session
+		conn.session = session
 	}
 	return err
 }
 
-// close ends the link. Its failure changes nothing about the job, so it is only mentioned.
-func (l *link) close() {
+// close closes the connection. A failure does not affect the job, so it is only a warning.
+func (conn *serviceConn) close() {
 	var err error
-	if l.server != nil {
-		err = l.server.Close()
+	if conn.server != nil {
+		err = conn.server.Close()
 	} else {
-		err = l.session.Close()
+		err = conn.session.Close()
 	}
 	if err != nil {
-		l.app.note("warning: " + err.Error())
+		conn.app.note("warning: " + err.Error())
 	}
 }
 
-func (l *link) client() v1.TeardownServiceClient {
-	if l.server != nil {
-		return v1.NewTeardownServiceClient(l.server)
+func (conn *serviceConn) client() v1.TeardownServiceClient {
+	if conn.server != nil {
+		return v1.NewTeardownServiceClient(conn.server)
 	}
-	return l.session.Client
+	return conn.session.Client
 }
 
 // idle reports whether no process would run the job, if it were unfinished.
-func (l *link) idle() bool { return l.session != nil && l.session.Idle }
+func (conn *serviceConn) idle() bool { return conn.session != nil && conn.session.Idle }
 
 // runsHere reports whether the job stops when this process does.
-func (l *link) runsHere() bool { return l.session != nil && !l.session.Idle && !l.session.Elsewhere }
-
-// outage is a run of failed attempts.
-type outage struct {
-	patience time.Duration
-	since    time.Time
-	pause    time.Duration
-	told     bool
+func (conn *serviceConn) runsHere() bool {
+	return conn.session != nil && !conn.session.Idle && !conn.session.Elsewhere
 }
 
-// recover waits or reconnects after a failed attempt. It returns nil if another is
+// retryState tracks consecutive failed attempts.
+type retryState struct {
+	timeout      time.Duration
+	since        time.Time
+	pause        time.Duration
+	userNotified bool
+}
+
+// prepareRetry waits or reconnects after a failed attempt. It returns nil if another is
 // worth making, and else the error to report.
-func (l *link) recover(ctx context.Context, o *outage, cause error) error {
+func (conn *serviceConn) prepareRetry(ctx context.Context, retry *retryState, cause error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	advised, transient := retryAdvice(cause)
-	if !transient || l.session != nil && !l.session.Elsewhere {
+	advisedDelay, transient := retryAdvice(cause)
+	servedHere := conn.session != nil && !conn.session.Elsewhere
+	if !transient || servedHere {
 		return cause
 	}
-	patience := o.patience
-	if l.server != nil && l.server.GetState() != connectivity.Ready {
-		cause = fmt.Errorf("cannot reach teardownd at %s: %w", l.app.connection.server, cause)
-		if !l.reached {
-			patience = firstPatience
+	timeout := retry.timeout
+	if conn.server != nil && conn.server.GetState() != connectivity.Ready {
+		cause = fmt.Errorf("cannot reach teardownd at %s: %w", conn.app.connection.server, cause)
+		if !conn.reached {
+			timeout = firstConnectTimeout
 		}
 	}
-	if o.since.IsZero() {
-		o.since = time.Now()
+	if retry.since.IsZero() {
+		retry.since = time.Now()
 	} else {
-		o.pause = min(2*o.pause+50*time.Millisecond, 2*time.Second)
+		retry.pause = min(2*retry.pause+50*time.Millisecond, 2*time.Second)
 	}
-	waited := time.Since(o.since)
-	if waited > patience {
+	waited := time.Since(retry.since)
+	if waited > timeout {
 		return cause
 	}
-	if waited > firstPatience && !o.told {
-		o.told = true
-		l.app.note("Still trying: " + messageOf(cause))
+	if waited > firstConnectTimeout && !retry.userNotified {
+		retry.userNotified = true
+		conn.app.note("Still trying: " + messageOf(cause))
 	}
 	select {
-	case <-time.After(max(o.pause, advised)):
+	case <-time.After(max(retry.pause, advisedDelay)):
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if l.session == nil {
+	if conn.session == nil {
 		return nil
 	}
-	return l.reopen(func(id string) (*embedded.Session, error) { return l.home.Read(ctx, id) })
+	return conn.reopen(func(id string) (*embedded.Session, error) { return conn.home.Read(ctx, id) })
 }
 
 func retryAdvice(err error) (pause time.Duration, transient bool) {
@@ -180,36 +187,36 @@ func retryAdvice(err error) (pause time.Duration, transient bool) {
 	return 0, s.Code() == codes.Unavailable
 }
 
-// api names the service's calls for call.
+// api is a short name for method expressions, as in call(ctx, conn, api.GetJob, request).
 type api = v1.TeardownServiceClient
 
 // call makes a call that is safe to repeat, and repeats it through an outage.
 func call[Request, Response any](
-	ctx context.Context, l *link,
+	ctx context.Context, conn *serviceConn,
 	method func(api, context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
 ) (Response, error) {
-	o := outage{patience: callPatience}
+	retry := retryState{timeout: callRetryTimeout}
 	for {
-		response, err := method(l.client(), ctx, request)
+		response, err := method(conn.client(), ctx, request)
 		if err == nil {
-			l.reached = true
+			conn.reached = true
 			return response, nil
 		}
-		if err := l.recover(ctx, &o, err); err != nil {
+		if err := conn.prepareRetry(ctx, &retry, err); err != nil {
 			return response, err
 		}
 	}
 }
 
-func (l *link) job(ctx context.Context, id string) (*v1.Job, error) {
-	return call(ctx, l, api.GetJob, &v1.GetJobRequest{Id: id})
+func (conn *serviceConn) job(ctx context.Context, id string) (*v1.Job, error) {
+	return call(ctx, conn, api.GetJob, &v1.GetJobRequest{Id: id})
 }
 
-func (l *link) resources(ctx context.Context, job *v1.Job) render.Resources {
+func (conn *serviceConn) resources(ctx context.Context, job *v1.Job) render.Resources {
 	return func(yield func(*v1.Resource, error) bool) {
 		request := &v1.ListResourcesRequest{Id: job.GetId(), PageSize: 1000}
 		for {
-			page, err := call(ctx, l, api.ListResources, request)
+			page, err := call(ctx, conn, api.ListResources, request)
 			if err != nil {
 				yield(nil, fmt.Errorf("reading the objects of job %s: %w", job.GetId(), err))
 				return
@@ -232,27 +239,29 @@ var errIdle = errors.New("nothing runs the job")
 
 // events passes a job's events to observe, each once and in order, until it
 // returns false. A stream that is cut goes on from the last event seen.
-func (l *link) events(ctx context.Context, id string, observe func(*v1.Event) bool) error {
+func (conn *serviceConn) events(ctx context.Context, id string, observe func(*v1.Event) bool) error {
 	request := &v1.WatchEventsRequest{Id: id}
-	o := outage{patience: watchPatience}
+	retry := retryState{timeout: watchRetryTimeout}
 	for {
-		err := l.stream(ctx, request, func(event *v1.Event) bool {
-			o = outage{patience: watchPatience}
+		err := conn.stream(ctx, request, func(event *v1.Event) bool {
+			retry = retryState{timeout: watchRetryTimeout}
 			request.AfterSequence = event.GetSequence()
 			return observe(event)
 		})
 		if err == nil {
 			return nil
 		}
-		if err := l.recover(ctx, &o, err); err != nil {
+		if err := conn.prepareRetry(ctx, &retry, err); err != nil {
 			return err
 		}
 	}
 }
 
-func (l *link) stream(ctx context.Context, request *v1.WatchEventsRequest, observe func(*v1.Event) bool) error {
-	if l.idle() {
-		job, err := l.client().GetJob(ctx, &v1.GetJobRequest{Id: request.GetId()})
+func (conn *serviceConn) stream(
+	ctx context.Context, request *v1.WatchEventsRequest, observe func(*v1.Event) bool,
+) error {
+	if conn.idle() {
+		job, err := conn.client().GetJob(ctx, &v1.GetJobRequest{Id: request.GetId()})
 		if err != nil {
 			return err
 		}
@@ -262,16 +271,21 @@ func (l *link) stream(ctx context.Context, request *v1.WatchEventsRequest, obser
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := l.client().WatchEvents(ctx, &v1.WatchEventsRequest{Id: request.GetId(), AfterSequence: request.GetAfterSequence()})
+	stream, err := conn.client().WatchEvents(ctx, &v1.WatchEventsRequest{
+		Id:            request.GetId(),
+		AfterSequence: request.GetAfterSequence(),
+	})
 	if err != nil {
 		return err
 	}
 	for {
 		event, err := stream.Recv()
 		// A proxy that cuts a stream may reset it, or end it as if it were complete.
-		if errors.Is(err, io.EOF) || status.Code(err) == codes.Internal && l.server != nil {
+		wasReset := status.Code(err) == codes.Internal && conn.server != nil
+		if errors.Is(err, io.EOF) || wasReset {
 			return status.Error(codes.Unavailable, "the stream of events ended early: "+messageOf(err))
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if !observe(event) {

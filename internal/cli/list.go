@@ -65,17 +65,18 @@ func (a *app) jobs(ctx context.Context, state v1.Job_State, limit uint) (embedde
 		})
 		return listing, err
 	}
-	l, err := a.connect(nil)
+	conn, err := a.connect(nil)
 	if err != nil {
 		return listing, err
 	}
-	defer l.close()
+	defer conn.close()
 	request := &v1.ListJobsRequest{State: state, PageSize: 100}
 	for {
-		page, err := call(ctx, l, api.ListJobs, request)
+		page, err := call(ctx, conn, api.ListJobs, request)
 		listing.Jobs = append(listing.Jobs, page.GetJobs()...)
 		request.PageToken = page.GetNextPageToken()
-		if request.PageToken == "" || limit > 0 && uint(len(listing.Jobs)) > limit {
+		hasEnough := limit > 0 && uint(len(listing.Jobs)) > limit
+		if request.PageToken == "" || hasEnough {
 			return listing, err
 		}
 	}
@@ -96,7 +97,7 @@ func (a *app) showJobs(listing embedded.Listing, limit uint, output *format) err
 		return output.writeDocument(a.stdout, &v1.ListJobsResponse{Jobs: jobs})
 	case output.name == formatName:
 		for _, job := range jobs {
-			_, _ = fmt.Fprintln(a.stdout, render.Clean(job.GetId())) // The exit reports a failure.
+			_, _ = fmt.Fprintln(a.stdout, render.Clean(job.GetId())) // app.exit reports a failed write.
 		}
 	case len(jobs) == 0:
 		a.note("No jobs.")

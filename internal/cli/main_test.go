@@ -70,15 +70,16 @@ func (u *user) remaining(refs ...testcluster.Ref) testcluster.Refs {
 
 func (u *user) await(what string, condition func() bool) {
 	u.t.Helper()
-	require.NoError(u.t, testcluster.Await(u.t.Context(), what, func(context.Context) (bool, error) { return condition(), nil }))
+	check := func(context.Context) (bool, error) { return condition(), nil }
+	require.NoError(u.t, testcluster.Await(u.t.Context(), what, check))
 }
 
-// held makes a ConfigMap named "held", which does not go until it is freed.
+// held makes a ConfigMap named "held", whose finalizer blocks its deletion until removeFinalizers.
 func (u *user) held() testcluster.Ref {
 	return u.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, finalizers: [example.com/hold]}}")[0]
 }
 
-func (u *user) free(ref testcluster.Ref) {
+func (u *user) removeFinalizers(ref testcluster.Ref) {
 	require.NoError(u.t, u.cluster.Patch(u.t.Context(), ref, "metadata: {finalizers: null}"))
 }
 
@@ -95,19 +96,19 @@ func (u *user) stateFiles() []string {
 	return files
 }
 
-// transcript is output that can be read while it is written.
-type transcript struct {
+// syncBuffer is output that can be read while it is written.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (s *transcript) Write(data []byte) (int, error) {
+func (s *syncBuffer) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.Write(data)
 }
 
-func (s *transcript) String() string {
+func (s *syncBuffer) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.String()
@@ -117,15 +118,18 @@ func (s *transcript) String() string {
 type process struct {
 	*exec.Cmd
 	user           *user
-	stdout, stderr transcript
+	stdout, stderr syncBuffer
 }
 
 // command prepares a command line, in the user's namespace.
 func (u *user) command(line string) *process {
 	self, err := os.Executable()
 	require.NoError(u.t, err)
-	p := &process{user: u, Cmd: exec.CommandContext(u.t.Context(), self, append([]string{"-n", u.namespace}, strings.Fields(line)...)...)}
-	p.Env, p.Dir, p.Stdout, p.Stderr = u.env, u.home, &p.stdout, &p.stderr
+	args := append([]string{"-n", u.namespace}, strings.Fields(line)...)
+	p := &process{user: u, Cmd: exec.CommandContext(u.t.Context(), self, args...)}
+	p.Env = u.env
+	p.Dir = u.home
+	p.Stdout, p.Stderr = &p.stdout, &p.stderr
 	return p
 }
 
@@ -134,7 +138,7 @@ func (p *process) start() *process {
 	return p
 }
 
-func (p *process) says(text string) *process {
+func (p *process) awaitOutput(text string) *process {
 	p.user.t.Helper()
 	p.user.await(fmt.Sprintf("%v to say %q", p.Args[1:], text), func() bool { return strings.Contains(p.text(), text) })
 	return p

@@ -33,7 +33,8 @@ type inputs struct {
 
 // text returns a file's text, and what to call the file.
 func (in *inputs) text(path string) (text, source string, err error) {
-	reader, source := in.stdin, "standard input"
+	reader := in.stdin
+	source = "standard input"
 	if path == stdinName {
 		if in.usedStdin {
 			return "", "", badInput("standard input can be read only once")
@@ -46,7 +47,8 @@ func (in *inputs) text(path string) (text, source string, err error) {
 			return "", "", badInput("%v", err)
 		}
 		defer func() { err = errors.Join(err, file.Close()) }()
-		reader, source = file, strings.ToValidUTF8(path, "?")
+		reader = file
+		source = strings.ToValidUTF8(path, "?")
 	}
 	data, err := io.ReadAll(io.LimitReader(reader, int64(service.MaxRequestBytes-in.size)+1))
 	if err != nil {
@@ -71,12 +73,15 @@ func decodeText(source string, data []byte) (string, error) {
 	if err != nil {
 		return "", badInput("decoding %s: %v", source, err)
 	}
-	wide := bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff})
+	isUTF16 := bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff})
 	for offset := 0; offset < len(text); {
 		r, size := utf8.DecodeRune(text[offset:])
-		if r == 0 || r == utf8.RuneError && (size == 1 || wide) {
+		// The UTF-16 decoder has already replaced invalid input with U+FFFD.
+		invalid := r == utf8.RuneError && (size == 1 || isUTF16)
+		if r == 0 || invalid {
 			line := 1 + bytes.Count(text[:offset], []byte("\n"))
-			return "", badInput("%s, line %d: not valid text; save it as UTF-8, or as UTF-16 with a byte-order mark", source, line)
+			return "", badInput("%s, line %d: not valid text; "+
+				"save it as UTF-8, or as UTF-16 with a byte-order mark", source, line)
 		}
 		offset += size
 	}
@@ -86,7 +91,8 @@ func decodeText(source string, data []byte) (string, error) {
 // manifests returns a target for each file that -f names.
 func (in *inputs) manifests(path string, recursive bool) ([]*v1.Target, error) {
 	if strings.Contains(path, "://") {
-		return nil, badInput("-f takes no URL, since what it serves may change; download it, or use: curl -fsSL %s | teardown run -f -", shellQuote(path))
+		return nil, badInput("-f takes no URL, since what it serves may change; "+
+			"download it, or use: curl -fsSL %s | teardown run -f -", shellQuote(path))
 	}
 	files, err := manifestFiles(path, recursive)
 	if err != nil {
@@ -151,7 +157,8 @@ func manifestFiles(path string, recursive bool) ([]string, error) {
 // kustomization builds a folder as kubectl -k does.
 func kustomization(dir string) (*v1.Target, error) {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return nil, badInput("-k %s is not a folder; for a URL, use: kubectl kustomize URL | teardown run -f -", shellQuote(dir))
+		return nil, badInput("-k %s is not a folder; "+
+			"for a URL, use: kubectl kustomize URL | teardown run -f -", shellQuote(dir))
 	}
 	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
 	if err != nil {

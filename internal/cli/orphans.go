@@ -8,7 +8,7 @@ import (
 
 func (a *app) orphansCommand() *cobra.Command {
 	var output format
-	var everywhere bool
+	var allNamespaces bool
 	command := &cobra.Command{
 		Use:   "orphans",
 		Short: "Find what earlier deletions left behind",
@@ -25,37 +25,41 @@ each object's UID, so a later namesake is safe.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
-			namespace, err := a.scope(everywhere)
+			namespace, err := a.scope(allNamespaces)
 			if err != nil {
 				return err
 			}
-			l, err := a.connectToCluster()
+			conn, err := a.connectToCluster()
 			if err != nil {
 				return err
 			}
-			defer l.close()
-			list, err := call(command.Context(), l, api.ListOrphans, &v1.ListOrphansRequest{Namespace: namespace, AllNamespaces: everywhere})
+			defer conn.close()
+			request := &v1.ListOrphansRequest{Namespace: namespace, AllNamespaces: allNamespaces}
+			list, err := call(command.Context(), conn, api.ListOrphans, request)
 			if err != nil {
 				return err
 			}
 			return a.showOrphans(list, namespace, &output)
 		},
 	}
-	command.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "look in the whole cluster")
+	command.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "look in the whole cluster")
 	output.register(command.Flags(), formatJSON, formatYAML, formatTable)
 	return command
 }
 
 func (a *app) showOrphans(list *v1.ListOrphansResponse, namespace string, output *format) error {
-	if output.isDocument() || output.name == formatText && a.outScreen.file == nil {
+	isPiped := output.name == formatText && a.outScreen.file == nil
+	if output.isDocument() || isPiped {
 		page := a.page(a.errScreen, false)
 		page.Uninspected(list.GetUninspected())
 		a.stderr.Print(page.String())
 		return output.writeDocument(a.stdout, list)
 	}
-	where, scope := "the cluster", "-A"
+	where := "the cluster"
+	scope := "-A"
 	if namespace != "" {
-		where, scope = "namespace "+namespace, "-n "+shellQuote(namespace)
+		where = "namespace " + namespace
+		scope = "-n " + shellQuote(namespace)
 	}
 	page := a.page(a.outScreen, false)
 	if len(list.GetItems()) == 0 {

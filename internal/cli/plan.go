@@ -47,7 +47,7 @@ followed by what is kept, warnings and refusals. A refused plan exits with 3.`,
 	inSection(command.Flags(), sectionOutput, func(flags *pflag.FlagSet) {
 		result.registerView(flags, formatJSON, formatYAML, formatName, formatMermaid)
 	})
-	// So that a run's command line can be tried by changing one word.
+	// Accept --yes, so that any run command can be previewed by replacing "run" with "plan".
 	ignoreYes(command.Flags())
 	return command
 }
@@ -59,13 +59,15 @@ func ignoreYes(flags *pflag.FlagSet) {
 }
 
 func (a *app) plan(ctx context.Context, spec *v1.Spec) (*v1.Plan, error) {
-	l, err := a.connectToCluster()
+	conn, err := a.connectToCluster()
 	if err != nil {
 		return nil, err
 	}
-	defer l.close()
-	defer a.showProgress(render.NewProgress(a.stderr, a.style(a.errScreen, false), &v1.Job{State: v1.Job_PLANNING, CreateTime: timestamppb.Now()}, false))()
-	plan, err := call(ctx, l, api.PlanJob, &v1.PlanJobRequest{Spec: spec})
+	defer conn.close()
+	planning := &v1.Job{State: v1.Job_PLANNING, CreateTime: timestamppb.Now()}
+	stopProgress := a.showProgress(render.NewProgress(a.stderr, a.style(a.errScreen, false), planning, false))
+	defer stopProgress()
+	plan, err := call(ctx, conn, api.PlanJob, &v1.PlanJobRequest{Spec: spec})
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,8 @@ func (r *reports) Type() string   { return "report" }
 
 func (r *reports) Set(value string) error {
 	kind, path, _ := strings.Cut(value, "=")
-	if kind != "junit" && kind != "markdown" || path == "" || path == stdinName {
+	isKnownKind := kind == "junit" || kind == "markdown"
+	if !isKnownKind || path == "" || path == stdinName {
 		return errors.New("write junit=FILE or markdown=FILE")
 	}
 	*r = append(*r, report{kind, path})

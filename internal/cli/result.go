@@ -48,9 +48,9 @@ func (f *resultFlags) registerFailIfKept(flags *pflag.FlagSet) {
 
 // showResult prints a job and its objects, and writes its reports. The summary is
 // the result unless -o names another, and then it goes to standard error.
-func (a *app) showResult(ctx context.Context, l *link, outcome *render.Outcome, flags *resultFlags) error {
+func (a *app) showResult(ctx context.Context, conn *serviceConn, outcome *render.Outcome, flags *resultFlags) error {
 	outcome.FailIfKept = flags.failIfKept
-	resources := l.resources(ctx, outcome.Job)
+	resources := conn.resources(ctx, outcome.Job)
 	if err := a.writeResources(outcome, resources, flags); err != nil {
 		return err
 	}
@@ -92,7 +92,8 @@ func (a *app) writeResources(outcome *render.Outcome, resources render.Resources
 		if err != nil {
 			return err
 		}
-		if flags.format.name == formatName && (r.GetState() == v1.Resource_DELETED || outcome.Accepted && r.GetState() == v1.Resource_DELETING) {
+		accepted := outcome.Accepted && r.GetState() == v1.Resource_DELETING
+		if flags.format.name == formatName && (r.GetState() == v1.Resource_DELETED || accepted) {
 			_, _ = fmt.Fprintln(out, render.TypedName(r)) // Flush reports a failure.
 		}
 	}

@@ -27,17 +27,17 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
 		Example: `  # Find the job, and carry on
   teardown list --state running
   teardown resume k3f9xq2mna`,
-	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
-		if !job.GetDone() && l.idle() {
-			if err := a.resume(ctx, l, job); err != nil {
+	}, &result, func(ctx context.Context, conn *serviceConn, job *v1.Job) error {
+		if !job.GetDone() && conn.idle() {
+			if err := a.resume(ctx, conn, job); err != nil {
 				return err
 			}
 		}
-		elsewhere := !job.GetDone() && l.session != nil && !l.runsHere()
+		elsewhere := !job.GetDone() && conn.session != nil && !conn.runsHere()
 		if elsewhere {
 			a.note("Another command is running this job, so this one only follows it.")
 		}
-		return a.follow(ctx, l, job, following{owner: !elsewhere, detach: !wait, result: &result})
+		return a.follow(ctx, conn, job, followOptions{cancelOnInterrupt: !elsewhere, detach: !wait, result: &result})
 	})
 	inSection(command.Flags(), sectionJob, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&wait, "wait", true, "if false, return once every DELETE is accepted")
@@ -49,19 +49,20 @@ teardownd resumes its own jobs, so with --server this only follows the job.`,
 
 // resume runs an idle job here. The runner would end a job that it is given with
 // the wrong cluster or user, so that mistake is caught first.
-func (a *app) resume(ctx context.Context, l *link, job *v1.Job) error {
-	config, _, err := a.connection.clusterOf(l.home, job.GetId())
+func (a *app) resume(ctx context.Context, conn *serviceConn, job *v1.Job) error {
+	config, _, err := a.connection.clusterOfJob(conn.home, job.GetId())
 	if err != nil {
 		return err
 	}
-	switch err := embedded.CheckOwner(ctx, config, job); {
+	err = embedded.CheckOwner(ctx, config, job)
+	switch {
 	case errors.Is(err, embedded.ErrNotOwner):
 		return fmt.Errorf("%w; resume it with the cluster and credentials that it began with", err)
-	case err != nil && !errors.Is(err, kube.ErrUnavailable): // The runner outwaits an outage.
+	case err != nil && !errors.Is(err, kube.ErrUnavailable): // The runner retries until the cluster is back.
 		return fmt.Errorf("job %s was not resumed: %w", job.GetId(), err)
 	}
-	if err := l.take(ctx, config); err != nil {
+	if err := conn.takeOver(ctx, config); err != nil {
 		return err
 	}
-	return l.session.Resume(ctx)
+	return conn.session.Resume(ctx)
 }

@@ -22,7 +22,7 @@ again. Timeouts replace the old job's, and rules are added to them.`,
 
   # Give up on a controller that is gone for good
   teardown retry k3f9xq2mna --remove-finalizer example.com/cleanup --resource-timeout 10s`,
-		Args:              oneJob,
+		Args:              requireOneJobID,
 		ValidArgsFunction: a.completeJobs,
 		RunE: func(command *cobra.Command, args []string) error {
 			return a.retry(command.Context(), args[0], &policy, &start)
@@ -45,23 +45,36 @@ func (a *app) retry(ctx context.Context, id string, policy *policyFlags, flags *
 	if err := a.rejectLocalJobs(id); err != nil {
 		return err
 	}
-	l, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {
-		config, origin, err := a.connection.clusterOf(home, id)
+	conn, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {
+		config, origin, err := a.connection.clusterOfJob(home, id)
 		if err != nil {
 			return nil, err
 		}
-		return home.Create(ctx, embedded.NewJob{ID: flags.jobID, RequestID: flags.requestID, RetryOf: id, Origin: origin, Cluster: config})
+		return home.Create(ctx, embedded.NewJob{
+			ID:        flags.jobID,
+			RequestID: flags.requestID,
+			RetryOf:   id,
+			Origin:    origin,
+			Cluster:   config,
+		})
 	})
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	return a.start(ctx, l, flags, false, func(ctx context.Context, jobID, requestID string) (*v1.Job, error) {
-		return call(ctx, l, api.RetryJob, &v1.RetryJobRequest{
-			Id: id, JobId: jobID, RequestId: requestID,
-			ResourceTimeout: changes.GetResourceTimeout(), Timeout: changes.GetTimeout(), Rules: changes.GetRules(),
-			Allow: changes.GetAllow(), IncludeInstances: changes.GetIncludeInstances(), MaxObjects: changes.GetMaxObjects(),
-			NoHooks: changes.GetNoHooks(), Prune: changes.Prune,
+	defer conn.close()
+	return a.start(ctx, conn, flags, false, func(ctx context.Context, jobID, requestID string) (*v1.Job, error) {
+		return call(ctx, conn, api.RetryJob, &v1.RetryJobRequest{
+			Id:               id,
+			JobId:            jobID,
+			RequestId:        requestID,
+			ResourceTimeout:  changes.GetResourceTimeout(),
+			Timeout:          changes.GetTimeout(),
+			Rules:            changes.GetRules(),
+			Allow:            changes.GetAllow(),
+			IncludeInstances: changes.GetIncludeInstances(),
+			MaxObjects:       changes.GetMaxObjects(),
+			NoHooks:          changes.GetNoHooks(),
+			Prune:            changes.Prune,
 		})
 	})
 }

@@ -41,7 +41,9 @@ command is killed, resume carries on.`,
   # In a pipeline
   teardown run namespace/pr-1234 --yes --fail-if-kept --timeout 15m --report junit=teardown.xml`,
 		ValidArgsFunction: a.completeObjects,
-		RunE:              func(command *cobra.Command, args []string) error { return a.run(command.Context(), &flags, args) },
+		RunE: func(command *cobra.Command, args []string) error {
+			return a.run(command.Context(), &flags, args)
+		},
 	}
 	flags.spec.register(command.Flags())
 	inSection(command.Flags(), sectionJob, func(set *pflag.FlagSet) {
@@ -63,6 +65,7 @@ func (a *app) run(ctx context.Context, flags *runFlags, args []string) error {
 	}
 	switch flags.dryRun {
 	case "none", "false":
+		// Not a dry run.
 	case "client", "server", "true":
 		return a.showPlan(ctx, spec, &flags.start.result)
 	default:
@@ -71,8 +74,8 @@ func (a *app) run(ctx context.Context, flags *runFlags, args []string) error {
 	if err := flags.start.result.checkReports(); err != nil {
 		return err
 	}
-	ask := !flags.yes || flags.interactive
-	if ask {
+	confirmFirst := !flags.yes || flags.interactive
+	if confirmFirst {
 		spec.PlanDigest, err = a.confirm(ctx, spec, flags)
 		if err != nil {
 			return err
@@ -81,18 +84,24 @@ func (a *app) run(ctx context.Context, flags *runFlags, args []string) error {
 		return err
 	}
 
-	l, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {
+	conn, err := a.connect(func(home *embedded.Home) (*embedded.Session, error) {
 		config, origin, err := a.connection.cluster()
 		if err != nil {
 			return nil, err
 		}
-		return home.Create(ctx, embedded.NewJob{ID: flags.start.jobID, RequestID: flags.start.requestID, Origin: origin, Cluster: config})
+		return home.Create(ctx, embedded.NewJob{
+			ID:        flags.start.jobID,
+			RequestID: flags.start.requestID,
+			Origin:    origin,
+			Cluster:   config,
+		})
 	})
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	return a.start(ctx, l, &flags.start, ask, func(ctx context.Context, jobID, requestID string) (*v1.Job, error) {
-		return call(ctx, l, api.CreateJob, &v1.CreateJobRequest{Spec: spec, JobId: jobID, RequestId: requestID})
-	})
+	defer conn.close()
+	create := func(ctx context.Context, jobID, requestID string) (*v1.Job, error) {
+		return call(ctx, conn, api.CreateJob, &v1.CreateJobRequest{Spec: spec, JobId: jobID, RequestId: requestID})
+	}
+	return a.start(ctx, conn, &flags.start, confirmFirst, create)
 }

@@ -36,7 +36,7 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Ask once now, so that a missing token is bad input and not a failed call.
+	// Read the token once now, so that a missing token is bad input and not a failed call.
 	if _, err := token(); err != nil {
 		return nil, err
 	}
@@ -46,7 +46,12 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 		grpc.WithPerRPCCredentials(bearer{token, c.serverCluster(), secure}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second},
+			Backoff: backoff.Config{
+				BaseDelay:  100 * time.Millisecond,
+				Multiplier: 1.6,
+				Jitter:     0.2,
+				MaxDelay:   3 * time.Second,
+			},
 			MinConnectTimeout: 10 * time.Second,
 		}),
 	}
@@ -57,7 +62,10 @@ func (c *connectionFlags) dialServer() (*grpc.ClientConn, error) {
 		}
 		options = append(options, grpc.WithTransportCredentials(credentials.NewTLS(config)))
 	} else {
-		options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dialLoopback))
+		options = append(options,
+			grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithContextDialer(dialLoopback),
+		)
 	}
 	conn, err := grpc.NewClient("passthrough:///"+c.server, options...)
 	if err != nil {
@@ -102,7 +110,8 @@ func (c *connectionFlags) tokenSource() (func() (string, error), error) {
 		return func() (string, error) { return checkToken("--token", c.token) }, nil
 	case c.tokenFile != "":
 		token, err := readToken(c.tokenFile)
-		if info, statErr := os.Stat(c.tokenFile); err != nil || statErr != nil || !info.Mode().IsRegular() {
+		info, statErr := os.Stat(c.tokenFile)
+		if err != nil || statErr != nil || !info.Mode().IsRegular() {
 			// A pipe, such as <(kubectl create token ci), can be read only once.
 			return func() (string, error) { return token, nil }, err
 		}
@@ -147,7 +156,7 @@ func checkToken(source, token string) (string, error) {
 // its header. That covers tokens, token files and exec plugins alike.
 func (c *connectionFlags) kubeconfigToken() (func() (string, error), error) {
 	// The current context may well be another cluster's, whose token this one must not see.
-	if name := c.serverCluster(); name != "" && c.given("context", "user") == "" {
+	if name := c.serverCluster(); name != "" && c.firstGiven("context", "user") == "" {
 		return nil, badInput("--send-kubeconfig-token needs --context, to say which token is for cluster %s", name)
 	}
 	config, _, err := c.cluster()
@@ -155,7 +164,8 @@ func (c *connectionFlags) kubeconfigToken() (func() (string, error), error) {
 		return nil, err
 	}
 	if config.Impersonate.UserName != "" {
-		return nil, badInput("the kubeconfig's user impersonates %s, which teardownd would not do; use a token of that user", config.Impersonate.UserName)
+		return nil, badInput("the kubeconfig's user impersonates %s, which teardownd would not do; "+
+			"use a token of that user", config.Impersonate.UserName)
 	}
 	authorise, err := rest.HTTPWrappersForConfig(config, echoHeaders{})
 	if err != nil {

@@ -29,25 +29,26 @@ func (u *user) newService() *service.Service {
 	cluster, err := kube.Connect(u.cluster.Config)
 	require.NoError(u.t, err)
 	log := slog.New(slog.DiscardHandler)
-	e := jobs.New(jobs.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: log})
+	runner := jobs.New(jobs.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: log})
 	u.t.Cleanup(func() {
-		e.Close()
+		runner.Close()
 		cluster.Close()
 		assert.NoError(u.t, db.Close())
 	})
-	svc, err := service.New(service.Config{Runner: e, Store: db, Auth: service.SharedSecret(u.cluster.Token), Log: log})
+	auth := service.SharedSecret(u.cluster.Token)
+	svc, err := service.New(service.Config{Runner: runner, Store: db, Auth: auth, Log: log})
 	require.NoError(u.t, err)
 	return svc
 }
 
-// cuttable is a listener whose connections can be broken.
-type cuttable struct {
+// breakableListener is a listener whose connections can be broken.
+type breakableListener struct {
 	net.Listener
 	mu    sync.Mutex
 	conns []net.Conn
 }
 
-func (l *cuttable) Accept() (net.Conn, error) {
+func (l *breakableListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil {
 		l.mu.Lock()
@@ -57,7 +58,7 @@ func (l *cuttable) Accept() (net.Conn, error) {
 	return conn, err
 }
 
-func (l *cuttable) cut() {
+func (l *breakableListener) cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, conn := range l.conns {
@@ -69,7 +70,7 @@ func TestWithAServer(t *testing.T) {
 	u := newUser(t)
 	tcp, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	listener := &cuttable{Listener: tcp}
+	listener := &breakableListener{Listener: tcp}
 	server := u.newService().GRPC()
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
@@ -87,11 +88,12 @@ func TestWithAServer(t *testing.T) {
 	noNamespace.Args = append(noNamespace.Args[:1], noNamespace.Args[3:]...)
 	assert.Contains(t, noNamespace.exits(exitBadInput).text(), "namespace")
 	u.command("run cm/held --yes --wait=false --plan-digest stale" + flags).exits(exitRefused)
-	assert.Contains(t, u.command("run cm/held --yes --wait=false --job-id j"+flags).exits(exitOK).text(), "teardown watch j --server=")
+	detached := u.command("run cm/held --yes --wait=false --job-id j" + flags).exits(exitOK)
+	assert.Contains(t, detached.text(), "teardown watch j --server=")
 
-	watch := u.command("watch j --events" + flags).start().says("DELETING")
+	watch := u.command("watch j --events" + flags).start().awaitOutput("DELETING")
 	listener.cut()
-	u.free(held)
+	u.removeFinalizers(held)
 	lines := strings.Split(strings.TrimSpace(watch.exits(exitOK).stdout.String()), "\n")
 	for i, line := range lines {
 		var event struct{ Sequence string }

@@ -73,7 +73,7 @@ func TestTheServerVariableSendsEveryCommandToTheServer(t *testing.T) {
 	assert.Equal(t, "first\n", u.command("list -o name --server "+address).exits(exitOK).stdout.String())
 	assert.Equal(t, []string{"first"}, u.command("status fi").completions())
 	assert.Empty(t, u.command("run cm/he").completions(), "the kubeconfig's cluster is not the server's")
-	u.free(held)
+	u.removeFinalizers(held)
 	u.command("retry first --job-id second").exits(exitOK)
 	for _, verb := range []string{"status", "watch", "resume", "cancel", "forget"} {
 		u.command(verb + " second").exits(exitOK)

@@ -10,23 +10,23 @@ import (
 var (
 	// errInterrupted is Ctrl-C: the user wants the job stopped.
 	errInterrupted = &exitError{status: exitInterrupted}
-	// errTerminated is the system's doing, and says nothing about the job.
+	// errTerminated is SIGTERM or SIGHUP: the process must exit, but the job is not cancelled.
 	errTerminated = &exitError{status: exitInterrupted}
 )
 
 // notifyContexts returns a context that the first signal ends, with one of the
-// causes above, and a patient one that only a second signal ends.
-func notifyContexts() (ctx, patient context.Context, stop func()) {
+// causes above, and a context for shutting down that only a second signal ends.
+func notifyContexts() (ctx, shutdownCtx context.Context, stop func()) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // nohup
+	if !signal.Ignored(syscall.SIGHUP) { // It is ignored under nohup.
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	// With SIGPIPE caught, a closed pipe is an error of the write and not the end of the job.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	patient, abort := context.WithCancelCause(context.Background())
-	ctx, interrupt := context.WithCancelCause(patient)
+	shutdownCtx, abort := context.WithCancelCause(context.Background())
+	ctx, interrupt := context.WithCancelCause(shutdownCtx)
 	go func() {
 		// A third signal kills the process, whatever it is stuck on.
 		defer signal.Stop(signals)
@@ -38,12 +38,15 @@ func notifyContexts() (ctx, patient context.Context, stop func()) {
 				} else {
 					cancel(errTerminated)
 				}
-			case <-patient.Done():
+			case <-shutdownCtx.Done():
 				return
 			}
 		}
 	}()
-	return ctx, patient, func() { interrupt(nil); abort(nil) }
+	return ctx, shutdownCtx, func() {
+		interrupt(nil)
+		abort(nil)
+	}
 }
 
 // interruptible lets a signal cut short a read that takes no context. The read is

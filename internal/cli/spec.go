@@ -27,7 +27,8 @@ var kubectlOnly = []struct {
 	boolean bool
 	instead string
 }{
-	{"force", true, "to skip a Pod's shutdown, use --grace-period=0s; to get past a finalizer, --remove-finalizer NAME; to skip the question, --yes"},
+	{"force", true, "to skip a Pod's shutdown, use --grace-period=0s; " +
+		"to get past a finalizer, --remove-finalizer NAME; to skip the question, --yes"},
 	{"field-selector", false, "use: kubectl get TYPE --field-selector SELECTOR -o yaml | teardown run -f -"},
 	{"raw", false, "name the object as TYPE/NAME, or use kubectl delete --raw"},
 }
@@ -44,7 +45,8 @@ func (f *specFlags) register(flags *pflag.FlagSet) {
 	})
 	inSection(flags, sectionRelease, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&f.keepHistory, "keep-history", false, "keep a Helm release's records, marked as uninstalled")
-		flags.BoolVar(&f.ignoreNotFound, "ignore-not-found", false, "a missing release or app is no error; a missing object never is")
+		flags.BoolVar(&f.ignoreNotFound, "ignore-not-found", false,
+			"a missing release or app is no error; a missing object never is")
 	})
 	for _, flag := range kubectlOnly {
 		if flag.boolean {
@@ -64,7 +66,7 @@ func (f *specFlags) readsStdin() bool {
 // build turns flags and arguments into a spec, which may still lack a namespace.
 func (f *specFlags) build(args []string, in *inputs) (*v1.Spec, error) {
 	for _, flag := range kubectlOnly {
-		if given := f.set.Lookup(flag.name); given.Value.String() != given.DefValue {
+		if parsed := f.set.Lookup(flag.name); parsed.Value.String() != parsed.DefValue {
 			return nil, badInput("teardown has no --%s: %s", flag.name, flag.instead)
 		}
 	}
@@ -98,7 +100,8 @@ func (f *specFlags) build(args []string, in *inputs) (*v1.Spec, error) {
 	}
 	spec.Targets = append(spec.Targets, targets...)
 	if len(spec.Targets) == 0 {
-		return nil, badInput("nothing to delete: give -f FILE, TYPE/NAME, TYPE -l SELECTOR, --helm-release, --kapp-app, or --spec with targets")
+		return nil, badInput("nothing to delete: give -f FILE, TYPE/NAME, TYPE -l SELECTOR, " +
+			"--helm-release, --kapp-app, or --spec with targets")
 	}
 	if proto.Size(spec) > service.MaxRequestBytes-requestOverhead {
 		return nil, tooLarge("the input")
@@ -118,7 +121,7 @@ func (a *app) spec(ctx context.Context, flags *specFlags, args []string) (*v1.Sp
 	if err := a.connection.useToolVariables(spec); err != nil {
 		return nil, err
 	}
-	// The calls that follow the job have no spec to name its cluster.
+	// Later calls about the job carry no spec, so copy the spec's cluster into --cluster for them.
 	if a.connection.remote() && a.connection.serverCluster() == "" {
 		if err := a.connection.set.Set("cluster", spec.GetCluster()); err != nil {
 			return nil, err

@@ -16,7 +16,8 @@ import (
 	"teardown.dev/teardown/internal/spec"
 )
 
-// protojson says where it failed, but in the JSON that YAML became.
+// jsonPosition matches the position in a protojson error. It refers to the JSON that the YAML
+// was converted to, so it would mislead the user.
 var jsonPosition = regexp.MustCompile(`^proto:[\s\p{Zs}]*(syntax error )?(\(line \d+:\d+\): )?`)
 
 // These match where the libraries quote their input, which may be a Secret's manifest.
@@ -25,7 +26,7 @@ var (
 	quotedYAML    = regexp.MustCompile("(?s)( `.*|: map\\[.*|: \\[\\].*| of type: .*)")
 )
 
-// parseSpec reads a Spec strictly: a misspelt or repeated "keep" must not be passed over.
+// parseSpec reads a Spec strictly: a misspelt or repeated "keep" must not be ignored.
 func parseSpec(source, text string) (*v1.Spec, error) {
 	data := []byte(text)
 	if !json.Valid(data) {
@@ -38,7 +39,8 @@ func parseSpec(source, text string) (*v1.Spec, error) {
 	spec := &v1.Spec{}
 	if err := protojson.Unmarshal(data, spec); err != nil {
 		message := jsonPosition.ReplaceAllString(err.Error(), "")
-		message = misplacedText.ReplaceAllString(message, "there is text where a mapping or a list belongs, as in: targets: [{manifest: TEXT}]")
+		message = misplacedText.ReplaceAllString(message,
+			"there is text where a mapping or a list belongs, as in: targets: [{manifest: TEXT}]")
 		if message == `unknown field "apiVersion"` && strings.Contains(text, "metadata") {
 			message += "; for a manifest, use -f"
 		}
@@ -50,10 +52,11 @@ func parseSpec(source, text string) (*v1.Spec, error) {
 // onlyDocument converts YAML to JSON. The library would ignore a second
 // document, and expand aliases without limit.
 func onlyDocument(text string) ([]byte, error) {
-	switch count, err := spec.CountYAML(text); {
-	case err != nil:
+	count, err := spec.CountYAML(text)
+	if err != nil {
 		return nil, err
-	case count > 1:
+	}
+	if count > 1 {
 		return nil, errors.New("a spec is one document, but there are several")
 	}
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
@@ -61,7 +64,8 @@ func onlyDocument(text string) ([]byte, error) {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return nil, errors.New("it is empty")
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if data, err := yaml.YAMLToJSONStrict(document); err != nil || string(data) != "null" {

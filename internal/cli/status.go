@@ -10,21 +10,23 @@ import (
 	"teardown.dev/teardown/internal/cli/render"
 )
 
-// jobCommand completes a command whose one argument is a job, which it reads first.
-func (a *app) jobCommand(command *cobra.Command, result *resultFlags, run func(context.Context, *link, *v1.Job) error) *cobra.Command {
-	command.Args = oneJob
+// jobCommand sets up a command whose only argument is a job ID. It reads the job, then calls run.
+func (a *app) jobCommand(
+	command *cobra.Command, result *resultFlags, run func(context.Context, *serviceConn, *v1.Job) error,
+) *cobra.Command {
+	command.Args = requireOneJobID
 	command.ValidArgsFunction = a.completeJobs
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if err := result.checkReports(); err != nil {
 			return err
 		}
 		ctx := command.Context()
-		l, err := a.connectToJob(ctx, args[0])
+		conn, err := a.connectToJob(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		defer l.close()
-		job, err := l.job(ctx, args[0])
+		defer conn.close()
+		job, err := conn.job(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -32,13 +34,13 @@ func (a *app) jobCommand(command *cobra.Command, result *resultFlags, run func(c
 			return badInput("--fail-if-kept does not work for a retry, which leaves out what job %s kept; "+
 				"to check that everything is gone, repeat the run", job.GetRetryOf())
 		}
-		return run(ctx, l, job)
+		return run(ctx, conn, job)
 	}
 	result.register(command.Flags())
 	return command
 }
 
-func oneJob(command *cobra.Command, args []string) error {
+func requireOneJobID(command *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("%s takes one job's ID; %s list shows them", command.Name(), command.Root().CommandPath())
 	}
@@ -59,7 +61,7 @@ own exit status, use watch.`,
 
   # Every object that timed out
   teardown status k3f9xq2mna -o json | jq '.resources[] | select(.state == "TIMED_OUT")'`,
-	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
+	}, &result, func(ctx context.Context, conn *serviceConn, job *v1.Job) error {
 		if result.format.name == formatText {
 			page := a.page(a.outScreen, result.all)
 			page.Header(job)
@@ -67,8 +69,8 @@ own exit status, use watch.`,
 				return err
 			}
 		}
-		outcome := &render.Outcome{Job: job, Idle: l.idle() && !job.GetDone()}
+		outcome := &render.Outcome{Job: job, Idle: conn.idle() && !job.GetDone()}
 		result.quiet = !outcome.Idle
-		return a.showResult(ctx, l, outcome, &result)
+		return a.showResult(ctx, conn, outcome, &result)
 	})
 }

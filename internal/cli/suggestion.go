@@ -11,19 +11,21 @@ import (
 	"teardown.dev/teardown/internal/embedded"
 )
 
-// quotedOrJoint matches what joins two commands, and the quoting that may hide one.
-var quotedOrJoint = regexp.MustCompile(`'[^']*'|\\.|(; | && | \| )`)
+// quotedOrSeparator matches a separator between two commands. It also matches quoted and
+// escaped text, so that a separator in there is skipped.
+var quotedOrSeparator = regexp.MustCompile(`'[^']*'|\\.|(; | && | \| )`)
 
 // suggestion makes a suggested line act on the same cluster or server, and as the
 // same user, as this command or its job. Without that, a pasted next step could
 // delete from the wrong cluster.
 func (a *app) suggestion(line string) string {
-	for _, match := range quotedOrJoint.FindAllStringSubmatchIndex(line, -1) {
+	for _, match := range quotedOrSeparator.FindAllStringSubmatchIndex(line, -1) {
 		if from, to := match[2], match[3]; from >= 0 {
 			return a.suggestion(line[:from]) + line[from:to] + a.suggestion(line[to:])
 		}
 	}
-	switch program, rest, _ := strings.Cut(line, " "); program {
+	program, rest, _ := strings.Cut(line, " ")
+	switch program {
 	case "kubectl":
 		return program + a.connection.kubectlFlags() + " " + rest
 	case "teardown":
@@ -41,14 +43,15 @@ func (c *connectionFlags) kubectlFlags() string {
 	case c.sendKubeconfigToken:
 		return c.copyFlags("kubeconfig", "context", "user")
 	default:
-		return contextBlank(cmp.Or(c.serverCluster(), "the cluster") + " of " + c.server)
+		return contextPlaceholder(cmp.Or(c.serverCluster(), "the cluster") + " of " + c.server)
 	}
 }
 
 func (c *connectionFlags) teardownFlags(verb string) string {
 	switch {
 	case c.remote():
-		flags := c.copyFlags("server", "cluster", "server-ca", "server-name", "server-tls", "token-file", "send-kubeconfig-token")
+		flags := c.copyFlags("server", "cluster", "server-ca", "server-name", "server-tls",
+			"token-file", "send-kubeconfig-token")
 		if c.sendKubeconfigToken {
 			flags += c.kubectlFlags()
 		}
@@ -56,54 +59,60 @@ func (c *connectionFlags) teardownFlags(verb string) string {
 	case slices.Contains([]string{"run", "plan", "why", "orphans"}, verb):
 		return c.originFlags() + c.credentialFlags(true)
 	case slices.Contains([]string{"retry", "resume", "cancel"}, verb):
-		// An embedded job remembers all but these.
+		// An embedded job stores its cluster and user, but not its credentials.
 		return c.credentialFlags(true)
 	default:
 		return ""
 	}
 }
 
-// subject returns the origin of the command's job, or else what its flags chose.
-func (c *connectionFlags) subject() embedded.Origin {
+// effectiveOrigin returns the origin of the command's job, or else what its flags chose.
+func (c *connectionFlags) effectiveOrigin() embedded.Origin {
 	if c.origin != nil {
 		return *c.origin
 	}
-	return c.chosen()
+	return c.originFromFlags()
 }
 
 func (c *connectionFlags) originFlags() string {
-	o := c.subject()
-	where := flagText("kubeconfig", o.Kubeconfig) + flagText("context", o.Context) + flagText("cluster", o.Cluster)
-	if c.origin != nil && !stillLeadsToServer(o) {
-		where = contextBlank(o.Server)
+	origin := c.effectiveOrigin()
+	where := flagText("kubeconfig", origin.Kubeconfig) +
+		flagText("context", origin.Context) +
+		flagText("cluster", origin.Cluster)
+	if c.origin != nil && !stillPointsAtServer(origin) {
+		where = contextPlaceholder(origin.Server)
 	}
-	return where + flagText("user", o.User) +
-		flagText("as", o.As) + flagText("as-uid", o.AsUID) + flagText("as-group", o.AsGroups...) + flagText("as-user-extra", o.AsExtra...)
+	return where + flagText("user", origin.User) +
+		flagText("as", origin.As) + flagText("as-uid", origin.AsUID) +
+		flagText("as-group", origin.AsGroups...) + flagText("as-user-extra", origin.AsExtra...)
 }
 
-// stillLeadsToServer reports whether an origin's names mean what they did. Under
+// stillPointsAtServer reports whether an origin's names mean what they did. Under
 // another KUBECONFIG, the same context may be another cluster.
-func stillLeadsToServer(o embedded.Origin) bool {
+func stillPointsAtServer(origin embedded.Origin) bool {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = o.Kubeconfig
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: o.Context}
-	overrides.Context.Cluster, overrides.Context.AuthInfo = o.Cluster, o.User
+	rules.ExplicitPath = origin.Kubeconfig
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: origin.Context}
+	overrides.Context.Cluster = origin.Cluster
+	overrides.Context.AuthInfo = origin.User
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
-	return err == nil && config.Host == o.Server
+	return err == nil && config.Host == origin.Server
 }
 
-// contextBlank says which cluster a command is for, and fails until it is filled in.
-func contextBlank(cluster string) string {
+// contextPlaceholder is a --context flag that names the cluster, and fails until the user fills it in.
+func contextPlaceholder(cluster string) string {
 	return flagText("context", "<your context for "+cluster+">")
 }
 
-// credentialFlags leaves a blank for a credential that is secret or was not stored.
+// credentialFlags writes a placeholder for a credential that is secret or was not stored.
 func (c *connectionFlags) credentialFlags(takesTokenFile bool) string {
-	switch credential := c.subject().Credential; {
+	credential := c.effectiveOrigin().Credential
+	switch {
 	case credential == "":
 		return ""
 	case credential == "--client-certificate":
-		return flagText("client-certificate", cmp.Or(*c.kube.CertFile, "<your certificate>")) + flagText("client-key", cmp.Or(*c.kube.KeyFile, "<your key>"))
+		return flagText("client-certificate", cmp.Or(*c.kube.CertFile, "<your certificate>")) +
+			flagText("client-key", cmp.Or(*c.kube.KeyFile, "<your key>"))
 	case takesTokenFile && c.tokenFile != "":
 		return flagText("token-file", c.tokenFile)
 	default:
@@ -114,8 +123,10 @@ func (c *connectionFlags) credentialFlags(takesTokenFile bool) string {
 func (c *connectionFlags) copyFlags(names ...string) string {
 	var flags strings.Builder
 	for _, name := range names {
-		switch flag := c.set.Lookup(name); flag.Value.String() {
+		flag := c.set.Lookup(name)
+		switch flag.Value.String() {
 		case flag.DefValue:
+			continue
 		case flag.NoOptDefVal:
 			flags.WriteString(" --" + name)
 		default:

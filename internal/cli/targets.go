@@ -20,7 +20,8 @@ type targetFlags struct {
 }
 
 func (f *targetFlags) register(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&f.files, "filename", "f", nil, "the objects in this manifest `FILE` or folder; - is standard input")
+	flags.StringArrayVarP(&f.files, "filename", "f", nil,
+		"the objects in this manifest `FILE` or folder; - is standard input")
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "with -f, look in folders within folders")
 	flags.StringArrayVarP(&f.kustomizations, "kustomize", "k", nil, "the objects that this kustomization `DIR` builds")
 	flags.StringArrayVarP(&f.selectors, "selector", "l", nil, "the objects of TYPE that match this label `SELECTOR`")
@@ -104,7 +105,8 @@ func (f *targetFlags) fromArgs(args []string) ([]*v1.Target, error) {
 	}
 	// "--prune false" would turn pruning on, and name an object.
 	if slices.Contains(words, "false") {
-		return nil, badInput(`a flag takes "false" after an equals sign, as in --prune=false; for an object of that name, write TYPE/false`)
+		return nil, badInput(`a flag takes "false" after an equals sign, as in --prune=false; ` +
+			`for an object of that name, write TYPE/false`)
 	}
 	var kinds []string
 	if len(words) > 0 {
@@ -153,7 +155,10 @@ func (f *targetFlags) selector(kinds []string, words int) (*v1.Target, error) {
 }
 
 func objectTarget(kind, name string) *v1.Target {
-	return &v1.Target{Source: kind + "/" + name, Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: kind, Name: name}}}
+	return &v1.Target{
+		Source: kind + "/" + name,
+		Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: kind, Name: name}},
+	}
 }
 
 func helmTarget(name string) *v1.Target {
@@ -167,7 +172,9 @@ func kappTarget(name string) *v1.Target {
 // splitObject reads TYPE or TYPE/NAME.
 func splitObject(text string) (kind, name string, err error) {
 	kind, name, named := strings.Cut(text, "/")
-	if kind == "" || kind == "." || kind == ".." || named && (name == "" || strings.Contains(kind, ",")) || strings.Contains(name, "/") {
+	badKind := kind == "" || kind == "." || kind == ".." || (named && strings.Contains(kind, ","))
+	badName := (named && name == "") || strings.Contains(name, "/")
+	if badKind || badName {
 		if looksLikeFile(text) {
 			return "", "", badInput("%s looks like a file; use: -f %s", text, shellQuote(text))
 		}

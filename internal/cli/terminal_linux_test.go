@@ -45,7 +45,7 @@ func TestOnlyWhatWasConfirmedRuns(t *testing.T) {
 	refs := u.apply(testcluster.ConfigMaps(1))
 	answer := func(run *process, keys string, meanwhile func()) *process {
 		keyboard := run.onTerminal()
-		run.says("[y/N]")
+		run.awaitOutput("[y/N]")
 		meanwhile()
 		_, err := keyboard.WriteString(keys)
 		require.NoError(t, err)
@@ -77,11 +77,11 @@ func TestSignals(t *testing.T) {
 		assert.Zero(t, info.Mode().Perm()&0o077, file)
 	}
 
-	u.command("watch j").start().says("Cluster").signal(os.Interrupt).exits(exitInterrupted)
+	u.command("watch j").start().awaitOutput("Cluster").signal(os.Interrupt).exits(exitInterrupted)
 	assert.Contains(t, run.signal(syscall.SIGTERM).exits(exitInterrupted).text(), "teardown resume j")
 	assert.Equal(t, "RUNNING", u.command("status j -o json").exits(exitOK).document().State)
 
-	resume := u.command("resume j -o json").start().says("Cluster")
+	resume := u.command("resume j -o json").start().awaitOutput("Cluster")
 	assert.Equal(t, "CANCELLED", resume.signal(os.Interrupt).exits(exitInterrupted).document().State)
 }
 

@@ -96,7 +96,7 @@ func (c *connectionFlags) useVariablesOf(tool releaseTool, spec *v1.Spec) error 
 // and suggested commands repeat it.
 func (c *connectionFlags) useFlagVariable(tool releaseTool, v flagVariable, hasOtherTargets bool) error {
 	values := v.values()
-	if len(values) == 0 || c.set.Changed(v.flag) || c.given(v.alsoReplacedBy...) != "" {
+	if len(values) == 0 || c.set.Changed(v.flag) || c.firstGiven(v.alsoReplacedBy...) != "" {
 		return nil
 	}
 	if c.remote() {

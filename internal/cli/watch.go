@@ -26,14 +26,14 @@ without missing an event. Ctrl-C leaves the job running.`,
 
   # Log every event of a job in teardownd
   teardown watch k3f9xq2mna --server teardown.example.com:9090 --events > events.jsonl`,
-	}, &result, func(ctx context.Context, l *link, job *v1.Job) error {
+	}, &result, func(ctx context.Context, conn *serviceConn, job *v1.Job) error {
 		if !events {
-			return a.follow(ctx, l, job, following{result: &result})
+			return a.follow(ctx, conn, job, followOptions{result: &result})
 		}
 		if result.format.name != formatText || len(result.reports) > 0 {
 			return badInput("--events does not go with -o or --report")
 		}
-		return a.printEvents(ctx, l, job, result.failIfKept)
+		return a.printEvents(ctx, conn, job, result.failIfKept)
 	})
 	inSection(command.Flags(), sectionOutput, func(flags *pflag.FlagSet) {
 		flags.BoolVar(&events, "events", false, "print every event from the first, as one line of JSON each")
@@ -42,9 +42,9 @@ without missing an event. Ctrl-C leaves the job running.`,
 	return command
 }
 
-func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job, failIfKept bool) error {
+func (a *app) printEvents(ctx context.Context, conn *serviceConn, job *v1.Job, failIfKept bool) error {
 	var writeErr error
-	err := l.events(ctx, job.GetId(), func(event *v1.Event) bool {
+	err := conn.events(ctx, job.GetId(), func(event *v1.Event) bool {
 		if event.GetType() == v1.Event_JOB {
 			job = event.GetJob()
 		}
@@ -58,18 +58,19 @@ func (a *app) printEvents(ctx context.Context, l *link, job *v1.Job, failIfKept 
 		return err
 	}
 	if !job.GetDone() {
-		// The output ended first, and the last event that it took may be long past.
-		job, err = l.job(ctx, job.GetId())
+		// The output closed before the job ended, so the last event seen may be out of date.
+		job, err = conn.job(ctx, job.GetId())
 		if err != nil {
 			return err
 		}
 		if !job.GetDone() {
-			return cmp.Or(a.stdout.failure(), fmt.Errorf("standard output was closed, and job %s is still %s", job.GetId(), job.GetState()))
+			closedErr := fmt.Errorf("standard output was closed, and job %s is still %s", job.GetId(), job.GetState())
+			return cmp.Or(a.stdout.failure(), closedErr)
 		}
 	}
 	outcome := &render.Outcome{Job: job, FailIfKept: failIfKept}
 	if failIfKept {
-		for r, err := range l.resources(ctx, job) {
+		for r, err := range conn.resources(ctx, job) {
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,7 @@ import (
 
 func (a *app) whyCommand() *cobra.Command {
 	var result resultFlags
-	var everywhere bool
+	var allNamespaces bool
 	command := &cobra.Command{
 		Use:        "why [TYPE[/NAME]]",
 		SuggestFor: []string{"explain", "stuck"},
@@ -29,7 +29,7 @@ and it does not matter who began the deletion.`,
 		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: a.completeObjects,
 		RunE: func(command *cobra.Command, args []string) error {
-			request := &v1.ExplainResourcesRequest{AllNamespaces: everywhere}
+			request := &v1.ExplainResourcesRequest{AllNamespaces: allNamespaces}
 			var err error
 			if len(args) > 0 {
 				request.Kind, request.Name, err = splitObject(strings.Join(args, "/"))
@@ -37,16 +37,16 @@ and it does not matter who began the deletion.`,
 					return err
 				}
 			}
-			request.Namespace, err = a.scope(everywhere)
+			request.Namespace, err = a.scope(allNamespaces)
 			if err != nil {
 				return err
 			}
-			l, err := a.connectToCluster()
+			conn, err := a.connectToCluster()
 			if err != nil {
 				return err
 			}
-			defer l.close()
-			answer, err := call(command.Context(), l, api.ExplainResources, request)
+			defer conn.close()
+			answer, err := call(command.Context(), conn, api.ExplainResources, request)
 			if err != nil {
 				return err
 			}
@@ -59,14 +59,14 @@ and it does not matter who began the deletion.`,
 			return err
 		},
 	}
-	command.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "look in the whole cluster")
+	command.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "look in the whole cluster")
 	result.registerView(command.Flags(), formatJSON, formatYAML)
 	return command
 }
 
 // scope returns the namespace to look in. As in kubectl, -A overrides -n.
-func (a *app) scope(everywhere bool) (string, error) {
-	if everywhere {
+func (a *app) scope(allNamespaces bool) (string, error) {
+	if allNamespaces {
 		return "", nil
 	}
 	namespace, _, err := a.connection.namespace()
