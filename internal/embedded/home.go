@@ -45,7 +45,8 @@ const (
 )
 
 // ErrBadID is the error for a name that no job can have.
-var ErrBadID = errors.New("a job's ID is up to 128 letters, digits, '.', '_' and '-', and starts with a letter or digit")
+var ErrBadID = errors.New("a job's ID is up to 128 letters, digits, '.', '_' and '-', " +
+	"and starts with a letter or digit")
 
 // The service checks IDs too, but only after one has become a file's name.
 var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
@@ -73,8 +74,8 @@ func (h *Home) check(id string) error {
 	return err
 }
 
-// borrow lends a job's store to use, which must be brief: nobody is served meanwhile.
-func (h *Home) borrow(ctx context.Context, id string, use func(*bolt.Store) error) error {
+// withStore opens a job's store and calls use, which must be brief: no other command is served meanwhile.
+func (h *Home) withStore(ctx context.Context, id string, use func(*bolt.Store) error) error {
 	db, err := h.lockStopped(ctx, id)
 	if err != nil {
 		return err
@@ -82,16 +83,19 @@ func (h *Home) borrow(ctx context.Context, id string, use func(*bolt.Store) erro
 	return errors.Join(use(db), db.Close())
 }
 
-// lockStopped opens the store of a job that no process runs. It outwaits a command
+// lockStopped opens the store of a job that no process runs. It waits for a command
 // whose job has ended, which is only printing the result.
 func (h *Home) lockStopped(ctx context.Context, id string) (*bolt.Store, error) {
-	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); {
+	deadline := time.Now().Add(lockTimeout)
+	for time.Now().Before(deadline) {
 		db, holder, err := h.lock(ctx, id, waitForIdle)
 		if holder == nil {
 			return db, err
 		}
-		// A holder that does not answer is most likely on its way out.
-		if job, err := h.ask(ctx, id, holder); err == nil && !job.GetDone() || errors.Is(err, store.ErrNotFound) {
+		// A holder that does not answer is most likely exiting, so keep waiting for it.
+		job, err := h.getJobFromHolder(ctx, id, holder)
+		isRunning := err == nil && !job.GetDone()
+		if isRunning || errors.Is(err, store.ErrNotFound) {
 			return nil, fmt.Errorf("job %q: %w", id, store.ErrNotDone)
 		}
 		if err := pause(ctx); err != nil {
@@ -113,7 +117,12 @@ func (h *Home) discard(id string, db *bolt.Store) error {
 
 // remove deletes a job's files. The store goes last, since it is how the rest are found.
 func (h *Home) remove(id string) error {
-	paths := []string{h.path(id, doneSuffix), h.path(id, endpointSuffix), h.path(id, originSuffix), h.path(id, storeSuffix)}
+	paths := []string{
+		h.path(id, doneSuffix),
+		h.path(id, endpointSuffix),
+		h.path(id, originSuffix),
+		h.path(id, storeSuffix),
+	}
 	if origin, err := h.Origin(id); err == nil && origin.RequestKey != "" {
 		paths = append([]string{h.requestPath(origin.RequestKey)}, paths...)
 	}
@@ -132,7 +141,7 @@ func removeFile(path string) error {
 	return nil
 }
 
-// writeFile replaces a file at once, so that no reader sees half of it.
+// writeFile replaces a file atomically, so that no reader sees half of it.
 func writeFile(path string, data []byte) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
 	if err != nil {

@@ -56,7 +56,9 @@ func (h *Home) List(ctx context.Context) (Listing, error) {
 		})
 	}
 	err = readers.Wait()
-	slices.SortFunc(listing.Jobs, func(a, b *v1.Job) int { return b.GetCreateTime().AsTime().Compare(a.GetCreateTime().AsTime()) })
+	slices.SortFunc(listing.Jobs, func(a, b *v1.Job) int {
+		return b.GetCreateTime().AsTime().Compare(a.GetCreateTime().AsTime())
+	})
 	return listing, err
 }
 
@@ -80,7 +82,7 @@ func (h *Home) IDs() ([]string, error) {
 func (h *Home) status(ctx context.Context, id string) (job *v1.Job, idle bool, err error) {
 	if data, err := os.ReadFile(h.path(id, doneSuffix)); err == nil {
 		job = &v1.Job{}
-		// This file is only a copy, so a damaged one is passed over.
+		// This file is only a copy, so a damaged one is ignored.
 		if proto.Unmarshal(data, job) == nil && job.GetDone() {
 			return job, false, nil
 		}
@@ -95,7 +97,7 @@ func (h *Home) status(ctx context.Context, id string) (job *v1.Job, idle bool, e
 			record, err := db.Job(ctx, id)
 			return record.GetJob(), !record.GetJob().GetDone(), errors.Join(err, h.release(ctx, id, db, false))
 		}
-		job, err = h.ask(ctx, id, holder)
+		job, err = h.getJobFromHolder(ctx, id, holder)
 		if err == nil {
 			return job, !holder.Runs && !job.GetDone(), nil
 		}
@@ -103,7 +105,7 @@ func (h *Home) status(ctx context.Context, id string) (job *v1.Job, idle bool, e
 	return nil, false, err
 }
 
-func (h *Home) ask(ctx context.Context, id string, holder *endpoint) (*v1.Job, error) {
+func (h *Home) getJobFromHolder(ctx context.Context, id string, holder *endpoint) (*v1.Job, error) {
 	s := &Session{log: h.log}
 	if err := s.dial(holder.Address, holder.Secret); err != nil {
 		return nil, err

@@ -19,15 +19,15 @@ type endpoint struct {
 	Runs bool `json:"runs"`
 }
 
-// lockPatience is how long another command may hold a store without running its job.
-const lockPatience = 30 * time.Second
+// lockTimeout is how long another command may hold a store without running its job.
+const lockTimeout = 30 * time.Second
 
 // lockMode says which holders of a store are worth talking to.
 type lockMode int
 
 const (
 	joinAnyHolder lockMode = iota
-	// waitForIdle outwaits a holder that only reads.
+	// waitForIdle waits for a holder that only reads to release the store.
 	waitForIdle
 	// createOrWait is waitForIdle for a store that need not exist yet.
 	createOrWait
@@ -35,14 +35,14 @@ const (
 
 // lock opens a job's store, or else returns the endpoint of the process that has it.
 func (h *Home) lock(ctx context.Context, id string, mode lockMode) (*bolt.Store, *endpoint, error) {
-	deadline := time.Now().Add(lockPatience)
+	deadline := time.Now().Add(lockTimeout)
 	for {
 		if mode != createOrWait {
 			if err := h.check(id); err != nil {
 				return nil, nil, err
 			}
 		}
-		db, err := openLinked(h.path(id, storeSuffix))
+		db, err := openCurrentFile(h.path(id, storeSuffix))
 		if err == nil {
 			if err := removeFile(h.path(id, endpointSuffix)); err != nil {
 				return nil, nil, errors.Join(err, db.Close())
@@ -53,11 +53,12 @@ func (h *Home) lock(ctx context.Context, id string, mode lockMode) (*bolt.Store,
 			return nil, nil, fmt.Errorf("opening job %s: %w", id, err)
 		}
 		var holder endpoint
-		switch err := readJSON(h.path(id, endpointSuffix), &holder); {
-		case errors.Is(err, fs.ErrNotExist): // It is starting, or stopping.
-		case err != nil:
+		err = readJSON(h.path(id, endpointSuffix), &holder)
+		// The file is missing while the holder starts or stops.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, nil, err
-		case holder.Runs || mode == joinAnyHolder:
+		}
+		if err == nil && (holder.Runs || mode == joinAnyHolder) {
 			return nil, &holder, nil
 		}
 		if err := pause(ctx); err != nil {
@@ -66,9 +67,9 @@ func (h *Home) lock(ctx context.Context, id string, mode lockMode) (*bolt.Store,
 	}
 }
 
-// openLinked opens a store, and makes sure that the file which it locked is still
+// openCurrentFile opens a store, and makes sure that the file which it locked is still
 // the one at path: its last holder may have removed it in between.
-func openLinked(path string) (*bolt.Store, error) {
+func openCurrentFile(path string) (*bolt.Store, error) {
 	for {
 		// A new file has nothing to be compared with, and so is opened twice.
 		before, beforeErr := os.Stat(path)

@@ -31,10 +31,10 @@ func TestWhoIsWaitedFor(t *testing.T) {
 		mode   lockMode
 		joins  bool
 	}{
-		"a runner is joined":           {runner, waitForIdle, true},
-		"a reader is joined to read":   {reader, joinAnyHolder, true},
-		"a reader is outwaited to run": {reader, waitForIdle, false},
-		"one that is starting is too":  {nil, joinAnyHolder, false},
+		"a runner is joined":            {runner, waitForIdle, true},
+		"a reader is joined to read":    {reader, joinAnyHolder, true},
+		"a reader is waited for to run": {reader, waitForIdle, false},
+		"one that is starting is too":   {nil, joinAnyHolder, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home, held := heldJob(t, c.holder)

@@ -40,26 +40,27 @@ type NewJob struct {
 // has been created by the time that it closes, nothing is left behind.
 func (h *Home) Create(ctx context.Context, job NewJob) (*Session, error) {
 	if job.RequestID != "" {
-		// An old success on another cluster, or as another user, must not answer.
+		// An old success on another cluster, or as another user, must not be taken for this request's job.
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", job.Origin.Server, job.Origin.As, job.RequestID))
 		job.Origin.RequestKey = hex.EncodeToString(sum[:10])
 	}
-	id, err := h.name(job)
+	id, err := h.chooseID(job)
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(lockPatience); ; {
+	deadline := time.Now().Add(lockTimeout)
+	for {
 		s, err := h.open(ctx, id, createOrWait, job.Cluster, job.RetryOf)
 		if err != nil {
 			return nil, err
 		}
-		if s.Elsewhere || s.inherited {
+		if s.Elsewhere || s.jobExisted {
 			err = h.checkRepeat(ctx, s, job)
 		} else {
-			err = h.claim(ctx, s, job)
+			err = h.recordOrigin(ctx, s, job)
 		}
 		if !errors.Is(err, errNotCreated) || time.Now().After(deadline) {
-			return h.offer(s, err)
+			return h.publishOrClose(s, err)
 		}
 		if err := errors.Join(s.Close(), pause(ctx)); err != nil {
 			return nil, err
@@ -67,9 +68,9 @@ func (h *Home) Create(ctx context.Context, job NewJob) (*Session, error) {
 	}
 }
 
-// claim records whose an empty store is. It comes before the session is published,
-// so whoever reaches the session can read that.
-func (h *Home) claim(ctx context.Context, s *Session, job NewJob) error {
+// recordOrigin writes the origin of an empty store. It runs before the session is published,
+// so any command that reaches the session can read the origin.
+func (h *Home) recordOrigin(ctx context.Context, s *Session, job NewJob) error {
 	err := writeJSON(h.path(s.ID, originSuffix), job.Origin)
 	if err == nil && job.ID != "" && job.RequestID != "" {
 		err = writeFile(h.requestPath(job.Origin.RequestKey), []byte(s.ID))
@@ -96,22 +97,25 @@ func (h *Home) checkRepeat(ctx context.Context, s *Session, job NewJob) error {
 	earlier, err := s.Client.GetJob(ctx, &v1.GetJobRequest{Id: s.ID})
 	if err != nil && s.Elsewhere {
 		return errNotCreated
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	err = CheckOwner(ctx, job.Cluster, earlier)
 	if errors.Is(err, ErrNotOwner) {
-		return fmt.Errorf("request ID %q is taken, since %w; choose another, or run: teardown forget %s", job.RequestID, err, s.ID)
-	} else if errors.Is(err, kube.ErrUnavailable) && !s.Elsewhere {
-		// The runner here has these credentials, and decides for itself.
+		return fmt.Errorf("request ID %q is taken, since %w; choose another, or run: teardown forget %s",
+			job.RequestID, err, s.ID)
+	}
+	if errors.Is(err, kube.ErrUnavailable) && !s.Elsewhere {
+		// The runner in this process uses these credentials, and checks the owner itself.
 		return nil
 	}
 	return err
 }
 
-// name chooses a new job's ID. With a request ID it does not depend on chance, so
-// two commands that race meet at one store.
-func (h *Home) name(job NewJob) (string, error) {
+// chooseID chooses a new job's ID. With a request ID the ID is not random, so
+// two commands that race open the same store.
+func (h *Home) chooseID(job NewJob) (string, error) {
 	id := job.ID
 	if key := job.Origin.RequestKey; key != "" {
 		named, err := os.ReadFile(h.requestPath(key))
@@ -132,17 +136,17 @@ func (h *Home) name(job NewJob) (string, error) {
 
 // Read opens a session in which a job can be read, but not started.
 func (h *Home) Read(ctx context.Context, id string) (*Session, error) {
-	return h.offer(h.open(ctx, id, joinAnyHolder, nil, ""))
+	return h.publishOrClose(h.open(ctx, id, joinAnyHolder, nil, ""))
 }
 
 // Take opens a session in which a job can be resumed or cancelled, or else joins
 // the process that runs it.
 func (h *Home) Take(ctx context.Context, id string, cluster *rest.Config) (*Session, error) {
-	return h.offer(h.open(ctx, id, waitForIdle, cluster, ""))
+	return h.publishOrClose(h.open(ctx, id, waitForIdle, cluster, ""))
 }
 
-// offer publishes a session that holds its store, or closes one that has failed.
-func (h *Home) offer(s *Session, err error) (*Session, error) {
+// publishOrClose publishes a session that holds its store, or closes one that has failed.
+func (h *Home) publishOrClose(s *Session, err error) (*Session, error) {
 	if s == nil {
 		return nil, err
 	}
@@ -155,7 +159,9 @@ func (h *Home) offer(s *Session, err error) (*Session, error) {
 	return s, nil
 }
 
-func (h *Home) open(ctx context.Context, id string, mode lockMode, cluster *rest.Config, retryOf string) (_ *Session, err error) {
+func (h *Home) open(
+	ctx context.Context, id string, mode lockMode, cluster *rest.Config, retryOf string,
+) (_ *Session, err error) {
 	db, holder, err := h.lock(ctx, id, mode)
 	if err != nil {
 		return nil, err
@@ -167,20 +173,21 @@ func (h *Home) open(ctx context.Context, id string, mode lockMode, cluster *rest
 		}
 	}()
 	if holder != nil {
-		s.Elsewhere, s.Idle = true, !holder.Runs
+		s.Elsewhere = true
+		s.Idle = !holder.Runs
 		return s, s.dial(holder.Address, holder.Secret)
 	}
 
 	s.Idle = cluster == nil
 	s.onClose(func() error { return h.release(context.WithoutCancel(ctx), id, db, !s.Idle) })
 	_, err = db.Job(ctx, id)
-	s.inherited = err == nil
+	s.jobExisted = err == nil
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
 	var jobs store.Store = db
 	if retryOf != "" && retryOf != id {
-		jobs = withPast{Store: db, home: h, past: retryOf}
+		jobs = retryStore{Store: db, home: h, retriedID: retryOf}
 	}
 	return s, s.start(jobs, cluster)
 }
@@ -188,27 +195,29 @@ func (h *Home) open(ctx context.Context, id string, mode lockMode, cluster *rest
 // hadBadInput reports whether planning found a mistake in a job's request. Such a
 // job cannot be retried, and would only keep its ID from the corrected command.
 func hadBadInput(job *v1.Job) bool {
-	return slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_INVALID_TARGET })
+	return slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool {
+		return r.GetReason() == v1.Refusal_INVALID_TARGET
+	})
 }
 
-// release closes a store, and leaves on disk what its contents call for. Only a
+// release closes a store, and removes it or writes its .done file as needed. Only a
 // writer removes an empty store: to a reader it may be one that is about to be used.
-func (h *Home) release(ctx context.Context, id string, db *bolt.Store, writer bool) error {
+func (h *Home) release(ctx context.Context, id string, db *bolt.Store, isWriter bool) error {
 	record, err := db.Job(ctx, id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		// On a file system that ignores case, this may be another job's store.
 		for range db.Jobs(ctx, 0) {
-			writer = false
+			isWriter = false
 		}
-		if !writer {
+		if !isWriter {
 			return db.Close()
 		}
 		return h.discard(id, db)
-	case err == nil && writer && hadBadInput(record.GetJob()):
+	case err == nil && isWriter && hadBadInput(record.GetJob()):
 		return h.discard(id, db)
 	case err == nil && record.GetJob().GetDone():
-		if _, missing := os.Stat(h.path(id, doneSuffix)); missing != nil {
+		if _, statErr := os.Stat(h.path(id, doneSuffix)); statErr != nil {
 			var data []byte
 			data, err = proto.Marshal(record.GetJob())
 			if err == nil {

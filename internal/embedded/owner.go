@@ -34,7 +34,9 @@ func CheckOwner(ctx context.Context, config *rest.Config, job *v1.Job) error {
 	if err != nil {
 		return err
 	}
-	if creator := job.GetCreator(); caller.User != creator && creator != kube.UnknownUser && caller.User != kube.UnknownUser {
+	creator := job.GetCreator()
+	bothKnown := creator != kube.UnknownUser && caller.User != kube.UnknownUser
+	if bothKnown && caller.User != creator {
 		return fmt.Errorf("job %s %w %s, not %s", job.GetId(), ErrNotOwner, creator, caller.User)
 	}
 	return nil

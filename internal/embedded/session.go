@@ -38,10 +38,10 @@ type Session struct {
 	runner *jobs.Runner
 	server *grpc.Server
 	secret string
-	// inherited says that the store held the job before this session began.
-	inherited bool
-	serving   sync.WaitGroup
-	closers   []func() error
+	// jobExisted says that the store held the job before this session began.
+	jobExisted bool
+	serving    sync.WaitGroup
+	closers    []func() error
 }
 
 // Stateless starts a service with no store, for the calls that only read the cluster.
@@ -55,7 +55,7 @@ func Stateless(config *rest.Config, log *slog.Logger) (*Session, error) {
 
 // Resume carries on with a job that an earlier process left unfinished.
 func (s *Session) Resume(ctx context.Context) error {
-	if !s.inherited || s.Elsewhere {
+	if !s.jobExisted || s.Elsewhere {
 		return nil
 	}
 	if err := s.runner.Adopt(ctx); err != nil {
@@ -85,10 +85,16 @@ func (s *Session) start(db store.Store, config *rest.Config) error {
 		if err != nil {
 			return fmt.Errorf("connecting to %s: %w", config.Host, err)
 		}
-		s.onClose(func() error { cluster.Close(); return nil })
+		s.onClose(func() error {
+			cluster.Close()
+			return nil
+		})
 	}
 	s.runner = jobs.New(jobs.Config{Store: db, Cluster: cluster, AsKubeconfigUser: true, Log: s.log})
-	s.onClose(func() error { s.runner.Close(); return nil })
+	s.onClose(func() error {
+		s.runner.Close()
+		return nil
+	})
 
 	s.secret = rand.Text()
 	svc, err := service.New(service.Config{Runner: s.runner, Store: db, Auth: service.SharedSecret(s.secret), Log: s.log})
@@ -96,7 +102,11 @@ func (s *Session) start(db store.Store, config *rest.Config) error {
 		return fmt.Errorf("starting the service: %w", err)
 	}
 	s.server = svc.GRPC(grpc.WaitForHandlers(true))
-	s.onClose(func() error { s.server.Stop(); s.serving.Wait(); return nil })
+	s.onClose(func() error {
+		s.server.Stop()
+		s.serving.Wait()
+		return nil
+	})
 
 	pipe := bufconn.Listen(256 << 10)
 	s.serve(pipe)
