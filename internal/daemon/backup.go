@@ -19,7 +19,7 @@ import (
 
 const (
 	// backupSocket is in the data folder, so it is open to those who could read
-	// the data anyway. It speaks HTTP, which tells a whole copy from a cut one.
+	// the data anyway. It speaks HTTP, so a client can detect a truncated copy.
 	backupSocket = "backup.sock"
 	// backupTimeout bounds how long a stalled reader keeps the store from growing.
 	backupTimeout = 10 * time.Minute
@@ -48,9 +48,13 @@ func (d *Daemon) serveBackups(ctx context.Context) error {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	server := &http.Server{Handler: http.HandlerFunc(d.sendBackup), ReadHeaderTimeout: handshakeTimeout, WriteTimeout: backupTimeout}
+	server := &http.Server{
+		Handler:           http.HandlerFunc(d.sendBackup),
+		ReadHeaderTimeout: handshakeTimeout,
+		WriteTimeout:      backupTimeout,
+	}
 	var serving sync.WaitGroup
-	serving.Go(func() { d.report(server.Serve(listener)) })
+	serving.Go(func() { d.reportServeError(server.Serve(listener)) })
 	d.onStop(func() error {
 		defer serving.Wait()
 		return server.Close()

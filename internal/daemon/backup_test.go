@@ -14,16 +14,17 @@ import (
 )
 
 func TestARestoredJobDeletesNothingNew(t *testing.T) {
-	with := options(t)
+	opts := options(t)
 	// Too long a path for a socket.
-	with.DataDir = filepath.Join(with.DataDir, strings.Repeat("long", 30))
-	original := start(t, with)
+	opts.DataDir = filepath.Join(opts.DataDir, strings.Repeat("long", 30))
+	original := start(t, opts)
 	ref := original.run("a", stuck)
 	original.awaitAsked("a")
 
 	restored := options(t)
 	copied := filepath.Join(restored.DataDir, "teardown.db")
-	require.NoError(t, command(t.Context(), io.Discard, io.Discard, "backup", "--data-dir", with.DataDir, "--output", copied))
+	err := command(t.Context(), io.Discard, io.Discard, "backup", "--data-dir", opts.DataDir, "--output", copied)
+	require.NoError(t, err)
 	info, err := os.Stat(copied)
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, info.Mode().Perm())
@@ -40,14 +41,14 @@ func TestARestoredJobDeletesNothingNew(t *testing.T) {
 }
 
 func TestBackupOfAStoppedServer(t *testing.T) {
-	with := options(t)
-	original := start(t, with)
+	opts := options(t)
+	original := start(t, opts)
 	original.run("a", plain)
 	original.wait("a")
 	require.NoError(t, original.Close())
 
 	var backup bytes.Buffer
-	require.NoError(t, command(t.Context(), &backup, io.Discard, "backup", "--data-dir", with.DataDir, "--output", "-"))
+	require.NoError(t, command(t.Context(), &backup, io.Discard, "backup", "--data-dir", opts.DataDir, "--output", "-"))
 	restored := options(t)
 	require.NoError(t, os.WriteFile(filepath.Join(restored.DataDir, "teardown.db"), backup.Bytes(), 0o600))
 	require.Equal(t, v1.Job_SUCCEEDED, start(t, restored).wait("a").GetState())
@@ -68,8 +69,8 @@ func TestAFailedBackupChangesNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
 
-	with := options(t)
-	start(t, with)
-	require.ErrorContains(t, backUp(with.DataDir, filepath.Join(with.DataDir, "teardown.db")), "the store itself")
-	require.ErrorContains(t, backUp(with.DataDir, folder), "not a regular file")
+	opts := options(t)
+	start(t, opts)
+	require.ErrorContains(t, backUp(opts.DataDir, filepath.Join(opts.DataDir, "teardown.db")), "the store itself")
+	require.ErrorContains(t, backUp(opts.DataDir, folder), "not a regular file")
 }

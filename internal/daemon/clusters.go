@@ -19,7 +19,8 @@ type clusterFlags struct {
 func (f *clusterFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: the Pod's own service account)")
 	flags.StringVar(&f.context, "context", "", "context in the kubeconfig (default: its current one)")
-	flags.StringArrayVar(&f.names, "cluster", nil, "serve the kubeconfig's context of this `NAME`, under that name; repeat it for several")
+	flags.StringArrayVar(&f.names, "cluster", nil,
+		"serve the kubeconfig's context of this `NAME`, under that name; repeat it for several")
 }
 
 // load returns one cluster without a name, or named ones. It never falls back to
@@ -43,7 +44,8 @@ func (f *clusterFlags) load() (*rest.Config, map[string]*rest.Config, error) {
 		return nil, nil, fmt.Errorf("reading --kubeconfig %s: %w", f.kubeconfig, err)
 	}
 	read := func(context string) (*rest.Config, error) {
-		config, err := clientcmd.NewNonInteractiveClientConfig(*file, context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+		loader := clientcmd.NewNonInteractiveClientConfig(*file, context, &clientcmd.ConfigOverrides{}, rules)
+		config, err := loader.ClientConfig()
 		if err != nil {
 			return nil, fmt.Errorf("reading --kubeconfig %s: %w", f.kubeconfig, err)
 		}

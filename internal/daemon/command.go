@@ -76,14 +76,21 @@ carry on at start-up. Any number of replicas can share one PostgreSQL database.`
 	flags.StringVar(&options.HTTPAddr, "http-addr", "127.0.0.1:8080", "address for REST, probes and metrics")
 	flags.StringVar(&options.GRPCAddr, "grpc-addr", "127.0.0.1:9090", "address for gRPC")
 	clusters.register(flags)
-	flags.StringVar(&options.TLSCertFile, "tls-cert-file", "", "PEM certificate for both addresses, reloaded when it changes")
+	flags.StringVar(&options.TLSCertFile, "tls-cert-file", "",
+		"PEM certificate for both addresses, reloaded when it changes")
 	flags.StringVar(&options.TLSKeyFile, "tls-key-file", "", "PEM key of the certificate")
-	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false, "serve in the clear off loopback, because a proxy ends TLS")
-	flags.StringSliceVar(&options.TokenAudiences, "token-audience", nil, "accept only tokens for one of these audiences (default: the API server's)")
-	flags.DurationVar(&options.Retention, "retention", 720*time.Hour, "how long to keep a finished job; 0 keeps it for ever")
-	flags.IntVar(&options.Limits.ActiveJobs, "max-active-jobs", service.DefaultActiveJobs, "most unfinished jobs for one user")
-	flags.IntVar(&options.Limits.Streams, "max-streams", service.DefaultStreams, "most open event streams and waits for one user")
-	flags.IntVar(&options.Limits.RequestsPerSecond, "max-request-rate", service.DefaultRequestsPerSecond, "most requests a second for one user; a status poll counts as a hundredth")
+	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false,
+		"serve in the clear off loopback, because a proxy ends TLS")
+	flags.StringSliceVar(&options.TokenAudiences, "token-audience", nil,
+		"accept only tokens for one of these audiences (default: the API server's)")
+	flags.DurationVar(&options.Retention, "retention", 720*time.Hour,
+		"how long to keep a finished job; 0 keeps it for ever")
+	flags.IntVar(&options.Limits.ActiveJobs, "max-active-jobs", service.DefaultActiveJobs,
+		"most unfinished jobs for one user")
+	flags.IntVar(&options.Limits.Streams, "max-streams", service.DefaultStreams,
+		"most open event streams and waits for one user")
+	flags.IntVar(&options.Limits.RequestsPerSecond, "max-request-rate", service.DefaultRequestsPerSecond,
+		"most requests a second for one user; a status poll counts as a hundredth")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	cmd.AddCommand(backupCommand(), importCommand())
 	return cmd

@@ -28,8 +28,8 @@ import (
 
 const (
 	dataFile = "teardown.db"
-	// grace is how long calls under way, and then traces, get at shutdown.
-	grace = 5 * time.Second
+	// shutdownTimeout is how long calls under way, and then traces, get at shutdown.
+	shutdownTimeout = 5 * time.Second
 )
 
 // Daemon is a running server.
@@ -52,7 +52,7 @@ type Daemon struct {
 }
 
 // Start returns once the server is listening. It waits for no cluster, and
-// starts without a database that is away.
+// starts without a database that is unreachable.
 func Start(ctx context.Context, options Options) (*Daemon, error) {
 	if err := options.check(); err != nil {
 		return nil, err
@@ -64,16 +64,20 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d.close = sync.OnceValue(d.stop)
 	// The servers stop before the runner, so that every job accepted is also
 	// handed over. They also start first: a busy port must not interrupt jobs.
-	for _, start := range []func(context.Context) error{d.startTraces, d.openStore, d.startService, d.startServers, d.startUpkeep} {
+	steps := []func(context.Context) error{
+		d.startTraces, d.openStore, d.startService, d.startServers, d.startPeriodicTasks,
+	}
+	for _, start := range steps {
 		if err := start(ctx); err != nil {
 			return nil, errors.Join(err, d.stop())
 		}
 	}
-	where := slog.Any("clusters", slices.Sorted(maps.Keys(options.Clusters)))
+	clusterAttr := slog.Any("clusters", slices.Sorted(maps.Keys(options.Clusters)))
 	if options.Cluster != nil {
-		where = slog.String("cluster", options.Cluster.Host)
+		clusterAttr = slog.String("cluster", options.Cluster.Host)
 	}
-	d.log.Info("listening", "http", d.HTTPAddr(), "grpc", d.GRPCAddr(), "tls", options.TLSCertFile != "", where, "version", version.Version)
+	d.log.Info("listening", "http", d.HTTPAddr(), "grpc", d.GRPCAddr(), "tls", options.TLSCertFile != "",
+		clusterAttr, "version", version.Version)
 	return d, nil
 }
 
@@ -109,7 +113,7 @@ func (d *Daemon) startTraces(ctx context.Context) error {
 		return err
 	}
 	d.onStop(func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		if err := stop(ctx); err != nil {
 			d.log.Warn("the last traces were not sent", "error", err)
@@ -137,8 +141,19 @@ func (d *Daemon) openStore(ctx context.Context) (err error) {
 }
 
 func (d *Daemon) startService(context.Context) (err error) {
-	runs := jobs.Config{Store: d.store, Clusters: map[string]*kube.Cluster{}, Log: d.log, OnEvent: d.metrics.OnEvent, OnHold: d.metrics.OnHold}
-	serves := service.Config{Store: d.store, Clusters: map[string]service.Auth{}, Log: d.log, Limits: d.options.Limits}
+	runnerConfig := jobs.Config{
+		Store:    d.store,
+		Clusters: map[string]*kube.Cluster{},
+		Log:      d.log,
+		OnEvent:  d.metrics.OnEvent,
+		OnHold:   d.metrics.OnHold,
+	}
+	serviceConfig := service.Config{
+		Store:    d.store,
+		Clusters: map[string]service.Auth{},
+		Log:      d.log,
+		Limits:   d.options.Limits,
+	}
 	probes := []probe{{"the store", d.store.Ping}}
 	clusters := d.options.clusters()
 	for name, config := range clusters {
@@ -146,26 +161,33 @@ func (d *Daemon) startService(context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		if auth := service.ClusterAuth(reviewer, d.options.TokenAudiences); name == "" {
-			runs.Cluster, serves.Auth = cluster, auth
+		auth := service.ClusterAuth(reviewer, d.options.TokenAudiences)
+		if name == "" {
+			runnerConfig.Cluster = cluster
+			serviceConfig.Auth = auth
 		} else {
-			runs.Clusters[name], serves.Clusters[name] = cluster, auth
+			runnerConfig.Clusters[name] = cluster
+			serviceConfig.Clusters[name] = auth
 		}
-		// Among several, a cluster that is away must not take the server from the rest.
+		// Among several, one unreachable cluster must not make the server unready for the rest.
 		if len(clusters) == 1 {
 			probes = append(probes, probe{"the cluster", reviewer.Ping})
 		}
 	}
 	d.readiness = newReadiness(d.log, probes...)
 
-	d.runner = jobs.New(runs)
-	d.onStop(func() error { d.runner.Close(); return nil })
-	serves.Runner = d.runner
-	d.service, err = service.New(serves)
+	d.runner = jobs.New(runnerConfig)
+	d.onStop(func() error {
+		d.runner.Close()
+		return nil
+	})
+	serviceConfig.Runner = d.runner
+	d.service, err = service.New(serviceConfig)
 	return err
 }
 
-// connect sends nothing. Each cluster has its own connections, limits and caches.
+// connect creates a cluster's clients without sending a request.
+// Each cluster has its own connections, limits and caches.
 func (d *Daemon) connect(name string, config *rest.Config) (*kube.Cluster, *kube.Reviewer, error) {
 	config = rest.CopyConfig(config)
 	config.Wrap(d.metrics.CountCluster(name))
@@ -173,11 +195,17 @@ func (d *Daemon) connect(name string, config *rest.Config) (*kube.Cluster, *kube
 	if err != nil {
 		return nil, nil, err
 	}
-	d.onStop(func() error { cluster.Close(); return nil })
+	d.onStop(func() error {
+		cluster.Close()
+		return nil
+	})
 	reviewer, err := kube.NewReviewer(config)
 	if err != nil {
 		return nil, nil, err
 	}
-	d.onStop(func() error { reviewer.Close(); return nil })
+	d.onStop(func() error {
+		reviewer.Close()
+		return nil
+	})
 	return cluster, reviewer, nil
 }

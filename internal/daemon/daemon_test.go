@@ -63,7 +63,9 @@ func TestVersion(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	good := []string{"--data-dir", t.TempDir(), "--kubeconfig", cluster.Kubeconfig, "--http-addr", anyPort, "--grpc-addr", anyPort}
+	good := []string{
+		"--data-dir", t.TempDir(), "--kubeconfig", cluster.Kubeconfig, "--http-addr", anyPort, "--grpc-addr", anyPort,
+	}
 	for flags, want := range map[string]string{
 		"--data-dir=":                        "--data-dir is required",
 		"--kubeconfig=":                      "name the cluster with --kubeconfig",
@@ -79,14 +81,15 @@ func TestBadFlags(t *testing.T) {
 		"--log-level=loud":                   "--log-level",
 		"--grpc-addr=" + start(t, options(t)).GRPCAddr(): "--grpc-addr",
 	} {
-		require.ErrorContains(t, command(t.Context(), io.Discard, io.Discard, append(good, strings.Fields(flags)...)...), want, flags)
+		err := command(t.Context(), io.Discard, io.Discard, append(good, strings.Fields(flags)...)...)
+		require.ErrorContains(t, err, want, flags)
 	}
 }
 
 func TestOneServerToADataFolder(t *testing.T) {
-	with := options(t)
-	start(t, with)
-	_, err := daemon.Start(t.Context(), with)
+	opts := options(t)
+	start(t, opts)
+	_, err := daemon.Start(t.Context(), opts)
 	require.ErrorIs(t, err, bolt.ErrLocked)
 }
 
@@ -103,7 +106,9 @@ func TestWhatNeedsNoToken(t *testing.T) {
 	stream, err := reflectionv1.NewServerReflectionClient(s.conn).ServerReflectionInfo(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, stream.Send(&reflectionv1.ServerReflectionRequest{
-		MessageRequest: &reflectionv1.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: v1.TeardownService_ServiceDesc.ServiceName},
+		MessageRequest: &reflectionv1.ServerReflectionRequest_FileContainingSymbol{
+			FileContainingSymbol: v1.TeardownService_ServiceDesc.ServiceName,
+		},
 	}))
 	described, err := stream.Recv()
 	require.NoError(t, err)
@@ -131,18 +136,19 @@ func TestOpenAPIDescribesEveryMethod(t *testing.T) {
 	for i := range methods.Len() {
 		require.Contains(t, text, `"operationId": "`+methods.Get(i).Name()+`"`)
 	}
-	require.Equal(t, map[string]any{"$ref": "#/definitions/Event"}, document.Paths["/v1/jobs/{id}/events"]["get"].Responses["200"].Schema)
+	eventSchema := document.Paths["/v1/jobs/{id}/events"]["get"].Responses["200"].Schema
+	require.Equal(t, map[string]any{"$ref": "#/definitions/Event"}, eventSchema)
 }
 
 func TestReadinessFollowsTheCluster(t *testing.T) {
 	proxy, err := cluster.StartProxy()
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, proxy.Stop()) })
-	away := testcluster.Status(http.StatusServiceUnavailable, 0)
-	proxy.Use(away)
-	with := options(t)
-	with.Cluster = proxy.Config
-	s := start(t, with)
+	unavailable := testcluster.Status(http.StatusServiceUnavailable, 0)
+	proxy.Use(unavailable)
+	opts := options(t)
+	opts.Cluster = proxy.Config
+	s := start(t, opts)
 	s.awaitPage("/healthz", http.StatusOK, "")
 	s.awaitPage("/readyz", http.StatusServiceUnavailable, "")
 	require.Equal(t, healthv1.HealthCheckResponse_NOT_SERVING, s.health())
@@ -152,13 +158,13 @@ func TestReadinessFollowsTheCluster(t *testing.T) {
 	s.run("a", plain)
 	require.Equal(t, v1.Job_SUCCEEDED, s.wait("a").GetState())
 
-	proxy.Use(away)
+	proxy.Use(unavailable)
 	s.awaitPage("/readyz", http.StatusServiceUnavailable, "")
 }
 
 func TestShutdownHandsJobsOver(t *testing.T) {
-	with := options(t)
-	first := start(t, with)
+	opts := options(t)
+	first := start(t, opts)
 	ref := first.run("a", stuck)
 	before := first.awaitAsked("a")
 	stream, err := first.client.WatchEvents(first.ctx, &v1.WatchEventsRequest{Id: "a"})
@@ -176,7 +182,7 @@ func TestShutdownHandsJobsOver(t *testing.T) {
 	}
 	require.Equal(t, codes.Unavailable, status.Code(err))
 
-	second := start(t, with)
+	second := start(t, opts)
 	second.awaitPage("/metrics", http.StatusOK, "teardown_jobs_running 1\n")
 	release(t, ref)
 	stream, err = second.client.WatchEvents(second.ctx, &v1.WatchEventsRequest{Id: "a", AfterSequence: last.GetSequence()})
@@ -191,16 +197,16 @@ func TestShutdownHandsJobsOver(t *testing.T) {
 	require.Equal(t, before.GetDeadline().AsTime(), last.GetJob().GetDeadline().AsTime())
 }
 
-func TestRetentionSparesRunningJobs(t *testing.T) {
-	with := options(t)
-	with.Retention = time.Millisecond
-	s := start(t, with)
+func TestRetentionKeepsRunningJobs(t *testing.T) {
+	opts := options(t)
+	opts.Retention = time.Millisecond
+	s := start(t, opts)
 	s.run("running", stuck)
 	s.run("finished", plain)
 	require.Eventually(t, func() bool {
 		_, err := s.client.GetJob(s.ctx, &v1.GetJobRequest{Id: "finished"})
 		return status.Code(err) == codes.NotFound
-	}, patience, tick)
+	}, waitTimeout, tick)
 	s.awaitAsked("running")
 }
 
@@ -252,12 +258,13 @@ func TestTheDocumentedRightsAreEnough(t *testing.T) {
 	own, err := cluster.ClusterAccount(t.Context(), namespace, "teardownd", role.Rules...)
 	require.NoError(t, err)
 	// A service account's token carries a UID and extras.
-	caller, err := cluster.ClusterAccount(t.Context(), namespace, "ci", testcluster.Rule("", "configmaps", "get,list,watch,delete"))
+	rule := testcluster.Rule("", "configmaps", "get,list,watch,delete")
+	caller, err := cluster.ClusterAccount(t.Context(), namespace, "ci", rule)
 	require.NoError(t, err)
 
-	with := options(t)
-	with.Cluster = own.Config
-	s := start(t, with)
+	opts := options(t)
+	opts.Cluster = own.Config
+	s := start(t, opts)
 	s.ctx = metadata.NewOutgoingContext(s.ctx, metadata.Pairs("authorization", "Bearer "+caller.Token))
 	s.run("a", plain)
 	job := s.wait("a")

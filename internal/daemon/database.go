@@ -23,7 +23,8 @@ type databaseFlags struct{ url, file string }
 
 func (f *databaseFlags) register(flags *pflag.FlagSet) {
 	// The variable is not the flag's default, which --help would print.
-	flags.StringVar(&f.url, "database-url", "", "keep jobs in the PostgreSQL at this `URL` (default: $"+databaseVariable+")")
+	flags.StringVar(&f.url, "database-url", "",
+		"keep jobs in the PostgreSQL at this `URL` (default: $"+databaseVariable+")")
 	flags.StringVar(&f.file, "database-url-file", "", "read the database's URL from this `FILE`")
 }
 
@@ -82,12 +83,14 @@ not start the old server again. Jobs that an earlier import copied are left alon
 			if err != nil {
 				return fmt.Errorf("importing %s: %w", args[0], err)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Copied %s, %d unfinished; %d already there.\n", snapshot.Count(count.Jobs, "job"), count.Unfinished, count.Present)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Copied %s, %d unfinished; %d already there.\n",
+				snapshot.Count(count.Jobs, "job"), count.Unfinished, count.Present)
 			return err
 		},
 	}
 	database.register(cmd.Flags())
-	cmd.Flags().StringVar(&cluster, "cluster", "", "the `NAME` that the replicas have for the old server's cluster, if they name theirs")
+	cmd.Flags().StringVar(&cluster, "cluster", "",
+		"the `NAME` that the replicas have for the old server's cluster, if they name theirs")
 	return cmd
 }
 
@@ -96,9 +99,11 @@ func openExisting(path string) (*bolt.Store, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, dataFile)
 	}
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, err
-	} else if info.Size() == 0 {
+	}
+	if info.Size() == 0 {
 		return nil, fmt.Errorf("%s is empty, so it is no store of jobs", path)
 	}
 	jobs, err := bolt.Open(path)

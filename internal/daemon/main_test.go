@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	patience = time.Minute
-	tick     = 20 * time.Millisecond
-	anyPort  = "127.0.0.1:0"
+	waitTimeout = time.Minute
+	tick        = 20 * time.Millisecond
+	anyPort     = "127.0.0.1:0"
 )
 
 var cluster *testcluster.Cluster
@@ -50,23 +50,24 @@ type server struct {
 	client v1.TeardownServiceClient
 }
 
-func start(t *testing.T, with daemon.Options) *server {
+func start(t *testing.T, opts daemon.Options) *server {
 	t.Helper()
-	d, err := daemon.Start(t.Context(), with)
+	d, err := daemon.Start(t.Context(), opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, d.Close()) })
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*waitTimeout)
 	t.Cleanup(cancel)
 	s := &server{Daemon: d, t: t, ctx: metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+cluster.Token)}
 	s.dial(insecure.NewCredentials())
 	return s
 }
 
-func (s *server) dial(with credentials.TransportCredentials) {
-	conn, err := grpc.NewClient(s.GRPCAddr(), grpc.WithTransportCredentials(with))
+func (s *server) dial(creds credentials.TransportCredentials) {
+	conn, err := grpc.NewClient(s.GRPCAddr(), grpc.WithTransportCredentials(creds))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { require.NoError(s.t, conn.Close()) })
-	s.conn, s.client = conn, v1.NewTeardownServiceClient(conn)
+	s.conn = conn
+	s.client = v1.NewTeardownServiceClient(conn)
 }
 
 // get makes a call without a token.
@@ -83,7 +84,8 @@ func get(t *testing.T, addr, path string) (int, string) {
 
 func (s *server) awaitPage(path string, code int, text string) {
 	s.t.Helper()
-	require.NoError(s.t, testcluster.Await(s.ctx, fmt.Sprintf("%s to give %d %s", path, code, text), func(context.Context) (bool, error) {
+	what := fmt.Sprintf("%s to give %d %s", path, code, text)
+	require.NoError(s.t, testcluster.Await(s.ctx, what, func(context.Context) (bool, error) {
 		gotCode, body := get(s.t, s.HTTPAddr(), path)
 		return gotCode == code && strings.Contains(body, text), nil
 	}))

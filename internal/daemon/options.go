@@ -39,7 +39,8 @@ func (o *Options) check() error {
 	case o.DataDir == "" && o.DatabaseURL == "":
 		return errors.New("--data-dir is required, or else --database-url: it is where jobs survive a restart")
 	case o.DataDir != "" && o.DatabaseURL != "":
-		return errors.New("--data-dir and a database URL are both given: jobs are kept in one, and teardownd import moves them")
+		return errors.New("--data-dir and a database URL are both given: " +
+			"jobs are kept in one, and teardownd import moves them")
 	case (o.TLSCertFile == "") != (o.TLSKeyFile == ""):
 		return errors.New("--tls-cert-file and --tls-key-file go together")
 	case o.Retention < 0:

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// probeEvery bounds what probes, which need no token, cost the cluster.
-	probeEvery   = time.Second
-	probeTimeout = 3 * time.Second
+	// probeInterval bounds what probes, which need no token, cost the cluster.
+	probeInterval = time.Second
+	probeTimeout  = 3 * time.Second
 )
 
 // probe checks something that the server cannot work without.
@@ -26,7 +26,7 @@ type probe struct {
 	check func(context.Context) error
 }
 
-// readiness answers /readyz and gRPC health. It looks only when asked, so a
+// readiness answers /readyz and gRPC health. It probes only on request, so a
 // server that is ready and idle sends the cluster nothing.
 type readiness struct {
 	*health.Server
@@ -35,8 +35,8 @@ type readiness struct {
 
 	mu     sync.Mutex
 	probed time.Time
-	// away names the probes that failed.
-	away []string
+	// failing names the probes that failed.
+	failing []string
 }
 
 func newReadiness(log *slog.Logger, probes ...probe) *readiness {
@@ -46,44 +46,48 @@ func newReadiness(log *slog.Logger, probes ...probe) *readiness {
 }
 
 // Check implements gRPC health.
-func (r *readiness) Check(ctx context.Context, request *healthv1.HealthCheckRequest) (*healthv1.HealthCheckResponse, error) {
+func (r *readiness) Check(
+	ctx context.Context, request *healthv1.HealthCheckRequest,
+) (*healthv1.HealthCheckResponse, error) {
 	r.ready(ctx)
 	return r.Server.Check(ctx, request)
 }
 
 // ready returns what keeps the server from being ready.
-func (r *readiness) ready(ctx context.Context) (away []string) {
-	// Others share the result, so a probe that hangs up must not spoil it.
+func (r *readiness) ready(ctx context.Context) (failing []string) {
+	// Others share the result, so a caller that disconnects must not cancel the probes.
 	return r.probe(context.WithoutCancel(ctx))
 }
 
-// recheck looks again, unless the last look found all well and so does a cheap check.
-func (r *readiness) recheck(ctx context.Context, cheap func(context.Context) error) {
+// recheck runs the probes again, unless they all passed last time and cheapCheck passes now.
+func (r *readiness) recheck(ctx context.Context, cheapCheck func(context.Context) error) {
 	r.mu.Lock()
-	well := !r.probed.IsZero() && len(r.away) == 0
+	wasReady := !r.probed.IsZero() && len(r.failing) == 0
 	r.mu.Unlock()
-	if !well || cheap(ctx) != nil {
+	if !wasReady || cheapCheck(ctx) != nil {
 		r.probe(ctx)
 	}
 }
 
-func (r *readiness) probe(ctx context.Context) (away []string) {
+func (r *readiness) probe(ctx context.Context) (failing []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Since(r.probed) < probeEvery {
-		return r.away
+	if time.Since(r.probed) < probeInterval {
+		return r.failing
 	}
-	limited, cancel := context.WithTimeout(ctx, probeTimeout)
+	probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var failure error
 	for _, probe := range r.probes {
-		if err := probe.check(limited); err != nil {
-			away, failure = append(away, probe.name), errors.Join(failure, err)
+		if err := probe.check(probeCtx); err != nil {
+			failing = append(failing, probe.name)
+			failure = errors.Join(failure, err)
 		}
 	}
-	switch changed := r.probed.IsZero() || !slices.Equal(away, r.away); {
+	changed := r.probed.IsZero() || !slices.Equal(failing, r.failing)
+	switch {
 	case ctx.Err() != nil:
-		return away
+		return failing
 	case changed && failure == nil:
 		r.log.Info("ready")
 		r.publish(healthv1.HealthCheckResponse_SERVING)
@@ -91,8 +95,9 @@ func (r *readiness) probe(ctx context.Context) (away []string) {
 		r.log.Warn("not ready", "error", failure)
 		r.publish(healthv1.HealthCheckResponse_NOT_SERVING)
 	}
-	r.probed, r.away = time.Now(), away
-	return away
+	r.probed = time.Now()
+	r.failing = failing
+	return failing
 }
 
 func (r *readiness) publish(status healthv1.HealthCheckResponse_ServingStatus) {

@@ -24,15 +24,15 @@ import (
 const handshakeTimeout = 10 * time.Second
 
 func (d *Daemon) startServers(ctx context.Context) error {
-	secure, err := serverTLS(d.options.TLSCertFile, d.options.TLSKeyFile, d.log)
+	tlsConfig, err := serverTLS(d.options.TLSCertFile, d.options.TLSKeyFile, d.log)
 	if err != nil {
 		return err
 	}
-	web, err := d.newHTTPServer(secure)
+	web, err := d.newHTTPServer(tlsConfig)
 	if err != nil {
 		return err
 	}
-	rpc := d.newGRPCServer(secure)
+	rpc := d.newGRPCServer(tlsConfig)
 
 	webListener, err := new(net.ListenConfig).Listen(ctx, "tcp", d.options.HTTPAddr)
 	if err != nil {
@@ -45,12 +45,12 @@ func (d *Daemon) startServers(ctx context.Context) error {
 	d.httpAddr, d.grpcAddr = webListener.Addr(), rpcListener.Addr()
 
 	var serving sync.WaitGroup
-	serving.Go(func() { d.report(rpc.Serve(rpcListener)) })
+	serving.Go(func() { d.reportServeError(rpc.Serve(rpcListener)) })
 	serving.Go(func() {
-		if secure != nil {
-			d.report(web.ServeTLS(webListener, "", ""))
+		if tlsConfig != nil {
+			d.reportServeError(web.ServeTLS(webListener, "", ""))
 		} else {
-			d.report(web.Serve(webListener))
+			d.reportServeError(web.Serve(webListener))
 		}
 	})
 	d.onStop(func() error {
@@ -65,8 +65,8 @@ func (d *Daemon) startServers(ctx context.Context) error {
 	return nil
 }
 
-// report passes on the first failure of a listener.
-func (d *Daemon) report(err error) {
+// reportServeError passes on the first failure of a listener.
+func (d *Daemon) reportServeError(err error) {
 	if err == nil || errors.Is(err, http.ErrServerClosed) || errors.Is(err, grpc.ErrServerStopped) {
 		return
 	}
@@ -79,7 +79,7 @@ func (d *Daemon) report(err error) {
 func (d *Daemon) stopServers(ctx context.Context, web *http.Server, rpc *grpc.Server) error {
 	d.readiness.Shutdown()
 	d.service.Drain()
-	ctx, cancel := context.WithTimeout(ctx, grace)
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
 
 	// A client that has stopped reading would hold either server for ever.
@@ -93,7 +93,7 @@ func (d *Daemon) stopServers(ctx context.Context, web *http.Server, rpc *grpc.Se
 	return nil
 }
 
-func (d *Daemon) newHTTPServer(secure *tls.Config) (*http.Server, error) {
+func (d *Daemon) newHTTPServer(tlsConfig *tls.Config) (*http.Server, error) {
 	api, err := d.service.REST()
 	if err != nil {
 		return nil, err
@@ -106,15 +106,16 @@ func (d *Daemon) newHTTPServer(secure *tls.Config) (*http.Server, error) {
 	mux.Handle("GET /healthz", ok)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		// The probe needs no token, so the details go only to the log.
-		if away := d.readiness.ready(r.Context()); len(away) > 0 {
-			http.Error(w, "not ready: "+strings.Join(away, " and ")+" cannot be used; the log says why", http.StatusServiceUnavailable)
+		if failing := d.readiness.ready(r.Context()); len(failing) > 0 {
+			message := "not ready: " + strings.Join(failing, " and ") + " cannot be used; the log says why"
+			http.Error(w, message, http.StatusServiceUnavailable)
 			return
 		}
 		ok(w, r)
 	})
 	return &http.Server{
 		Handler:           mux,
-		TLSConfig:         secure.Clone(),
+		TLSConfig:         tlsConfig.Clone(),
 		ReadHeaderTimeout: handshakeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
@@ -130,15 +131,15 @@ func (d *Daemon) static(contentType string, content []byte) http.HandlerFunc {
 	}
 }
 
-func (d *Daemon) newGRPCServer(secure *tls.Config) *grpc.Server {
+func (d *Daemon) newGRPCServer(tlsConfig *tls.Config) *grpc.Server {
 	options := append(d.metrics.CountGRPC(),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		// Pings keep a quiet stream open through proxies, and find dead clients.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
-	if secure != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+	if tlsConfig != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(tlsConfig)))
 	}
 	server := d.service.GRPC(options...)
 	healthv1.RegisterHealthServer(server, d.readiness)

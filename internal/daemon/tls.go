@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-const reloadEvery = time.Second
+const reloadInterval = time.Second
 
 // serverTLS returns nil if there is no certificate.
 func serverTLS(certFile, keyFile string, log *slog.Logger) (*tls.Config, error) {
@@ -36,7 +36,7 @@ type certificate struct {
 func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Since(c.tried) >= reloadEvery {
+	if time.Since(c.tried) >= reloadInterval {
 		// In mid-renewal the two files do not match.
 		if err := c.load(); err != nil {
 			c.log.Warn("keeping the previous certificate", "error", err)

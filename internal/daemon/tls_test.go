@@ -17,11 +17,11 @@ import (
 )
 
 // issue writes a new certificate and key, and returns a client's trust in them.
-func issue(t *testing.T, with daemon.Options) *tls.Config {
+func issue(t *testing.T, opts daemon.Options) *tls.Config {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(with.TLSCertFile, certificate, 0o600))
-	require.NoError(t, os.WriteFile(with.TLSKeyFile, key, 0o600))
+	require.NoError(t, os.WriteFile(opts.TLSCertFile, certificate, 0o600))
+	require.NoError(t, os.WriteFile(opts.TLSKeyFile, key, 0o600))
 	roots := x509.NewCertPool()
 	require.True(t, roots.AppendCertsFromPEM(certificate))
 	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
@@ -34,19 +34,20 @@ func (s *server) answersHTTPS(trust *tls.Config) bool {
 }
 
 func TestTLSWithARenewedCertificate(t *testing.T) {
-	with, folder := options(t), t.TempDir()
-	with.TLSCertFile, with.TLSKeyFile = filepath.Join(folder, "tls.crt"), filepath.Join(folder, "tls.key")
-	old := issue(t, with)
-	s := start(t, with)
+	opts := options(t)
+	folder := t.TempDir()
+	opts.TLSCertFile, opts.TLSKeyFile = filepath.Join(folder, "tls.crt"), filepath.Join(folder, "tls.key")
+	old := issue(t, opts)
+	s := start(t, opts)
 	require.True(t, s.answersHTTPS(old))
 	_, err := s.client.ListJobs(s.ctx, &v1.ListJobsRequest{})
 	require.Error(t, err, "gRPC answered in the clear")
 
-	require.NoError(t, os.WriteFile(with.TLSKeyFile, []byte("half written"), 0o600))
+	require.NoError(t, os.WriteFile(opts.TLSKeyFile, []byte("half written"), 0o600))
 	require.Never(t, func() bool { return !s.answersHTTPS(old) }, 75*tick, 5*tick)
 
-	renewed := issue(t, with)
-	require.Eventually(t, func() bool { return s.answersHTTPS(renewed) }, patience, tick)
+	renewed := issue(t, opts)
+	require.Eventually(t, func() bool { return s.answersHTTPS(renewed) }, waitTimeout, tick)
 	s.dial(credentials.NewTLS(renewed))
 	_, err = s.client.ListJobs(s.ctx, &v1.ListJobsRequest{})
 	require.NoError(t, err)

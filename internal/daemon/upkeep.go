@@ -9,31 +9,31 @@ import (
 )
 
 const (
-	upkeepEvery = 3 * time.Second
-	// adoptEvery is part of the time that a dead replica's jobs stand still.
-	adoptEvery = 500 * time.Millisecond
+	taskInterval = 3 * time.Second
+	// adoptInterval is short, since it adds to how long a dead replica's jobs wait to be resumed.
+	adoptInterval = 500 * time.Millisecond
 )
 
-// startUpkeep runs each chore now, and then again and again.
-func (d *Daemon) startUpkeep(ctx context.Context) error {
+// startPeriodicTasks runs each background task now, and then at its interval.
+func (d *Daemon) startPeriodicTasks(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var chores sync.WaitGroup
-	repeat := func(every time.Duration, chore func(context.Context)) {
-		chores.Go(func() { wait.UntilWithContext(ctx, chore, every) })
+	var tasks sync.WaitGroup
+	repeat := func(every time.Duration, task func(context.Context)) {
+		tasks.Go(func() { wait.UntilWithContext(ctx, task, every) })
 	}
-	repeat(adoptEvery, d.adopt)
-	repeat(upkeepEvery, d.expire)
-	repeat(upkeepEvery, func(ctx context.Context) { d.readiness.recheck(ctx, d.store.Ping) })
+	repeat(adoptInterval, d.adopt)
+	repeat(taskInterval, d.expire)
+	repeat(taskInterval, func(ctx context.Context) { d.readiness.recheck(ctx, d.store.Ping) })
 	d.onStop(func() error {
 		cancel()
-		chores.Wait()
+		tasks.Wait()
 		return nil
 	})
 	return nil
 }
 
 func (d *Daemon) adopt(ctx context.Context) {
-	if err := d.runner.Adopt(ctx); d.isNews(ctx, err) {
+	if err := d.runner.Adopt(ctx); d.shouldLog(ctx, err) {
 		d.log.Error("unfinished jobs were not resumed", "error", err)
 	}
 }
@@ -46,12 +46,12 @@ func (d *Daemon) expire(ctx context.Context) {
 	if count > 0 {
 		d.log.Info("expired finished jobs", "count", count)
 	}
-	if d.isNews(ctx, err) {
+	if d.shouldLog(ctx, err) {
 		d.log.Error("finished jobs were not expired", "error", err)
 	}
 }
 
-// isNews keeps chores quiet while the store is away, which readiness reports once.
-func (d *Daemon) isNews(ctx context.Context, err error) bool {
+// shouldLog is false while the store is unreachable, since readiness already reports that once.
+func (d *Daemon) shouldLog(ctx context.Context, err error) bool {
 	return err != nil && d.store.Ping(ctx) == nil
 }
