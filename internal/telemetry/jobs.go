@@ -18,34 +18,38 @@ type jobMetrics struct {
 	duration, timeToGone prometheus.Histogram
 
 	mu sync.Mutex
-	// running holds, for each job that this server runs, when each stuck object was first asked to go.
+	// running holds, for each job that this server runs, when each stuck object's first attempt began.
 	running map[string]map[int32]time.Time
 }
 
-func newJobMetrics(add promauto.Factory) *jobMetrics {
+func newJobMetrics(factory promauto.Factory) *jobMetrics {
 	m := &jobMetrics{
-		ended: add.NewCounterVec(prometheus.CounterOpts{
+		ended: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_jobs_total", Help: "Jobs that have ended, by outcome.",
 		}, []string{"state"}),
-		objects: add.NewCounterVec(prometheus.CounterOpts{
+		objects: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_objects_total", Help: "The objects of jobs that have ended, by outcome.",
 		}, []string{"state"}),
-		forced: add.NewCounter(prometheus.CounterOpts{
-			Name: "teardown_forced_objects_total", Help: "Objects that had a finalizer removed by a rule, in jobs that have ended.",
+		forced: factory.NewCounter(prometheus.CounterOpts{
+			Name: "teardown_forced_objects_total",
+			Help: "Objects that had a finalizer removed by a rule, in jobs that have ended.",
 		}),
-		duration: add.NewHistogram(prometheus.HistogramOpts{
+		duration: factory.NewHistogram(prometheus.HistogramOpts{
 			Name: "teardown_job_duration_seconds", Help: "Time from a job's acceptance to its end.", Buckets: durationBuckets,
 		}),
-		timeToGone: add.NewHistogram(prometheus.HistogramOpts{
-			Name: "teardown_object_gone_seconds", Help: "Time from an object's first attempt until it was seen to be gone.", Buckets: durationBuckets,
+		timeToGone: factory.NewHistogram(prometheus.HistogramOpts{
+			Name:    "teardown_object_gone_seconds",
+			Help:    "Time from an object's first attempt until it was seen to be gone.",
+			Buckets: durationBuckets,
 		}),
 		running: map[string]map[int32]time.Time{},
 	}
-	add.NewGaugeFunc(prometheus.GaugeOpts{
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "teardown_jobs_running", Help: "Jobs that this server is running.",
 	}, m.countRunning)
-	add.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "teardown_oldest_stuck_object_seconds", Help: "How long the oldest blocked object of a running job has been waited for.",
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "teardown_oldest_stuck_object_seconds",
+		Help: "How long the oldest blocked object of a running job has been waited for.",
 	}, m.oldestStuck)
 
 	// A series that first appears at 1 shows no increase, and fires no alert.

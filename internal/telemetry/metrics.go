@@ -35,27 +35,27 @@ type Metrics struct {
 func NewMetrics() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	add := promauto.With(registry)
-	add.NewGauge(prometheus.GaugeOpts{
+	factory := promauto.With(registry)
+	factory.NewGauge(prometheus.GaugeOpts{
 		Name: "teardown_build_info", Help: "Always 1, with the server's version.",
 		ConstLabels: prometheus.Labels{"version": version.Version},
 	}).Set(1)
 	return &Metrics{
 		registry: registry,
-		jobs:     newJobMetrics(add),
-		clusterRequests: add.NewCounterVec(prometheus.CounterOpts{
+		jobs:     newJobMetrics(factory),
+		clusterRequests: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_cluster_requests_total", Help: "Requests to the Kubernetes API server.",
 		}, []string{"method", "code"}),
-		clusterUp: add.NewGaugeVec(prometheus.GaugeOpts{
+		clusterUp: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "teardown_cluster_up", Help: "Whether the last request to a named cluster got an answer.",
 		}, []string{"cluster"}),
-		throttled: add.NewCounter(prometheus.CounterOpts{
+		throttled: factory.NewCounter(prometheus.CounterOpts{
 			Name: "teardown_cluster_throttled_total", Help: "Requests that the Kubernetes API server answered with 429.",
 		}),
-		httpRequests: add.NewCounterVec(prometheus.CounterOpts{
+		httpRequests: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_http_requests_total", Help: "REST calls answered.",
 		}, []string{"code"}),
-		grpcRequests: add.NewCounterVec(prometheus.CounterOpts{
+		grpcRequests: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "teardown_grpc_requests_total", Help: "gRPC calls answered.",
 		}, []string{"method", "code"}),
 	}
@@ -76,18 +76,17 @@ func (m *Metrics) CountGRPC() []grpc.ServerOption {
 	count := func(method string, err error) {
 		m.grpcRequests.WithLabelValues(path.Base(method), status.Code(err).String()).Inc()
 	}
-	return []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			response, err := handler(ctx, request)
-			count(info.FullMethod, err)
-			return response, err
-		}),
-		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			err := handler(server, stream)
-			count(info.FullMethod, err)
-			return err
-		}),
+	unary := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		response, err := handler(ctx, request)
+		count(info.FullMethod, err)
+		return response, err
 	}
+	streaming := func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		err := handler(srv, stream)
+		count(info.FullMethod, err)
+		return err
+	}
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(unary), grpc.ChainStreamInterceptor(streaming)}
 }
 
 // CountCluster returns a wrapper that counts the requests to a cluster, whose name may be empty.
@@ -105,9 +104,11 @@ type countingTransport struct {
 
 func (t *countingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := t.next.RoundTrip(request)
-	code, up := "error", 0.0
+	code := "error"
+	up := 0.0
 	if err == nil {
-		code, up = strconv.Itoa(response.StatusCode), 1
+		code = strconv.Itoa(response.StatusCode)
+		up = 1
 		if response.StatusCode == http.StatusTooManyRequests {
 			t.metrics.throttled.Inc()
 		}

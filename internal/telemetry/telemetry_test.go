@@ -34,7 +34,8 @@ func TestOldestStuckObject(t *testing.T) {
 	m.OnEvent("a", &v1.Event{Type: v1.Event_RESOURCE, Resource: &v1.Resource{Index: 0, State: v1.Resource_DELETED}})
 	require.Equal(t, 2, hours())
 
-	m.OnEvent("a", &v1.Event{Type: v1.Event_JOB, Job: &v1.Job{Done: true, State: v1.Job_FAILED, Counts: &v1.Counts{Deleted: 1, TimedOut: 1}}})
+	failed := &v1.Job{Done: true, State: v1.Job_FAILED, Counts: &v1.Counts{Deleted: 1, TimedOut: 1}}
+	m.OnEvent("a", &v1.Event{Type: v1.Event_JOB, Job: failed})
 	require.Equal(t, 1, hours())
 	require.EqualValues(t, 1, m.jobs.countRunning())
 	require.EqualValues(t, 1, testutil.ToFloat64(m.jobs.ended.WithLabelValues("FAILED")))
@@ -50,7 +51,9 @@ func TestOldestStuckObject(t *testing.T) {
 }
 
 func TestThrottlingIsCounted(t *testing.T) {
-	busy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }))
+	busy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
 	defer busy.Close()
 	m := NewMetrics()
 	response, err := (&http.Client{Transport: m.CountCluster("")(busy.Client().Transport)}).Get(busy.URL)
@@ -73,7 +76,10 @@ func TestTracesOnlyWhenAsked(t *testing.T) {
 		{env: map[string]string{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": endpoint, "OTEL_SDK_DISABLED": "TRUE"}},
 		{env: map[string]string{"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_TRACES_EXPORTER": "none"}},
 		{env: map[string]string{"OTEL_TRACES_EXPORTER": "zipkin"}, refusal: "use otlp or none"},
-		{env: map[string]string{"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}, refusal: "use grpc or"},
+		{
+			env:     map[string]string{"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"},
+			refusal: "use grpc or",
+		},
 	} {
 		got, err := traceProtocol(func(name string) string { return c.env[name] })
 		if c.refusal != "" {

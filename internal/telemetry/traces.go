@@ -26,8 +26,11 @@ func StartTraces(ctx context.Context, log *slog.Logger) (stop func(context.Conte
 		return func(context.Context) error { return nil }, err
 	}
 	// The environment comes last, so that OTEL_SERVICE_NAME wins.
-	about, err := resource.New(ctx,
-		resource.WithAttributes(attribute.String("service.name", "teardownd"), attribute.String("service.version", version.Version)),
+	serviceResource, err := resource.New(ctx,
+		resource.WithAttributes(
+			attribute.String("service.name", "teardownd"),
+			attribute.String("service.version", version.Version),
+		),
 		resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("reading OTEL_RESOURCE_ATTRIBUTES: %w", err)
@@ -41,7 +44,7 @@ func StartTraces(ctx context.Context, log *slog.Logger) (stop func(context.Conte
 	if err != nil {
 		return nil, fmt.Errorf("starting the trace exporter: %w", err)
 	}
-	provider := trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(about))
+	provider := trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(serviceResource))
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing failed", "error", err) }))
 	otel.SetTracerProvider(provider)
 	return provider.Shutdown, nil
