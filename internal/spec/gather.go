@@ -14,7 +14,7 @@ type Entry struct {
 	// Object is nil if it is absent or, with Err, unreadable.
 	Object *snapshot.Object
 	Err    error
-	// Replaced says that the UID that was asked for has given way to a namesake.
+	// Replaced says that the UID that was asked for is gone, and a new object has its name.
 	Replaced bool
 
 	Why   string
@@ -39,7 +39,7 @@ type Set struct {
 	Hints map[snapshot.Ref]map[string]string
 	// Dependents are what the job that this one retries has left, apart from its targets.
 	Dependents []*Dependent
-	// Err says that some target could not be read, so nobody knows what it stands for.
+	// Err says that some target could not be read, so its objects are unknown.
 	Err error
 }
 
@@ -90,13 +90,15 @@ func (g *gatherer) entry(stored *storev1.Entry) {
 		return
 	}
 	e := Find(g.Snapshot, stored.GetObject())
-	e.Why, e.Hints, e.Named = stored.GetWhy(), stored.GetHints(), !stored.GetSelected()
+	e.Why = stored.GetWhy()
+	e.Hints = stored.GetHints()
+	e.Named = !stored.GetSelected()
 	e.OnPurpose = origin == storev1.Entry_NAMED
 	e.Await = origin == storev1.Entry_AWAITED
 	g.Entries = append(g.Entries, e)
 }
 
-// Find finds one named object. It scans the object's surroundings at once,
+// Find finds one named object. It also scans the object's namespace, or the cluster,
 // since its dependents will be looked for next.
 func Find(s *snapshot.Snapshot, reference *v1.Reference) Entry {
 	e := Entry{Ref: snapshot.RefOf(reference), APIVersion: reference.GetApiVersion()}
@@ -107,7 +109,7 @@ func Find(s *snapshot.Snapshot, reference *v1.Reference) Entry {
 	t, err := s.Served(e.Kind)
 	if t == nil {
 		if err == nil && reference.GetUid() != "" && s.CRDsHidden() {
-			// This very object was seen before, and only its CRD's absence shows that it is gone.
+			// This object existed earlier. It counts as gone only if its CRD is, and CRDs cannot be listed.
 			err = snapshot.UnservedError{Kind: e.Kind}
 		}
 		e.Err = err
@@ -128,7 +130,8 @@ func Find(s *snapshot.Snapshot, reference *v1.Reference) Entry {
 	}
 	e.Object, e.Err = s.Get(e.Ref)
 	if uid := reference.GetUid(); e.Object != nil && uid != "" && uid != e.Object.UID {
-		e.Object, e.Replaced = nil, true
+		e.Object = nil
+		e.Replaced = true
 	}
 	return e
 }

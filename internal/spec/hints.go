@@ -30,7 +30,8 @@ func Hints(labels, annotations map[string]string) map[string]string {
 		add(m.Key, m.Value)
 	}
 	for key, value := range annotations {
-		if key == DependsOnKey || key == ArgoWaveKey || strings.HasPrefix(key, KappGroupKey) || strings.HasPrefix(key, KappRuleKey) {
+		isKappOrdering := strings.HasPrefix(key, KappGroupKey) || strings.HasPrefix(key, KappRuleKey)
+		if key == DependsOnKey || key == ArgoWaveKey || isKappOrdering {
 			add(key, value)
 		}
 	}

@@ -73,8 +73,8 @@ func (t *tags) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// allowance is what the manifests of one request have used of their limits.
-type allowance struct{ objects, aliasBytes atomic.Int64 }
+// limitUsage is what the manifests of one request have used of their limits.
+type limitUsage struct{ objects, aliasBytes atomic.Int64 }
 
 var errTooManyObjects = fmt.Errorf("there are more than %d objects: split the job", MaxObjects)
 
@@ -86,9 +86,9 @@ type chunk struct {
 
 // ParseManifest returns a manifest's objects. They are nil if it holds no
 // document at all, and empty if it holds only an empty list.
-func ParseManifest(text string) ([]Document, error) { return parseWithin(text, &allowance{}) }
+func ParseManifest(text string) ([]Document, error) { return parseWithLimits(text, &limitUsage{}) }
 
-func parseWithin(text string, spent *allowance) ([]Document, error) {
+func parseWithLimits(text string, usage *limitUsage) ([]Document, error) {
 	chunks, err := split(text)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func parseWithin(text string, spent *allowance) ([]Document, error) {
 			break
 		}
 		group.Go(func() error {
-			parsed[i], errs[i] = chunk.parse(spent)
+			parsed[i], errs[i] = chunk.parse(usage)
 			return errs[i]
 		})
 	}
@@ -119,18 +119,20 @@ func parseWithin(text string, spent *allowance) ([]Document, error) {
 
 // Files that were joined with cat keep their byte-order marks, and YAML ends a
 // line at a lone CR although the splitter does not.
-var plainText = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
+var textNormalizer = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
 func split(text string) (chunks []chunk, err error) {
 	if strings.Contains(text, "\r") || strings.Contains(text, "\ufeff") {
-		text = plainText.Replace(text)
+		text = textNormalizer.Replace(text)
 	}
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
-	for lines := 0; len(chunks) <= 2*MaxObjects; {
+	lines := 0
+	for len(chunks) <= 2*MaxObjects {
 		text, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return chunks, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("document %d: only a comment may follow --- on its line", len(chunks)+1)
 		}
 		chunks = append(chunks, chunk{text, len(chunks) + 1, lines})
@@ -142,15 +144,15 @@ func split(text string) (chunks []chunk, err error) {
 // jsonStart matches the separator and comments that may come before JSON.
 var jsonStart = regexp.MustCompile(`^(?:---.*\n)?(?:\s*#.*\n)*\s*\{\s*"`)
 
-func (c chunk) parse(spent *allowance) ([]Document, error) {
-	f := &flattener{spent: spent, number: c.number}
+func (c chunk) parse(usage *limitUsage) ([]Document, error) {
+	f := &flattener{usage: usage, number: c.number}
 	if start := jsonStart.Find(c.text); start != nil {
 		if isJSON, err := f.readJSON(c.text[bytes.LastIndexByte(start, '{'):]); isJSON {
 			return f.documents, err
 		}
 	}
 	var flattenErr error
-	err := readYAML(c, spent, func(n *yaml.Node) error {
+	err := readYAML(c, usage, func(n *yaml.Node) error {
 		raw, err := identityJSON(n)
 		if err == nil {
 			flattenErr = f.add(raw)
@@ -165,26 +167,33 @@ func (c chunk) parse(spent *allowance) ([]Document, error) {
 
 // flattener collects the objects of one chunk.
 type flattener struct {
-	spent     *allowance
+	usage     *limitUsage
 	number    int
 	documents []Document
 }
 
 // readJSON reads a stream of objects, unless the text turns out to be YAML that only looks like one.
 func (f *flattener) readJSON(text []byte) (isJSON bool, err error) {
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; isJSON = true {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	for {
 		var raw json.RawMessage
-		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&raw)
+		if errors.Is(err, io.EOF) {
 			return true, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return isJSON, fmt.Errorf("document %d is not valid JSON: %w", f.number, err)
 		}
-		if rest := bytes.TrimSpace(text[decoder.InputOffset():]); !isJSON && (bytes.HasPrefix(rest, []byte("#")) || bytes.HasPrefix(rest, []byte("..."))) {
+		// A comment or an end marker after the first value means that the text is YAML.
+		rest := bytes.TrimSpace(text[decoder.InputOffset():])
+		yamlFollows := bytes.HasPrefix(rest, []byte("#")) || bytes.HasPrefix(rest, []byte("..."))
+		if !isJSON && yamlFollows {
 			return false, nil
 		}
 		if err := f.add(raw); err != nil {
 			return true, err
 		}
+		isJSON = true
 	}
 }
 
@@ -204,7 +213,8 @@ func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 	if err := utiljson.Unmarshal(raw, &d); err != nil {
 		if _, field, mistyped := strings.Cut(err.Error(), "Go struct field "); mistyped {
 			field, _, _ = strings.Cut(field[strings.Index(field, ".")+1:], " ")
-			err = fmt.Errorf("%s has the wrong type: metadata is a mapping, and apiVersion, kind, name and namespace are text", field)
+			err = fmt.Errorf("%s has the wrong type: "+
+				"metadata is a mapping, and apiVersion, kind, name and namespace are text", field)
 		}
 		return fmt.Errorf("%s: %w", d.place, err)
 	}
@@ -212,31 +222,32 @@ func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 	switch {
 	case d.Kind == "" || d.APIVersion == "":
 		return fmt.Errorf("%s has no apiVersion or no kind", d.place)
-	case !isList || d.Items == nil && d.Metadata.Name != "":
+	case !isList || (d.Items == nil && d.Metadata.Name != ""):
 		if d.Metadata.Name == "" {
 			return fmt.Errorf("%s: the %s has no metadata.name", d.place, d.Kind)
 		}
-		if f.spent.objects.Add(1) > MaxObjects {
+		if f.usage.objects.Add(1) > MaxObjects {
 			return errTooManyObjects
 		}
 		d.Items = nil
 		f.documents = append(f.documents, d)
 		return nil
 	case d.Items == nil:
-		// With the key misspelt, the job would succeed for nothing.
+		// With the key misspelt, the job would succeed without deleting anything.
 		return fmt.Errorf("%s: the %s has no items", d.place, d.Kind)
 	case depth == maxListDepth:
 		return fmt.Errorf("%s: lists are nested more than %d deep", d.place, maxListDepth)
 	}
 	items := json.NewDecoder(bytes.NewReader(d.Items))
-	if open, err := items.Token(); err != nil || open != nil && open != json.Delim('[') {
+	if open, err := items.Token(); err != nil || (open != nil && open != json.Delim('[')) {
 		return fmt.Errorf("%s: items is not a list", d.place)
 	}
 	for i := 1; items.More(); i++ {
 		inherited := Document{place: fmt.Sprint(d.place, ", item ", i)}
 		inherited.Metadata.Annotations = d.listMarkers()
 		if itemKind != "" {
-			inherited.APIVersion, inherited.Kind = d.APIVersion, itemKind
+			inherited.APIVersion = d.APIVersion
+			inherited.Kind = itemKind
 		}
 		var item json.RawMessage
 		if err := items.Decode(&item); err != nil {
@@ -250,7 +261,7 @@ func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 }
 
 // listMarkers returns the annotations by which a list keeps all its items. Helm reads
-// its policy from the top of each document, and spares one that has any value at all.
+// its policy from the top of each document, and keeps one that has any value at all.
 func (d Document) listMarkers() tags {
 	inherited := tags{}
 	for _, marker := range keep.Markers(d.Metadata.Labels, d.Metadata.Annotations) {
@@ -270,8 +281,11 @@ func (r *resolver) manifest(documents []Document, why string) error {
 	spec := r.request.GetSpec()
 	for _, d := range documents {
 		reference, err := d.Reference(r.catalog, spec.GetNamespace())
-		if namespace := reference.GetNamespace(); err == nil && spec.GetEnforceNamespace() && namespace != "" && namespace != spec.GetNamespace() {
-			err = fmt.Errorf("%s is not in the namespace %s that was asked for: leave out -n to follow the manifest", snapshot.RefOf(reference), spec.GetNamespace())
+		namespace := reference.GetNamespace()
+		inOtherNamespace := namespace != "" && namespace != spec.GetNamespace()
+		if err == nil && spec.GetEnforceNamespace() && inOtherNamespace {
+			err = fmt.Errorf("%s is not in the namespace %s that was asked for: leave out -n to follow the manifest",
+				snapshot.RefOf(reference), spec.GetNamespace())
 		}
 		err = cmp.Or(err, checkSpelling(snapshot.RefOf(reference)))
 		if err != nil {
@@ -295,33 +309,34 @@ func (d Document) Reference(catalog *snapshot.Catalog, namespace string) (*v1.Re
 	namespace = cmp.Or(d.Metadata.Namespace, namespace)
 	t, err := catalog.Type(kind)
 	if t == nil {
-		if err == nil && misspelt(catalog, kind) {
+		if err == nil && isMisspelt(catalog, kind) {
 			return nil, fmt.Errorf("there is no kind %q in %s: see kubectl api-resources", d.Kind, d.APIVersion)
 		}
-		return &v1.Reference{ApiVersion: d.APIVersion, Kind: d.Kind, Namespace: namespace, Name: d.Metadata.Name}, CheckName(d.Metadata.Name)
+		reference := &v1.Reference{ApiVersion: d.APIVersion, Kind: d.Kind, Namespace: namespace, Name: d.Metadata.Name}
+		return reference, CheckName(d.Metadata.Name)
 	}
 	ref, err := Locate(t, namespace, d.Metadata.Name)
 	return &v1.Reference{ApiVersion: t.APIVersion, Kind: t.Kind, Namespace: ref.Namespace, Name: ref.Name}, err
 }
 
-// moved gives the group that each kind of `extensions` went to. There is no
+// movedGroups gives the group that each kind of `extensions` went to. There is no
 // general rule: the same kind in another group is somebody else's objects.
-var moved = map[string]string{
+var movedGroups = map[string]string{
 	"Deployment": "apps", "DaemonSet": "apps", "ReplicaSet": "apps",
 	"Ingress": "networking.k8s.io", "NetworkPolicy": "networking.k8s.io", "PodSecurityPolicy": "policy",
 }
 
 // LiveKind returns the kind that is served today for one that a manifest or record names.
 func LiveKind(kind schema.GroupKind) schema.GroupKind {
-	if group, ok := moved[kind.Kind]; ok && kind.Group == "extensions" {
+	if group, ok := movedGroups[kind.Kind]; ok && kind.Group == "extensions" {
 		kind.Group = group
 	}
 	return kind
 }
 
-// misspelt reports whether an unserved kind can never have existed. To call its
+// isMisspelt reports whether an unserved kind can never have existed. To call its
 // objects absent would turn a typo into a success.
-func misspelt(catalog *snapshot.Catalog, kind schema.GroupKind) bool {
+func isMisspelt(catalog *snapshot.Catalog, kind schema.GroupKind) bool {
 	if kind.Kind == "PodSecurityPolicy" || len(scheme.Scheme.VersionsForGroupKind(kind)) > 0 {
 		return false
 	}
@@ -330,6 +345,7 @@ func misspelt(catalog *snapshot.Catalog, kind schema.GroupKind) bool {
 		return true
 	}
 	return slices.ContainsFunc(catalog.Types, func(t *snapshot.Type) bool {
-		return t.Group == kind.Group && (t.Builtin || strings.EqualFold(t.Kind, kind.Kind) || strings.EqualFold(t.Resource, kind.Kind))
+		similarName := strings.EqualFold(t.Kind, kind.Kind) || strings.EqualFold(t.Resource, kind.Kind)
+		return t.Group == kind.Group && (t.Builtin || similarName)
 	})
 }

@@ -19,32 +19,32 @@ import (
 
 // YAML is read as a tree, of which only an object's identity is taken. To
 // convert it to JSON whole, as kubectl does, would expand every alias first,
-// and would pass over whatever follows a document's first value.
+// and would ignore whatever follows a document's first value.
 
 const (
 	// maxEntries bounds one document's tree, which takes up to 500 bytes for each.
 	maxEntries = 2_000_000
 	// maxAliasBytes bounds what all the aliases of a request stand for.
 	maxAliasBytes = 32 << 20
-	// nodeBytes is what a value weighs besides its text.
+	// nodeBytes is the size counted for a value besides its text.
 	nodeBytes = 16
 )
 
-// trees bounds the entries being parsed at once, by all requests.
-var trees = semaphore.NewWeighted(maxEntries)
+// parseSlots bounds the entries being parsed at once, by all requests.
+var parseSlots = semaphore.NewWeighted(maxEntries)
 
 // CountYAML returns how many documents a text holds that are not empty. It
 // refuses one that would be too costly to convert.
 func CountYAML(text string) (count int, err error) {
-	err = readYAML(chunk{text: []byte(text)}, &allowance{}, func(*yaml.Node) error {
+	err = readYAML(chunk{text: []byte(text)}, &limitUsage{}, func(*yaml.Node) error {
 		count++
 		return nil
 	})
 	return count, err
 }
 
-// readYAML hands over each document that is not empty.
-func readYAML(c chunk, spent *allowance, take func(*yaml.Node) error) error {
+// readYAML calls visit with each document that is not empty.
+func readYAML(c chunk, usage *limitUsage, visit func(*yaml.Node) error) error {
 	var entries int64
 	for _, opener := range []string{"\n", ",", "[", "{", "- ", "? "} {
 		entries += int64(bytes.Count(c.text, []byte(opener)))
@@ -52,23 +52,26 @@ func readYAML(c chunk, spent *allowance, take func(*yaml.Node) error) error {
 	if entries > maxEntries {
 		return fmt.Errorf("it has more than %d lines and list entries: split it with ---, or give it as JSON", maxEntries)
 	}
-	if err := trees.Acquire(context.Background(), entries); err != nil {
+	if err := parseSlots.Acquire(context.Background(), entries); err != nil {
 		return err
 	}
-	defer trees.Release(entries)
+	defer parseSlots.Release(entries)
 
-	for decoder := yaml.NewDecoder(bytes.NewReader(c.text)); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(c.text))
+	for {
 		var root yaml.Node
-		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&root)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return c.describe(err)
 		}
-		if _, err := spent.weigh(&root, map[*yaml.Node]int64{}); err != nil {
+		if _, err := usage.expandedSize(&root, map[*yaml.Node]int64{}); err != nil {
 			return err
 		}
 		if value := root.Content[0]; value.ShortTag() != "!!null" {
-			if err := take(value); err != nil {
+			if err := visit(value); err != nil {
 				return err
 			}
 		}
@@ -99,30 +102,31 @@ func (c chunk) describe(err error) error {
 	}))
 }
 
-// weigh returns the size of a value with its aliases expanded, and spends theirs.
-func (a *allowance) weigh(n *yaml.Node, anchors map[*yaml.Node]int64) (int64, error) {
+// expandedSize returns the size of a value with its aliases expanded. It counts each alias
+// against the request's limit.
+func (u *limitUsage) expandedSize(n *yaml.Node, anchors map[*yaml.Node]int64) (int64, error) {
 	if n.Kind == yaml.AliasNode {
-		weight, complete := anchors[n.Alias]
+		size, complete := anchors[n.Alias]
 		if !complete {
 			return 0, errors.New("an alias is inside its own anchor")
 		}
-		if a.aliasBytes.Add(weight) > maxAliasBytes {
+		if u.aliasBytes.Add(size) > maxAliasBytes {
 			return 0, fmt.Errorf("the YAML aliases expand to more than %d MiB in all", maxAliasBytes>>20)
 		}
-		return weight, nil
+		return size, nil
 	}
-	weight := int64(nodeBytes + len(n.Value))
+	size := int64(nodeBytes + len(n.Value))
 	for _, child := range n.Content {
-		more, err := a.weigh(child, anchors)
+		childSize, err := u.expandedSize(child, anchors)
 		if err != nil {
 			return 0, err
 		}
-		weight += more
+		size += childSize
 	}
 	if n.Anchor != "" {
-		anchors[n] = weight
+		anchors[n] = size
 	}
-	return weight, nil
+	return size, nil
 }
 
 func resolved(n *yaml.Node) *yaml.Node {
@@ -198,13 +202,13 @@ func identity(n *yaml.Node, depth int) (any, error) {
 		}
 	}
 	// YAML lets the last of two keys win, so one object would silently be missed.
-	if repeats(n, "kind") && repeats(n, "metadata") {
+	if hasDuplicateKey(n, "kind") && hasDuplicateKey(n, "metadata") {
 		return nil, errors.New("two objects run together: a --- or a list's - is missing between them")
 	}
 	return fields, nil
 }
 
-func repeats(mapping *yaml.Node, key string) bool {
+func hasDuplicateKey(mapping *yaml.Node, key string) bool {
 	var count int
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		if pair[0].Value == key {
@@ -220,7 +224,8 @@ func metadata(n *yaml.Node) any {
 	}
 	fields := map[string]any{}
 	for key, value := range pairs(n) {
-		switch isTags := key == "labels" || key == "annotations"; {
+		isTags := key == "labels" || key == "annotations"
+		switch {
 		case isTags && value.Kind == yaml.MappingNode:
 			// A second block adds to the first, which may hold a keep marker.
 			tags, ok := fields[key].(map[string]any)
@@ -232,6 +237,7 @@ func metadata(n *yaml.Node) any {
 				tags[name] = tagValue(tag)
 			}
 		case isTags && scalar(value) == nil:
+			// An empty block must not replace an earlier one.
 		case isTags || key == "name" || key == "namespace":
 			fields[key] = scalar(value)
 		}
@@ -241,7 +247,8 @@ func metadata(n *yaml.Node) any {
 
 // scalar returns a value as it was written, nil for none, or false for what is not text.
 func scalar(n *yaml.Node) any {
-	switch tag := n.ShortTag(); {
+	tag := n.ShortTag()
+	switch {
 	case n.Kind != yaml.ScalarNode || tag == "!!binary":
 		return false
 	case tag == "!!null":
@@ -252,9 +259,11 @@ func scalar(n *yaml.Node) any {
 
 // tagValue reads an unquoted yes or True as kubectl does.
 func tagValue(n *yaml.Node) any {
-	var truth bool
-	if n.Kind == yaml.ScalarNode && n.Style == 0 && len(n.Value) <= len("false") && scalar(n) != nil && n.Decode(&truth) == nil {
-		return truth
+	var boolean bool
+	isUnquoted := n.Kind == yaml.ScalarNode && n.Style == 0
+	mayBeBool := isUnquoted && len(n.Value) <= len("false") && scalar(n) != nil
+	if mayBeBool && n.Decode(&boolean) == nil {
+		return boolean
 	}
 	return scalar(n)
 }

@@ -49,11 +49,11 @@ func Resolve(spec *v1.Spec, catalog func() (*snapshot.Catalog, error)) (*storev1
 		return nil, &Error{Field: "targets", Err: errTooManyObjects}
 	}
 	documents := make([][]Document, len(spec.GetTargets()))
-	var spent allowance
+	var usage limitUsage
 	for i, t := range spec.GetTargets() {
 		if manifest, ok := t.GetTarget().(*v1.Target_Manifest); ok {
 			var err error
-			documents[i], err = parseWithin(manifest.Manifest, &spent)
+			documents[i], err = parseWithLimits(manifest.Manifest, &usage)
 			if err != nil {
 				return nil, &Error{Field: targetField(i, t), Err: err}
 			}
@@ -72,7 +72,7 @@ func Resolve(spec *v1.Spec, catalog func() (*snapshot.Catalog, error)) (*storev1
 			return nil, &Error{Field: targetField(i, t), Err: err}
 		}
 	}
-	if r.manifests && !r.documents {
+	if r.sawManifest && !r.sawDocument {
 		return nil, invalid("targets", "the manifests hold no objects")
 	}
 	return r.request, ResolveRules(r.request, 0, served)
@@ -84,6 +84,15 @@ func targetField(i int, t *v1.Target) string {
 		field += "." + which.JSONName()
 	}
 	return cmp.Or(t.GetSource(), field)
+}
+
+// allowableReasons are the refusals that a spec may lift.
+var allowableReasons = []v1.Refusal_Reason{
+	v1.Refusal_SHARED_NAMESPACE,
+	v1.Refusal_UNINSPECTED,
+	v1.Refusal_IN_USE,
+	v1.Refusal_PROTECTED,
+	v1.Refusal_OPERATION_IN_PROGRESS,
 }
 
 // CheckOptions checks the parts of a spec that are not targets or rules.
@@ -98,10 +107,9 @@ func CheckOptions(spec *v1.Spec) error {
 		return err
 	}
 	for i, reason := range spec.GetAllow() {
-		switch reason {
-		case v1.Refusal_SHARED_NAMESPACE, v1.Refusal_UNINSPECTED, v1.Refusal_IN_USE, v1.Refusal_PROTECTED, v1.Refusal_OPERATION_IN_PROGRESS:
-		default:
-			return invalid(fmt.Sprintf("allow[%d]", i), "%s cannot be allowed: only SHARED_NAMESPACE, UNINSPECTED, IN_USE, PROTECTED and OPERATION_IN_PROGRESS can", reason)
+		if !slices.Contains(allowableReasons, reason) {
+			return invalid(fmt.Sprintf("allow[%d]", i), "%s cannot be allowed: "+
+				"only SHARED_NAMESPACE, UNINSPECTED, IN_USE, PROTECTED and OPERATION_IN_PROGRESS can", reason)
 		}
 	}
 	return nil
@@ -129,14 +137,15 @@ type resolver struct {
 	catalog *snapshot.Catalog
 	request *storev1.Request
 	// Whether there was any manifest, and any document in one.
-	manifests, documents bool
+	sawManifest, sawDocument bool
 }
 
 func (r *resolver) target(t *v1.Target, documents []Document) error {
 	var err error
 	switch which := t.GetTarget().(type) {
 	case *v1.Target_Manifest:
-		r.manifests, r.documents = true, r.documents || documents != nil
+		r.sawManifest = true
+		r.sawDocument = r.sawDocument || documents != nil
 		return r.manifest(documents, "in "+cmp.Or(t.GetSource(), "the manifest"))
 	case *v1.Target_Object:
 		return r.object(which.Object)
@@ -160,7 +169,9 @@ func (r *resolver) object(o *v1.ObjectTarget) error {
 	}
 	ref, err := Locate(t, cmp.Or(o.GetNamespace(), r.request.GetSpec().GetNamespace()), o.GetName())
 	r.request.Entries = append(r.request.Entries, &storev1.Entry{
-		Object: &v1.Reference{ApiVersion: t.APIVersion, Kind: t.Kind, Namespace: ref.Namespace, Name: ref.Name, Uid: o.GetUid()},
+		Object: &v1.Reference{
+			ApiVersion: t.APIVersion, Kind: t.Kind, Namespace: ref.Namespace, Name: ref.Name, Uid: o.GetUid(),
+		},
 		Origin: storev1.Entry_NAMED, Why: "named",
 	})
 	return cmp.Or(err, checkSpelling(ref))
@@ -187,7 +198,8 @@ func FindType(catalog *snapshot.Catalog, apiVersion, name string) (*snapshot.Typ
 	case t != nil || err != nil:
 		return t, err
 	case len(catalog.Stale) > 0:
-		return nil, fmt.Errorf("the cluster serves no type %q, unless it does where %w", name, snapshot.StaleError{GroupVersion: catalog.Stale[0]})
+		staleErr := snapshot.StaleError{GroupVersion: catalog.Stale[0]}
+		return nil, fmt.Errorf("the cluster serves no type %q, unless it does where %w", name, staleErr)
 	}
 	return nil, fmt.Errorf("the cluster serves no type %q: see kubectl api-resources", name)
 }
@@ -225,7 +237,7 @@ func CheckName(name string) error {
 		return fmt.Errorf("the name %q %s", name, problems[0])
 	}
 	if name == "" || name != strings.TrimSpace(name) || strings.Contains(name, "*") {
-		// No such object would be found, and the job would succeed for nothing.
+		// No such object would be found, and the job would succeed without deleting anything.
 		return fmt.Errorf("%q is no object's name: there are no wildcards, and no spaces around a name", name)
 	}
 	return nil
@@ -235,9 +247,11 @@ func CheckName(name string) error {
 // with a comma or an invisible character. The object would be called absent, and
 // the job a success. Other groups, RBAC among them, take almost any name.
 func checkSpelling(ref snapshot.Ref) error {
-	strict := slices.Contains([]string{"", "apps", "batch", "apiextensions.k8s.io"}, ref.Kind.Group) && ref.Kind.Kind != "Event"
+	strictGroups := []string{"", "apps", "batch", "apiextensions.k8s.io"}
+	strict := slices.Contains(strictGroups, ref.Kind.Group) && ref.Kind.Kind != "Event"
 	if strict && len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
-		return fmt.Errorf("no %s can be named %+q: a name takes lower-case letters, digits, dashes and dots", ref.Kind.Kind, ref.Name)
+		return fmt.Errorf("no %s can be named %+q: a name takes lower-case letters, digits, dashes and dots",
+			ref.Kind.Kind, ref.Name)
 	}
 	return nil
 }
@@ -275,6 +289,7 @@ func Describe(request *storev1.Request) string {
 	for _, entry := range request.GetEntries() {
 		switch entry.GetOrigin() {
 		case storev1.Entry_REMEMBERED:
+			// The earlier job kept it, so it is not to be deleted.
 		case storev1.Entry_DEPENDENT:
 			dependents = append(dependents, snapshot.RefOf(entry.GetObject()).String())
 		default:

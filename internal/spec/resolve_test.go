@@ -31,9 +31,16 @@ func resolveSpec(spec *v1.Spec) (*storev1.Request, error) {
 	verbs := []string{"get", "list", "delete"}
 	return Resolve(spec, func() (*snapshot.Catalog, error) {
 		return snapshot.NewCatalog([]*snapshot.Type{
-			{GroupKind: snapshot.ConfigMap, APIVersion: "v1", Resource: "configmaps", Namespaced: true, Builtin: true, Verbs: verbs, Aliases: []string{"cm"}},
+			{
+				GroupKind: snapshot.ConfigMap, APIVersion: "v1", Resource: "configmaps",
+				Namespaced: true, Builtin: true, Verbs: verbs, Aliases: []string{"cm"},
+			},
 			{GroupKind: snapshot.Namespace, APIVersion: "v1", Resource: "namespaces", Builtin: true, Verbs: verbs},
-			{GroupKind: schema.GroupKind{Group: "apps", Kind: "Deployment"}, APIVersion: "apps/v1", Resource: "deployments", Namespaced: true, Builtin: true, Verbs: verbs, Categories: []string{"all"}},
+			{
+				GroupKind:  schema.GroupKind{Group: "apps", Kind: "Deployment"},
+				APIVersion: "apps/v1", Resource: "deployments",
+				Namespaced: true, Builtin: true, Verbs: verbs, Categories: []string{"all"},
+			},
 		}, nil), nil
 	})
 }
@@ -120,6 +127,7 @@ func FuzzSpec(f *testing.F) {
 		rules, err := CompileRules(request.GetSpec())
 		require.NoError(t, err)
 		require.Positive(t, JobTimeout(request.GetSpec()))
-		require.NotNil(t, rules.For(snapshot.RefOf(request.GetEntries()[0].GetObject()), nil).Keep, "the words that name an object must also keep it")
+		named := snapshot.RefOf(request.GetEntries()[0].GetObject())
+		require.NotNil(t, rules.For(named, nil).Keep, "the words that name an object must also keep it")
 	})
 }

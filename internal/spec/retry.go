@@ -10,7 +10,7 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// Dependent is an object that an earlier job left, and that nobody named.
+// Dependent is an object that an earlier job did not delete, and that was not one of its targets.
 type Dependent struct {
 	Entry
 	// UID is the one that the earlier job saw.
@@ -18,7 +18,7 @@ type Dependent struct {
 	Parents []Parent
 	// Change says how somebody has taken it out of the job since, or is empty.
 	Change string
-	// Kept says that the earlier job did not leave it, but kept it.
+	// Kept says that the earlier job kept it on purpose, and did not just fail to delete it.
 	Kept bool
 }
 
@@ -47,29 +47,31 @@ func (g *gatherer) dependent(stored *storev1.Entry) *Dependent {
 	for _, parent := range stored.GetDependent().GetParents() {
 		d.Parents = append(d.Parents, g.parent(parent))
 	}
-	if apierrors.IsForbidden(d.Err) && g.lostNamespace(d.Namespace) {
-		// The caller's rights may have gone with it.
+	if apierrors.IsForbidden(d.Err) && g.isNamespaceGone(d.Namespace) {
+		// The object went with its Namespace, and so may the RoleBinding that let the caller read it.
 		d.Err = nil
 	}
 	if d.Object == nil {
 		return d
 	}
-	var unknown error
-	d.Change, unknown = d.changeSince(stored.GetDependent())
-	if unknown != nil {
-		d.Object, d.Err = nil, unknown
+	var readErr error
+	d.Change, readErr = d.changeSince(stored.GetDependent())
+	if readErr != nil {
+		d.Object = nil
+		d.Err = readErr
 	}
 	return d
 }
 
-// lostNamespace reports whether a Namespace is known to be gone, or to be another than the earlier job's.
-func (g *gatherer) lostNamespace(name string) bool {
+// isNamespaceGone reports whether a Namespace is known to be gone, or replaced since the earlier job.
+func (g *gatherer) isNamespaceGone(name string) bool {
 	ref := snapshot.Ref{Kind: snapshot.Namespace, Name: name}
 	live, err := g.Get(ref)
 	if name == "" || err != nil {
 		return false
 	}
-	return live == nil || g.namespaceUIDs[name] != "" && g.namespaceUIDs[name] != live.UID
+	earlierUID := g.namespaceUIDs[name]
+	return live == nil || (earlierUID != "" && earlierUID != live.UID)
 }
 
 func (g *gatherer) parent(stored *storev1.Parent) Parent {
@@ -77,7 +79,7 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 	if stored.GetSeenGone() {
 		p.Ref = snapshot.RefOf(stored.GetObject())
 		if !p.IsOwner() {
-			// Only a namesake is of interest. Its kind may well have gone with the job, so an error is not.
+			// Check only whether a new object has its name. Ignore errors: the job may have deleted its CRD.
 			namesake, _ := g.Get(p.Ref)
 			p.Replaced = namesake != nil
 		}
@@ -85,7 +87,7 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 	}
 	p.Entry = Find(g.Snapshot, stored.GetObject())
 	if stored.GetOrphans() && p.Object != nil && !p.Object.Terminating() {
-		// That DELETE never arrived.
+		// The parent is not terminating, so the orphaning DELETE never reached the API server.
 		p.Stored = proto.CloneOf(stored)
 		p.Stored.Orphans = false
 	}
@@ -94,12 +96,12 @@ func (g *gatherer) parent(stored *storev1.Parent) Parent {
 
 // changeSince says how somebody has taken the dependent out of the job. It returns "" if nobody has,
 // and an error if that is unknown.
-func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
+func (d *Dependent) changeSince(stored *storev1.Dependent) (string, error) {
 	if !d.Object.HasTags(d.OwnershipMarks) {
 		return LeftRelease, nil
 	}
 	for _, owner := range d.Object.Owners {
-		if !slices.Contains(then.GetOwnerUids(), owner.UID) {
+		if !slices.Contains(stored.GetOwnerUids(), owner.UID) {
 			return AdoptedBy(owner), nil
 		}
 	}
@@ -119,22 +121,24 @@ func (d *Dependent) changeSince(then *storev1.Dependent) (string, error) {
 // the job orphaned it and all its other owners are gone, since the garbage collector drops the references to those.
 func (d *Dependent) checkDetached() (string, error) {
 	var orphaned bool
-	var unknown error
+	var readErr error
 	for _, p := range d.Parents {
+		if !p.IsOwner() {
+			continue
+		}
 		switch {
-		case !p.IsOwner():
 		case p.Stored.GetOrphans():
 			orphaned = true
 		case p.Object != nil:
 			return Detached, nil
 		case p.Err != nil:
-			unknown = p.Err
+			readErr = p.Err
 		}
 	}
 	if !orphaned {
 		return Detached, nil
 	}
-	return "", unknown
+	return "", readErr
 }
 
 // The reasons why an object that was planned is no longer the job's to delete.

@@ -55,7 +55,8 @@ func resolveMatch(match *v1.Match, request *storev1.Request, catalog *snapshot.C
 	word, _, _ := strings.Cut(strings.ToLower(match.GetKind()), ".")
 	for _, entry := range request.GetEntries() {
 		o := entry.GetObject()
-		if served, _ := catalog.Type(snapshot.RefOf(o).Kind); served == nil && strings.TrimSuffix(word, "s") == strings.ToLower(o.GetKind()) {
+		served, _ := catalog.Type(snapshot.RefOf(o).Kind)
+		if served == nil && strings.TrimSuffix(word, "s") == strings.ToLower(o.GetKind()) {
 			match.ApiVersion, match.Kind = o.GetApiVersion(), o.GetKind()
 			return nil
 		}
@@ -104,7 +105,12 @@ type Rule struct {
 }
 
 func compile(field string, rule *v1.Rule) (*Rule, error) {
-	r := &Rule{Keep: rule.GetKeep(), IgnoresKeep: rule.Keep != nil && !rule.GetKeep(), Orphan: rule.GetOrphan(), RemoveFinalizers: rule.GetRemoveFinalizers()}
+	r := &Rule{
+		Keep:             rule.GetKeep(),
+		IgnoresKeep:      rule.Keep != nil && !rule.GetKeep(),
+		Orphan:           rule.GetOrphan(),
+		RemoveFinalizers: rule.GetRemoveFinalizers(),
+	}
 	var matches []Match
 	for _, m := range slices.Concat([]*v1.Match{rule.GetMatch()}, rule.GetBefore(), rule.GetAfter()) {
 		selector, err := parseLabels(m.GetLabels())
@@ -113,7 +119,10 @@ func compile(field string, rule *v1.Rule) (*Rule, error) {
 		}
 		matches = append(matches, Match{snapshot.RefOf(m).Stored().Kind, m.GetNamespace(), m.GetName(), selector})
 	}
-	r.Match, r.Before, r.After = matches[0], matches[1:1+len(rule.GetBefore())], matches[1+len(rule.GetBefore()):]
+	firstAfter := 1 + len(rule.GetBefore())
+	r.Match = matches[0]
+	r.Before = matches[1:firstAfter]
+	r.After = matches[firstAfter:]
 
 	var err error
 	r.Timeout, err = duration(field+".timeout", rule.GetTimeout())
@@ -129,14 +138,18 @@ func compile(field string, rule *v1.Rule) (*Rule, error) {
 	}
 	for _, name := range r.RemoveFinalizers {
 		if name == snapshot.OrphanFinalizer {
-			return nil, invalid(field+".removeFinalizers", "removing %q would let the garbage collector delete dependents that somebody chose to keep", name)
+			return nil, invalid(field+".removeFinalizers",
+				"removing %q would let the garbage collector delete dependents that somebody chose to keep", name)
 		}
 		if name == "" || strings.ContainsAny(name, "*, \t\n") {
 			return nil, invalid(field+".removeFinalizers", "%q is not one finalizer's name, and there is no wildcard", name)
 		}
 	}
-	if rule.Keep == nil && !r.Orphan && r.Timeout == 0 && r.Grace == nil && len(r.RemoveFinalizers)+len(matches) == 1 {
-		return nil, invalid(field, "it does nothing: set keep, timeout, gracePeriod, orphan, removeFinalizers, before or after")
+	setsOption := rule.Keep != nil || r.Orphan || r.Timeout != 0 || r.Grace != nil || len(r.RemoveFinalizers) > 0
+	setsOrder := len(r.Before) > 0 || len(r.After) > 0
+	if !setsOption && !setsOrder {
+		return nil, invalid(field,
+			"it does nothing: set keep, timeout, gracePeriod, orphan, removeFinalizers, before or after")
 	}
 	return r, nil
 }
@@ -164,7 +177,8 @@ func CompileRules(spec *v1.Spec) (*Rules, error) {
 			return nil, err
 		}
 		r.Position = i
-		rules.All, rules.byName[r.Name] = append(rules.All, r), append(rules.byName[r.Name], r)
+		rules.All = append(rules.All, r)
+		rules.byName[r.Name] = append(rules.byName[r.Name], r)
 	}
 	return rules, nil
 }
@@ -198,8 +212,10 @@ func (r *Rules) For(ref snapshot.Ref, set map[string]string) Effect {
 		if rule.Keep {
 			e.Keep = rule
 		}
-		e.IgnoresKeep, e.Orphan = e.IgnoresKeep || rule.IgnoresKeep, e.Orphan || rule.Orphan
-		e.timeout, e.Grace = cmp.Or(rule.Timeout, e.timeout), cmp.Or(rule.Grace, e.Grace)
+		e.IgnoresKeep = e.IgnoresKeep || rule.IgnoresKeep
+		e.Orphan = e.Orphan || rule.Orphan
+		e.timeout = cmp.Or(rule.Timeout, e.timeout)
+		e.Grace = cmp.Or(rule.Grace, e.Grace)
 		e.RemoveFinalizers = append(e.RemoveFinalizers, rule.RemoveFinalizers...)
 	}
 	return e
@@ -217,10 +233,10 @@ func (e Effect) Ruling() keep.Ruling {
 	return ruling
 }
 
-// KeepReason words the reason of an object that the rule keeps.
+// KeepReason returns the reason to show for an object that the rule keeps.
 func (r *Rule) KeepReason() string { return "kept by the rule for " + r.String() }
 
-// Timeout returns an object's time. A Pod's grace period, in seconds, is added
+// Timeout returns how long an object may take. A Pod's grace period, in seconds, is added
 // to the default, but not to a timeout that was asked for.
 func (e Effect) Timeout(grace int64) time.Duration {
 	const day = 24 * 60 * 60

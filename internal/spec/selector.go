@@ -80,7 +80,8 @@ func (g *gatherer) selector(selector *v1.Selector) {
 		g.fail(err)
 		return
 	}
-	why, matched := "matches "+cmp.Or(selector.GetLabels(), "all"), false
+	why := "matches " + cmp.Or(selector.GetLabels(), "all")
+	matched := false
 	for _, name := range selector.GetKinds() {
 		kind := schema.ParseGroupKind(name)
 		t, err := g.Served(kind)
@@ -98,14 +99,14 @@ func (g *gatherer) selector(selector *v1.Selector) {
 			}
 			matched = true
 			if service, derived := snapshot.ServiceOf(o); derived {
-				// They copy its labels, and come back while it lives.
+				// Endpoints and EndpointSlices copy their Service's labels, and are recreated while it exists.
 				if live, err := g.Get(service); live != nil || err != nil {
 					continue
 				}
 			}
 			e := EntryFor(g.Snapshot, o)
 			e.Why = why
-			// Whoever selects Namespaces means them.
+			// A selector names its kinds, so even a Namespace that it matches is deleted on purpose.
 			e.OnPurpose = true
 			g.Entries = append(g.Entries, e)
 		}
