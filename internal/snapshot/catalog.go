@@ -55,7 +55,8 @@ func NewCatalog(types []*Type, stale []schema.GroupVersion) *Catalog {
 			continue
 		}
 		c.Types = append(c.Types, t)
-		c.byKind[t.GroupKind], c.byPlural[t.Plural()] = t, t
+		c.byKind[t.GroupKind] = t
+		c.byPlural[t.Plural()] = t
 		skipped := t.GroupKind == Event || t.GroupKind == eventV1 || t.GroupKind == Project
 		if t.Can("list") && t.Can("delete") && !skipped {
 			c.deletable = append(c.deletable, t)
@@ -94,7 +95,7 @@ func (c *Catalog) WithUnserved(kinds map[schema.GroupKind]error) *Catalog {
 	return &copied
 }
 
-// Complete reports whether it lacks no kind that may come back.
+// Complete reports whether no group is stale and no kind is temporarily unserved.
 func (c *Catalog) Complete() bool { return len(c.Stale)+len(c.unserved) == 0 }
 
 // Defined returns the type that a CRD of this name defines, if it is served.
@@ -122,13 +123,14 @@ func (c *Catalog) Find(name string) (*Type, error) {
 	for _, t := range found {
 		choices[t.Plural()] = true
 	}
-	return nil, fmt.Errorf("type %q is ambiguous: write one of %s", name, strings.Join(slices.Sorted(maps.Keys(choices)), ", "))
+	plurals := slices.Sorted(maps.Keys(choices))
+	return nil, fmt.Errorf("type %q is ambiguous: write one of %s", name, strings.Join(plurals, ", "))
 }
 
 func inGroup(qualifier, group string) bool {
 	version, rest, _ := strings.Cut(qualifier, ".")
 	isVersion := len(version) > 1 && version[0] == 'v' && version[1] >= '0' && version[1] <= '9'
-	return qualifier == group || isVersion && rest == group
+	return qualifier == group || (isVersion && rest == group)
 }
 
 // Category returns the types in a category, such as "all".

@@ -47,7 +47,7 @@ func (s *Snapshot) dryRun(ref Ref, patch string) error {
 	if known {
 		return answer
 	}
-	s.wants[read] = true
+	s.pendingReads[read] = true
 	return ErrPending
 }
 

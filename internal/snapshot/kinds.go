@@ -69,7 +69,9 @@ var (
 )
 
 // Workloads are the kinds that are Pods, or make them.
-var Workloads = []schema.GroupKind{Pod, Deployment, ReplicaSet, StatefulSet, DaemonSet, Job, CronJob, ReplicationController}
+var Workloads = []schema.GroupKind{
+	Pod, Deployment, ReplicaSet, StatefulSet, DaemonSet, Job, CronJob, ReplicationController,
+}
 
 // SystemNamespaces are never deleted.
 var SystemNamespaces = []string{"default", "kube-system", "kube-public", "kube-node-lease"}
@@ -94,7 +96,9 @@ func ThirdParty(finalizer string) bool { return !slices.Contains(controlPlaneFin
 
 // IsRecreated reports whether Kubernetes recreates an object while its Namespace lives.
 func IsRecreated(r Ref) bool {
-	return r.Kind == ServiceAccount && r.Name == "default" || r.Kind == ConfigMap && r.Name == "kube-root-ca.crt"
+	isDefaultAccount := r.Kind == ServiceAccount && r.Name == "default"
+	isRootCA := r.Kind == ConfigMap && r.Name == "kube-root-ca.crt"
+	return isDefaultAccount || isRootCA
 }
 
 // LeadsToAPIServer reports whether an object is the API server's own Service, or one of its endpoints.

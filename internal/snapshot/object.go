@@ -66,7 +66,11 @@ func (r Ref) Compare(o Ref) int {
 	if r.Namespace == o.Namespace && r.Kind == o.Kind {
 		return cmp.Compare(r.Name, o.Name)
 	}
-	return cmp.Or(cmp.Compare(r.Namespace, o.Namespace), cmp.Compare(r.Kind.Kind, o.Kind.Kind), cmp.Compare(r.Kind.Group, o.Kind.Group))
+	return cmp.Or(
+		cmp.Compare(r.Namespace, o.Namespace),
+		cmp.Compare(r.Kind.Kind, o.Kind.Kind),
+		cmp.Compare(r.Kind.Group, o.Kind.Group),
+	)
 }
 
 // Quote makes text safe to paste into a shell.
@@ -154,10 +158,11 @@ func (o *Object) String() string { return o.Ref().String() }
 // Is reports whether the object is of one of these kinds.
 func (o *Object) Is(kinds ...schema.GroupKind) bool { return slices.Contains(kinds, o.Type.GroupKind) }
 
-// Terminating reports whether somebody has asked the object to go.
+// Terminating reports whether the object has a deletion timestamp.
 func (o *Object) Terminating() bool { return !o.Deletion.IsZero() }
 
-// Derived reports whether a controller made the object from another, and may have copied that one's labels and annotations.
+// Derived reports whether a controller made the object from another, and may have copied
+// that one's labels and annotations.
 func (o *Object) Derived() bool {
 	_, followsService := ServiceOf(o)
 	return followsService || len(o.Owners) > 0
@@ -168,7 +173,13 @@ func (o *Object) Has(finalizer string) bool { return slices.Contains(o.Finalizer
 
 // Reference names the object in the API.
 func (o *Object) Reference() *v1.Reference {
-	return &v1.Reference{ApiVersion: o.Type.APIVersion, Kind: o.Type.Kind, Namespace: o.Namespace, Name: o.Name, Uid: o.UID}
+	return &v1.Reference{
+		ApiVersion: o.Type.APIVersion,
+		Kind:       o.Type.Kind,
+		Namespace:  o.Namespace,
+		Name:       o.Name,
+		Uid:        o.UID,
+	}
 }
 
 // Decode fills a struct with JSON tags from the object's body.

@@ -21,12 +21,20 @@ func typeOf(group, kind, resource string, aliases ...string) *Type {
 
 func TestTypesAreFoundAsKubectlFindsThem(t *testing.T) {
 	catalog := NewCatalog([]*Type{
-		typeOf("", "Service", "services", "svc"), typeOf("apps", "Deployment", "deployments", "deploy"),
-		typeOf("a.example.com", "Service", "services"), typeOf("a.example.com", "Widget", "widgets"), typeOf("b.example.com", "Widget", "widgets"),
+		typeOf("", "Service", "services", "svc"),
+		typeOf("apps", "Deployment", "deployments", "deploy"),
+		typeOf("a.example.com", "Service", "services"),
+		typeOf("a.example.com", "Widget", "widgets"),
+		typeOf("b.example.com", "Widget", "widgets"),
 	}, nil)
 	for name, want := range map[string]string{
-		"deploy": "deployments.apps", "Deployment": "deployments.apps", "DEPLOYMENTS.apps": "deployments.apps", "deployment.v1.apps": "deployments.apps",
-		"service": "services", "services.a.example.com": "services.a.example.com", "widget.v1beta1.b.example.com": "widgets.b.example.com",
+		"deploy":                       "deployments.apps",
+		"Deployment":                   "deployments.apps",
+		"DEPLOYMENTS.apps":             "deployments.apps",
+		"deployment.v1.apps":           "deployments.apps",
+		"service":                      "services",
+		"services.a.example.com":       "services.a.example.com",
+		"widget.v1beta1.b.example.com": "widgets.b.example.com",
 	} {
 		found, err := catalog.Find(name)
 		require.NoError(t, err, name)
@@ -61,13 +69,15 @@ func TestQuotedNamesSurviveAShell(t *testing.T) {
 	require.Equal(t, strings.Join(names, "|")+"|", string(out))
 }
 
-// However reads are merged, and whichever of the wider ones are forbidden, a
-// question gets the cluster's own answer.
+// However reads are merged, and whichever of the wider ones are forbidden,
+// Get returns the cluster's own answer.
 func TestASnapshotAnswersTruly(t *testing.T) {
 	secrets := typeOf("", "Secret", "secrets")
 	errForbidden := errors.New("forbidden")
 	ref := rapid.Custom(func(t *rapid.T) Ref {
-		return Ref{Secret, fmt.Sprint("n", rapid.IntRange(0, 20).Draw(t, "namespace")), fmt.Sprint("s", rapid.IntRange(0, 8).Draw(t, "name"))}
+		namespace := fmt.Sprint("n", rapid.IntRange(0, 20).Draw(t, "namespace"))
+		name := fmt.Sprint("s", rapid.IntRange(0, 8).Draw(t, "name"))
+		return Ref{Secret, namespace, name}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		existing := rapid.MapOf(ref, rapid.Just(true)).Draw(t, "existing")

@@ -20,9 +20,11 @@ func AsBinding(o *Object) (Binding, bool) {
 	b := Binding{Object: o}
 	switch body := o.Body.(type) {
 	case *rbacv1.RoleBinding:
-		role, b.Subjects = body.RoleRef, body.Subjects
+		role = body.RoleRef
+		b.Subjects = body.Subjects
 	case *rbacv1.ClusterRoleBinding:
-		role, b.Subjects = body.RoleRef, body.Subjects
+		role = body.RoleRef
+		b.Subjects = body.Subjects
 	default:
 		return b, false
 	}
@@ -37,12 +39,13 @@ func AsBinding(o *Object) (Binding, bool) {
 func (b Binding) Accounts() []Ref {
 	var accounts []Ref
 	for _, subject := range b.Subjects {
-		switch account, ok := UserAccount(subject.Name); {
+		account, isAccount := UserAccount(subject.Name)
+		switch {
 		case subject.Kind == rbacv1.ServiceAccountKind && subject.Namespace == "":
 			accounts = append(accounts, Ref{ServiceAccount, b.Namespace, subject.Name})
 		case subject.Kind == rbacv1.ServiceAccountKind:
 			accounts = append(accounts, Ref{ServiceAccount, subject.Namespace, subject.Name})
-		case subject.Kind == rbacv1.UserKind && ok:
+		case subject.Kind == rbacv1.UserKind && isAccount:
 			accounts = append(accounts, account)
 		}
 	}
@@ -57,7 +60,8 @@ type Identity struct {
 
 // AccountIdentity returns the identity of a ServiceAccount's token.
 func AccountIdentity(account Ref) Identity {
-	return Identity{AccountUser(account), []string{"system:serviceaccounts", "system:serviceaccounts:" + account.Namespace, "system:authenticated"}}
+	groups := []string{"system:serviceaccounts", "system:serviceaccounts:" + account.Namespace, "system:authenticated"}
+	return Identity{User: AccountUser(account), Groups: groups}
 }
 
 // Covers reports whether a binding applies to an identity.
@@ -66,7 +70,9 @@ func (b Binding) Covers(who Identity) bool {
 		return true
 	}
 	return slices.ContainsFunc(b.Subjects, func(s rbacv1.Subject) bool {
-		return s.Kind == rbacv1.UserKind && s.Name == who.User || s.Kind == rbacv1.GroupKind && slices.Contains(who.Groups, s.Name)
+		isUser := s.Kind == rbacv1.UserKind && s.Name == who.User
+		isGroup := s.Kind == rbacv1.GroupKind && slices.Contains(who.Groups, s.Name)
+		return isUser || isGroup
 	})
 }
 

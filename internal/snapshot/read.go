@@ -31,7 +31,7 @@ type Answer struct {
 	Err  error
 }
 
-// Fill runs a pure function of the snapshot until it has no open questions.
+// Fill runs a pure function of the snapshot until it needs no more reads.
 // load makes reads, and answers them in the same order.
 func (s *Snapshot) Fill(decide func(), load func([]Read) ([]Answer, error)) error {
 	for {
@@ -39,15 +39,15 @@ func (s *Snapshot) Fill(decide func(), load func([]Read) ([]Answer, error)) erro
 		if !s.Pending() {
 			return nil
 		}
-		reads := s.merge()
+		reads := s.mergeReads()
 		answers, err := load(reads)
 		if err != nil {
 			return err
 		}
 		for i, read := range reads {
-			s.accept(read, answers[i])
+			s.storeAnswer(read, answers[i])
 		}
-		clear(s.wants)
+		clear(s.pendingReads)
 		maps.DeleteFunc(s.scanned, func(_ string, done bool) bool { return !done })
 		s.byUID, s.children = nil, nil
 	}
@@ -62,11 +62,11 @@ const (
 	namespacesPerList = 16
 )
 
-// merge turns the open questions into as few reads as will answer them. If a
-// wider read fails, its questions come up again and are then asked as they are.
-func (s *Snapshot) merge() []Read {
-	wanted := maps.Clone(s.wants)
-	widen := func(wider func(Read) (Read, bool), worth func(Read, int) bool) {
+// mergeReads combines the pending reads into as few requests as will cover them. If a
+// wider read fails, the narrow ones are requested again, and are then sent unmerged.
+func (s *Snapshot) mergeReads() []Read {
+	wanted := maps.Clone(s.pendingReads)
+	widen := func(wider func(Read) (Read, bool), isWorthwhile func(Read, int) bool) {
 		groups := map[Read][]Read{}
 		for read := range wanted {
 			if wide, ok := wider(read); ok {
@@ -74,7 +74,8 @@ func (s *Snapshot) merge() []Read {
 			}
 		}
 		for wide, narrow := range groups {
-			if _, tried := s.answers[wide]; wanted[wide] || !tried && worth(wide, len(narrow)) {
+			_, tried := s.answers[wide]
+			if wanted[wide] || (!tried && isWorthwhile(wide, len(narrow))) {
 				for _, read := range narrow {
 					delete(wanted, read)
 				}
@@ -82,19 +83,26 @@ func (s *Snapshot) merge() []Read {
 			}
 		}
 	}
-	widen(func(r Read) (Read, bool) { return Read{Scope: r.Scope, Full: r.Full}, r.Name != "" && !r.DryRun },
-		func(list Read, gets int) bool {
-			// These are too large, or too private, to read whole without need.
-			bulky := list.Full && slices.Contains([]schema.GroupKind{Secret, ConfigMap, CRD}, list.Kind)
-			if _, cached := s.Listed(list.Scope); cached {
-				// A second list comes from the API server's cache, and a GET never does.
-				return !bulky && gets > len(s.Known(list.Kind, list.Namespace))/objectsPerGet
-			}
-			return !bulky && gets > getsPerList
-		})
-	widen(func(r Read) (Read, bool) {
+
+	// Replace many GETs with one list.
+	listForGet := func(r Read) (Read, bool) {
+		return Read{Scope: r.Scope, Full: r.Full}, r.Name != "" && !r.DryRun
+	}
+	widen(listForGet, func(list Read, gets int) bool {
+		// These are too large, or too private, to read whole without need.
+		tooLarge := list.Full && slices.Contains([]schema.GroupKind{Secret, ConfigMap, CRD}, list.Kind)
+		if _, cached := s.Listed(list.Scope); cached {
+			// A second list comes from the API server's cache, and a GET never does.
+			return !tooLarge && gets > len(s.Known(list.Kind, list.Namespace))/objectsPerGet
+		}
+		return !tooLarge && gets > getsPerList
+	})
+
+	// Replace lists in many namespaces with one cluster-wide list.
+	clusterWideList := func(r Read) (Read, bool) {
 		return Read{Scope: Scope{Kind: r.Kind}, Full: r.Full}, r.Name == "" && r.Namespace != ""
-	}, func(_ Read, lists int) bool { return lists > namespacesPerList })
+	}
+	widen(clusterWideList, func(_ Read, lists int) bool { return lists > namespacesPerList })
 
 	// Bodies come last, so that metadata does not replace them.
 	return slices.SortedFunc(maps.Keys(wanted), func(a, b Read) int {
@@ -108,7 +116,7 @@ func (s *Snapshot) merge() []Read {
 	})
 }
 
-func (s *Snapshot) accept(read Read, answer Answer) {
+func (s *Snapshot) storeAnswer(read Read, answer Answer) {
 	if read.DryRun {
 		s.dryRuns[read] = answer.Err
 		return
@@ -121,11 +129,12 @@ func (s *Snapshot) accept(read Read, answer Answer) {
 		return
 	}
 	if s.objects[read.Kind] == nil {
-		s.objects[read.Kind] = map[string]*shelf{}
+		s.objects[read.Kind] = map[string]*bucket{}
 	}
-	shelves := s.objects[read.Kind]
+	buckets := s.objects[read.Kind]
 	for i, o := range answer.Objects {
-		if old := s.Peek(o.Ref()); old != nil && old.Body != nil && o.Body == nil && old.UID == o.UID {
+		old := s.Peek(o.Ref())
+		if old != nil && old.Body != nil && o.Body == nil && old.UID == o.UID {
 			if old.Version == o.Version {
 				answer.Objects[i] = old
 			} else {
@@ -134,22 +143,25 @@ func (s *Snapshot) accept(read Read, answer Answer) {
 			}
 		}
 	}
-	switch h := shelves[read.Namespace]; {
-	case read.Name != "" && h != nil:
-		delete(h.byName, read.Name)
-		h.sorted = nil
+	// Drop what this answer replaces.
+	existing := buckets[read.Namespace]
+	switch {
+	case read.Name != "" && existing != nil:
+		delete(existing.byName, read.Name)
+		existing.sorted = nil
 	case read.Name == "" && read.Namespace == "":
-		clear(shelves)
+		clear(buckets)
 	case read.Name == "":
-		delete(shelves, read.Namespace)
+		delete(buckets, read.Namespace)
 	}
 	for _, o := range answer.Objects {
-		h := shelves[o.Namespace]
-		if h == nil {
-			h = &shelf{byName: map[string]*Object{}}
-			shelves[o.Namespace] = h
+		b := buckets[o.Namespace]
+		if b == nil {
+			b = &bucket{byName: map[string]*Object{}}
+			buckets[o.Namespace] = b
 		}
-		h.byName[o.Name], h.sorted = o, nil
+		b.byName[o.Name] = o
+		b.sorted = nil
 	}
 }
 
@@ -167,9 +179,9 @@ func (s *Snapshot) Sources() map[Scope]string {
 
 // Size counts the objects that were read, and the reads that it took.
 func (s *Snapshot) Size() (objects, reads int) {
-	for _, shelves := range s.objects {
-		for _, h := range shelves {
-			objects += len(h.byName)
+	for _, buckets := range s.objects {
+		for _, b := range buckets {
+			objects += len(b.byName)
 		}
 	}
 	return objects, len(s.answers)
@@ -185,7 +197,7 @@ func (s *Snapshot) Unlisted(namespace string) map[*Type]error {
 		if !t.Namespaced && namespace != "" {
 			continue
 		}
-		if err := s.need(Read{Scope: Scope{t.GroupKind, namespace}}); Failed(err) {
+		if err := s.requestList(Read{Scope: Scope{t.GroupKind, namespace}}); Failed(err) {
 			failed[t] = err
 		}
 	}

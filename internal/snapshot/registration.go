@@ -77,7 +77,8 @@ func (w Webhook) Covers(t *Type, operation admissionv1.OperationType) bool {
 		return false
 	}
 	return slices.ContainsFunc(w.rules, func(rule admissionv1.RuleWithOperations) bool {
-		if rule.Scope != nil && *rule.Scope != admissionv1.AllScopes && t.Namespaced != (*rule.Scope == admissionv1.NamespacedScope) {
+		limitsScope := rule.Scope != nil && *rule.Scope != admissionv1.AllScopes
+		if limitsScope && t.Namespaced != (*rule.Scope == admissionv1.NamespacedScope) {
 			return false
 		}
 		return Matches(rule.Operations, operation) && Matches(rule.APIGroups, t.Group) &&
@@ -206,11 +207,12 @@ func readDefinition(crd *Object) (Definition, error) {
 		Status struct{ Conditions []Condition }
 	}
 	err := crd.Decode(&body)
+	isEstablished := func(c Condition) bool { return c.Type == "Established" && c.Status == "True" }
 	client := body.Spec.Conversion.Webhook.ClientConfig
 	return Definition{
 		Kind:      schema.GroupKind{Group: body.Spec.Group, Kind: body.Spec.Names.Kind},
 		Converter: client.Service.ref(), ConverterURL: client.URL,
-		Established: slices.ContainsFunc(body.Status.Conditions, func(c Condition) bool { return c.Type == "Established" && c.Status == "True" }),
+		Established: slices.ContainsFunc(body.Status.Conditions, isEstablished),
 		Serves:      slices.Contains(body.Spec.Versions, crdVersion{Served: true}),
 	}, err
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// ErrPending answers a question whose read has not been made yet.
+// ErrPending is returned for data that has not been read yet. Fill reads it for the next pass.
 var ErrPending = errors.New("not read yet")
 
 // Snapshot holds what has been read of a cluster, and notes what has not.
@@ -20,12 +20,12 @@ type Snapshot struct {
 	// Began is when its first list was sent. None of them is older.
 	Began time.Time
 
-	objects map[schema.GroupKind]map[string]*shelf
+	objects map[schema.GroupKind]map[string]*bucket
 	// answers has an entry for each read that was made, without its objects.
-	answers map[Read]Answer
-	dryRuns map[Read]error
-	wants   map[Read]bool
-	scanned map[string]bool
+	answers      map[Read]Answer
+	dryRuns      map[Read]error
+	pendingReads map[Read]bool
+	scanned      map[string]bool
 	// crdsHidden says that a kind was taken not to exist, though CRDs could not be listed.
 	crdsHidden    bool
 	discoveryLags bool
@@ -35,8 +35,8 @@ type Snapshot struct {
 	parsed   map[parseKey]any
 }
 
-// shelf holds one kind in one namespace.
-type shelf struct {
+// bucket holds one kind in one namespace.
+type bucket struct {
 	byName map[string]*Object
 	sorted []*Object
 }
@@ -44,19 +44,19 @@ type shelf struct {
 // NewSnapshot returns a snapshot in which nothing has been read.
 func NewSnapshot(catalog *Catalog) *Snapshot {
 	return &Snapshot{
-		Catalog: catalog,
-		objects: map[schema.GroupKind]map[string]*shelf{},
-		answers: map[Read]Answer{},
-		dryRuns: map[Read]error{},
-		wants:   map[Read]bool{},
-		scanned: map[string]bool{},
-		parsed:  map[parseKey]any{},
+		Catalog:      catalog,
+		objects:      map[schema.GroupKind]map[string]*bucket{},
+		answers:      map[Read]Answer{},
+		dryRuns:      map[Read]error{},
+		pendingReads: map[Read]bool{},
+		scanned:      map[string]bool{},
+		parsed:       map[parseKey]any{},
 	}
 }
 
-// Pending reports whether some question is still unanswered, so that work
+// Pending reports whether some read has yet to be made, so that work
 // which depends on the answers would be wasted.
-func (s *Snapshot) Pending() bool { return len(s.wants) > 0 }
+func (s *Snapshot) Pending() bool { return len(s.pendingReads) > 0 }
 
 // List returns the metadata of a kind's objects in a namespace or, with "", everywhere.
 func (s *Snapshot) List(kind schema.GroupKind, namespace string) ([]*Object, error) {
@@ -85,14 +85,14 @@ func (s *Snapshot) Visible(kind schema.GroupKind, namespace string) ([]*Object, 
 }
 
 func (s *Snapshot) list(read Read) ([]*Object, error) {
-	if err := s.need(read); err != nil {
+	if err := s.requestList(read); err != nil {
 		return nil, err
 	}
 	return s.Known(read.Kind, read.Namespace), nil
 }
 
-// need wants a list unless it is covered by one that was made.
-func (s *Snapshot) need(read Read) error {
+// requestList adds a list to the pending reads, unless one that was already made covers it.
+func (s *Snapshot) requestList(read Read) error {
 	t, err := s.Type(read.Kind)
 	if t == nil {
 		return err
@@ -106,7 +106,7 @@ func (s *Snapshot) need(read Read) error {
 	if answer, ok := s.answers[read]; ok {
 		return answer.Err
 	}
-	s.wants[read] = true
+	s.pendingReads[read] = true
 	return ErrPending
 }
 
@@ -128,36 +128,36 @@ func (s *Snapshot) Listed(scope Scope) (version string, ok bool) {
 	return answer.Version, ok
 }
 
-// Known returns what has been read of a kind, in order, and asks for nothing.
+// Known returns what has been read of a kind, in order, and requests no read.
 func (s *Snapshot) Known(kind schema.GroupKind, namespace string) []*Object {
-	shelves := s.objects[kind]
-	if own := shelves[""]; own != nil {
+	buckets := s.objects[kind]
+	if own := buckets[""]; own != nil {
 		return own.all()
 	}
 	if namespace != "" {
-		return shelves[namespace].all()
+		return buckets[namespace].all()
 	}
 	var all []*Object
-	for _, name := range slices.Sorted(maps.Keys(shelves)) {
-		all = append(all, shelves[name].all()...)
+	for _, name := range slices.Sorted(maps.Keys(buckets)) {
+		all = append(all, buckets[name].all()...)
 	}
 	return all
 }
 
-func (h *shelf) all() []*Object {
-	if h == nil {
+func (b *bucket) all() []*Object {
+	if b == nil {
 		return nil
 	}
-	if h.sorted == nil {
-		h.sorted = slices.SortedFunc(maps.Values(h.byName), Compare)
+	if b.sorted == nil {
+		b.sorted = slices.SortedFunc(maps.Values(b.byName), Compare)
 	}
-	return h.sorted
+	return b.sorted
 }
 
-// Peek returns an object if it has been read, and asks for nothing.
+// Peek returns an object if it has been read, and requests no read.
 func (s *Snapshot) Peek(ref Ref) *Object {
-	if h := s.objects[ref.Kind][ref.Namespace]; h != nil {
-		return h.byName[ref.Name]
+	if b := s.objects[ref.Kind][ref.Namespace]; b != nil {
+		return b.byName[ref.Name]
 	}
 	return nil
 }
@@ -185,12 +185,12 @@ func (s *Snapshot) get(ref Ref, full bool) (*Object, error) {
 	answer, answered := s.answers[read]
 	if listed && apierrors.IsForbidden(answer.Err) {
 		// The right to list gives bodies too, without the right to get.
-		return nil, s.need(Read{Scope: ref.Scope(), Full: true})
+		return nil, s.requestList(Read{Scope: ref.Scope(), Full: true})
 	}
 	if answered && (answer.Err != nil || o == nil) {
 		return nil, answer.Err
 	}
-	s.wants[read] = true
+	s.pendingReads[read] = true
 	return nil, ErrPending
 }
 
@@ -204,9 +204,9 @@ func (s *Snapshot) Decode(ref Ref, into any) (found bool, err error) {
 	return err == nil, err
 }
 
-// BodyOf returns a built-in object's body, or nil if it is absent or unreadable. That
-// is one and the same for an object that has been seen: whoever could read its metadata
-// can read its body. For any other, use Body where the difference matters.
+// BodyOf returns a built-in object's body, or nil if it is absent or unreadable. The difference
+// does not matter for an object that has been seen, since the right to read its metadata covers
+// its body too. For any other, use Body where the difference matters.
 func BodyOf[T any](s *Snapshot, ref Ref) *T {
 	o, _ := s.Body(ref)
 	if o == nil {
@@ -223,7 +223,8 @@ func (s *Snapshot) Scan(namespace string) {
 	}
 	done := true
 	for _, t := range s.Deletable() {
-		if (t.Namespaced || namespace == "") && errors.Is(s.need(Read{Scope: Scope{t.GroupKind, namespace}}), ErrPending) {
+		inScope := t.Namespaced || namespace == ""
+		if inScope && errors.Is(s.requestList(Read{Scope: Scope{t.GroupKind, namespace}}), ErrPending) {
 			done = false
 		}
 	}
@@ -266,9 +267,9 @@ func (s *Snapshot) Contents(namespace string) []*Object {
 // All returns every object that has been read, in no order.
 func (s *Snapshot) All() []*Object {
 	var all []*Object
-	for _, shelves := range s.objects {
-		for _, h := range shelves {
-			all = slices.AppendSeq(all, maps.Values(h.byName))
+	for _, buckets := range s.objects {
+		for _, b := range buckets {
+			all = slices.AppendSeq(all, maps.Values(b.byName))
 		}
 	}
 	return all
@@ -279,7 +280,8 @@ func (s *Snapshot) index() {
 		return
 	}
 	all := s.All()
-	s.byUID, s.children = make(map[string]*Object, len(all)), map[string][]*Object{}
+	s.byUID = make(map[string]*Object, len(all))
+	s.children = map[string][]*Object{}
 	for _, o := range all {
 		s.byUID[o.UID] = o
 		for _, owner := range o.Owners {

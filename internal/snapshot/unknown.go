@@ -122,7 +122,7 @@ func (u Unreadable) Covers(kind schema.GroupKind) bool {
 	return u.Kind == kind || u.Kind == schema.GroupKind{Group: kind.Group}
 }
 
-// UnreadableIn returns the unreadable kinds whose objects would die with a Namespace or CRD.
+// UnreadableIn returns the unreadable kinds whose objects would be deleted with a Namespace or CRD.
 func (s *Snapshot) UnreadableIn(container Ref) []Unreadable {
 	if container.Kind == Namespace {
 		return slices.DeleteFunc(s.Unreadable(container.Name), func(u Unreadable) bool {

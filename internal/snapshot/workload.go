@@ -57,17 +57,19 @@ func Compact(typed runtime.Object) any {
 		return template(o.Namespace, &o.Spec.Template, o.Spec.Replicas, o.Status.ReadyReplicas)
 	case *appsv1.DaemonSet:
 		w := template(o.Namespace, &o.Spec.Template, nil, o.Status.NumberReady)
-		w.Busy = o.Status.ObservedGeneration < o.Generation || o.Status.UpdatedNumberScheduled < o.Status.DesiredNumberScheduled
+		w.Busy = o.Status.ObservedGeneration < o.Generation ||
+			o.Status.UpdatedNumberScheduled < o.Status.DesiredNumberScheduled
 		return w
 	case *appsv1.StatefulSet:
 		w := template(o.Namespace, &o.Spec.Template, o.Spec.Replicas, o.Status.ReadyReplicas)
-		w.need(Service, o.Namespace, o.Spec.ServiceName)
+		w.addNeed(Service, o.Namespace, o.Spec.ServiceName)
 		for _, claim := range o.Spec.VolumeClaimTemplates {
 			w.ClaimTemplates = append(w.ClaimTemplates, claim.Name)
 		}
 		return w
 	case *corev1.ReplicationController:
-		return template(o.Namespace, cmp.Or(o.Spec.Template, &corev1.PodTemplateSpec{}), o.Spec.Replicas, o.Status.ReadyReplicas)
+		podTemplate := cmp.Or(o.Spec.Template, &corev1.PodTemplateSpec{})
+		return template(o.Namespace, podTemplate, o.Spec.Replicas, o.Status.ReadyReplicas)
 	case *batchv1.CronJob:
 		w := template(o.Namespace, &o.Spec.JobTemplate.Spec.Template, nil, 0)
 		// Its controller may be late, so the schedule does not say when it will fire.
@@ -79,7 +81,8 @@ func Compact(typed runtime.Object) any {
 			if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
 				w.Succeeded = true
 			} else if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobFailed {
-				w.Failed, w.Problem = true, c.Reason+": "+c.Message
+				w.Failed = true
+				w.Problem = c.Reason + ": " + c.Message
 			}
 		}
 		wanted := ptr.Deref(o.Spec.Parallelism, 1)
@@ -94,7 +97,8 @@ func Compact(typed runtime.Object) any {
 
 func template(namespace string, t *corev1.PodTemplateSpec, replicas *int32, ready int32) *Workload {
 	w := fromSpec(namespace, t.Labels, &t.Spec)
-	w.Words, w.Ready = words(&t.Spec), ready
+	w.Words = words(&t.Spec)
+	w.Ready = ready
 	if replicas != nil {
 		w.Replicas = *replicas
 	}
@@ -109,15 +113,16 @@ func compactPod(pod *corev1.Pod) *Workload {
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.Ephemeral != nil {
-			w.need(Claim, pod.Namespace, pod.Name+"-"+volume.Name)
+			w.addNeed(Claim, pod.Namespace, pod.Name+"-"+volume.Name)
 		}
 	}
 	for _, claim := range pod.Status.ResourceClaimStatuses {
 		if claim.ResourceClaimName != nil {
-			w.need(ResourceClaim, pod.Namespace, *claim.ResourceClaimName)
+			w.addNeed(ResourceClaim, pod.Namespace, *claim.ResourceClaimName)
 		}
 	}
-	w.Succeeded, w.Failed = pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed
+	w.Succeeded = pod.Status.Phase == corev1.PodSucceeded
+	w.Failed = pod.Status.Phase == corev1.PodFailed
 	if pod.Status.Phase != corev1.PodRunning && !w.Succeeded {
 		w.Problem = strings.TrimSpace(string(pod.Status.Phase) + " " + pod.Status.Message)
 	}
@@ -149,73 +154,73 @@ func fromSpec(namespace string, labels map[string]string, spec *corev1.PodSpec) 
 		w.Grace = *spec.TerminationGracePeriodSeconds
 	}
 	w.Needs = append(w.Needs, w.Account)
-	w.need(Service, namespace, spec.Subdomain)
-	w.need(PriorityClass, "", spec.PriorityClassName)
+	w.addNeed(Service, namespace, spec.Subdomain)
+	w.addNeed(PriorityClass, "", spec.PriorityClassName)
 	if spec.RuntimeClassName != nil {
-		w.need(RuntimeClass, "", *spec.RuntimeClassName)
+		w.addNeed(RuntimeClass, "", *spec.RuntimeClassName)
 	}
 	for _, secret := range spec.ImagePullSecrets {
-		w.need(Secret, namespace, secret.Name)
+		w.addNeed(Secret, namespace, secret.Name)
 	}
 	for _, claim := range spec.ResourceClaims {
 		if claim.ResourceClaimName != nil {
-			w.need(ResourceClaim, namespace, *claim.ResourceClaimName)
+			w.addNeed(ResourceClaim, namespace, *claim.ResourceClaimName)
 		}
 	}
 	for i := range spec.Volumes {
-		w.needVolume(namespace, &spec.Volumes[i].VolumeSource)
+		w.addVolumeNeeds(namespace, &spec.Volumes[i].VolumeSource)
 	}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
-			w.needEnvironment(namespace, &containers[i])
+			w.addEnvironmentNeeds(namespace, &containers[i])
 		}
 	}
 	return w
 }
 
-func (w *Workload) need(kind schema.GroupKind, namespace, name string) {
+func (w *Workload) addNeed(kind schema.GroupKind, namespace, name string) {
 	if ref := (Ref{kind, namespace, name}); name != "" && !slices.Contains(w.Needs, ref) {
 		w.Needs = append(w.Needs, ref)
 	}
 }
 
-func (w *Workload) needVolume(namespace string, v *corev1.VolumeSource) {
+func (w *Workload) addVolumeNeeds(namespace string, v *corev1.VolumeSource) {
 	switch {
 	case v.ConfigMap != nil:
-		w.need(ConfigMap, namespace, v.ConfigMap.Name)
+		w.addNeed(ConfigMap, namespace, v.ConfigMap.Name)
 	case v.Secret != nil:
-		w.need(Secret, namespace, v.Secret.SecretName)
+		w.addNeed(Secret, namespace, v.Secret.SecretName)
 	case v.PersistentVolumeClaim != nil:
-		w.need(Claim, namespace, v.PersistentVolumeClaim.ClaimName)
+		w.addNeed(Claim, namespace, v.PersistentVolumeClaim.ClaimName)
 	case v.CSI != nil:
-		w.need(CSIDriver, "", v.CSI.Driver)
+		w.addNeed(CSIDriver, "", v.CSI.Driver)
 		if v.CSI.NodePublishSecretRef != nil {
-			w.need(Secret, namespace, v.CSI.NodePublishSecretRef.Name)
+			w.addNeed(Secret, namespace, v.CSI.NodePublishSecretRef.Name)
 		}
 	case v.Projected != nil:
 		for _, source := range v.Projected.Sources {
 			if source.ConfigMap != nil {
-				w.need(ConfigMap, namespace, source.ConfigMap.Name)
+				w.addNeed(ConfigMap, namespace, source.ConfigMap.Name)
 			} else if source.Secret != nil {
-				w.need(Secret, namespace, source.Secret.Name)
+				w.addNeed(Secret, namespace, source.Secret.Name)
 			}
 		}
 	}
 }
 
-func (w *Workload) needEnvironment(namespace string, c *corev1.Container) {
+func (w *Workload) addEnvironmentNeeds(namespace string, c *corev1.Container) {
 	for _, from := range c.EnvFrom {
 		if from.ConfigMapRef != nil {
-			w.need(ConfigMap, namespace, from.ConfigMapRef.Name)
+			w.addNeed(ConfigMap, namespace, from.ConfigMapRef.Name)
 		} else if from.SecretRef != nil {
-			w.need(Secret, namespace, from.SecretRef.Name)
+			w.addNeed(Secret, namespace, from.SecretRef.Name)
 		}
 	}
 	for _, env := range c.Env {
 		if from := env.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
-			w.need(ConfigMap, namespace, from.ConfigMapKeyRef.Name)
+			w.addNeed(ConfigMap, namespace, from.ConfigMapKeyRef.Name)
 		} else if from != nil && from.SecretKeyRef != nil {
-			w.need(Secret, namespace, from.SecretKeyRef.Name)
+			w.addNeed(Secret, namespace, from.SecretKeyRef.Name)
 		}
 	}
 }
@@ -239,7 +244,8 @@ func words(spec *corev1.PodSpec) []string {
 
 // SplitWords splits texts at the punctuation that can surround a name.
 func SplitWords(texts []string) []string {
-	return strings.FieldsFunc(strings.Join(texts, " "), func(r rune) bool { return strings.ContainsRune(" \t\n=/:,\"'", r) })
+	isSeparator := func(r rune) bool { return strings.ContainsRune(" \t\n=/:,\"'", r) }
+	return strings.FieldsFunc(strings.Join(texts, " "), isSeparator)
 }
 
 // Workload returns an object's Workload, or nil if it is no workload or cannot be read.

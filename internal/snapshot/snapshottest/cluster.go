@@ -20,14 +20,17 @@ import (
 )
 
 // served are the kinds that every Cluster has. Those with a star are cluster-scoped.
-const served = `*Namespace *Node *PersistentVolume PersistentVolumeClaim ConfigMap Secret ServiceAccount Service Endpoints Event
+const served = `*Namespace *Node *PersistentVolume PersistentVolumeClaim ConfigMap Secret ServiceAccount
+Service Endpoints Event
 Pod ReplicationController Deployment.apps ReplicaSet.apps StatefulSet.apps DaemonSet.apps Job.batch CronJob.batch
-Lease.coordination.k8s.io EndpointSlice.discovery.k8s.io Role.rbac.authorization.k8s.io RoleBinding.rbac.authorization.k8s.io
+Lease.coordination.k8s.io EndpointSlice.discovery.k8s.io Role.rbac.authorization.k8s.io
+RoleBinding.rbac.authorization.k8s.io
 *ClusterRole.rbac.authorization.k8s.io *ClusterRoleBinding.rbac.authorization.k8s.io
 *ValidatingWebhookConfiguration.admissionregistration.k8s.io *MutatingWebhookConfiguration.admissionregistration.k8s.io
 *CustomResourceDefinition.apiextensions.k8s.io *APIService.apiregistration.k8s.io Widget.acme.io
 Kustomization.kustomize.toolkit.fluxcd.io HelmRelease.helm.toolkit.fluxcd.io HelmChart.source.toolkit.fluxcd.io
-Application.argoproj.io ApplicationSet.argoproj.io Subscription.operators.coreos.com ClusterServiceVersion.operators.coreos.com`
+Application.argoproj.io ApplicationSet.argoproj.io
+Subscription.operators.coreos.com ClusterServiceVersion.operators.coreos.com`
 
 var catalog = func() *snapshot.Catalog {
 	var types []*snapshot.Type
@@ -35,8 +38,12 @@ var catalog = func() *snapshot.Catalog {
 		name, global := strings.CutPrefix(word, "*")
 		kind := schema.ParseGroupKind(name)
 		types = append(types, &snapshot.Type{
-			GroupKind: kind, APIVersion: kind.WithVersion("v1").GroupVersion().String(), Resource: strings.ToLower(kind.Kind) + "s",
-			Namespaced: !global, Builtin: scheme.Scheme.IsGroupRegistered(kind.Group), Verbs: []string{"list", "delete"},
+			GroupKind:  kind,
+			APIVersion: kind.WithVersion("v1").GroupVersion().String(),
+			Resource:   strings.ToLower(kind.Kind) + "s",
+			Namespaced: !global,
+			Builtin:    scheme.Scheme.IsGroupRegistered(kind.Group),
+			Verbs:      []string{"list", "delete"},
 		})
 	}
 	return snapshot.NewCatalog(types, nil)
@@ -73,7 +80,8 @@ func New(t *testing.T, objects ...string) *Cluster {
 			namespace = `""`
 		}
 		metadata := "name: " + name + ", uid: " + name + ", namespace: " + namespace + ", " + parts[1]
-		document, err := yaml.YAMLToJSON([]byte("{apiVersion: " + served.APIVersion + ", kind: " + kind + ", metadata: {" + metadata + "}, " + parts[2] + "}"))
+		typeMeta := "apiVersion: " + served.APIVersion + ", kind: " + kind
+		document, err := yaml.YAMLToJSON([]byte("{" + typeMeta + ", metadata: {" + metadata + "}, " + parts[2] + "}"))
 		require.NoError(t, err, text)
 		if c.first == nil {
 			c.first = document
@@ -93,7 +101,8 @@ func (c *Cluster) Patch(patch snapshot.Patch) {
 	}
 	before := c.Field("spec")
 	c.merge(patch)
-	if generation, counted := c.Field("metadata", "generation").(float64); counted && !jsonpatch.Equal(c.encode(before), c.encode(c.Field("spec"))) {
+	generation, hasGeneration := c.Field("metadata", "generation").(float64)
+	if hasGeneration && !jsonpatch.Equal(c.encode(before), c.encode(c.Field("spec"))) {
 		c.merge(snapshot.Patch{"metadata": snapshot.Patch{"generation": generation + 1}})
 	}
 }
@@ -147,11 +156,12 @@ func (c *Cluster) answer(read snapshot.Read) (answer snapshot.Answer) {
 		return answer
 	}
 	if slices.Contains(c.Forbidden, read.Kind.Kind) {
-		return snapshot.Answer{Err: apierrors.NewForbidden(schema.GroupResource{Resource: read.Kind.Kind}, read.Name, errors.New("no right"))}
+		resource := schema.GroupResource{Resource: read.Kind.Kind}
+		return snapshot.Answer{Err: apierrors.NewForbidden(resource, read.Name, errors.New("no right"))}
 	}
 	for _, o := range c.Objects {
 		inNamespace := read.Namespace == "" || read.Namespace == o.Namespace
-		if !o.Is(read.Kind) || !inNamespace || read.Name != "" && read.Name != o.Name {
+		if !o.Is(read.Kind) || !inNamespace || (read.Name != "" && read.Name != o.Name) {
 			continue
 		}
 		copied := *o
@@ -169,8 +179,16 @@ func (c *Cluster) decode(document []byte) *snapshot.Object {
 	served, err := catalog.Find(m.Kind)
 	require.NoError(c.t, err)
 	o := &snapshot.Object{
-		Type: served, Namespace: m.Namespace, Name: m.Name, UID: string(m.UID), Version: m.ResourceVersion, Created: m.CreationTimestamp.Time,
-		Labels: m.Labels, Annotations: m.Annotations, Finalizers: m.Finalizers, Body: json.RawMessage(document),
+		Type:           served,
+		Namespace:      m.Namespace,
+		Name:           m.Name,
+		UID:            string(m.UID),
+		Version:        m.ResourceVersion,
+		Created:        m.CreationTimestamp.Time,
+		Labels:         m.Labels,
+		Annotations:    m.Annotations,
+		Finalizers:     m.Finalizers,
+		Body:           json.RawMessage(document),
 		ByControlPlane: len(m.ManagedFields) > 0,
 	}
 	if m.DeletionTimestamp != nil {
