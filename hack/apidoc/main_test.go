@@ -19,7 +19,10 @@ func TestThePageCoversTheAPI(t *testing.T) {
 	for i := range methods.Len() {
 		require.Contains(t, page, "\n### "+methods.Get(i).Name()+"\n")
 	}
-	for _, names := range []map[int32]string{v1.Resource_State_name, v1.Refusal_Reason_name, v1.Blocker_Type_name, v1.Warning_Type_name} {
+	enums := []map[int32]string{
+		v1.Resource_State_name, v1.Refusal_Reason_name, v1.Blocker_Type_name, v1.Warning_Type_name,
+	}
+	for _, names := range enums {
 		for number, name := range names {
 			require.True(t, number == 0 || strings.Contains(page, "| `"+name+"` | "), "%s has no row", name)
 		}

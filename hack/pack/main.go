@@ -1,5 +1,5 @@
 // Command pack turns each folder in a staging folder into a release archive,
-// and writes their checksums. It spares a release the differences between the
+// and writes their checksums. It avoids the differences between the
 // tar, zip and checksum programs of Linux and macOS.
 package main
 
@@ -38,9 +38,11 @@ func pack(stage, dist string) error {
 	}
 	var sums []byte
 	for _, folder := range folders {
-		name, write := folder.Name()+".tar.gz", writeTar
+		name := folder.Name() + ".tar.gz"
+		write := writeTar
 		if strings.Contains(folder.Name(), "_windows_") {
-			name, write = folder.Name()+".zip", writeZip
+			name = folder.Name() + ".zip"
+			write = writeZip
 		}
 		var archive bytes.Buffer
 		if err := write(&archive, os.DirFS(filepath.Join(stage, folder.Name()))); err != nil {
