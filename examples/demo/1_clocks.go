@@ -15,15 +15,15 @@ import (
 var clocks = scenario{
 	name:  "clocks",
 	title: "Each object has its own clock",
-	elsewhere: "An operator waited 30 s for each of several ConfigMaps in turn. They had gone at once,\n" +
+	publicReport: "An operator waited 30 s for each of several ConfigMaps in turn. They had gone at once,\n" +
 		"but its reads could not see that (kepler-operator#271).",
-	play: func(s *scene) {
-		sideBySide(s)
-		blindReads(s)
+	run: func(s *scenarioRun) {
+		parallelDeletes(s)
+		forbiddenReads(s)
 	},
 }
 
-func sideBySide(s *scene) {
+func parallelDeletes(s *scenarioRun) {
 	refs := heldConfigMaps(s, "dashboard", 8)
 	// Nothing goes until everything is terminating, so a tool that waited in turn would time out.
 	released := make(chan error, 1)
@@ -48,7 +48,7 @@ func sideBySide(s *scene) {
 	s.proved("all eight were terminating at once, and are gone.")
 }
 
-func blindReads(s *scene) {
+func forbiddenReads(s *scenarioRun) {
 	refs := heldConfigMaps(s, "exporter", 2)
 	var deletes atomic.Int32
 	released := make(chan error, 1)
@@ -69,7 +69,8 @@ func blindReads(s *scene) {
 
 	s.narrate("Two more go at once, but from then on every read of them is forbidden.\n" +
 		"teardown cannot know that they went, and says so instead of blaming a timeout.")
-	s.teardown(1, "run", "-f", "exporter.yaml", "-n", s.namespace, "--resource-timeout", "4s", "--job-id", "blind", "--yes")
+	s.teardown(1, "run", "-f", "exporter.yaml", "-n", s.namespace,
+		"--resource-timeout", "4s", "--job-id", "blind", "--yes")
 	job := s.requireJob("blind", v1.Job_FAILED)
 	s.requireProblem(job, v1.Resource_UNVERIFIED, "is forbidden")
 	s.require(int(job.GetCounts().GetUnverified()) == len(refs), "not all are UNVERIFIED: %v", job.GetCounts())
@@ -87,7 +88,7 @@ func forbid(w http.ResponseWriter) {
 }
 
 // heldConfigMaps creates n of them, and saves their manifest as NAME.yaml.
-func heldConfigMaps(s *scene, name string, n int) testcluster.Refs {
+func heldConfigMaps(s *scenarioRun, name string, n int) testcluster.Refs {
 	var manifest string
 	for i := range n {
 		manifest += heldConfigMap(fmt.Sprintf("%s-%d", name, i+1))

@@ -8,15 +8,15 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-var errorsApart = scenario{
+var separateErrors = scenario{
 	name:  "errors",
 	title: "Each object keeps its own error",
-	elsewhere: `A Helm operator's resource never went. The log said only "failed to delete release", with` + "\n" +
+	publicReport: `A Helm operator's resource never went. The log said only "failed to delete release", with` + "\n" +
 		"update conflicts; the likely cause was an API version no longer served (operator-sdk#6232).",
-	play: playErrors,
+	run: runErrors,
 }
 
-func playErrors(s *scene) {
+func runErrors(s *scenarioRun) {
 	const (
 		denial = "the licence is still checked out"
 		budget = "---\n{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {minAvailable: 1}}\n"
@@ -38,7 +38,8 @@ func playErrors(s *scene) {
 
 	s.narrate("An old manifest names policy/v1beta1, which this cluster no longer serves. One ConfigMap\n" +
 		"answers with conflicts, and a webhook refuses to let one Secret go.")
-	s.teardown(1, "run", "-f", "release.yaml", "-n", s.namespace, "--resource-timeout", "10s", "--job-id", "release", "--yes")
+	s.teardown(1, "run", "-f", "release.yaml", "-n", s.namespace,
+		"--resource-timeout", "10s", "--job-id", "release", "--yes")
 	s.requireProblem(s.requireJob("release", v1.Job_FAILED), v1.Resource_FAILED, denial)
 	s.require(s.proxy.Count(contended) > conflicts, "the conflicts were not retried")
 	s.requireGone(rest...)

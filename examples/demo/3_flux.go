@@ -6,13 +6,14 @@ import (
 )
 
 var flux = scenario{
-	name:      "flux",
-	title:     "Nothing waits in another's queue",
-	elsewhere: "Deleting a Flux Kustomization queued for 30 minutes behind its health check\n(kustomize-controller#487).",
-	play:      playFlux,
+	name:  "flux",
+	title: "Nothing waits in another's queue",
+	publicReport: "Deleting a Flux Kustomization queued for 30 minutes behind its health check\n" +
+		"(kustomize-controller#487).",
+	run: runFlux,
 }
 
-func playFlux(s *scene) {
+func runFlux(s *scenarioRun) {
 	kustomization := s.apply(testcluster.Kustomization("shop"))[0]
 	controller, err := s.cluster.StartFlux(s.ctx, kustomization, testcluster.Services(3))
 	s.check(err)
@@ -22,7 +23,8 @@ func playFlux(s *scene) {
 	stuck := s.apply(heldConfigMap("stuck"))[0]
 
 	s.narrate("First, another job starts a 30-minute wait for an object that will never go.")
-	s.teardown(0, "run", "configmap/stuck", "-n", s.namespace, "--resource-timeout", "30m", "--job-id", "slow", "--wait=false", "--yes")
+	s.teardown(0, "run", "configmap/stuck", "-n", s.namespace,
+		"--resource-timeout", "30m", "--job-id", "slow", "--wait=false", "--yes")
 
 	s.narrate("The Kustomization is suspended, so Flux would leave its objects behind, and the controller\n" +
 		"is too busy to clear its finalizer. teardown deletes the inventory itself.")

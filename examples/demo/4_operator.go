@@ -14,24 +14,27 @@ import (
 var operator = scenario{
 	name:  "operator",
 	title: "Operands, then their operator, then its Namespace",
-	elsewhere: "An operator's Namespace stuck in Terminating: its operands were deleted and not awaited,\n" +
+	publicReport: "An operator's Namespace stuck in Terminating: its operands were deleted and not awaited,\n" +
 		"and a webhook timed out (opcap).",
-	play: playOperator,
+	run: runOperator,
 }
 
-func playOperator(s *scene) {
+func runOperator(s *scenarioRun) {
 	const group = "shop.example.com"
 	s.apply(testcluster.WidgetCRD(group) + testcluster.OperatorRights(group, s.namespace))
-	_, err := s.cluster.StartOLM(s.ctx, s.apply(testcluster.Subscription("widget-operator"))[0], testcluster.WidgetCSV(group))
+	subscription := s.apply(testcluster.Subscription("widget-operator"))[0]
+	_, err := s.cluster.StartOLM(s.ctx, subscription, testcluster.WidgetCSV(group))
 	s.check(err)
-	_, err = s.cluster.StartOperator(s.ctx, testcluster.OperatorOptions{Group: group, Namespace: s.namespace, Delay: 2 * time.Second})
+	options := testcluster.OperatorOptions{Group: group, Namespace: s.namespace, Delay: 2 * time.Second}
+	_, err = s.cluster.StartOperator(s.ctx, options)
 	s.check(err)
 	widgets := s.apply(testcluster.Widgets(group, 3))
 	all := s.inventory(1)
 
 	webhook, err := s.cluster.StartWebhook(testcluster.WebhookOptions{})
 	s.check(err)
-	s.apply(webhook.Configuration("widgets", testcluster.Coverage{Groups: group, Resources: "widgets", Namespace: s.namespace, TimeoutSeconds: 2}))
+	coverage := testcluster.Coverage{Groups: group, Resources: "widgets", Namespace: s.namespace, TimeoutSeconds: 2}
+	s.apply(webhook.Configuration("widgets", coverage))
 	s.check(webhook.AwaitAdmission(s.ctx, widgets[0]))
 	const timeouts = 6
 	var deletes atomic.Int32
@@ -56,7 +59,7 @@ func playOperator(s *scene) {
 
 // requireOrder requires that the job first deleted each resource after all of
 // the one before had been deleted, and had lost their finalizers to the operator.
-func requireOrder(s *scene, resources ...string) {
+func requireOrder(s *scenarioRun, resources ...string) {
 	var changes []testcluster.AuditEntry
 	s.check(testcluster.Await(s.ctx, "the audit log", func(context.Context) (_ bool, err error) {
 		changes, err = s.cluster.Audit()
@@ -78,7 +81,9 @@ func requireOrder(s *scene, resources ...string) {
 			last[resource] = e.Time
 		}
 	}
-	for i, then := range resources[1:] {
-		s.require(!last[resources[i]].IsZero() && first[then].After(last[resources[i]]), "%s were deleted before %s were gone", then, resources[i])
+	for i, later := range resources[1:] {
+		earlier := resources[i]
+		inOrder := !last[earlier].IsZero() && first[later].After(last[earlier])
+		s.require(inOrder, "%s were deleted before %s were gone", later, earlier)
 	}
 }

@@ -10,12 +10,12 @@ import (
 var orphan = scenario{
 	name:  "orphan",
 	title: "What is kept keeps its descendants",
-	elsewhere: "kapp waited for the Pods of a Deployment that it had orphaned, and --wait=false reported\n" +
+	publicReport: "kapp waited for the Pods of a Deployment that it had orphaned, and --wait=false reported\n" +
 		"a failure (kapp#469, #577).",
-	play: playOrphan,
+	run: runOrphan,
 }
 
-func playOrphan(s *scene) {
+func runOrphan(s *scenarioRun) {
 	database := s.apply(testcluster.Deployment("database", 2) + testcluster.Deployment("web", 3))[0]
 	s.check(s.cluster.Patch(s.ctx, database, "metadata: {annotations: {kapp.k14s.io/delete-strategy: orphan}}"))
 	var kept, toDelete testcluster.Refs

@@ -15,24 +15,24 @@ func TestScenarios(t *testing.T) {
 	bin := t.TempDir()
 	require.NoError(t, testserver.Build(t.Context(), testserver.ClientPackage, filepath.Join(bin, "teardown")))
 	require.NoError(t, testserver.Build(t.Context(), testserver.ServerPackage, filepath.Join(bin, "teardownd")))
-	theatre, err := open(t.Context(), bin)
+	env, err := open(t.Context(), bin)
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		require.NoError(t, theatre.close())
-		require.NoDirExists(t, theatre.dir)
+		require.NoError(t, env.close())
+		require.NoDirExists(t, env.dir)
 	})
 
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			require.NoError(t, theatre.play(t.Context(), s, narrator{Writer: t.Output()}))
+			require.NoError(t, env.run(t.Context(), s, narrator{Writer: t.Output()}))
 		})
 	}
 
 	t.Run("a wrong outcome ends its scenario", func(t *testing.T) {
-		wrong := scenario{name: "wrong", play: func(s *scene) {
+		wrong := scenario{name: "wrong", run: func(s *scenarioRun) {
 			s.requireGone(s.apply(testcluster.ConfigMaps(1))...)
 			t.Error("the scenario went on")
 		}}
-		require.ErrorContains(t, theatre.play(t.Context(), wrong, narrator{Writer: io.Discard}), "still there")
+		require.ErrorContains(t, env.run(t.Context(), wrong, narrator{Writer: io.Discard}), "still there")
 	})
 }

@@ -1,4 +1,4 @@
-// Command demo plays five reported failures of other tools against a real
+// Command demo reproduces five reported failures of other tools against a real
 // control plane, with the real teardown and teardownd. It checks each outcome
 // against the cluster, and exits with status 1 if one is wrong.
 package main
@@ -16,20 +16,20 @@ import (
 	"golang.org/x/term"
 )
 
-// A scenario stops at one of its scene's checks if teardown does not do what it says.
+// A scenario stops at the first failed check, if teardown does not do what it says.
 type scenario struct {
 	name, title string
-	// elsewhere is the public report that it is taken from.
-	elsewhere string
-	play      func(*scene)
+	// publicReport is the public report that it is taken from.
+	publicReport string
+	run          func(*scenarioRun)
 }
 
-var scenarios = []scenario{clocks, errorsApart, flux, operator, orphan}
+var scenarios = []scenario{clocks, separateErrors, flux, operator, orphan}
 
 func main() {
 	bin := flag.String("bin", "bin", "the `folder` that holds teardown and teardownd")
 	flag.Parse()
-	// Unheard, SIGPIPE would end `make demo | head` before it cleans up.
+	// If it were not caught, SIGPIPE would end `make demo | head` before it cleans up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, *bin, flag.Args())
@@ -51,20 +51,22 @@ func run(ctx context.Context, bin string, args []string) (err error) {
 	out := narrator{Writer: os.Stdout, color: term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == ""}
 	out.say(plain, "Starting etcd, kube-apiserver, kube-controller-manager and teardownd on loopback.")
 	out.say(plain, "No container runs: the kubelet, the operators, Flux and OLM are stand-ins.")
-	theatre, err := open(ctx, bin)
+	env, err := open(ctx, bin)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, theatre.close()) }()
+	defer func() { err = errors.Join(err, env.close()) }()
 
 	var wrong []int
 	for _, n := range numbers {
 		s := scenarios[n-1]
 		out.say(heading, "\n%d. %s", n, s.title)
-		out.say(plain, "%s", s.elsewhere)
-		if err := theatre.play(ctx, s, out); ctx.Err() != nil {
+		out.say(plain, "%s", s.publicReport)
+		err := env.run(ctx, s, out)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			out.say(bad, "✗ %v", err)
 			wrong = append(wrong, n)
 		}
