@@ -30,20 +30,20 @@ func TestTheAuthenticationExample(t *testing.T) {
 		// The API server fetches an issuer's keys in the background.
 		await(t, "the cluster to accept "+provider, func(ctx context.Context) (bool, error) {
 			var err error
-			user, err = whoIs(ctx, token("teardown", projectID))
+			user, err = userOfToken(ctx, token("teardown", projectID))
 			return err == nil, err
 		})
 		require.Equal(t, provider+":acme/shop", user.Username)
 		require.Contains(t, user.Groups, "preview-cleaners")
 
 		for _, stranger := range []string{token("teardown", "1"), token("other", projectID)} {
-			_, err := whoIs(t.Context(), stranger)
+			_, err := userOfToken(t.Context(), stranger)
 			require.True(t, apierrors.IsUnauthorized(err), err)
 		}
 	}
 }
 
-func whoIs(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
+func userOfToken(ctx context.Context, token string) (authenticationv1.UserInfo, error) {
 	client, err := kubernetes.NewForConfig(cluster.ConfigFor(token))
 	if err != nil {
 		return authenticationv1.UserInfo{}, err

@@ -34,21 +34,23 @@ func TestTheChartServesACallerInAPod(t *testing.T) {
 
 	shop := must(cluster.NewNamespace(ctx, "shop"))(t)
 	caller := must(cluster.Account(ctx, shop, "runner", testcluster.Rule("", "configmaps", "get,list,watch,delete")))(t)
-	const runner = "{apiVersion: v1, kind: Pod, metadata: {name: runner}, spec: {serviceAccountName: runner, containers: [{name: app, image: app}]}}"
+	const runner = "{apiVersion: v1, kind: Pod, metadata: {name: runner}, " +
+		"spec: {serviceAccountName: runner, containers: [{name: app, image: app}]}}"
 	must(cluster.Apply(ctx, shop, runner))(t)
 	token := podToken(t, runningPod(t, shop))
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-	require.Contains(t, must(cluster.Typed.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{}))(t).Status.User.Extra,
-		"authentication.kubernetes.io/pod-name")
+	review = must(cluster.Typed.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{}))(t)
+	require.Contains(t, review.Status.User.Extra, "authentication.kubernetes.io/pod-name")
 
 	// The job runs as the caller.
 	toDelete := must(cluster.Apply(ctx, shop, testcluster.ConfigMaps(3)))(t)
 	r.teardown(0, token, "run", "configmaps", "-l", "app=config", "-n", shop, "--yes")
 	require.Empty(t, must(cluster.Remaining(ctx, toDelete))(t))
+	serverUser := "system:serviceaccount:" + r.namespace + ":teardown"
 	await(t, "the DELETE in the audit log", func(context.Context) (bool, error) {
 		entries, err := cluster.Audit()
 		return slices.ContainsFunc(entries, func(e testcluster.AuditEntry) bool {
-			return e.Verb == "delete" && e.Impersonated == caller.User && e.User == "system:serviceaccount:"+r.namespace+":teardown"
+			return e.Verb == "delete" && e.Impersonated == caller.User && e.User == serverUser
 		}), err
 	})
 	r.teardown(1, token, "run", "pod/runner", "-n", shop, "--resource-timeout", "2s", "--yes")
@@ -65,18 +67,21 @@ func TestTheChartServesACallerInAPod(t *testing.T) {
 	t.Run("its rights are those in the manual", func(t *testing.T) {
 		_, block, _ := strings.Cut(string(must(os.ReadFile("../docs/server.md"))(t)), "kind: ClusterRole\n")
 		block, _, _ = strings.Cut(block, "```")
-		var documented rbacv1.ClusterRole
-		require.NoError(t, yaml.Unmarshal([]byte(block), &documented))
-		require.Equal(t, documented.Rules, must(cluster.Typed.RbacV1().ClusterRoles().Get(ctx, r.namespace+":teardown", metav1.GetOptions{}))(t).Rules)
+		var inManual rbacv1.ClusterRole
+		require.NoError(t, yaml.Unmarshal([]byte(block), &inManual))
+		installed := must(cluster.Typed.RbacV1().ClusterRoles().Get(ctx, r.namespace+":teardown", metav1.GetOptions{}))(t)
+		require.Equal(t, inManual.Rules, installed.Rules)
 	})
 
 	t.Run("the namespace does enforce Pod Security", func(t *testing.T) {
-		_, err := cluster.Apply(ctx, r.namespace, strings.Replace(runner, "serviceAccountName: runner", "serviceAccountName: teardown", 1))
+		unrestricted := strings.Replace(runner, "serviceAccountName: runner", "serviceAccountName: teardown", 1)
+		_, err := cluster.Apply(ctx, r.namespace, unrestricted)
 		require.ErrorContains(t, err, `violates PodSecurity "restricted`)
 	})
 
 	// The server refuses to delete itself.
-	require.Contains(t, r.teardown(3, cluster.Token, "run", "--helm-release", "teardown", "-n", r.namespace, "--yes"), "PROTECTED")
+	output := r.teardown(3, cluster.Token, "run", "--helm-release", "teardown", "-n", r.namespace, "--yes")
+	require.Contains(t, output, "PROTECTED")
 	require.True(t, exists(t, r.ref("apps/v1", "Deployment")))
 }
 
@@ -101,7 +106,7 @@ func TestUninstallingKeepsTheJobs(t *testing.T) {
 
 	r.install()
 	r.run()
-	letGo(t, slow)
+	removeFinalizers(t, slow)
 	r.teardown(0, cluster.Token, "watch", "survivor")
 	require.False(t, exists(t, slow))
 }
@@ -139,15 +144,18 @@ func TestTheChartsOptionalObjects(t *testing.T) {
 	must(cluster.Apply(ctx, "", strings.NewReplacer("Widget", "ServiceMonitor", "widgets", "servicemonitors").
 		Replace(testcluster.WidgetCRD("monitoring.coreos.com"))))(t)
 	r := newRelease(t)
-	r.install("networkPolicy.enabled=true", "serviceMonitor.enabled=true", "podLabels.team=platform", "nodeSelector.disk=ssd")
+	r.install("networkPolicy.enabled=true", "serviceMonitor.enabled=true",
+		"podLabels.team=platform", "nodeSelector.disk=ssd")
 	r.run()
 	require.Equal(t, "ssd", runningPod(t, r.namespace).Spec.NodeSelector["disk"])
 
-	policy := must(cluster.Typed.NetworkingV1().NetworkPolicies(r.namespace).Get(ctx, "teardown", metav1.GetOptions{}))(t).Spec
+	policies := cluster.Typed.NetworkingV1().NetworkPolicies(r.namespace)
+	policy := must(policies.Get(ctx, "teardown", metav1.GetOptions{}))(t).Spec
 	require.Subset(t, runningPod(t, r.namespace).Labels, policy.PodSelector.MatchLabels)
 	require.Len(t, policy.Ingress[0].From, 1, "a rule with no peers admits everybody")
 
-	endpoints, _, _ := unstructured.NestedSlice(must(cluster.Get(ctx, r.ref("monitoring.coreos.com/v1", "ServiceMonitor")))(t).Object, "spec", "endpoints")
+	monitor := must(cluster.Get(ctx, r.ref("monitoring.coreos.com/v1", "ServiceMonitor")))(t)
+	endpoints, _, _ := unstructured.NestedSlice(monitor.Object, "spec", "endpoints")
 	var scrape struct {
 		Scheme, Path string
 		TLSConfig    struct{ ServerName string }
@@ -177,7 +185,8 @@ func TestTheChartWithADatabase(t *testing.T) {
 	r.run()
 	other.run()
 	toDelete := must(cluster.Apply(ctx, r.namespace, testcluster.ConfigMaps(1)))(t)[0]
-	r.teardown(0, cluster.Token, "run", "configmap/"+toDelete.Name, "-n", r.namespace, "--job-id", "shared", "--wait=false", "--yes")
+	r.teardown(0, cluster.Token, "run", "configmap/"+toDelete.Name, "-n", r.namespace,
+		"--job-id", "shared", "--wait=false", "--yes")
 	other.teardown(0, cluster.Token, "watch", "shared")
 	require.False(t, exists(t, toDelete))
 }
@@ -220,9 +229,9 @@ func TestTheChartRejectsBadValues(t *testing.T) {
 	}
 }
 
-// heldConfigMap stays, once it is deleted, until letGo.
+// heldConfigMap stays, once it is deleted, until removeFinalizers.
 const heldConfigMap = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: slow, finalizers: [example.com/hold]}}\n"
 
-func letGo(t *testing.T, ref testcluster.Ref) {
+func removeFinalizers(t *testing.T, ref testcluster.Ref) {
 	require.NoError(t, cluster.Patch(t.Context(), ref, `{"metadata":{"finalizers":null}}`))
 }

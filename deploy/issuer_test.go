@@ -35,7 +35,8 @@ func startIssuer() (*issuer, error) {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/{provider}/.well-known/openid-configuration", func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"issuer": "https://%[1]s/%[2]s", "jwks_uri": "https://%[1]s/keys"}`, r.Host, r.PathValue("provider"))
+		_, _ = fmt.Fprintf(w, `{"issuer": "https://%[1]s/%[2]s", "jwks_uri": "https://%[1]s/keys"}`,
+			r.Host, r.PathValue("provider"))
 	})
 	mux.HandleFunc("/keys", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintf(w, `{"keys": [{"kty": "RSA", "alg": "RS256", "e": "AQAB", "n": %q}]}`, base64URL(key.N.Bytes()))
@@ -49,7 +50,8 @@ func (i *issuer) configure(example, path string) error {
 	if err != nil {
 		return err
 	}
-	ca := fmt.Sprintf("\n      certificateAuthority: %q", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.Certificate().Raw}))
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.Certificate().Raw})
+	ca := fmt.Sprintf("\n      certificateAuthority: %q", certificate)
 	filled := strings.NewReplacer(
 		"YOUR_PROJECT_ID", projectID,
 		"https://token.actions.githubusercontent.com", i.URL+"/github"+ca,

@@ -15,7 +15,7 @@ import (
 
 var (
 	cluster *testcluster.Cluster
-	// identity plays GitHub and GitLab, whose tokens the cluster accepts.
+	// identity stands in for GitHub and GitLab, whose tokens the cluster accepts.
 	identity *issuer
 	// bin holds teardown, teardownd and the Go example.
 	bin         string
@@ -33,7 +33,8 @@ func setUp(s *suite.Suite) (err error) {
 		return err
 	}
 	bin = s.Dir
-	if err := errors.Join(s.BuildPrograms(), testserver.Build(ctx, "../examples/resume", filepath.Join(bin, "resume"))); err != nil {
+	err = errors.Join(s.BuildPrograms(), testserver.Build(ctx, "../examples/resume", filepath.Join(bin, "resume")))
+	if err != nil {
 		return err
 	}
 
@@ -49,7 +50,10 @@ func setUp(s *suite.Suite) (err error) {
 	if err := identity.configure("pipelines/authentication.yaml", authentication); err != nil {
 		return err
 	}
-	cluster, err = s.StartCluster(testcluster.Options{Audit: true, APIServerFlags: []string{"--authentication-config=" + authentication}})
+	cluster, err = s.StartCluster(testcluster.Options{
+		Audit:          true,
+		APIServerFlags: []string{"--authentication-config=" + authentication},
+	})
 	if err != nil {
 		return err
 	}

@@ -67,20 +67,22 @@ func example(t *testing.T, name string) string {
 	return string(must(os.ReadFile(filepath.Join("pipelines", name)))(t))
 }
 
-// admitted returns the token once the cluster lets it delete the preview.
-func (p *pipeline) admitted(token string) string {
+// awaitRights returns the token once the cluster lets it delete the preview.
+func (p *pipeline) awaitRights(token string) string {
 	reviews := must(kubernetes.NewForConfig(cluster.ConfigFor(token)))(p.t).AuthorizationV1().SelfSubjectAccessReviews()
 	await(p.t, "the pipeline's rights", func(ctx context.Context) (bool, error) {
-		answer, err := reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "delete", Resource: "namespaces", Namespace: p.preview},
-		}}, metav1.CreateOptions{})
+		attributes := &authorizationv1.ResourceAttributes{Verb: "delete", Resource: "namespaces", Namespace: p.preview}
+		review := &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes},
+		}
+		answer, err := reviews.Create(ctx, review, metav1.CreateOptions{})
 		return err == nil && answer.Status.Allowed, err
 	})
 	return token
 }
 
 func (p *pipeline) accountToken() string {
-	return p.admitted(must(cluster.SignIn(p.t.Context(), "ci", "preview-cleaner"))(p.t).Token)
+	return p.awaitRights(must(cluster.SignIn(p.t.Context(), "ci", "preview-cleaner"))(p.t).Token)
 }
 
 func (p *pipeline) requireGone() {
@@ -89,8 +91,8 @@ func (p *pipeline) requireGone() {
 
 // script starts the shell example.
 func (p *pipeline) script(token, namespace string) *process {
-	return start(p.t, []string{"TEARDOWN_URL=https://" + p.server.HTTP, "TEARDOWN_TOKEN=" + token, "CURL_CA_BUNDLE=" + p.ca()},
-		must(filepath.Abs("pipelines/delete-preview.sh"))(p.t), namespace)
+	env := []string{"TEARDOWN_URL=https://" + p.server.HTTP, "TEARDOWN_TOKEN=" + token, "CURL_CA_BUNDLE=" + p.ca()}
+	return start(p.t, env, must(filepath.Abs("pipelines/delete-preview.sh"))(p.t), namespace)
 }
 
 // variables are the four that both CI examples ask for.
@@ -117,7 +119,7 @@ func (p *pipeline) serve(handler http.HandlerFunc) (url string) {
 }
 
 func TestTheShellExample(t *testing.T) {
-	needs(t, "curl", "jq")
+	skipWithout(t, "curl", "jq")
 	p := newPipeline(t)
 	token := p.accountToken()
 
@@ -131,7 +133,7 @@ func TestTheShellExample(t *testing.T) {
 }
 
 func TestTheShellExampleOutlastsARestart(t *testing.T) {
-	needs(t, "curl", "jq")
+	skipWithout(t, "curl", "jq")
 	p := newPipeline(t)
 	slow := must(cluster.Apply(t.Context(), p.preview, heldConfigMap))(t)[0]
 	script := p.script(p.accountToken(), p.preview)
@@ -139,14 +141,14 @@ func TestTheShellExampleOutlastsARestart(t *testing.T) {
 
 	require.NoError(t, p.server.Stop())
 	p.run()
-	letGo(t, slow)
+	removeFinalizers(t, slow)
 
 	script.wait(0)
 	p.requireGone()
 }
 
 func TestThePipelineCanDeleteOnlyPreviews(t *testing.T) {
-	needs(t, "curl", "jq")
+	skipWithout(t, "curl", "jq")
 	p := newPipeline(t)
 	production := must(cluster.NewNamespace(t.Context(), "production"))(t)
 	objects := append(must(cluster.Apply(t.Context(), production, testcluster.ConfigMaps(1)))(t), namespaceRef(production))
@@ -159,7 +161,7 @@ func TestThePipelineCanDeleteOnlyPreviews(t *testing.T) {
 }
 
 func TestTheGitHubExample(t *testing.T) {
-	needs(t, "bash", "curl", "jq", "tar", "sha256sum")
+	skipWithout(t, "bash", "curl", "jq", "tar", "sha256sum")
 	p := newPipeline(t)
 	var workflow struct {
 		Jobs map[string]struct{ Steps []struct{ Run string } }
@@ -169,7 +171,8 @@ func TestTheGitHubExample(t *testing.T) {
 	for _, step := range workflow.Jobs["delete-preview"].Steps {
 		script += step.Run
 	}
-	token := p.admitted(identity.token(t, "github", "teardown", map[string]any{"repository": "acme/shop", "repository_id": projectID}))
+	claims := map[string]any{"repository": "acme/shop", "repository_id": projectID}
+	token := p.awaitRights(identity.token(t, "github", "teardown", claims))
 	tokens := p.serve(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") == "Bearer runner" && r.FormValue("audience") == "teardown" {
 			_, _ = fmt.Fprintf(w, `{"value": %q}`, token)
@@ -180,14 +183,14 @@ func TestTheGitHubExample(t *testing.T) {
 		"ACTIONS_ID_TOKEN_REQUEST_URL="+tokens+"?api-version=2.0", "ACTIONS_ID_TOKEN_REQUEST_TOKEN=runner")
 
 	p.requireSuccessMeansGone(func() *process {
-		p.admitted(token)
+		p.awaitRights(token)
 		return start(t, variables, "bash", "-eo", "pipefail", "-c", script)
 	})
 	require.Contains(t, string(must(os.ReadFile(summary))(t)), "The command failed", "the summary is that of the last run")
 }
 
 func TestTheGitLabExample(t *testing.T) {
-	needs(t, "bash", "curl", "tar", "sha256sum")
+	skipWithout(t, "bash", "curl", "tar", "sha256sum")
 	p := newPipeline(t)
 	var jobs map[string]struct {
 		Script    []string
@@ -196,12 +199,13 @@ func TestTheGitLabExample(t *testing.T) {
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(example(t, "gitlab-ci.yaml")), &jobs))
 	job := jobs["delete-preview"]
-	token := p.admitted(identity.token(t, "gitlab", job.IDTokens["TEARDOWN_TOKEN"].Aud, map[string]any{"project_path": "acme/shop", "project_id": projectID}))
+	claims := map[string]any{"project_path": "acme/shop", "project_id": projectID}
+	token := p.awaitRights(identity.token(t, "gitlab", job.IDTokens["TEARDOWN_TOKEN"].Aud, claims))
 	variables := append(p.variables(), "PREVIEW="+p.preview, "TEARDOWN_TOKEN="+token)
 
 	var reports []string
 	p.requireSuccessMeansGone(func() *process {
-		p.admitted(token)
+		p.awaitRights(token)
 		runner := start(t, variables, "bash", "-eo", "pipefail", "-c", strings.Join(job.Script, "\n"))
 		reports = append(reports, filepath.Join(runner.cmd.Dir, job.Artifacts.Reports.JUnit))
 		return runner
@@ -214,13 +218,14 @@ func TestTheGitLabExample(t *testing.T) {
 func TestTheGoExampleResumesItsStream(t *testing.T) {
 	p := newPipeline(t)
 	slow := must(cluster.Apply(t.Context(), p.preview, heldConfigMap))(t)[0]
-	program := start(t, []string{"TEARDOWN_TOKEN=" + p.accountToken()}, filepath.Join(bin, "resume"), "-server", p.server.GRPC, "-ca", p.ca(), p.preview)
+	env := []string{"TEARDOWN_TOKEN=" + p.accountToken()}
+	program := start(t, env, filepath.Join(bin, "resume"), "-server", p.server.GRPC, "-ca", p.ca(), p.preview)
 	program.awaitOutput("DELETING ConfigMap/slow")
 
 	require.NoError(t, p.server.Stop())
 	program.awaitOutput("resuming after event")
 	p.run()
-	letGo(t, slow)
+	removeFinalizers(t, slow)
 
 	events := regexp.MustCompile(`(?m)^(\d+) (.*)`).FindAllStringSubmatch(program.wait(0), -1)
 	p.requireGone()

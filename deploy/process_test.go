@@ -25,7 +25,8 @@ func start(t *testing.T, env []string, program string, args ...string) *process 
 	t.Cleanup(cancel)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, program, args...), log: filepath.Join(t.TempDir(), "output")}
 	log := must(os.Create(p.log))(t)
-	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.TempDir(), log, log
+	p.cmd.Dir = t.TempDir()
+	p.cmd.Stdout, p.cmd.Stderr = log, log
 	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.cmd.Dir}, env...)
 	// A group of its own, so that what a script leaves running can be ended, as a CI runner does.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -61,7 +62,7 @@ func (p *process) end() error {
 	return err
 }
 
-func needs(t *testing.T, programs ...string) {
+func skipWithout(t *testing.T, programs ...string) {
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
 			t.Skipf("this example needs %s: install it to test the example", program)

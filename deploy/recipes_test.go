@@ -47,9 +47,9 @@ func documentedRecipes(t *testing.T) []recipe {
 	return recipes
 }
 
-// documented starts a recipe, with only its names and addresses changed. The shell has
+// startRecipe starts a recipe, with only its names and addresses changed. The shell has
 // neither -e nor pipefail, since the reader's may not.
-func (p *pipeline) documented(script, token string) *process {
+func (p *pipeline) startRecipe(script, token string) *process {
 	script = strings.NewReplacer(
 		"pr-1234", p.preview,
 		`"shop"`, strconv.Quote(p.preview),
@@ -80,9 +80,9 @@ printf '%s' "$MANIFEST" > app.yaml
 
 // newPipelineFor starts the teardownd that a recipe expects.
 func newPipelineFor(t *testing.T, script string) *pipeline {
-	needs(t, "curl", "jq")
+	skipWithout(t, "curl", "jq")
 	if strings.Contains(script, "grpcurl") {
-		needs(t, "grpcurl")
+		skipWithout(t, "grpcurl")
 	}
 	if !strings.Contains(script, "Teardown-Cluster") {
 		return newPipeline(t)
@@ -128,7 +128,7 @@ func TestADocumentedRecipeSucceedsOnlyIfThePreviewIsGone(t *testing.T) {
 	for _, recipe := range documentedRecipes(t) {
 		t.Run(recipe.name, func(t *testing.T) {
 			p := newPipelineFor(t, recipe.script)
-			p.requireSuccessMeansGone(func() *process { return p.documented(recipe.script, p.accountToken()) })
+			p.requireSuccessMeansGone(func() *process { return p.startRecipe(recipe.script, p.accountToken()) })
 		})
 	}
 }
@@ -139,13 +139,13 @@ func TestADocumentedRecipeFailsIfItsCallsDo(t *testing.T) {
 	for _, recipe := range documentedRecipes(t) {
 		t.Run(recipe.name, func(t *testing.T) {
 			p := newPipelineFor(t, recipe.script)
-			p.documented(recipe.script, "expired").waitForFailure()
+			p.startRecipe(recipe.script, "expired").waitForFailure()
 			p.requireUntouched(p.objects...)
 
-			// Only the recipes that judge an answer with jq can make that mistake.
+			// Only the recipes that check an answer with jq can make that mistake.
 			if strings.Contains(recipe.script, "| jq") {
 				require.NoError(t, p.server.Stop())
-				p.documented(recipe.script, p.accountToken()).waitForFailure()
+				p.startRecipe(recipe.script, p.accountToken()).waitForFailure()
 			}
 		})
 	}

@@ -31,13 +31,14 @@ type release struct {
 	namespace string
 	// volumes has a folder for each Secret, and for each claim by its UID.
 	volumes string
-	// server, once it has run, lends its addresses to the next, as a Service would.
+	// server, once it has run, gives the next one its addresses, which a Service would keep stable.
 	server *testserver.Server
 }
 
 func newRelease(t *testing.T) *release {
 	r := &release{t: t, namespace: must(cluster.NewNamespace(t.Context(), "teardown"))(t), volumes: t.TempDir()}
-	require.NoError(t, cluster.Patch(t.Context(), namespaceRef(r.namespace), "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}"))
+	const restricted = "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}"
+	require.NoError(t, cluster.Patch(t.Context(), namespaceRef(r.namespace), restricted))
 	return r
 }
 
@@ -50,7 +51,11 @@ func (r *release) ref(apiVersion, kind string) testcluster.Ref {
 }
 
 func (r *release) binding() testcluster.Ref {
-	return testcluster.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRoleBinding", Name: r.namespace + ":teardown"}
+	return testcluster.Ref{
+		APIVersion: "rbac.authorization.k8s.io/v1",
+		Kind:       "ClusterRoleBinding",
+		Name:       r.namespace + ":teardown",
+	}
 }
 
 func (r *release) tryHelm(args ...string) (string, error) {
@@ -89,7 +94,8 @@ func (r *release) secret(name string) map[string][]byte {
 // runningPod returns a Pod that has been admitted, and scheduled.
 func runningPod(t *testing.T, namespace string) (pod corev1.Pod) {
 	await(t, "a running Pod", func(ctx context.Context) (bool, error) {
-		pods, err := cluster.Typed.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
+		running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
+		pods, err := cluster.Typed.CoreV1().Pods(namespace).List(ctx, running)
 		if err != nil {
 			return false, err
 		}
@@ -109,7 +115,8 @@ func podToken(t *testing.T, pod corev1.Pod, audiences ...string) string {
 		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}
 	accounts := cluster.Typed.CoreV1().ServiceAccounts(pod.Namespace)
-	return must(accounts.CreateToken(t.Context(), pod.Spec.ServiceAccountName, request, metav1.CreateOptions{}))(t).Status.Token
+	issued := must(accounts.CreateToken(t.Context(), pod.Spec.ServiceAccountName, request, metav1.CreateOptions{}))(t)
+	return issued.Status.Token
 }
 
 // run starts teardownd as the release's Pod, and returns once its probes pass.
@@ -122,23 +129,25 @@ func (r *release) run() {
 	if r.server != nil {
 		httpAddr, grpcAddr = r.server.HTTP, r.server.GRPC
 	}
-	moves := []string{
+	replacements := []string{
 		fmt.Sprintf("--http-addr=:%d", containerPort(container, "http")), "--http-addr=" + httpAddr,
 		fmt.Sprintf("--grpc-addr=:%d", containerPort(container, "grpc")), "--grpc-addr=" + grpcAddr,
 	}
 	var args []string
 	for _, mount := range container.VolumeMounts {
-		volume := pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
+		i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+		volume := pod.Spec.Volumes[i]
 		if volume.Projected != nil {
 			args = []string{"--kubeconfig=" + must(cluster.WriteKubeconfig(cluster.ConfigFor(podToken(t, pod))))(t)}
 		} else {
-			moves = append(moves, "="+mount.MountPath, "="+r.mount(volume))
+			replacements = append(replacements, "="+mount.MountPath, "="+r.mount(volume))
 		}
 	}
 	for _, arg := range container.Args {
-		args = append(args, strings.NewReplacer(moves...).Replace(arg))
+		args = append(args, strings.NewReplacer(replacements...).Replace(arg))
 	}
-	require.Subset(t, args, []string{moves[1], moves[3]}, "the server does not listen on the container's ports")
+	addressArgs := []string{replacements[1], replacements[3]}
+	require.Subset(t, args, addressArgs, "the server does not listen on the container's ports")
 
 	server := must(testserver.Start(t.Context(), filepath.Join(bin, "teardownd"), t.TempDir(), args...))(t)
 	t.Cleanup(func() { require.NoError(t, server.Stop()) })
@@ -150,12 +159,14 @@ func (r *release) run() {
 }
 
 func containerPort(container corev1.Container, name string) int32 {
-	return container.Ports[slices.IndexFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == name })].ContainerPort
+	i := slices.IndexFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == name })
+	return container.Ports[i].ContainerPort
 }
 
 func (r *release) mount(volume corev1.Volume) string {
 	if claim := volume.PersistentVolumeClaim; claim != nil {
-		live := must(cluster.Typed.CoreV1().PersistentVolumeClaims(r.namespace).Get(r.t.Context(), claim.ClaimName, metav1.GetOptions{}))(r.t)
+		claims := cluster.Typed.CoreV1().PersistentVolumeClaims(r.namespace)
+		live := must(claims.Get(r.t.Context(), claim.ClaimName, metav1.GetOptions{}))(r.t)
 		return filepath.Join(r.volumes, string(live.UID))
 	}
 	dir := filepath.Join(r.volumes, volume.Secret.SecretName)
