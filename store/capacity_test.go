@@ -28,15 +28,15 @@ const (
 	replicas = 3
 )
 
-// shape is a job's objects, and how many change in each commit.
-type shape struct {
+// workload is a job's objects, and how many change in each commit.
+type workload struct {
 	name           string
 	objects, group int
 }
 
 // BenchmarkCapacity writes whole jobs as the executor does, with no cluster to wait for.
 func BenchmarkCapacity(b *testing.B) {
-	for _, job := range []shape{{"small", 10, 10}, {"large", 1000, 100}} {
+	for _, job := range []workload{{"small", 10, 10}, {"large", 1000, 100}} {
 		b.Run("bbolt/"+job.name, func(b *testing.B) {
 			s, err := bolt.Open(filepath.Join(b.TempDir(), "jobs.db"))
 			require.NoError(b, err)
@@ -63,7 +63,7 @@ func BenchmarkCapacity(b *testing.B) {
 	}
 }
 
-func (job shape) measure(b *testing.B, stores ...store.Store) {
+func (job workload) measure(b *testing.B, stores ...store.Store) {
 	var started, commits, events atomic.Int64
 	var group errgroup.Group
 	b.ResetTimer()
@@ -92,7 +92,7 @@ func (job shape) measure(b *testing.B, stores ...store.Store) {
 	}
 }
 
-func (job shape) write(ctx context.Context, s store.Store, stored func(store.Change)) error {
+func (job workload) write(ctx context.Context, s store.Store, stored func(store.Change)) error {
 	id := rand.Text()
 	record := storetest.Record(id)
 	record.RequestId = id
@@ -117,14 +117,17 @@ func (job shape) write(ctx context.Context, s store.Store, stored func(store.Cha
 }
 
 // changes are the plan, two events for each object, and the end.
-func (job shape) changes(record *storev1.Record) (all []store.Change) {
+func (job workload) changes(record *storev1.Record) (all []store.Change) {
 	add := func(change store.Change) {
 		record = proto.CloneOf(record)
 		for _, event := range change.Events {
 			record.Sequence++
-			event.Sequence, event.Time, event.Counts = record.GetSequence(), timestamppb.Now(), &v1.Counts{Total: int32(job.objects)}
+			event.Sequence = record.GetSequence()
+			event.Time = timestamppb.Now()
+			event.Counts = &v1.Counts{Total: int32(job.objects)}
 		}
-		change.Record, record.Job.State = record, v1.Job_RUNNING
+		change.Record = record
+		record.Job.State = v1.Job_RUNNING
 		all = append(all, change)
 	}
 	add(store.Change{Graph: storetest.Graph(), Steps: job.steps(v1.Resource_PENDING), Events: []*v1.Event{{}}})
@@ -138,16 +141,22 @@ func (job shape) changes(record *storev1.Record) (all []store.Change) {
 		}
 	}
 	add(store.Change{Events: []*v1.Event{{}}})
-	record.Job.State, record.Job.Done, record.Job.EndTime = v1.Job_SUCCEEDED, true, timestamppb.Now()
+	record.Job.State = v1.Job_SUCCEEDED
+	record.Job.Done = true
+	record.Job.EndTime = timestamppb.Now()
 	return all
 }
 
-func (job shape) steps(state v1.Resource_State) []*storev1.Step {
-	steps, now := make([]*storev1.Step, job.objects), timestamppb.Now()
+func (job workload) steps(state v1.Resource_State) []*storev1.Step {
+	steps := make([]*storev1.Step, job.objects)
+	now := timestamppb.Now()
 	for i := range steps {
 		steps[i] = storetest.Step(i, state)
 		r := steps[i].GetResource()
-		r.Uid, r.Why, r.StartTime, r.Deadline = "0b0e5c1e-7f0a-4c55-9d5e-3f6a1c2b4d8e", "it is in the manifest", now, now
+		r.Uid = "0b0e5c1e-7f0a-4c55-9d5e-3f6a1c2b4d8e"
+		r.Why = "it is in the manifest"
+		r.StartTime = now
+		r.Deadline = now
 	}
 	return steps
 }

@@ -12,7 +12,7 @@ import (
 // Owner tells callers apart. One name in two clusters is two owners.
 type Owner struct{ Cluster, User string }
 
-// OwnerOf returns whose a caller's jobs are.
+// OwnerOf returns the owner of a caller's jobs.
 func OwnerOf(caller *storev1.Caller) Owner { return Owner{caller.GetCluster(), caller.GetUser()} }
 
 // Filter chooses among the jobs of one cluster.
@@ -27,7 +27,9 @@ type Filter struct {
 // Matches reports whether the filter chooses a job.
 func (f Filter) Matches(record *storev1.Record) bool {
 	owner := OwnerOf(record.GetCaller())
-	return owner.Cluster == f.Cluster && (f.Everyone || owner.User == f.User) && (f.State == 0 || f.State == record.GetJob().GetState())
+	userMatches := f.Everyone || owner.User == f.User
+	stateMatches := f.State == 0 || f.State == record.GetJob().GetState()
+	return owner.Cluster == f.Cluster && userMatches && stateMatches
 }
 
 // RequestKey is what stores index a caller's request ID by. It is on disk, so
@@ -37,11 +39,12 @@ func RequestKey(caller *storev1.Caller, requestID string) []byte {
 	return sum[:]
 }
 
-// Repeat answers for a new record whose request ID an earlier one has: with
-// that one if they ask for the same, or else ErrExists.
+// Repeat handles a new record that reuses an earlier one's request ID. It returns the
+// earlier record if both are for the same request, and ErrExists otherwise.
 func Repeat(earlier, record *storev1.Record) (*storev1.Record, error) {
 	if !bytes.Equal(earlier.GetRequestDigest(), record.GetRequestDigest()) {
-		return nil, fmt.Errorf("request ID %q: %w by job %q, for a different request", record.GetRequestId(), ErrExists, earlier.GetJob().GetId())
+		return nil, fmt.Errorf("request ID %q: %w by job %q, for a different request",
+			record.GetRequestId(), ErrExists, earlier.GetJob().GetId())
 	}
 	return earlier, nil
 }

@@ -2,13 +2,13 @@ package store
 
 import "sync"
 
-// Signals is a store's subscribers. The zero value has none.
+// Signals holds a store's subscribers. The zero value is ready to use.
 type Signals struct {
 	mu    sync.Mutex
 	byJob map[string]map[chan struct{}]struct{}
 }
 
-// Subscribe is Store.Subscribe.
+// Subscribe implements Store.Subscribe.
 func (s *Signals) Subscribe(id string) (<-chan struct{}, func()) {
 	changed := make(chan struct{}, 1)
 	s.mu.Lock()

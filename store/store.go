@@ -24,7 +24,7 @@ var (
 	ErrUnavailable = errors.New("the store is unavailable")
 )
 
-// Store is a durable home for jobs. The messages that it returns may be shared,
+// Store keeps jobs durably. The messages that it returns may be shared,
 // and must not be changed.
 type Store interface {
 	// Create stores a new job with its request and first event. If the same
@@ -89,7 +89,7 @@ type Lease interface {
 	// Cancelled is closed once the job has been asked to stop.
 	Cancelled() <-chan struct{}
 	// Held reports, without I/O, that nobody else can have claimed the job yet.
-	// It is asked before every change to the cluster. Once false it stays so.
+	// It is checked before every change to the cluster. Once false, it stays false.
 	Held() bool
 	// Lost is closed when Held has turned false.
 	Lost() <-chan struct{}

@@ -39,14 +39,15 @@ type Store struct {
 	closing chan struct{}
 	stopped chan struct{}
 	close   func() error
-	// doubt fails every write until the file is opened again. Only the writer uses it.
-	doubt error
+	// uncertainWrite is set when a commit may or may not have reached the disk. It then fails
+	// every write until the file is opened again. Only the writer goroutine uses it.
+	uncertainWrite error
 
 	mu          sync.RWMutex
 	unfinished  map[string]*job
 	recent      *lru.Cache // ID → store.Listed
 	newest      uint64     // the last position that has reached the disk
-	deletions   uint64     // tells a read that a deletion overtook it
+	deletions   uint64     // counts deletions, so that a read does not cache a job deleted meanwhile
 	writeFailed bool
 
 	signals store.Signals
@@ -66,10 +67,10 @@ func Open(path string) (*Store, error) {
 		recent:     lru.New(recentJobs),
 	}
 	if err := s.openFile(); err != nil {
-		return nil, s.explain(err)
+		return nil, s.wrapError(err)
 	}
-	if err := guard(func() error { return s.db.View(s.load) }); err != nil {
-		return nil, errors.Join(s.explain(err), s.db.Close())
+	if err := recoverDamage(func() error { return s.db.View(s.load) }); err != nil {
+		return nil, errors.Join(s.wrapError(err), s.db.Close())
 	}
 	s.close = sync.OnceValue(s.shutDown)
 	go s.writeLoop()
@@ -77,7 +78,7 @@ func Open(path string) (*Store, error) {
 }
 
 func (s *Store) openFile() error {
-	created := missing(s.path)
+	created := missingPaths(s.path)
 	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return err
 	}
@@ -95,9 +96,9 @@ func (s *Store) openFile() error {
 	if runtime.GOOS != "windows" {
 		options.InitialMmapSize = 256 << 20
 	}
-	err := guard(func() (err error) {
+	err := recoverDamage(func() (err error) {
 		s.db, err = bbolt.Open(s.path, 0o600, options)
-		return blameContents(err)
+		return markAsDamaged(err)
 	})
 	if err != nil {
 		return err
@@ -110,8 +111,8 @@ func (s *Store) openFile() error {
 	return nil
 }
 
-// missing returns path and those of its parents that do not exist.
-func missing(path string) []string {
+// missingPaths returns path and those of its parents that do not exist.
+func missingPaths(path string) []string {
 	var paths []string
 	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
 		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -143,7 +144,7 @@ func (s *Store) load(tx *bbolt.Tx) error {
 	if info.Size() < tx.Size() {
 		return fmt.Errorf("%w: it has %d of its %d bytes", ErrDamaged, info.Size(), tx.Size())
 	}
-	if isBlank(tx) {
+	if isEmpty(tx) {
 		return nil
 	}
 	if err := checkFormat(tx); err != nil {
@@ -164,10 +165,10 @@ func (s *Store) load(tx *bbolt.Tx) error {
 	})
 }
 
-// Ping reports whether the store can take writes. It writes only to find out
-// whether a failure has passed.
+// Ping reports whether the store can take writes. It writes only after a failed
+// write, to find out whether the store has recovered.
 func (s *Store) Ping(ctx context.Context) error {
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkOpen(ctx); err != nil {
 		return err
 	}
 	s.mu.RLock()
@@ -182,10 +183,10 @@ func (s *Store) Ping(ctx context.Context) error {
 // Subscribe implements store.Store. Closing the store signals too.
 func (s *Store) Subscribe(id string) (<-chan struct{}, func()) { return s.signals.Subscribe(id) }
 
-// Backup writes a consistent copy of the file, which Open accepts. Jobs carry
-// on meanwhile, but the file cannot double in size until w has taken it all.
+// Backup writes a consistent copy of the file, which Open accepts. Jobs keep running meanwhile,
+// but a write that has to enlarge the memory map waits until the copy is complete.
 func (s *Store) Backup(w io.Writer) error {
-	return guard(func() error {
+	return recoverDamage(func() error {
 		return s.db.View(func(tx *bbolt.Tx) error {
 			if _, err := tx.WriteTo(w); err != nil {
 				return fmt.Errorf("copying %s: %w", s.path, err)
@@ -202,13 +203,13 @@ func (s *Store) shutDown() error {
 	close(s.closing)
 	<-s.stopped
 	s.signals.SendAll()
-	return s.explain(s.db.Close())
+	return s.wrapError(s.db.Close())
 }
 
-func (s *Store) usable(ctx context.Context) error {
+func (s *Store) checkOpen(ctx context.Context) error {
 	select {
 	case <-s.closing:
-		return s.explain(errClosed)
+		return s.wrapError(errClosed)
 	default:
 		return ctx.Err()
 	}

@@ -89,7 +89,8 @@ func format1(t *testing.T) []byte {
 }
 
 func TestOpensFormat1(t *testing.T) {
-	s, ctx := open(t, fileWith(t, format1(t))), t.Context()
+	s := open(t, fileWith(t, format1(t)))
+	ctx := t.Context()
 	var ids []string
 	for _, listed := range storetest.All(t, s.Jobs(ctx, 0)) {
 		id := listed.Record.GetJob().GetId()
@@ -123,7 +124,8 @@ func TestOpensFormat1(t *testing.T) {
 	<-lease.Cancelled()
 
 	repeat := storetest.Record("repeat")
-	repeat.RequestId, repeat.RequestDigest = "key", []byte("digest")
+	repeat.RequestId = "key"
+	repeat.RequestDigest = []byte("digest")
 	record, err := storetest.Create(t, s, repeat)
 	require.NoError(t, err)
 	require.Equal(t, "done", record.GetJob().GetId())
@@ -141,7 +143,9 @@ func edit(t *testing.T, path string, change func(*bbolt.Tx) error) {
 
 func TestNewerFormat(t *testing.T) {
 	path := fileWith(t, format1(t))
-	edit(t, path, func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) })
+	edit(t, path, func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2"))
+	})
 	_, err := bolt.Open(path)
 	require.ErrorIs(t, err, bolt.ErrNewerFormat)
 	require.ErrorContains(t, err, "upgrade")
@@ -183,7 +187,8 @@ func TestDamagedFile(t *testing.T) {
 }
 
 func TestAnyDamagedPageIsAnErrorNotAPanic(t *testing.T) {
-	good, noticed := format1(t), 0
+	good := format1(t)
+	noticed := 0
 	for start := 2 * pageSize; start < len(good); start += pageSize {
 		data := bytes.Clone(good)
 		copy(data[start:], bytes.Repeat([]byte{0xA5}, pageSize))
@@ -264,7 +269,7 @@ func TestBackupIsConsistentUnderWrites(t *testing.T) {
 	require.NoError(t, writer.Wait())
 }
 
-// BenchmarkSmallJob is what an embedded run pays: a new file, and eight commits.
+// BenchmarkSmallJob measures the store's cost in an embedded run: a new file, and eight commits.
 func BenchmarkSmallJob(b *testing.B) {
 	folder := b.TempDir()
 	for i := 0; b.Loop(); i++ {

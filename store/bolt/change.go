@@ -25,8 +25,8 @@ type encodedChange struct {
 	request, graph, steps, events []entry
 }
 
-// prepare checks that a change continues a job from its last event.
-func prepare(id string, last int64, change store.Change) (*encodedChange, error) {
+// encodeChange checks that a change continues a job from its last event.
+func encodeChange(id string, last int64, change store.Change) (*encodedChange, error) {
 	if err := change.Check(id, last); err != nil {
 		return nil, err
 	}
@@ -34,14 +34,15 @@ func prepare(id string, last int64, change store.Change) (*encodedChange, error)
 	var recordErr, graphErr, stepsErr, eventsErr error
 	c.recordData, recordErr = proto.Marshal(change.Record)
 	if change.Graph != nil {
-		c.graph, graphErr = encode(sole, change.Graph)
+		c.graph, graphErr = encode(onlyKey, change.Graph)
 	}
 	c.steps, stepsErr = encode(stepIndex, change.Steps...)
 	c.events, eventsErr = encode(eventSequence, change.Events...)
 	return c, errors.Join(recordErr, graphErr, stepsErr, eventsErr)
 }
 
-func sole[M any](M) uint64 { return 0 }
+// onlyKey is the key function for a bucket that holds a single message.
+func onlyKey[M any](M) uint64 { return 0 }
 
 func stepIndex(step *storev1.Step) uint64 { return uint64(step.GetResource().GetIndex()) }
 

@@ -13,13 +13,15 @@ import (
 )
 
 // Create implements store.Store.
-func (s *Store) Create(ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event) (*storev1.Record, error) {
+func (s *Store) Create(
+	ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event,
+) (*storev1.Record, error) {
 	id := record.GetJob().GetId()
-	change, err := prepare(id, 0, store.Change{Record: record, Events: []*v1.Event{first}})
+	change, err := encodeChange(id, 0, store.Change{Record: record, Events: []*v1.Event{first}})
 	if err != nil {
 		return nil, jobError(id, err)
 	}
-	change.request, err = encode(sole, request)
+	change.request, err = encode(onlyKey, request)
 	if err != nil {
 		return nil, jobError(id, err)
 	}
@@ -41,7 +43,7 @@ func (s *Store) Create(ctx context.Context, record *storev1.Record, request *sto
 			s.newest = position
 			j := newJob(position, record)
 			s.unfinished[id] = j
-			s.advance(j, record)
+			s.publishRecord(j, record)
 		}
 	})
 	switch {
@@ -82,9 +84,10 @@ func (s *Store) Requested(ctx context.Context, caller *storev1.Caller, requestID
 	if err != nil {
 		return nil, err
 	}
-	// What the index shows may not be durable yet.
+	// bbolt shows a commit before it is durable, so confirm the job through Job, which knows what is.
 	record, err := s.Job(ctx, indexed.GetJob().GetId())
-	if errors.Is(err, store.ErrNotFound) || err == nil && record.GetUid() != indexed.GetUid() {
+	replaced := err == nil && record.GetUid() != indexed.GetUid()
+	if errors.Is(err, store.ErrNotFound) || replaced {
 		return nil, fmt.Errorf("request ID %q: %w", requestID, store.ErrNotFound)
 	}
 	return record, err

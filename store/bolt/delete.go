@@ -11,7 +11,7 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-// expireBatch bounds how long expiry keeps the writer from running jobs.
+// expireBatch limits how long one expiry transaction delays the writes of running jobs.
 const expireBatch = 32
 
 // Delete implements store.Store.
@@ -24,7 +24,7 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 func (s *Store) Expire(ctx context.Context, before time.Time) (int, error) {
 	total := 0
 	for {
-		// Looking first saves a commit when nothing is due.
+		// A read comes first, to save a commit when nothing has expired.
 		var ids []string
 		err := s.view(ctx, func(tx *bbolt.Tx) error {
 			ids = endedBefore(tx, before)
@@ -56,7 +56,10 @@ func endedBefore(tx *bbolt.Tx, before time.Time) []string {
 	var ids []string
 	end := encodeKey(uint64(before.UnixNano()))
 	cursor := tx.Bucket(endedBucket).Cursor()
-	for key, id := cursor.First(); key != nil && bytes.Compare(key, end) < 0 && len(ids) < expireBatch; key, id = cursor.Next() {
+	for key, id := cursor.First(); key != nil; key, id = cursor.Next() {
+		if bytes.Compare(key, end) >= 0 || len(ids) >= expireBatch {
+			break
+		}
 		ids = append(ids, string(id))
 	}
 	return ids

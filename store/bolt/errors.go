@@ -21,11 +21,11 @@ var (
 
 var errClosed = errors.New("it has been closed")
 
-// explain adds the file's name and the next step to a failure of the file.
-// Answers about a job pass through.
-func (s *Store) explain(err error) error {
+// wrapError adds the file's name and the next step to a failure of the file.
+// Errors about a job, such as ErrNotFound, are returned unchanged.
+func (s *Store) wrapError(err error) error {
 	switch {
-	case err == nil, isAnswer(err):
+	case err == nil, isJobError(err):
 		return err
 	case errors.Is(err, bberrors.ErrTimeout):
 		err = ErrLocked
@@ -39,22 +39,23 @@ func (s *Store) explain(err error) error {
 	return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, s.path, err)
 }
 
-// blameContents marks an error of bbolt.Open as damage, unless the system or the
+// markAsDamaged marks an error of bbolt.Open as damage, unless the system or the
 // lock caused it. Not all of bbolt's complaints about a file have a type.
-func blameContents(err error) error {
-	if _, system := errors.AsType[syscall.Errno](err); err == nil || system || errors.Is(err, bberrors.ErrTimeout) {
+func markAsDamaged(err error) error {
+	_, isSystemError := errors.AsType[syscall.Errno](err)
+	if err == nil || isSystemError || errors.Is(err, bberrors.ErrTimeout) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrDamaged, err)
 }
 
-func isAnswer(err error) bool {
+// isJobError reports whether an error is about one job, and so says nothing of the file's health.
+func isJobError(err error) bool {
 	return errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrExists) || errors.Is(err, store.ErrNotDone)
 }
 
-// guard turns into an error the panics and memory faults with which bbolt
-// meets a damaged page.
-func guard(fn func() error) (err error) {
+// recoverDamage runs fn. bbolt panics or faults when it reads a damaged page, and that becomes ErrDamaged.
+func recoverDamage(fn func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -29,13 +29,14 @@ func TestFullDisk(t *testing.T) {
 	s := open(t, path)
 	job := storetest.Start(t, s, storetest.Record("a"))
 
-	var roomy syscall.Rlimit
-	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &roomy))
-	makeRoom := func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &roomy)) }
+	var original syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &original))
+	makeRoom := func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &original)) }
 	defer makeRoom()
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 2 * pageSize, Max: roomy.Max}))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 2 * pageSize, Max: original.Max}))
 	change := job.Next(1000)
-	committed, pinged := job.Commit(t.Context(), change), s.Ping(t.Context())
+	committed := job.Commit(t.Context(), change)
+	pinged := s.Ping(t.Context())
 	makeRoom()
 
 	require.ErrorIs(t, committed, bolt.ErrFull)

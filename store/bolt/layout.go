@@ -41,7 +41,9 @@ var (
 	unfinishedBucket = []byte("unfinished")
 	endedBucket      = []byte("ended")
 	jobsBucket       = []byte("jobs")
-	topBuckets       = [][]byte{metaBucket, idsBucket, requestIDsBucket, recordsBucket, unfinishedBucket, endedBucket, jobsBucket}
+	topBuckets       = [][]byte{
+		metaBucket, idsBucket, requestIDsBucket, recordsBucket, unfinishedBucket, endedBucket, jobsBucket,
+	}
 
 	requestBucket = []byte("request")
 	graphBucket   = []byte("graph")
@@ -49,8 +51,8 @@ var (
 	eventsBucket  = []byte("events")
 	partBuckets   = [][]byte{requestBucket, graphBucket, stepsBucket, eventsBucket}
 
-	formatKey = []byte("format")
-	soleKey   = encodeKey(0)
+	formatKey      = []byte("format")
+	singleEntryKey = encodeKey(0)
 )
 
 const (
@@ -58,7 +60,7 @@ const (
 	cancelledMark = "cancelled"
 )
 
-func isBlank(tx *bbolt.Tx) bool {
+func isEmpty(tx *bbolt.Tx) bool {
 	name, _ := tx.Cursor().First()
 	return name == nil
 }

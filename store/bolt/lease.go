@@ -29,8 +29,8 @@ func newJob(position uint64, record *storev1.Record) *job {
 	return j
 }
 
-// advance shows a committed record to readers. The caller holds s.mu.
-func (s *Store) advance(j *job, record *storev1.Record) {
+// publishRecord shows a committed record to readers. The caller holds s.mu.
+func (s *Store) publishRecord(j *job, record *storev1.Record) {
 	id := record.GetJob().GetId()
 	j.record = record
 	if record.GetJob().GetDone() {
@@ -42,12 +42,13 @@ func (s *Store) advance(j *job, record *storev1.Record) {
 
 // Unclaimed implements store.Store.
 func (s *Store) Unclaimed(ctx context.Context) ([]string, error) {
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkOpen(ctx); err != nil {
 		return nil, err
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	ids := slices.DeleteFunc(slices.Collect(maps.Keys(s.unfinished)), func(id string) bool { return s.unfinished[id].claimed })
+	isClaimed := func(id string) bool { return s.unfinished[id].claimed }
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(s.unfinished)), isClaimed)
 	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(s.unfinished[a].position, s.unfinished[b].position) })
 	return ids, nil
 }
@@ -62,7 +63,7 @@ func (s *Store) Unfinished(ctx context.Context, caller *storev1.Caller) (int, er
 			count++
 		}
 	}
-	return count, s.usable(ctx)
+	return count, s.checkOpen(ctx)
 }
 
 // Claim implements store.Store. The file's lock keeps other processes out, so
@@ -88,7 +89,8 @@ func (s *Store) Cancel(ctx context.Context, id string) error {
 		return err
 	}
 	return s.write(ctx, func(tx *bbolt.Tx) error {
-		unfinished, key := tx.Bucket(unfinishedBucket), encodeKey(found.Position)
+		unfinished := tx.Bucket(unfinishedBucket)
+		key := encodeKey(found.Position)
 		if unfinished.Get(key) == nil {
 			return nil
 		}
@@ -121,13 +123,13 @@ func (l *lease) Commit(ctx context.Context, change store.Change) error {
 	if change.Record == nil {
 		change.Record = l.job.record
 	}
-	encoded, err := prepare(l.id, l.job.record.GetSequence(), change)
+	encoded, err := encodeChange(l.id, l.job.record.GetSequence(), change)
 	if err != nil {
 		return jobError(l.id, err)
 	}
 	return l.store.write(ctx,
 		func(tx *bbolt.Tx) error { return encoded.apply(tx, l.job.position) },
-		func() { l.store.advance(l.job, encoded.record) })
+		func() { l.store.publishRecord(l.job, encoded.record) })
 }
 
 // Cancelled implements store.Lease.

@@ -21,12 +21,12 @@ const (
 
 // view runs fn in a read transaction, unless nothing was ever written.
 func (s *Store) view(ctx context.Context, fn func(*bbolt.Tx) error) error {
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkOpen(ctx); err != nil {
 		return err
 	}
-	return s.explain(guard(func() error {
+	return s.wrapError(recoverDamage(func() error {
 		return s.db.View(func(tx *bbolt.Tx) error {
-			if isBlank(tx) {
+			if isEmpty(tx) {
 				return nil
 			}
 			return fn(tx)
@@ -36,12 +36,13 @@ func (s *Store) view(ctx context.Context, fn func(*bbolt.Tx) error) error {
 
 // find returns a job's position and its last durable record.
 func (s *Store) find(ctx context.Context, id string) (store.Listed, error) {
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkOpen(ctx); err != nil {
 		return store.Listed{}, err
 	}
 	s.mu.RLock()
-	found, ok := s.remembered(id)
-	newest, deletions := s.newest, s.deletions
+	found, ok := s.findInMemory(id)
+	newest := s.newest
+	deletions := s.deletions
 	s.mu.RUnlock()
 	if ok {
 		return found, nil
@@ -68,8 +69,8 @@ func (s *Store) find(ctx context.Context, id string) (store.Listed, error) {
 	return found, nil
 }
 
-// remembered looks for a job in memory. The caller holds s.mu.
-func (s *Store) remembered(id string) (store.Listed, bool) {
+// findInMemory looks for a job in memory. The caller holds s.mu.
+func (s *Store) findInMemory(id string) (store.Listed, bool) {
 	if j := s.unfinished[id]; j != nil {
 		return store.Listed{Position: j.position, Record: j.record}, true
 	}
@@ -116,7 +117,8 @@ func (s *Store) Jobs(ctx context.Context, after uint64) iter.Seq2[store.Listed, 
 func (s *Store) Matching(ctx context.Context, filter store.Filter, after uint64) iter.Seq2[store.Listed, error] {
 	return func(yield func(store.Listed, error) bool) {
 		for listed, err := range s.Jobs(ctx, after) {
-			if (err != nil || filter.Matches(listed.Record)) && !yield(listed, err) {
+			wanted := err != nil || filter.Matches(listed.Record)
+			if wanted && !yield(listed, err) {
 				return
 			}
 		}
@@ -161,18 +163,20 @@ func (s *Store) viewPart(ctx context.Context, found store.Listed, name []byte, f
 	})
 }
 
-func (s *Store) readSole(ctx context.Context, id string, name []byte, message proto.Message) error {
+func (s *Store) readSingleEntry(ctx context.Context, id string, name []byte, message proto.Message) error {
 	found, err := s.find(ctx, id)
 	if err != nil {
 		return err
 	}
-	return s.viewPart(ctx, found, name, func(bucket *bbolt.Bucket) error { return decode(bucket.Get(soleKey), message) })
+	return s.viewPart(ctx, found, name, func(bucket *bbolt.Bucket) error {
+		return decode(bucket.Get(singleEntryKey), message)
+	})
 }
 
 // Request implements store.Store.
 func (s *Store) Request(ctx context.Context, id string) (*storev1.Request, error) {
 	request := &storev1.Request{}
-	if err := s.readSole(ctx, id, requestBucket, request); err != nil {
+	if err := s.readSingleEntry(ctx, id, requestBucket, request); err != nil {
 		return nil, err
 	}
 	return request, nil
@@ -181,7 +185,7 @@ func (s *Store) Request(ctx context.Context, id string) (*storev1.Request, error
 // Graph implements store.Store.
 func (s *Store) Graph(ctx context.Context, id string) (*storev1.Graph, error) {
 	graph := &storev1.Graph{}
-	if err := s.readSole(ctx, id, graphBucket, graph); err != nil {
+	if err := s.readSingleEntry(ctx, id, graphBucket, graph); err != nil {
 		return nil, err
 	}
 	return graph, nil
@@ -195,7 +199,8 @@ func (s *Store) Steps(ctx context.Context, id string, from int32) iter.Seq2[*sto
 			yield(nil, err)
 			return
 		}
-		for next := uint64(max(from, 0)); ; {
+		next := uint64(max(from, 0))
+		for {
 			page, err := readRange[storev1.Step](ctx, s, found, stepsBucket, next, stepsPage)
 			if err != nil {
 				yield(nil, err)

@@ -19,10 +19,10 @@ type write struct {
 	result  chan error
 }
 
-// write commits durably. Once the writer has taken it, it waits for the result
-// whatever the context says, so that an error always means "not stored".
+// write commits durably. Once the writer goroutine has the write, this waits for the result
+// even if the context ends, so that an error always means "not stored".
 func (s *Store) write(ctx context.Context, apply func(*bbolt.Tx) error, publish func()) error {
-	if err := s.usable(ctx); err != nil {
+	if err := s.checkOpen(ctx); err != nil {
 		return err
 	}
 	w := &write{apply: apply, publish: publish, result: make(chan error, 1)}
@@ -30,7 +30,7 @@ func (s *Store) write(ctx context.Context, apply func(*bbolt.Tx) error, publish 
 	case s.writes <- w:
 		return <-w.result
 	case <-s.closing:
-		return s.explain(errClosed)
+		return s.wrapError(errClosed)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -41,15 +41,15 @@ func (s *Store) writeLoop() {
 	for {
 		select {
 		case first := <-s.writes:
-			s.commit(s.gather(first))
+			s.commit(s.collectQueued(first))
 		case <-s.closing:
 			return
 		}
 	}
 }
 
-// gather adds the writes that queued during the last commit. It never waits.
-func (s *Store) gather(first *write) []*write {
+// collectQueued adds the writes that queued during the last commit. It never waits.
+func (s *Store) collectQueued(first *write) []*write {
 	group := []*write{first}
 	for {
 		select {
@@ -61,8 +61,8 @@ func (s *Store) gather(first *write) []*write {
 	}
 }
 
-// commit stores a group in one transaction. If that fails it tries each half,
-// so that a write fails only when it has failed alone.
+// commit stores a group in one transaction. If that fails it retries each half,
+// so that one bad write does not fail the others.
 func (s *Store) commit(group []*write) {
 	err := s.update(group)
 	if err != nil && len(group) > 1 {
@@ -73,34 +73,34 @@ func (s *Store) commit(group []*write) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !isAnswer(err) {
+	if !isJobError(err) {
 		s.writeFailed = err != nil
 	}
 	for _, w := range group {
 		if err == nil {
 			w.publish()
 		}
-		w.result <- s.explain(err)
+		w.result <- s.wrapError(err)
 	}
 }
 
-// update runs one transaction. If its last sync fails, bbolt shows it all the
-// same. Nobody knows whether it is on the disk, so nothing may build on it.
+// update runs one transaction. If its last sync fails, bbolt still shows it to readers.
+// It may or may not be on the disk, so no later write is allowed to build on it.
 func (s *Store) update(group []*write) error {
-	if s.doubt != nil {
-		return s.doubt
+	if s.uncertainWrite != nil {
+		return s.uncertainWrite
 	}
 	id := math.MaxInt
-	err := guard(func() error {
+	err := recoverDamage(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error {
 			id = tx.ID()
 			return applyAll(tx, group)
 		})
 	})
-	if err == nil || isAnswer(err) {
+	if err == nil || isJobError(err) {
 		return err
 	}
-	s.doubt = guard(func() error {
+	s.uncertainWrite = recoverDamage(func() error {
 		return s.db.View(func(tx *bbolt.Tx) error {
 			if tx.ID() >= id {
 				return fmt.Errorf("a write may not have reached the disk: %w; check the disk, and restart", err)
@@ -108,11 +108,11 @@ func (s *Store) update(group []*write) error {
 			return nil
 		})
 	})
-	return cmp.Or(s.doubt, err)
+	return cmp.Or(s.uncertainWrite, err)
 }
 
 func applyAll(tx *bbolt.Tx, group []*write) error {
-	if isBlank(tx) {
+	if isEmpty(tx) {
 		if err := createLayout(tx); err != nil {
 			return err
 		}

@@ -22,8 +22,8 @@ const (
 	versionTable   = "teardown_schema"
 )
 
-// settings make a commit durable whatever the database's defaults, and have the
-// server drop a replica that is cut off, with any lock or backlog that it has.
+// settings make a commit durable whatever the database's defaults. They also make the server
+// drop the connection of a replica that is cut off, which frees its locks and queued notifications.
 const settings = `
 	SET default_transaction_isolation = 'read committed';
 	SET tcp_keepalives_idle = 3;
@@ -35,7 +35,8 @@ const settings = `
 var migrations embed.FS
 
 var (
-	errBadURL = errors.New("the database URL cannot be used: it must be like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full, " +
+	errBadURL = errors.New("the database URL cannot be used: it must be like " +
+		"postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full, " +
 		"with any of @ / ? # % in a value percent-encoded, and any file that it names readable")
 	errNewerSchema = errors.New("a newer teardown wrote the database: upgrade this one")
 )
@@ -45,7 +46,9 @@ var (
 func parseURL(url string) (*pgxpool.Config, error) {
 	scheme, rest, _ := strings.Cut(url, "://")
 	at := strings.LastIndex(rest, "@")
-	if scheme != "postgres" && scheme != "postgresql" || at >= 0 && strings.ContainsAny(rest[:at], "@/?#") {
+	isPostgres := scheme == "postgres" || scheme == "postgresql"
+	hasUnescapedCredentials := at >= 0 && strings.ContainsAny(rest[:at], "@/?#")
+	if !isPostgres || hasUnescapedCredentials {
 		return nil, errBadURL
 	}
 	config, err := pgxpool.ParseConfig(url)
@@ -70,8 +73,8 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// upgrade brings the tables up to date. It looks first, so that replicas do not
-// queue for the migrator's lock whenever they connect.
+// upgrade brings the tables up to date. It reads the version first, so that replicas
+// do not queue for the migrator's lock whenever they connect.
 func upgrade(ctx context.Context, conn *pgx.Conn) error {
 	folder, err := fs.Sub(migrations, "migrations")
 	if err != nil {
@@ -83,7 +86,8 @@ func upgrade(ctx context.Context, conn *pgx.Conn) error {
 	}
 	const undefinedTable = "42P01"
 	var version int
-	switch err := conn.QueryRow(ctx, "SELECT coalesce(max(version), 0) FROM "+versionTable).Scan(&version); {
+	err = conn.QueryRow(ctx, "SELECT coalesce(max(version), 0) FROM "+versionTable).Scan(&version)
+	switch {
 	case err != nil && sqlState(err) != undefinedTable:
 		return err
 	case version > len(known):
@@ -105,20 +109,20 @@ func upgrade(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func sqlState(err error) string {
-	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return answer.Code
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
 	}
 	return ""
 }
 
-// isRollback reports that the server stored nothing, and said so: its disk is full, say.
+// isRollback reports whether the server confirmed that it stored nothing, as when its disk is full.
 func isRollback(err error) bool {
-	answer, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && answer.SeverityUnlocalized == "ERROR"
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.SeverityUnlocalized == "ERROR"
 }
 
-// isRefusal reports an answer that waiting will not change.
-func isRefusal(err error) bool {
+// isPermanent reports whether an error is one that a retry will not fix.
+func isPermanent(err error) bool {
 	// Bad credentials, no such database, no such schema, and no right or an unknown setting.
 	for _, class := range []string{"28", "3D", "3F", "42"} {
 		if strings.HasPrefix(sqlState(err), class) {

@@ -39,10 +39,10 @@ func TestAURLSetsThePool(t *testing.T) {
 func TestASessionLapsesWithoutItsTimer(t *testing.T) {
 	s := newSession("a", time.Now())
 	require.True(t, s.held())
-	// So it stands in a process that has just been continued.
+	// A process that has just resumed from a pause is in this state: expired, but the timer has not fired.
 	s.timer.Stop()
 	s.until = time.Now()
 	require.False(t, s.extend(time.Now()))
 	require.False(t, s.held())
-	require.Error(t, s.life.Err())
+	require.Error(t, s.lifetime.Err())
 }

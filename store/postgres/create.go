@@ -13,15 +13,16 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-// inserting takes newJob's arguments. It waits for a rival with the same ID or
-// request ID, and then returns no row.
-const inserting = `
+// insertJobSQL takes the arguments from insertJobArgs. If a concurrent insert has the same ID or
+// request ID, it waits for that one and then returns no row.
+const insertJobSQL = `
 	INSERT INTO teardown_jobs (id, cluster, owner, request_key, state, ended, record, request, graph)
 	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 	ON CONFLICT DO NOTHING RETURNING position`
 
-func newJob(record *storev1.Record, request *storev1.Request, c *encodedChange) ([]any, error) {
-	id, owner := record.GetJob().GetId(), store.OwnerOf(record.GetCaller())
+func insertJobArgs(record *storev1.Record, request *storev1.Request, c *encodedChange) ([]any, error) {
+	id := record.GetJob().GetId()
+	owner := store.OwnerOf(record.GetCaller())
 	// Appending to an empty slice keeps an empty request from being NULL.
 	encoded, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, request)
 	if err != nil {
@@ -31,17 +32,20 @@ func newJob(record *storev1.Record, request *storev1.Request, c *encodedChange) 
 }
 
 // Create implements store.Store. After ErrUnavailable the job may exist all the same.
-func (s *Store) Create(ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event) (*storev1.Record, error) {
+func (s *Store) Create(
+	ctx context.Context, record *storev1.Record, request *storev1.Request, first *v1.Event,
+) (*storev1.Record, error) {
 	id := record.GetJob().GetId()
 	c, err := encodeChange(id, 0, store.Change{Record: record, Events: []*v1.Event{first}})
 	if err != nil {
 		return nil, err
 	}
-	args, err := newJob(record, request, c)
+	args, err := insertJobArgs(record, request, c)
 	if err != nil {
 		return nil, err
 	}
-	stored, err := s.exec(ctx, "WITH job AS ("+inserting+") INSERT INTO teardown_events SELECT position, 1, $10 FROM job", append(args, c.events[0])...)
+	const sql = "WITH job AS (" + insertJobSQL + ") INSERT INTO teardown_events SELECT position, 1, $10 FROM job"
+	stored, err := s.exec(ctx, sql, append(args, c.events[0])...)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +63,8 @@ func (s *Store) Create(ctx context.Context, record *storev1.Record, request *sto
 
 // Requested implements store.Store.
 func (s *Store) Requested(ctx context.Context, caller *storev1.Caller, requestID string) (*storev1.Record, error) {
-	found, err := query(ctx, s, pgx.RowTo[[]byte], "SELECT record FROM teardown_jobs WHERE request_key = $1", store.RequestKey(caller, requestID))
+	const sql = "SELECT record FROM teardown_jobs WHERE request_key = $1"
+	found, err := query(ctx, s, pgx.RowTo[[]byte], sql, store.RequestKey(caller, requestID))
 	if err != nil {
 		return nil, err
 	}

@@ -11,8 +11,8 @@ import (
 // expireBatch keeps each statement short.
 const expireBatch = 32
 
-// deleting removes the jobs that meet a condition, and returns a row for each.
-func deleting(condition string) string {
+// deleteJobsSQL builds a statement that deletes the jobs that meet a condition, and returns a row for each.
+func deleteJobsSQL(condition string) string {
 	return `
 		WITH job AS (
 			DELETE FROM teardown_jobs WHERE ` + condition + ` RETURNING position, id
@@ -26,7 +26,7 @@ func deleting(condition string) string {
 
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, id string) error {
-	err := s.queryJob(ctx, id, deleting("id = $1 AND ended IS NOT NULL"), nil, nil)
+	err := s.queryJob(ctx, id, deleteJobsSQL("id = $1 AND ended IS NOT NULL"), nil, nil)
 	if errors.Is(err, store.ErrNotFound) {
 		return s.ifExists(ctx, id, jobError(id, store.ErrNotDone))
 	}
@@ -35,7 +35,8 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 
 // Expire implements store.Store. Replicas that expire at once share the work.
 func (s *Store) Expire(ctx context.Context, before time.Time) (total int, err error) {
-	sql := deleting("position = ANY (ARRAY(SELECT position FROM teardown_jobs WHERE ended < $1 ORDER BY ended LIMIT $2 FOR UPDATE SKIP LOCKED))")
+	sql := deleteJobsSQL("position = ANY (ARRAY(SELECT position FROM teardown_jobs WHERE ended < $1 " +
+		"ORDER BY ended LIMIT $2 FOR UPDATE SKIP LOCKED))")
 	for {
 		count, err := s.exec(ctx, sql, before, expireBatch)
 		total += int(count)

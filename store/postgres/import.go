@@ -21,8 +21,8 @@ type Imported struct {
 	Present int
 }
 
-// Import copies every job of a store that nobody else is using: all, or after an
-// error none. Jobs whose cluster has no name get this one.
+// Import copies every job from a store that nobody else is using, in one transaction.
+// Jobs whose cluster has no name are given the name in cluster.
 func (s *Store) Import(ctx context.Context, from store.Store, cluster string) (Imported, error) {
 	if err := s.Ping(ctx); err != nil {
 		return Imported{}, err
@@ -37,11 +37,11 @@ func (s *Store) Import(ctx context.Context, from store.Store, cluster string) (I
 	var count Imported
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		for _, id := range slices.Backward(ids) {
-			j, err := readWhole(ctx, from, id)
+			j, err := readWholeJob(ctx, from, id)
 			if err != nil {
 				return err
 			}
-			j.name(cluster)
+			j.setDefaultCluster(cluster)
 			if err := j.insert(ctx, tx, &count); err != nil {
 				return jobError(id, err)
 			}
@@ -61,7 +61,7 @@ type wholeJob struct {
 	cancelled bool
 }
 
-func readWhole(ctx context.Context, from store.Store, id string) (*wholeJob, error) {
+func readWholeJob(ctx context.Context, from store.Store, id string) (*wholeJob, error) {
 	j := &wholeJob{}
 	var errs [4]error
 	j.Record, errs[0] = from.Job(ctx, id)
@@ -80,7 +80,7 @@ func readWhole(ctx context.Context, from store.Store, id string) (*wholeJob, err
 	if j.Record.GetJob().GetDone() {
 		return j, nil
 	}
-	// Only its holder hears that a job was cancelled.
+	// A cancellation is visible only through a lease.
 	lease, err := from.Claim(ctx, id)
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func readWhole(ctx context.Context, from store.Store, id string) (*wholeJob, err
 	return j, nil
 }
 
-func (j *wholeJob) name(cluster string) {
+func (j *wholeJob) setDefaultCluster(cluster string) {
 	if j.Record.GetCaller() == nil || j.Record.GetCaller().GetCluster() != "" {
 		return
 	}
@@ -113,15 +113,17 @@ func (j *wholeJob) insert(ctx context.Context, tx pgx.Tx, count *Imported) error
 	if err != nil {
 		return err
 	}
-	args, err := newJob(j.Record, j.request, c)
+	args, err := insertJobArgs(j.Record, j.request, c)
 	if err != nil {
 		return err
 	}
 	var position int64
-	if err := tx.QueryRow(ctx, inserting, args...).Scan(&position); errors.Is(err, pgx.ErrNoRows) {
+	err = tx.QueryRow(ctx, insertJobSQL, args...).Scan(&position)
+	if errors.Is(err, pgx.ErrNoRows) {
 		count.Present++
 		return j.checkPresent(ctx, tx)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	count.Jobs++
@@ -134,20 +136,23 @@ func (j *wholeJob) insert(ctx context.Context, tx pgx.Tx, count *Imported) error
 		), events AS (
 			INSERT INTO teardown_events SELECT $1::bigint, n, event FROM unnest($4::bytea[]) WITH ORDINALITY e(event, n)
 		)
-		UPDATE teardown_jobs SET cancelled = true WHERE position = $1 AND $5`, position, c.indexes, c.steps, c.events, j.cancelled)
+		UPDATE teardown_jobs SET cancelled = true WHERE position = $1 AND $5`,
+		position, c.indexes, c.steps, c.events, j.cancelled)
 	return err
 }
 
-// checkPresent accepts a clash only with the very same job.
+// checkPresent returns an error unless the row that conflicts with this job is the same job.
 func (j *wholeJob) checkPresent(ctx context.Context, tx pgx.Tx) error {
 	var data []byte
-	err := tx.QueryRow(ctx, "SELECT record FROM teardown_jobs WHERE id = $1 OR request_key = $2", j.Record.GetJob().GetId(), requestKey(j.Record)).Scan(&data)
+	const sql = "SELECT record FROM teardown_jobs WHERE id = $1 OR request_key = $2"
+	err := tx.QueryRow(ctx, sql, j.Record.GetJob().GetId(), requestKey(j.Record)).Scan(&data)
 	if err != nil {
 		return err
 	}
 	present, err := decode[storev1.Record](data)
 	if err == nil && present.GetUid() != j.Record.GetUid() {
-		err = fmt.Errorf("its ID or request ID is %w by job %q in the database: forget one of the two, and import again", store.ErrExists, present.GetJob().GetId())
+		err = fmt.Errorf("its ID or request ID is %w by job %q in the database: forget one of the two, and import again",
+			store.ErrExists, present.GetJob().GetId())
 	}
 	return err
 }

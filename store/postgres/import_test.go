@@ -50,7 +50,8 @@ func contents(t *testing.T, s store.Store) (all []any) {
 }
 
 func TestImportCopiesEverythingOnce(t *testing.T) {
-	database, file := open(t, newDatabase(t)), oldFile(t)
+	database := open(t, newDatabase(t))
+	file := oldFile(t)
 	for _, want := range []postgres.Imported{{Jobs: 4, Unfinished: 3}, {Present: 4}} {
 		count, err := database.Import(t.Context(), file, "")
 		require.NoError(t, err)

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// The payloads are a job's ID, and a claim.
+	// The payload is a job's ID on changedChannel, and a claim number on cancelledChannel.
 	changedChannel   = "teardown_changed"
 	cancelledChannel = "teardown_cancelled"
 
-	reconnectEvery = 250 * time.Millisecond
-	leaveTimeout   = 2 * time.Second
+	reconnectEvery    = 250 * time.Millisecond
+	disconnectTimeout = 2 * time.Second
 )
 
 // keeperSettings have the server drop a paused replica, which would otherwise
@@ -30,10 +30,10 @@ const keeperSettings = settings + `;
 	LISTEN ` + changedChannel + `;
 	LISTEN ` + cancelledChannel
 
-// renewal also puts right what a lost message left: it frees the claims that
-// this replica has made but does not hold, and names those that are cancelled.
-// The lock on a replica's row decides between its renewal and its expiry.
-const renewal = `
+// renewSQL extends a session, and repairs the effects of lost messages: it frees the claims
+// that this replica made but does not hold, and returns those that are cancelled.
+// The lock on a replica's row keeps a renewal from racing with its expiry.
+const renewSQL = `
 	WITH renewed AS (
 		UPDATE teardown_replicas SET expires = clock_timestamp() + $2 WHERE id = $1 RETURNING id
 	), expired AS (
@@ -47,7 +47,7 @@ const renewal = `
 	)
 	SELECT ARRAY(SELECT claim FROM teardown_jobs WHERE ended IS NULL AND holder = $1 AND cancelled) FROM renewed`
 
-// keeper keeps a store's session alive, and hears its notifications. It has a
+// keeper renews a store's session, and receives its notifications. It has a
 // connection to itself, so that a busy pool cannot cost the replica its jobs,
 // and each renewal proves that it still listens.
 type keeper struct {
@@ -59,25 +59,25 @@ type keeper struct {
 func (k *keeper) run(ctx context.Context) {
 	for {
 		err := k.listen(ctx)
-		switch {
-		case err != nil, ctx.Err() != nil:
-		case k.conn == nil:
-			err = k.renew(ctx)
-		default:
-			// A renewal that is cut short would leave no connection to sign off with.
-			err = k.renew(context.WithoutCancel(ctx))
+		if err == nil && ctx.Err() == nil {
+			renewCtx := ctx
+			if k.conn != nil {
+				// Cancelling a renewal would close the connection, which is needed to end the session.
+				renewCtx = context.WithoutCancel(ctx)
+			}
+			err = k.renew(renewCtx)
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		k.store.note(err)
+		k.store.recordRenewal(err)
 		if err != nil {
 			k.disconnect(ctx)
 		}
 	}
 }
 
-// listen returns when it is time to renew.
+// listen receives notifications until it is time to renew.
 func (k *keeper) listen(ctx context.Context) error {
 	if k.conn == nil {
 		select {
@@ -89,18 +89,22 @@ func (k *keeper) listen(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewEvery)
 	defer cancel()
 	for {
-		if err := k.conn.PgConn().WaitForNotification(ctx); ctx.Err() != nil {
+		err := k.conn.PgConn().WaitForNotification(ctx)
+		if ctx.Err() != nil {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func (k *keeper) hear(_ *pgconn.PgConn, n *pgconn.Notification) {
+func (k *keeper) onNotification(_ *pgconn.PgConn, n *pgconn.Notification) {
 	if n.Channel == changedChannel {
 		k.store.signals.Send(n.Payload)
-	} else if claim, err := strconv.ParseInt(n.Payload, 10, 64); err == nil {
+		return
+	}
+	if claim, err := strconv.ParseInt(n.Payload, 10, 64); err == nil {
 		k.store.cancelClaims(claim)
 	}
 }
@@ -108,7 +112,7 @@ func (k *keeper) hear(_ *pgconn.PgConn, n *pgconn.Notification) {
 func (k *keeper) connect(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	k.config.OnNotification = k.hear
+	k.config.OnNotification = k.onNotification
 	k.conn, err = pgx.ConnectConfig(ctx, k.config)
 	if err != nil {
 		return err
@@ -136,32 +140,34 @@ func (k *keeper) configure(ctx context.Context) error {
 
 func (k *keeper) disconnect(ctx context.Context) {
 	if k.conn != nil {
-		ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+		ctx, cancel := context.WithTimeout(ctx, disconnectTimeout)
 		defer cancel()
-		// The socket is closed even if the goodbye cannot be sent.
+		// The socket is closed even if Close fails.
 		_ = k.conn.Close(ctx)
 		k.conn = nil
 	}
 }
 
-// renew extends the session, or starts another if it has lapsed.
+// renew extends the session, or starts another if it has expired.
 func (k *keeper) renew(ctx context.Context) error {
 	if k.conn == nil {
 		if err := k.connect(ctx); err != nil {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, heldFor)
+	ctx, cancel := context.WithTimeout(ctx, localSessionTTL)
 	defer cancel()
 	s := k.store
 	s.mu.Lock()
-	session, last, claims := s.session, s.lastClaim, slices.Collect(maps.Keys(s.byClaim))
+	session := s.session
+	last := s.lastClaim
+	claims := slices.Collect(maps.Keys(s.byClaim))
 	s.mu.Unlock()
 
 	if session.held() {
 		var cancelled []int64
 		sent := time.Now()
-		err := k.conn.QueryRow(ctx, renewal, session.id, sessionTerm, last, claims).Scan(&cancelled)
+		err := k.conn.QueryRow(ctx, renewSQL, session.id, sessionTTL, last, claims).Scan(&cancelled)
 		if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 			return err
 		}
@@ -171,15 +177,17 @@ func (k *keeper) renew(ctx context.Context) error {
 		}
 		session.end()
 	}
-	return k.join(ctx)
+	return k.startSession(ctx)
 }
 
-func (k *keeper) join(ctx context.Context) error {
-	id, sent := rand.Text(), time.Now()
+func (k *keeper) startSession(ctx context.Context) error {
+	id := rand.Text()
+	sent := time.Now()
 	_, err := k.conn.Exec(ctx, `
 		WITH expired AS (
-			DELETE FROM teardown_replicas WHERE id IN (SELECT id FROM teardown_replicas WHERE expires < now() FOR UPDATE SKIP LOCKED))
-		INSERT INTO teardown_replicas VALUES ($1, clock_timestamp() + $2)`, id, sessionTerm)
+			DELETE FROM teardown_replicas WHERE id IN (SELECT id FROM teardown_replicas `+
+		`WHERE expires < now() FOR UPDATE SKIP LOCKED))
+		INSERT INTO teardown_replicas VALUES ($1, clock_timestamp() + $2)`, id, sessionTTL)
 	if err != nil {
 		return err
 	}
@@ -193,8 +201,8 @@ func (k *keeper) join(ctx context.Context) error {
 	return nil
 }
 
-// leave ends the session, here first and then in the database.
-func (k *keeper) leave(ctx context.Context) (err error) {
+// endSession ends the session, here first and then in the database.
+func (k *keeper) endSession(ctx context.Context) (err error) {
 	defer k.disconnect(ctx)
 	session := k.store.session
 	if session == nil {
@@ -202,15 +210,15 @@ func (k *keeper) leave(ctx context.Context) (err error) {
 	}
 	session.end()
 	if k.conn != nil {
-		ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+		ctx, cancel := context.WithTimeout(ctx, disconnectTimeout)
 		defer cancel()
 		_, err = k.conn.Exec(ctx, "DELETE FROM teardown_replicas WHERE id = $1", session.id)
 	}
 	return err
 }
 
-// note records how a renewal went.
-func (s *Store) note(outage error) {
+// recordRenewal records the result of a renewal, and reacts when an outage begins or ends.
+func (s *Store) recordRenewal(outage error) {
 	s.mu.Lock()
 	before := s.outage
 	s.outage = outage
@@ -224,7 +232,7 @@ func (s *Store) note(outage error) {
 		s.pool.Reset()
 	case before == nil:
 		s.log.Error("PostgreSQL is away", "error", outage)
-		// The pool's connections have most likely gone the same way.
+		// The pool's connections are most likely broken too.
 		s.pool.Reset()
 	}
 	// Nobody has been listening, so any job may have changed.

@@ -13,13 +13,13 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-const unheld = `ended IS NULL AND NOT EXISTS (SELECT FROM teardown_replicas r WHERE r.id = holder)`
+const unclaimedCondition = `ended IS NULL AND NOT EXISTS (SELECT FROM teardown_replicas r WHERE r.id = holder)`
 
-// claiming takes a job only from the holder that it saw to be gone. To ask again
-// under the lock would take a holder newer than its snapshot for a dead one.
-const claiming = `
+// claimSQL takes a job only if its holder is still the one that it found to be gone. Checking for
+// liveness again under the lock would mistake a holder newer than the statement's snapshot for a dead one.
+const claimSQL = `
 	WITH seen AS MATERIALIZED (
-		SELECT position, holder FROM teardown_jobs WHERE id = $1 AND ` + unheld + `
+		SELECT position, holder FROM teardown_jobs WHERE id = $1 AND ` + unclaimedCondition + `
 	), locked AS (
 		SELECT j.position FROM teardown_jobs j JOIN seen USING (position)
 		WHERE j.ended IS NULL AND j.holder IS NOT DISTINCT FROM seen.holder
@@ -28,8 +28,8 @@ const claiming = `
 	UPDATE teardown_jobs SET holder = $2, claim = $3 WHERE position = (SELECT position FROM locked)
 	RETURNING position, record, cancelled`
 
-// committing stores nothing unless the claim is still the job's.
-const committing = `
+// commitSQL stores nothing unless this lease still holds the job.
+const commitSQL = `
 	WITH job AS (
 		UPDATE teardown_jobs SET record = $4, state = $5, ended = $6, graph = coalesce($7, graph)
 		WHERE position = $1 AND holder = $2 AND claim = $3 AND EXISTS (SELECT FROM teardown_replicas WHERE id = $2)
@@ -38,15 +38,17 @@ const committing = `
 		INSERT INTO teardown_steps SELECT position, s.* FROM job, unnest($8::integer[], $9::bytea[]) s
 		ON CONFLICT (job, index) DO UPDATE SET step = excluded.step
 	), events AS (
-		INSERT INTO teardown_events SELECT position, $10::bigint + n, event FROM job, unnest($11::bytea[]) WITH ORDINALITY e(event, n)
+		INSERT INTO teardown_events SELECT position, $10::bigint + n, event ` +
+	`FROM job, unnest($11::bytea[]) WITH ORDINALITY e(event, n)
 	)
 	SELECT pg_notify('` + changedChannel + `', id) FROM job`
 
 // Unclaimed implements store.Store.
 func (s *Store) Unclaimed(ctx context.Context) ([]string, error) {
 	// Without OFFSET, the planner may walk every job in order to find a few.
-	return query(ctx, s, pgx.RowTo[string],
-		"SELECT id FROM (SELECT id, position FROM teardown_jobs WHERE "+unheld+" OFFSET 0) free ORDER BY position")
+	const sql = "SELECT id FROM (SELECT id, position FROM teardown_jobs WHERE " + unclaimedCondition +
+		" OFFSET 0) free ORDER BY position"
+	return query(ctx, s, pgx.RowTo[string], sql)
 }
 
 type lease struct {
@@ -56,12 +58,12 @@ type lease struct {
 	claim    int64
 	position int64
 
-	life      context.Context
-	lose      context.CancelFunc
+	lifetime  context.Context
+	markLost  context.CancelFunc
 	cancelled chan struct{}
 	cancel    func()
-	// settled is the job's record, except while a commit may be changing it.
-	settled atomic.Pointer[storev1.Record]
+	// committed is the job's last committed record. It is nil while a commit is under way.
+	committed atomic.Pointer[storev1.Record]
 
 	// mu is held for a whole commit.
 	mu       sync.Mutex
@@ -70,41 +72,42 @@ type lease struct {
 
 // Claim implements store.Store.
 func (s *Store) Claim(ctx context.Context, id string) (store.Lease, error) {
-	session, err := s.current(ctx)
+	session, err := s.activeSession(ctx)
 	if err != nil {
 		return nil, err
 	}
 	l := s.newLease(session, id)
-	record, err := l.take(ctx)
+	record, err := l.claimRow(ctx)
 	if err != nil {
 		// If the claim was stored after all, a renewal frees it.
 		l.forget()
 		return nil, err
 	}
-	l.settled.Store(record)
+	l.committed.Store(record)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.byJob[id] = l
 	return l, nil
 }
 
-// newLease makes a claim known before it is sent, so that no renewal frees it,
-// and no cancellation misses it.
+// newLease registers a claim before it is sent to the database, so that a renewal
+// does not free it and a cancellation is not missed.
 func (s *Store) newLease(session *session, id string) *lease {
 	l := &lease{store: s, session: session, id: id, cancelled: make(chan struct{})}
-	l.life, l.lose = context.WithCancel(session.life)
+	l.lifetime, l.markLost = context.WithCancel(session.lifetime)
 	l.cancel = sync.OnceFunc(func() { close(l.cancelled) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastClaim++
-	l.claim, s.byClaim[s.lastClaim] = s.lastClaim, l
+	l.claim = s.lastClaim
+	s.byClaim[s.lastClaim] = l
 	return l
 }
 
-func (l *lease) take(ctx context.Context) (*storev1.Record, error) {
+func (l *lease) claimRow(ctx context.Context) (*storev1.Record, error) {
 	var data []byte
 	var cancelled bool
-	err := l.store.queryJob(ctx, l.id, claiming, []any{l.session.id, l.claim}, &l.position, &data, &cancelled)
+	err := l.store.queryJob(ctx, l.id, claimSQL, []any{l.session.id, l.claim}, &l.position, &data, &cancelled)
 	if errors.Is(err, store.ErrNotFound) {
 		err = l.store.ifExists(ctx, l.id, jobError(l.id, store.ErrClaimed))
 	}
@@ -118,7 +121,7 @@ func (l *lease) take(ctx context.Context) (*storev1.Record, error) {
 }
 
 func (l *lease) forget() {
-	l.lose()
+	l.markLost()
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	delete(l.store.byClaim, l.claim)
@@ -127,15 +130,15 @@ func (l *lease) forget() {
 	}
 }
 
-// Commit implements store.Lease. A statement that gets no answer may yet be
-// stored, so it costs the lease: the next claim waits for it, or shuts it out.
+// Commit implements store.Lease. A statement that gets no answer may still be stored later, so the
+// lease is given up. The next claim then either comes after that statement or makes it store nothing.
 func (l *lease) Commit(ctx context.Context, change store.Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if _, err := l.store.current(ctx); err != nil {
+	if _, err := l.store.activeSession(ctx); err != nil {
 		return err
 	}
-	last := l.settled.Load()
+	last := l.committed.Load()
 	if !l.Held() || last.GetJob().GetDone() {
 		return jobError(l.id, store.ErrClaimed)
 	}
@@ -147,21 +150,22 @@ func (l *lease) Commit(ctx context.Context, change store.Change) error {
 		return err
 	}
 
-	l.settled.Store(nil)
+	l.committed.Store(nil)
 	var stored, rolledBack bool
 	err = l.store.do(ctx, func(ctx context.Context) error {
-		tag, err := l.store.pool.Exec(ctx, committing, l.position, l.session.id, l.claim,
+		tag, err := l.store.pool.Exec(ctx, commitSQL, l.position, l.session.id, l.claim,
 			c.record, c.state, c.ended, c.graph, c.indexes, c.steps, last.GetSequence(), c.events)
-		stored, rolledBack = err == nil && tag.RowsAffected() == 1, isRollback(err)
+		stored = err == nil && tag.RowsAffected() == 1
+		rolledBack = isRollback(err)
 		return err
 	})
 	switch {
 	case stored:
-		l.settled.Store(change.Record)
+		l.committed.Store(change.Record)
 	case rolledBack:
-		l.settled.Store(last)
+		l.committed.Store(last)
 	default:
-		l.lose()
+		l.markLost()
 		return cmp.Or(err, jobError(l.id, store.ErrClaimed))
 	}
 	return err
@@ -171,10 +175,10 @@ func (l *lease) Commit(ctx context.Context, change store.Change) error {
 func (l *lease) Cancelled() <-chan struct{} { return l.cancelled }
 
 // Held implements store.Lease.
-func (l *lease) Held() bool { return l.session.held() && l.life.Err() == nil }
+func (l *lease) Held() bool { return l.session.held() && l.lifetime.Err() == nil }
 
 // Lost implements store.Lease.
-func (l *lease) Lost() <-chan struct{} { return l.life.Done() }
+func (l *lease) Lost() <-chan struct{} { return l.lifetime.Done() }
 
 // Release implements store.Lease.
 func (l *lease) Release() {
@@ -185,18 +189,18 @@ func (l *lease) Release() {
 	}
 	l.released = true
 	l.forget()
-	if l.settled.Load().GetJob().GetDone() {
+	if l.committed.Load().GetJob().GetDone() {
 		return
 	}
-	_, err := l.store.exec(l.session.life, "UPDATE teardown_jobs SET holder = NULL, claim = NULL WHERE position = $1 AND holder = $2 AND claim = $3",
-		l.position, l.session.id, l.claim)
+	const sql = "UPDATE teardown_jobs SET holder = NULL, claim = NULL WHERE position = $1 AND holder = $2 AND claim = $3"
+	_, err := l.store.exec(l.session.lifetime, sql, l.position, l.session.id, l.claim)
 	if err != nil {
 		l.store.log.Debug("the job is freed by the next renewal, or when the session expires", "job", l.id, "error", err)
 	}
 }
 
-// Cancel implements store.Store. It tells the claim and not the job, whose ID
-// may be another's by the time that the holder hears.
+// Cancel implements store.Store. The notification names the claim and not the job, because
+// the job's ID may have been reused by the time that the holder receives it.
 func (s *Store) Cancel(ctx context.Context, id string) error {
 	err := s.queryJob(ctx, id, `
 		UPDATE teardown_jobs SET cancelled = true WHERE id = $1 AND ended IS NULL

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	patience = time.Minute
-	tick     = 10 * time.Millisecond
+	waitTimeout  = time.Minute
+	pollInterval = 10 * time.Millisecond
 )
 
 // shared is the server of every test that does not stop it.
@@ -66,8 +66,8 @@ func open(t *testing.T, url string) *postgres.Store {
 	return s
 }
 
-// direct is a connection behind the store's back.
-func direct(t *testing.T, url string) *pgx.Conn {
+// connectDirectly opens a connection that bypasses the store.
+func connectDirectly(t *testing.T, url string) *pgx.Conn {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), url)
 	require.NoError(t, err)
@@ -77,7 +77,7 @@ func direct(t *testing.T, url string) *pgx.Conn {
 
 func execute(t *testing.T, url, sql string) {
 	t.Helper()
-	_, err := direct(t, url).Exec(t.Context(), sql)
+	_, err := connectDirectly(t, url).Exec(t.Context(), sql)
 	require.NoError(t, err)
 }
 
@@ -85,7 +85,7 @@ func await(t *testing.T, signal <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-signal:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("no signal came")
 	}
 }
@@ -95,7 +95,7 @@ func awaitClaim(t *testing.T, s store.Store, id string) (lease store.Lease) {
 	require.Eventually(t, func() bool {
 		lease, _ = s.Claim(t.Context(), id)
 		return lease != nil
-	}, patience, tick)
+	}, waitTimeout, pollInterval)
 	t.Cleanup(lease.Release)
 	return lease
 }
@@ -104,8 +104,8 @@ func awaitClaim(t *testing.T, s store.Store, id string) (lease store.Lease) {
 // locked, connections stay open and nothing passes.
 type link struct{ sync.RWMutex }
 
-// through returns a URL that goes by a new link.
-func through(t *testing.T, url string) (string, *link) {
+// proxyURL returns a URL that connects through a new link.
+func proxyURL(t *testing.T, url string) (string, *link) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	l := &link{}
@@ -133,7 +133,8 @@ func through(t *testing.T, url string) (string, *link) {
 }
 
 func (l *link) copy(to io.WriteCloser, from io.Reader) {
-	for buffer := make([]byte, 32<<10); ; {
+	buffer := make([]byte, 32<<10)
+	for {
 		n, readErr := from.Read(buffer)
 		l.RLock()
 		_, writeErr := to.Write(buffer[:n])
@@ -145,10 +146,10 @@ func (l *link) copy(to io.WriteCloser, from io.Reader) {
 	}
 }
 
-// cut holds all traffic until mend is called, or the test ends.
-func (l *link) cut(t *testing.T) (mend func()) {
+// cut blocks all traffic until reconnect is called, or the test ends.
+func (l *link) cut(t *testing.T) (reconnect func()) {
 	l.Lock()
-	mend = sync.OnceFunc(l.Unlock)
-	t.Cleanup(mend)
-	return mend
+	reconnect = sync.OnceFunc(l.Unlock)
+	t.Cleanup(reconnect)
+	return reconnect
 }

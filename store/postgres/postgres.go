@@ -6,7 +6,7 @@
 //
 //	renewal sent      Held turns false      the row expires
 //	     ├────────────────────┼────────────────────┼─────▶ others may claim
-//	     0                 heldFor            sessionTerm
+//	     0             localSessionTTL         sessionTTL
 //
 // A session's jobs are claimed under their rows' locks, and each commit names
 // its claim, so that nothing is stored for a holder that has been replaced.
@@ -33,8 +33,8 @@ import (
 const statementTimeout = 2 * time.Minute
 
 var (
-	errClosed = errors.New("it has been closed")
-	errLapsed = errors.New("this replica has lost touch with it")
+	errClosed         = errors.New("it has been closed")
+	errSessionExpired = errors.New("this replica has lost touch with it")
 )
 
 // Store is a store.Store in a PostgreSQL database.
@@ -43,10 +43,10 @@ type Store struct {
 	log     *slog.Logger
 	signals store.Signals
 
-	// reads shares one query among those who ask for a job together, and ticks
-	// tells them whether it began after they asked.
-	reads singleflight.Group
-	ticks atomic.Uint64
+	// reads shares one query among concurrent calls for the same job. readClock is a
+	// counter that tells each call whether the query began after the call did.
+	reads     singleflight.Group
+	readClock atomic.Uint64
 
 	mu      sync.Mutex
 	session *session
@@ -62,8 +62,8 @@ type Store struct {
 
 var _ store.Store = (*Store)(nil)
 
-// Open creates or upgrades the tables. A database that refuses is an error. One
-// that is away is not: the store is unavailable until it is back.
+// Open creates or upgrades the tables. A permanent error, such as a wrong password, fails it.
+// An unreachable database does not: the store is then unavailable until the database is back.
 func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	config, err := parseURL(url)
 	if err != nil {
@@ -80,24 +80,24 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	}
 	k := &keeper{store: s, config: config.ConnConfig.Copy()}
 	err = k.renew(ctx)
-	if isRefusal(err) {
+	if isPermanent(err) {
 		s.pool.Close()
-		return nil, errors.Join(unavailable(err), k.leave(ctx))
+		return nil, errors.Join(unavailable(err), k.endSession(ctx))
 	}
-	s.note(err)
+	s.recordRenewal(err)
 
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var keeping sync.WaitGroup
-	keeping.Go(func() { k.run(life) })
+	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var keeperDone sync.WaitGroup
+	keeperDone.Go(func() { k.run(lifetime) })
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		s.closed = true
 		s.mu.Unlock()
 		s.pool.Close()
 		stop()
-		keeping.Wait()
+		keeperDone.Wait()
 		s.signals.SendAll()
-		if err := k.leave(context.WithoutCancel(life)); err != nil {
+		if err := k.endSession(context.WithoutCancel(lifetime)); err != nil {
 			log.Warn("this replica's jobs are free only once its session expires", "error", err)
 		}
 		return nil
@@ -113,7 +113,7 @@ func (s *Store) Subscribe(id string) (<-chan struct{}, func()) { return s.signal
 
 // Ping reports whether the last renewal, which is a write, succeeded in time.
 func (s *Store) Ping(ctx context.Context) error {
-	if _, err := s.current(ctx); err != nil {
+	if _, err := s.activeSession(ctx); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -121,8 +121,8 @@ func (s *Store) Ping(ctx context.Context) error {
 	return unavailable(s.outage)
 }
 
-// current returns the session. Without one, calls fail at once and do not queue.
-func (s *Store) current(ctx context.Context) (*session, error) {
+// activeSession returns the session. Without one, calls fail at once and do not queue.
+func (s *Store) activeSession(ctx context.Context) (*session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -133,33 +133,34 @@ func (s *Store) current(ctx context.Context) (*session, error) {
 	case s.outage != nil:
 		return nil, unavailable(s.outage)
 	default:
-		return nil, unavailable(errLapsed)
+		return nil, unavailable(errSessionExpired)
 	}
 }
 
-// do runs statements, and gives up on them when the session lapses: a network
+// do runs statements, and gives up on them when the session expires: a network
 // that drops packets gives no error of its own.
 func (s *Store) do(ctx context.Context, statements func(context.Context) error) error {
-	session, err := s.current(ctx)
+	session, err := s.activeSession(ctx)
 	if err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	defer context.AfterFunc(session.life, cancel)()
-	switch err := statements(limited); {
+	defer context.AfterFunc(session.lifetime, cancel)()
+	err = statements(limited)
+	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case session.life.Err() != nil:
-		return unavailable(errLapsed)
+	case session.lifetime.Err() != nil:
+		return unavailable(errSessionExpired)
 	default:
 		return unavailable(err)
 	}
 }
 
-// unavailable keeps only a cause's text, or a timeout here would pass for the caller's own.
+// unavailable wraps only a cause's text. Otherwise a timeout here would look like the caller's own.
 func unavailable(cause error) error {
 	if cause == nil {
 		return nil

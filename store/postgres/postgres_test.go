@@ -25,7 +25,8 @@ func TestConformance(t *testing.T) {
 
 func TestReplicasShareJobs(t *testing.T) {
 	url := newDatabase(t)
-	holder, other := open(t, url), open(t, url)
+	holder := open(t, url)
+	other := open(t, url)
 	job := storetest.Start(t, holder, storetest.Record("a"))
 	_, err := other.Claim(t.Context(), "a")
 	require.ErrorIs(t, err, store.ErrClaimed)
@@ -67,7 +68,8 @@ func TestRacesHaveOneWinner(t *testing.T) {
 	const jobs = 200
 	var created, claimed atomic.Int32
 	for i := range jobs * len(replicas) {
-		s, id := replicas[i%len(replicas)], fmt.Sprint("job-", i/len(replicas))
+		s := replicas[i%len(replicas)]
+		id := fmt.Sprint("job-", i/len(replicas))
 		group.Go(func() error {
 			if _, err := storetest.Create(t, s, storetest.Record(id)); err == nil {
 				created.Add(1)
@@ -83,19 +85,22 @@ func TestRacesHaveOneWinner(t *testing.T) {
 	require.EqualValues(t, jobs, claimed.Load())
 
 	var connections int
-	require.NoError(t, direct(t, url).QueryRow(t.Context(),
-		"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'teardownd'").Scan(&connections))
+	const countConnections = "SELECT count(*) FROM pg_stat_activity " +
+		"WHERE datname = current_database() AND application_name = 'teardownd'"
+	require.NoError(t, connectDirectly(t, url).QueryRow(t.Context(), countConnections).Scan(&connections))
 	require.InDelta(t, 5*len(replicas), connections, float64(4*len(replicas)), "each has from 1 to 9")
 }
 
 func TestAReplicaThatIsCutOffLetsGoFirst(t *testing.T) {
 	t.Parallel()
 	url := newDatabase(t)
-	linked, network := through(t, url)
-	holder, other := open(t, linked), open(t, url)
-	job, idle := storetest.Start(t, holder, storetest.Record("a")), storetest.Start(t, holder, storetest.Record("idle"))
+	linked, network := proxyURL(t, url)
+	holder := open(t, linked)
+	other := open(t, url)
+	job := storetest.Start(t, holder, storetest.Record("a"))
+	idle := storetest.Start(t, holder, storetest.Record("idle"))
 
-	mend := network.cut(t)
+	reconnect := network.cut(t)
 	// This commit is on its way when the job is taken over, and arrives after.
 	late := make(chan error)
 	go func() { late <- job.Commit(t.Context(), job.Next(5)) }()
@@ -107,8 +112,8 @@ func TestAReplicaThatIsCutOffLetsGoFirst(t *testing.T) {
 	_, err := holder.Job(t.Context(), "a")
 	require.ErrorIs(t, err, store.ErrUnavailable)
 
-	mend()
-	require.Eventually(t, func() bool { return holder.Ping(t.Context()) == nil }, patience, tick)
+	reconnect()
+	require.Eventually(t, func() bool { return holder.Ping(t.Context()) == nil }, waitTimeout, pollInterval)
 	require.False(t, idle.Held())
 	require.ErrorIs(t, idle.Commit(t.Context(), idle.Next(1)), store.ErrClaimed)
 	job.Release()
@@ -120,7 +125,8 @@ func TestAReplicaThatIsCutOffLetsGoFirst(t *testing.T) {
 
 func TestTheDatabaseFencesWhateverTheClocksSay(t *testing.T) {
 	url := newDatabase(t)
-	holder, other := open(t, url), open(t, url)
+	holder := open(t, url)
+	other := open(t, url)
 	job := storetest.Start(t, holder, storetest.Record("a"))
 	// The holder's session stays alive, so it has no reason to doubt its lease.
 	execute(t, url, "UPDATE teardown_jobs SET holder = NULL")
@@ -161,8 +167,10 @@ func TestRenewalMakesUpForLostMessages(t *testing.T) {
 	_, err := storetest.Create(t, s, storetest.Record("stranded"))
 	require.NoError(t, err)
 
-	// A claim whose answer never came, and a cancellation that was not heard.
-	execute(t, url, `UPDATE teardown_jobs SET (holder, claim) = (SELECT holder, claim - 1 FROM teardown_jobs WHERE id = 'held') WHERE id = 'stranded';
+	// Simulate a claim whose answer was lost, and a cancellation whose notification was lost.
+	execute(t, url, `
+		UPDATE teardown_jobs SET (holder, claim) = (SELECT holder, claim - 1 FROM teardown_jobs WHERE id = 'held')
+		WHERE id = 'stranded';
 		UPDATE teardown_jobs SET cancelled = true WHERE id = 'held'`)
 	awaitClaim(t, s, "stranded")
 	await(t, job.Cancelled())
@@ -182,27 +190,29 @@ func TestAnOutageIsUnavailableAndPasses(t *testing.T) {
 
 	require.NoError(t, server.Down())
 	await(t, changed)
-	latecomer := open(t, url)
+	newReplica := open(t, url)
 	_, read := s.Job(t.Context(), "a")
 	_, created := storetest.Create(t, s, storetest.Record("b"))
-	for _, err := range []error{read, created, s.Ping(t.Context()), latecomer.Ping(t.Context()), job.Commit(t.Context(), job.Next(1))} {
+	errs := []error{read, created, s.Ping(t.Context()), newReplica.Ping(t.Context()), job.Commit(t.Context(), job.Next(1))}
+	for _, err := range errs {
 		require.ErrorIs(t, err, store.ErrUnavailable)
 		require.NotContains(t, err.Error(), server.Password)
 	}
 	job.Release()
 
 	require.NoError(t, server.Up(t.Context()))
-	job.Lease = awaitClaim(t, latecomer, "a")
+	job.Lease = awaitClaim(t, newReplica, "a")
 	job.End(storetest.Epoch)
 	require.Eventually(t, func() bool {
 		record, _ := s.Job(t.Context(), "a")
 		return record.GetJob().GetDone()
-	}, patience, tick)
+	}, waitTimeout, pollInterval)
 	require.Len(t, storetest.All(t, s.Steps(t.Context(), "a", 0)), 3)
 }
 
 func TestARefusalFailsOpen(t *testing.T) {
-	url, newer := newDatabase(t), newDatabase(t)
+	url := newDatabase(t)
+	newer := newDatabase(t)
 	require.NoError(t, open(t, newer).Close())
 	execute(t, newer, "UPDATE teardown_schema SET version = 99")
 	for want, bad := range map[string]string{

@@ -17,8 +17,8 @@ const (
 	stepsPage = 1024
 )
 
-// Job implements store.Store. The answer is never older than the call, and a
-// crowd of watchers costs two queries.
+// Job implements store.Store. The result is never older than the call. Concurrent calls share
+// a query, so any number of them costs at most two.
 func (s *Store) Job(ctx context.Context, id string) (*storev1.Record, error) {
 	if record := s.heldRecord(id); record != nil {
 		return record, ctx.Err()
@@ -27,17 +27,19 @@ func (s *Store) Job(ctx context.Context, id string) (*storev1.Record, error) {
 		began  uint64
 		record *storev1.Record
 	}
-	for asked := s.ticks.Add(1); ctx.Err() == nil; {
+	calledAt := s.readClock.Add(1)
+	for ctx.Err() == nil {
 		answer := s.reads.DoChan(id, func() (any, error) {
-			began := s.ticks.Add(1)
-			// Others share this read, so it must outlive the first to ask.
+			began := s.readClock.Add(1)
+			// Other calls share this read, so it must not end with the first caller's context.
 			record, err := readColumn[storev1.Record](context.WithoutCancel(ctx), s, id, "record")
 			return reading{began, record}, err
 		})
 		select {
 		case result := <-answer:
-			if r := result.Val.(reading); r.began > asked {
-				return r.record, result.Err
+			read := result.Val.(reading)
+			if read.began > calledAt {
+				return read.record, result.Err
 			}
 		case <-ctx.Done():
 		}
@@ -48,13 +50,15 @@ func (s *Store) Job(ctx context.Context, id string) (*storev1.Record, error) {
 // heldRecord returns the record of a job that nobody else can change, or nil.
 func (s *Store) heldRecord(id string) *storev1.Record {
 	s.mu.Lock()
-	l, well := s.byJob[id], s.outage == nil && !s.closed
+	l := s.byJob[id]
+	healthy := s.outage == nil && !s.closed
 	s.mu.Unlock()
-	if l == nil || !well {
+	if l == nil || !healthy {
 		return nil
 	}
-	// Anybody may delete a job that is done.
-	if record := l.settled.Load(); l.Held() && !record.GetJob().GetDone() {
+	// Any replica may delete a finished job, so its cached record cannot be trusted.
+	record := l.committed.Load()
+	if l.Held() && !record.GetJob().GetDone() {
 		return record
 	}
 	return nil
@@ -81,7 +85,8 @@ func (s *Store) Graph(ctx context.Context, id string) (*storev1.Graph, error) {
 // Unfinished implements store.Store.
 func (s *Store) Unfinished(ctx context.Context, caller *storev1.Caller) (count int, err error) {
 	err = s.do(ctx, func(ctx context.Context) error {
-		return s.pool.QueryRow(ctx, "SELECT count(*) FROM teardown_jobs WHERE owner = $1 AND ended IS NULL", ownerKey(store.OwnerOf(caller))).Scan(&count)
+		const sql = "SELECT count(*) FROM teardown_jobs WHERE owner = $1 AND ended IS NULL"
+		return s.pool.QueryRow(ctx, sql, ownerKey(store.OwnerOf(caller))).Scan(&count)
 	})
 	return count, err
 }
@@ -100,13 +105,14 @@ func (s *Store) Matching(ctx context.Context, filter store.Filter, after uint64)
 	return s.list(ctx, after, "owner = $3"+inState, ownerKey(filter.Owner), int32(filter.State))
 }
 
-// list numbers a condition's arguments from $3.
+// list yields the jobs that meet an SQL condition, whose arguments are numbered from $3.
 func (s *Store) list(ctx context.Context, after uint64, condition string, args ...any) iter.Seq2[store.Listed, error] {
 	type row struct {
 		Position int64
 		Record   []byte
 	}
-	sql := "SELECT position, record FROM teardown_jobs WHERE position < $1 AND " + condition + " ORDER BY position DESC LIMIT $2"
+	sql := "SELECT position, record FROM teardown_jobs WHERE position < $1 AND " + condition +
+		" ORDER BY position DESC LIMIT $2"
 	return func(yield func(store.Listed, error) bool) {
 		below := int64(math.MaxInt64)
 		if after != 0 {
@@ -135,9 +141,10 @@ func (s *Store) list(ctx context.Context, after uint64, condition string, args .
 // Steps implements store.Store.
 func (s *Store) Steps(ctx context.Context, id string, from int32) iter.Seq2[*storev1.Step, error] {
 	return func(yield func(*storev1.Step, error) bool) {
-		// The position keeps later pages from being a namesake's.
+		// Later pages match on the position too, in case the job is deleted and its ID is reused.
 		var position int64
-		for next := int64(from); ; {
+		next := int64(from)
+		for {
 			page, err := s.stepsFrom(ctx, id, &position, next)
 			if err != nil {
 				yield(nil, err)
@@ -156,14 +163,16 @@ func (s *Store) Steps(ctx context.Context, id string, from int32) iter.Seq2[*sto
 	}
 }
 
-// stepsFrom bounds its range as well as its rows, because the planner knows
-// nothing of a plan that was just stored, and would sort all of it for each page.
+// stepsFrom selects a range of indexes, not a number of rows. PostgreSQL has no statistics
+// on steps that were just stored, and would otherwise sort all of them for each page.
 func (s *Store) stepsFrom(ctx context.Context, id string, position *int64, from int64) ([]*storev1.Step, error) {
 	var rows [][]byte
 	err := s.queryJob(ctx, id, `
 		SELECT position, ARRAY(
-			SELECT step FROM teardown_steps WHERE job = position AND index >= $3::bigint AND index < $3::bigint + $4::bigint ORDER BY index)
-		FROM teardown_jobs WHERE id = $1 AND $2::bigint IN (0, position)`, []any{*position, max(from, 0), stepsPage}, position, &rows)
+			SELECT step FROM teardown_steps WHERE job = position `+
+		`AND index >= $3::bigint AND index < $3::bigint + $4::bigint ORDER BY index)
+		FROM teardown_jobs WHERE id = $1 AND $2::bigint IN (0, position)`,
+		[]any{*position, max(from, 0), stepsPage}, position, &rows)
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +185,8 @@ func (s *Store) Events(ctx context.Context, id string, after int64, limit int) (
 	last := after + min(int64(limit), math.MaxInt64-after)
 	var rows [][]byte
 	err := s.queryJob(ctx, id, `
-		SELECT ARRAY(SELECT event FROM teardown_events WHERE job = position AND sequence > $2 AND sequence <= $3 ORDER BY sequence)
+		SELECT ARRAY(SELECT event FROM teardown_events WHERE job = position `+
+		`AND sequence > $2 AND sequence <= $3 ORDER BY sequence)
 		FROM teardown_jobs WHERE id = $1`, []any{after, last}, &rows)
 	if err != nil {
 		return nil, err

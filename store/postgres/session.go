@@ -8,19 +8,19 @@ import (
 
 const (
 	renewEvery = time.Second
-	// sessionTerm runs on the database's clock, from when a renewal arrives.
-	sessionTerm = 6 * time.Second
-	// heldFor runs on this replica's, from before the renewal was sent. The
-	// difference is for requests on their way to a cluster.
-	heldFor = 5 * time.Second
+	// sessionTTL is measured on the database's clock, from when a renewal arrives.
+	sessionTTL = 6 * time.Second
+	// localSessionTTL is measured on this replica's clock, from before the renewal was sent. It is
+	// shorter so that requests already sent to a cluster arrive before another replica takes over.
+	localSessionTTL = 5 * time.Second
 )
 
-// session is this replica's row in teardown_replicas. Once it has lapsed it is
+// session is this replica's row in teardown_replicas. Once it has expired it is
 // never renewed, and all its leases are lost.
 type session struct {
-	id   string
-	life context.Context
-	end  context.CancelFunc
+	id       string
+	lifetime context.Context
+	end      context.CancelFunc
 
 	mu    sync.Mutex
 	until time.Time
@@ -28,8 +28,8 @@ type session struct {
 }
 
 func newSession(id string, sent time.Time) *session {
-	s := &session{id: id, until: sent.Add(heldFor)}
-	s.life, s.end = context.WithCancel(context.Background())
+	s := &session{id: id, until: sent.Add(localSessionTTL)}
+	s.lifetime, s.end = context.WithCancel(context.Background())
 	s.timer = time.AfterFunc(time.Until(s.until), s.end)
 	return s
 }
@@ -43,23 +43,24 @@ func (s *session) held() bool {
 	return s.check()
 }
 
-// check reads the clock itself, because after a pause the timer may not be the
-// first to run. The wall clock covers a suspended machine, whose monotonic one stops.
+// check reads the clock itself, because after a pause the timer may not have fired yet.
+// It also compares the wall clock, because the monotonic one stops while a machine is suspended.
 func (s *session) check() bool {
-	if now := time.Now(); !now.Before(s.until) || !now.Round(0).Before(s.until) {
+	now := time.Now()
+	if !now.Before(s.until) || !now.Round(0).Before(s.until) {
 		s.end()
 	}
-	return s.life.Err() == nil
+	return s.lifetime.Err() == nil
 }
 
-// extend counts a renewal that was sent at this time, unless its answer is too late.
+// extend applies a renewal that was sent at the given time, unless the session has already expired.
 func (s *session) extend(sent time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.check() {
 		return false
 	}
-	s.until = sent.Add(heldFor)
+	s.until = sent.Add(localSessionTTL)
 	s.timer.Reset(time.Until(s.until))
 	return true
 }

@@ -35,7 +35,7 @@ func query[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql stri
 
 // queryJob runs a statement whose first argument is a job's ID. No row is ErrNotFound.
 func (s *Store) queryJob(ctx context.Context, id, sql string, more []any, into ...any) error {
-	// PostgreSQL refuses such text, which would read as an outage.
+	// PostgreSQL rejects such text with an error, which would be reported as an outage.
 	missing := !utf8.ValidString(id) || strings.ContainsRune(id, 0)
 	err := s.do(ctx, func(ctx context.Context) error {
 		if missing {
@@ -54,7 +54,7 @@ func (s *Store) queryJob(ctx context.Context, id, sql string, more []any, into .
 	return err
 }
 
-// ifExists explains a statement that matched no job.
+// ifExists is for a statement that matched no row. It returns then if the job exists, and ErrNotFound if not.
 func (s *Store) ifExists(ctx context.Context, id string, then error) error {
 	if _, err := s.position(ctx, id); err != nil {
 		return err

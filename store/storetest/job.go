@@ -107,7 +107,9 @@ func (j *Job) Plan(steps int) {
 func (j *Job) End(at time.Time) {
 	j.t.Helper()
 	change := j.Next(1)
-	change.Record.Job.State, change.Record.Job.Done, change.Record.Job.EndTime = v1.Job_SUCCEEDED, true, timestamppb.New(at)
+	change.Record.Job.State = v1.Job_SUCCEEDED
+	change.Record.Job.Done = true
+	change.Record.Job.EndTime = timestamppb.New(at)
 	j.Apply(change)
 	j.Release()
 }

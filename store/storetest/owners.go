@@ -12,12 +12,12 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-func in(cluster string, record *storev1.Record) *storev1.Record {
+func inCluster(cluster string, record *storev1.Record) *storev1.Record {
 	record.Caller.Cluster = cluster
 	return record
 }
 
-func testRequested(t *testing.T, s *subject) {
+func testRequested(t *testing.T, s *storeUnderTest) {
 	alice := &storev1.Caller{User: "alice"}
 	requireNone := func(caller *storev1.Caller, requestID string) {
 		t.Helper()
@@ -26,7 +26,7 @@ func testRequested(t *testing.T, s *subject) {
 	}
 	requireNone(alice, "key")
 	Start(t, s, Record("without"))
-	job := Start(t, s, keyed("a", "alice", "key", "spec"))
+	job := Start(t, s, recordWithKey("a", "alice", "key", "spec"))
 	job.End(Epoch)
 
 	found, err := s.Requested(t.Context(), alice, "key")
@@ -39,10 +39,10 @@ func testRequested(t *testing.T, s *subject) {
 	requireNone(alice, "key")
 }
 
-func testClusters(t *testing.T, s *subject) {
-	east := Start(t, s, in("east", keyed("a", "alice", "key", "spec")))
-	west := Start(t, s, in("west", keyed("b", "alice", "key", "spec")))
-	Start(t, s, in("west", Record("c")))
+func testClusters(t *testing.T, s *storeUnderTest) {
+	east := Start(t, s, inCluster("east", recordWithKey("a", "alice", "key", "spec")))
+	west := Start(t, s, inCluster("west", recordWithKey("b", "alice", "key", "spec")))
+	Start(t, s, inCluster("west", Record("c")))
 	unfinished := func(job *Job) int {
 		count, err := s.Unfinished(t.Context(), job.Record.GetCaller())
 		require.NoError(t, err)
@@ -52,16 +52,16 @@ func testClusters(t *testing.T, s *subject) {
 	west.End(Epoch)
 	require.Equal(t, []int{1, 1}, []int{unfinished(east), unfinished(west)})
 
-	again, err := Create(t, s, in("west", keyed("d", "alice", "key", "spec")))
+	again, err := Create(t, s, inCluster("west", recordWithKey("d", "alice", "key", "spec")))
 	require.NoError(t, err)
 	Same(t, west.Record, again)
 }
 
-func testMatching(t *testing.T, s *subject) {
+func testMatching(t *testing.T, s *storeUnderTest) {
 	owners := []store.Owner{{User: "alice"}, {Cluster: "east", User: "alice"}, {Cluster: "east", User: "bob"}}
 	for i := range 12 {
 		owner := owners[i%len(owners)]
-		job := Start(t, s, in(owner.Cluster, keyed(fmt.Sprint(i), owner.User, "", "")))
+		job := Start(t, s, inCluster(owner.Cluster, recordWithKey(fmt.Sprint(i), owner.User, "", "")))
 		if i%2 == 0 {
 			job.End(Epoch)
 		}

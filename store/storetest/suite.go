@@ -21,14 +21,14 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-const patience = 30 * time.Second
+const waitTimeout = 30 * time.Second
 
 // Open opens one test's data. Called again after Close, it finds the same data.
 type Open func() (store.Store, error)
 
 // Run runs the suite. newData makes a place for an empty store.
 func Run(t *testing.T, newData func(*testing.T) Open) {
-	for name, test := range map[string]func(*testing.T, *subject){
+	for name, test := range map[string]func(*testing.T, *storeUnderTest){
 		"Empty":                       testEmpty,
 		"CreateStoresEverything":      testCreate,
 		"RepeatedRequest":             testRepeatedRequest,
@@ -54,27 +54,27 @@ func Run(t *testing.T, newData func(*testing.T) Open) {
 		"ClosedIsUnavailable":         testClosed,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := &subject{open: newData(t)}
+			s := &storeUnderTest{open: newData(t)}
 			s.start(t)
 			test(t, s)
 		})
 	}
 }
 
-// subject is the store under test.
-type subject struct {
+// storeUnderTest is an open store that a test can close and open again.
+type storeUnderTest struct {
 	store.Store
 	open Open
 }
 
-func (s *subject) start(t *testing.T) {
+func (s *storeUnderTest) start(t *testing.T) {
 	opened, err := s.open()
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, opened.Close()) })
 	s.Store = opened
 }
 
-func (s *subject) restart(t *testing.T) {
+func (s *storeUnderTest) restart(t *testing.T) {
 	require.NoError(t, s.Close())
 	s.start(t)
 }
@@ -96,21 +96,21 @@ func All[T any](t testing.TB, items iter.Seq2[T, error]) []T {
 	return all
 }
 
-func (s *subject) record(t *testing.T, id string) *storev1.Record {
+func (s *storeUnderTest) record(t *testing.T, id string) *storev1.Record {
 	t.Helper()
 	record, err := s.Job(t.Context(), id)
 	require.NoError(t, err)
 	return record
 }
 
-func (s *subject) events(t *testing.T, id string, after int64, limit int) []*v1.Event {
+func (s *storeUnderTest) events(t *testing.T, id string, after int64, limit int) []*v1.Event {
 	t.Helper()
 	events, err := s.Events(t.Context(), id, after, limit)
 	require.NoError(t, err)
 	return events
 }
 
-func (s *subject) ids(t *testing.T, after uint64) []string {
+func (s *storeUnderTest) ids(t *testing.T, after uint64) []string {
 	var ids []string
 	for _, listed := range All(t, s.Jobs(t.Context(), after)) {
 		ids = append(ids, listed.Record.GetJob().GetId())
@@ -118,13 +118,13 @@ func (s *subject) ids(t *testing.T, after uint64) []string {
 	return ids
 }
 
-func (s *subject) unclaimed(t *testing.T) []string {
+func (s *storeUnderTest) unclaimed(t *testing.T) []string {
 	ids, err := s.Unclaimed(t.Context())
 	require.NoError(t, err)
 	return ids
 }
 
-func (s *subject) requireMissing(t *testing.T, id string) {
+func (s *storeUnderTest) requireMissing(t *testing.T, id string) {
 	t.Helper()
 	ctx := t.Context()
 	_, job := s.Job(ctx, id)
@@ -146,18 +146,20 @@ func await(t *testing.T, signal <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-signal:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("no signal came")
 	}
 }
 
-func keyed(id, user, key, digest string) *storev1.Record {
+func recordWithKey(id, user, key, digest string) *storev1.Record {
 	record := Record(id)
-	record.Caller.User, record.RequestId, record.RequestDigest = user, key, []byte(digest)
+	record.Caller.User = user
+	record.RequestId = key
+	record.RequestDigest = []byte(digest)
 	return record
 }
 
-func testEmpty(t *testing.T, s *subject) {
+func testEmpty(t *testing.T, s *storeUnderTest) {
 	require.NoError(t, s.Ping(t.Context()))
 	require.Empty(t, s.ids(t, 0))
 	require.Empty(t, s.unclaimed(t))
@@ -173,7 +175,7 @@ func testEmpty(t *testing.T, s *subject) {
 	}
 }
 
-func testCreate(t *testing.T, s *subject) {
+func testCreate(t *testing.T, s *storeUnderTest) {
 	created, err := Create(t, s, Record("a"))
 	require.NoError(t, err)
 	Same(t, Record("a"), created)
@@ -191,26 +193,26 @@ func testCreate(t *testing.T, s *subject) {
 	require.ErrorIs(t, err, store.ErrExists)
 }
 
-func testRepeatedRequest(t *testing.T, s *subject) {
-	first := Start(t, s, keyed("a", "alice", "key", "spec"))
+func testRepeatedRequest(t *testing.T, s *storeUnderTest) {
+	first := Start(t, s, recordWithKey("a", "alice", "key", "spec"))
 	first.End(Epoch)
 	for _, id := range []string{"a", "another"} {
-		again, err := Create(t, s, keyed(id, "alice", "key", "spec"))
+		again, err := Create(t, s, recordWithKey(id, "alice", "key", "spec"))
 		require.NoError(t, err)
 		Same(t, first.Record, again)
 	}
 	for _, reuse := range []*storev1.Record{
-		keyed("b", "alice", "key", "other spec"),
-		keyed("a", "alice", "other key", "spec"),
-		keyed("a", "bob", "key", "spec"),
+		recordWithKey("b", "alice", "key", "other spec"),
+		recordWithKey("a", "alice", "other key", "spec"),
+		recordWithKey("a", "bob", "key", "spec"),
 	} {
 		_, err := Create(t, s, reuse)
 		require.ErrorIs(t, err, store.ErrExists)
 	}
 	for _, fresh := range []*storev1.Record{
-		keyed("c", "bob", "key", "spec"),
-		keyed("d", "alicek", "ey", "spec"),
-		keyed("e", "alice", "other key", "spec"),
+		recordWithKey("c", "bob", "key", "spec"),
+		recordWithKey("d", "alicek", "ey", "spec"),
+		recordWithKey("e", "alice", "other key", "spec"),
 	} {
 		_, err := Create(t, s, fresh)
 		require.NoError(t, err)
@@ -218,12 +220,12 @@ func testRepeatedRequest(t *testing.T, s *subject) {
 	require.Equal(t, []string{"e", "d", "c", "a"}, s.ids(t, 0))
 }
 
-func testConcurrentRepeats(t *testing.T, s *subject) {
+func testConcurrentRepeats(t *testing.T, s *storeUnderTest) {
 	ids := make([]string, 20)
 	var group errgroup.Group
 	for i := range ids {
 		group.Go(func() error {
-			record, err := Create(t, s, keyed(fmt.Sprint("job-", i), "alice", "key", "spec"))
+			record, err := Create(t, s, recordWithKey(fmt.Sprint("job-", i), "alice", "key", "spec"))
 			ids[i] = record.GetJob().GetId()
 			return err
 		})
@@ -232,7 +234,7 @@ func testConcurrentRepeats(t *testing.T, s *subject) {
 	require.Equal(t, slices.Compact(ids), s.ids(t, 0))
 }
 
-func testJobs(t *testing.T, s *subject) {
+func testJobs(t *testing.T, s *storeUnderTest) {
 	var want []string
 	for i := range 150 {
 		id := fmt.Sprint("job-", i)
@@ -254,7 +256,7 @@ func testJobs(t *testing.T, s *subject) {
 	require.Equal(t, want, s.ids(t, position))
 }
 
-func testSteps(t *testing.T, s *subject) {
+func testSteps(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
 	job.Plan(1500)
 	change := job.Next(0)
@@ -277,7 +279,7 @@ func testSteps(t *testing.T, s *subject) {
 	Same(t, Graph(), graph)
 }
 
-func testIteratorsHoldNothing(t *testing.T, s *subject) {
+func testIteratorsHoldNothing(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
 	job.Plan(2)
 	nextJob, stopJobs := iter.Pull2(s.Jobs(t.Context(), 0))
@@ -294,7 +296,7 @@ func testIteratorsHoldNothing(t *testing.T, s *subject) {
 	require.NoError(t, s.Close())
 }
 
-func testEvents(t *testing.T, s *subject) {
+func testEvents(t *testing.T, s *storeUnderTest) {
 	Start(t, s, Record("a")).Plan(1)
 	job := Start(t, s, Record("b"))
 	job.Apply(job.Next(999))
@@ -310,9 +312,9 @@ func testEvents(t *testing.T, s *subject) {
 	require.Empty(t, s.events(t, "b", 1<<62, 10))
 }
 
-func testGaps(t *testing.T, s *subject) {
+func testGaps(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
-	for name, spoil := range map[string]func(*store.Change){
+	for name, corrupt := range map[string]func(*store.Change){
 		"a gap":                func(c *store.Change) { c.Events = c.Events[1:] },
 		"a gap inside":         func(c *store.Change) { c.Events = slices.Delete(c.Events, 1, 2) },
 		"a repeat":             func(c *store.Change) { c.Events = slices.Insert(c.Events, 0, Event(1)) },
@@ -322,7 +324,7 @@ func testGaps(t *testing.T, s *subject) {
 	} {
 		change := job.Next(3)
 		change.Steps = []*storev1.Step{Step(0, v1.Resource_DELETED)}
-		spoil(&change)
+		corrupt(&change)
 		require.Error(t, job.Commit(t.Context(), change), name)
 		Same(t, Record("a"), s.record(t, "a"))
 		require.Empty(t, All(t, s.Steps(t.Context(), "a", 0)), name)
@@ -331,7 +333,7 @@ func testGaps(t *testing.T, s *subject) {
 	require.Len(t, s.events(t, "a", 0, 10), 4)
 }
 
-func testBadWriteFailsAlone(t *testing.T, s *subject) {
+func testBadWriteFailsAlone(t *testing.T, s *storeUnderTest) {
 	const jobs, commits = 16, 10
 	var group errgroup.Group
 	var refused atomic.Int32
@@ -362,7 +364,7 @@ func testBadWriteFailsAlone(t *testing.T, s *subject) {
 	}
 }
 
-func testSubscribe(t *testing.T, s *subject) {
+func testSubscribe(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
 	_, stopStalled := s.Subscribe("a")
 	defer stopStalled()
@@ -380,7 +382,7 @@ func testSubscribe(t *testing.T, s *subject) {
 	await(t, changed)
 }
 
-func testClaim(t *testing.T, s *subject) {
+func testClaim(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("z"))
 	for _, id := range []string{"y", "x"} {
 		_, err := Create(t, s, Record(id))
@@ -405,7 +407,7 @@ func testClaim(t *testing.T, s *subject) {
 	require.ErrorIs(t, err, store.ErrClaimed)
 }
 
-func testHeld(t *testing.T, s *subject) {
+func testHeld(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
 	job.Apply(job.Next(1))
 	require.True(t, job.Held())
@@ -424,7 +426,7 @@ func testHeld(t *testing.T, s *subject) {
 	require.False(t, job.Held())
 }
 
-func testLargePlan(t *testing.T, s *subject) {
+func testLargePlan(t *testing.T, s *storeUnderTest) {
 	const size = 100_000
 	Start(t, s, Record("a")).Plan(size)
 	steps := All(t, s.Steps(t.Context(), "a", 0))
@@ -432,8 +434,9 @@ func testLargePlan(t *testing.T, s *subject) {
 	Same(t, Step(size-1, v1.Resource_PENDING), steps[size-1])
 }
 
-func testCancel(t *testing.T, s *subject) {
-	job, other := Start(t, s, Record("a")), Start(t, s, Record("other"))
+func testCancel(t *testing.T, s *storeUnderTest) {
+	job := Start(t, s, Record("a"))
+	other := Start(t, s, Record("other"))
 	require.NoError(t, s.Cancel(t.Context(), "a"))
 	require.NoError(t, s.Cancel(t.Context(), "a"))
 	await(t, job.Cancelled())
@@ -457,8 +460,8 @@ func testCancel(t *testing.T, s *subject) {
 	require.Equal(t, []string{"other"}, s.unclaimed(t))
 }
 
-func testDelete(t *testing.T, s *subject) {
-	job := Start(t, s, keyed("a", "alice", "key", "spec"))
+func testDelete(t *testing.T, s *storeUnderTest) {
+	job := Start(t, s, recordWithKey("a", "alice", "key", "spec"))
 	job.Plan(3)
 	require.ErrorIs(t, s.Delete(t.Context(), "a"), store.ErrNotDone)
 	job.End(Epoch)
@@ -466,7 +469,7 @@ func testDelete(t *testing.T, s *subject) {
 	s.requireMissing(t, "a")
 
 	// Both names are free again, and nothing of the old job shows through.
-	Start(t, s, keyed("a", "alice", "key", "other spec"))
+	Start(t, s, recordWithKey("a", "alice", "key", "other spec"))
 	require.Len(t, s.events(t, "a", 0, 10), 1)
 	require.Empty(t, All(t, s.Steps(t.Context(), "a", 0)))
 	expired, err := s.Expire(t.Context(), Epoch.Add(time.Hour))
@@ -474,7 +477,7 @@ func testDelete(t *testing.T, s *subject) {
 	require.Zero(t, expired)
 }
 
-func testExpire(t *testing.T, s *subject) {
+func testExpire(t *testing.T, s *storeUnderTest) {
 	Start(t, s, Record("running"))
 	Start(t, s, Record("ended-late")).End(Epoch.Add(time.Hour))
 	for i := range 70 {
@@ -487,8 +490,9 @@ func testExpire(t *testing.T, s *subject) {
 	s.requireMissing(t, "old-69")
 }
 
-func testReopen(t *testing.T, s *subject) {
-	running, done := Start(t, s, Record("running")), Start(t, s, keyed("done", "alice", "key", "spec"))
+func testReopen(t *testing.T, s *storeUnderTest) {
+	running := Start(t, s, Record("running"))
+	done := Start(t, s, recordWithKey("done", "alice", "key", "spec"))
 	running.Plan(3)
 	running.Release()
 	done.End(Epoch)
@@ -497,7 +501,7 @@ func testReopen(t *testing.T, s *subject) {
 	require.Equal(t, []string{"running"}, s.unclaimed(t))
 	Same(t, running.Record, s.record(t, "running"))
 	require.Len(t, All(t, s.Steps(t.Context(), "running", 0)), 3)
-	again, err := Create(t, s, keyed("new", "alice", "key", "spec"))
+	again, err := Create(t, s, recordWithKey("new", "alice", "key", "spec"))
 	require.NoError(t, err)
 	Same(t, done.Record, again)
 
@@ -509,7 +513,7 @@ func testReopen(t *testing.T, s *subject) {
 	require.Equal(t, []string{"new", "done", "running"}, s.ids(t, 0))
 }
 
-func testCancelledContext(t *testing.T, s *subject) {
+func testCancelledContext(t *testing.T, s *storeUnderTest) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err := s.Create(ctx, Record("a"), Request("a"), Event(1))
@@ -517,7 +521,7 @@ func testCancelledContext(t *testing.T, s *subject) {
 	s.requireMissing(t, "a")
 }
 
-func testClosed(t *testing.T, s *subject) {
+func testClosed(t *testing.T, s *storeUnderTest) {
 	job := Start(t, s, Record("a"))
 	require.NoError(t, s.Close())
 	_, read := s.Job(t.Context(), "a")
