@@ -11,28 +11,28 @@ import (
 	"teardown.dev/teardown/store"
 )
 
-// maxTokenBytes is far above any real token, and bounds what a stranger can
-// have sent to the cluster.
+// maxTokenBytes is far above the size of any real token. It limits what an
+// unauthenticated client can make the server send to the cluster.
 const maxTokenBytes = 32 << 10
 
-// admission is a call's credentials. It has no caller until it is known which
-// cluster to ask, and only a spec may say that.
-type admission struct {
+// callCredentials is a call's credentials. caller is nil until the cluster that should verify
+// the token is known, which may be only once the request's spec has been read.
+type callCredentials struct {
 	token        string
 	impersonates bool
 	caller       *storev1.Caller
 }
 
-type admissionKey struct{}
+type credentialsKey struct{}
 
-// admit authenticates a call by its HTTP headers or gRPC metadata, and returns
-// a context that holds its admission.
-func (s *Service) admit(ctx context.Context, headers map[string][]string) (context.Context, error) {
-	if err := s.interrupted(ctx); err != nil {
+// authenticateCall authenticates a call by its HTTP headers or gRPC metadata, and returns
+// a context that holds its credentials.
+func (s *Service) authenticateCall(ctx context.Context, headers map[string][]string) (context.Context, error) {
+	if err := s.checkInterrupted(ctx); err != nil {
 		return nil, err
 	}
 	var authorization, clusters []string
-	a := &admission{}
+	creds := &callCredentials{}
 	for name, values := range headers {
 		switch {
 		case strings.EqualFold(name, "authorization"):
@@ -40,35 +40,37 @@ func (s *Service) admit(ctx context.Context, headers map[string][]string) (conte
 		case strings.EqualFold(name, ClusterHeader):
 			clusters = values
 		case hasPrefixFold(name, "impersonate-"), hasPrefixFold(name, "grpc-metadata-impersonate-"):
-			a.impersonates = true
+			creds.impersonates = true
 		}
 	}
 	if len(authorization) != 1 || !hasPrefixFold(authorization[0], "bearer ") {
 		return nil, errNoToken
 	}
-	a.token = strings.TrimSpace(authorization[0][len("bearer "):])
-	if a.token == "" || len(a.token) > maxTokenBytes {
+	creds.token = strings.TrimSpace(authorization[0][len("bearer "):])
+	if creds.token == "" || len(creds.token) > maxTokenBytes {
 		return nil, errNoToken
 	}
 	cluster, known, err := s.clusterOf(clusters)
 	if known {
-		a.caller, err = s.authenticate(ctx, a, cluster, ClusterHeader)
+		creds.caller, err = s.authenticate(ctx, creds, cluster, ClusterHeader)
 	}
-	return context.WithValue(ctx, admissionKey{}, a), err
+	return context.WithValue(ctx, credentialsKey{}, creds), err
 }
 
-// authenticate shows a token to one cluster, which a field of the call named.
-func (s *Service) authenticate(ctx context.Context, a *admission, cluster, field string) (*storev1.Caller, error) {
+// authenticate verifies a token with one cluster. field is the header or field that named the cluster.
+func (s *Service) authenticate(
+	ctx context.Context, creds *callCredentials, cluster, field string,
+) (*storev1.Caller, error) {
 	auth := s.clusters[cluster]
 	if auth == nil {
 		return nil, s.noSuchCluster(field, cluster)
 	}
-	caller, err := auth.Authenticate(ctx, a.token)
+	caller, err := auth.Authenticate(ctx, creds.token)
 	if err != nil {
 		return nil, err
 	}
 	// Ignoring the header would run the job with more rights than were meant.
-	if a.impersonates {
+	if creds.impersonates {
 		return nil, errImpersonation
 	}
 	if cluster != "" {
@@ -82,20 +84,21 @@ func hasPrefixFold(s, prefix string) bool {
 	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }
 
-// begin starts every method. A call that was never admitted fails here.
+// begin starts every method: it finds the caller, applies the rate limit and validates the request.
+// It rejects a call that did not pass through authenticateCall.
 func (s *Service) begin(ctx context.Context, request proto.Message) (*storev1.Caller, error) {
-	a, ok := ctx.Value(admissionKey{}).(*admission)
+	creds, ok := ctx.Value(credentialsKey{}).(*callCredentials)
 	if !ok {
 		return nil, errNoToken
 	}
-	caller, err := s.callerFor(ctx, a, request)
+	caller, err := s.callerFor(ctx, creds, request)
 	if err != nil {
 		return nil, err
 	}
 	if s.store == nil && needsStore(request) {
 		return nil, fmt.Errorf("%w: this service keeps no jobs", store.ErrUnavailable)
 	}
-	if err := s.quotas.charge(caller, request); err != nil {
+	if err := s.quotas.checkRate(caller, request); err != nil {
 		return nil, err
 	}
 	return caller, validate(request)
@@ -109,7 +112,9 @@ type jobRequest interface {
 
 // beginOnJob is begin for a method that uses a verb on a job. To a caller who
 // may not see it, the job does not exist.
-func (s *Service) beginOnJob(ctx context.Context, request jobRequest, verb Verb) (*storev1.Caller, *storev1.Record, error) {
+func (s *Service) beginOnJob(
+	ctx context.Context, request jobRequest, verb Verb,
+) (*storev1.Caller, *storev1.Record, error) {
 	caller, err := s.begin(ctx, request)
 	if err != nil {
 		return nil, nil, err
@@ -119,7 +124,7 @@ func (s *Service) beginOnJob(ctx context.Context, request jobRequest, verb Verb)
 		err = s.authorize(ctx, caller, verb, record)
 	}
 	if err != nil {
-		return nil, nil, hideAbsence(err, request.GetId())
+		return nil, nil, uniformNotFound(err, request.GetId())
 	}
 	return caller, record, nil
 }
@@ -133,7 +138,8 @@ func (s *Service) authorize(ctx context.Context, caller *storev1.Caller, verb Ve
 	if caller.GetCluster() != record.GetCaller().GetCluster() {
 		return store.ErrNotFound
 	}
-	auth, id := s.clusters[caller.GetCluster()], record.GetJob().GetId()
+	auth := s.clusters[caller.GetCluster()]
+	id := record.GetJob().GetId()
 	if allowed, err := auth.Allowed(ctx, caller, verb, id); allowed || err != nil {
 		return err
 	}

@@ -71,10 +71,10 @@ func (u *user) call(m method, request proto.Message, headers ...string) error {
 func TestEveryMethodNeedsAToken(t *testing.T) {
 	s := start(t, setup{})
 	for _, token := range []string{"", "not-a-token"} {
-		stranger := s.bearer("", token)
+		anonymous := s.bearer("", token)
 		for _, m := range methods() {
-			requireCode(t, codes.Unauthenticated, stranger.call(m, m.request("a")))
-			refused := stranger.rest(m.verb, m.route("a"), "")
+			requireCode(t, codes.Unauthenticated, anonymous.call(m, m.request("a")))
+			refused := anonymous.rest(m.verb, m.route("a"), "")
 			requireCode(t, codes.Unauthenticated, refused.failure(http.StatusUnauthorized))
 			require.Equal(t, "Bearer", refused.header.Get("WWW-Authenticate"))
 			require.NotContains(t, refused.body, "not-a-token")
@@ -86,8 +86,10 @@ func TestEveryMethodRefusesWhatItWouldIgnore(t *testing.T) {
 	admin := start(t, setup{}).admin()
 	for _, m := range methods() {
 		requireCode(t, codes.PermissionDenied, admin.call(m, m.request("a"), "impersonate-user", "bob"))
-		requireCode(t, codes.PermissionDenied, admin.rest(m.verb, m.route("a"), "", "Impersonate-Group", "guests").failure(http.StatusForbidden))
-		require.Equal(t, "dryRun", badField(t, admin.rest(m.verb, m.route("a")+"?dryRun=true", "").failure(http.StatusBadRequest)))
+		impersonating := admin.rest(m.verb, m.route("a"), "", "Impersonate-Group", "guests")
+		requireCode(t, codes.PermissionDenied, impersonating.failure(http.StatusForbidden))
+		unknownParameter := admin.rest(m.verb, m.route("a")+"?dryRun=true", "")
+		require.Equal(t, "dryRun", badField(t, unknownParameter.failure(http.StatusBadRequest)))
 
 		newer := m.request("a")
 		newer.SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
@@ -97,14 +99,15 @@ func TestEveryMethodRefusesWhatItWouldIgnore(t *testing.T) {
 
 func TestAnotherUsersJobDoesNotExist(t *testing.T) {
 	s := start(t, setup{})
-	alice, bob := s.account("alice"), s.account("bob")
+	alice := s.account("alice")
+	bob := s.account("bob")
 	before := map[string]string{}
 	for _, m := range methods() {
 		if m.path != m.route("") {
 			before[m.path] = bob.rest(m.verb, m.route("hers"), "").body
 		}
 	}
-	alice.scripted("hers").End(storetest.Epoch)
+	alice.storeJob("hers").End(storetest.Epoch)
 	for _, m := range methods() {
 		if absent, onJob := before[m.path]; onJob {
 			requireCode(t, codes.NotFound, bob.call(m, m.request("hers")))
@@ -120,17 +123,18 @@ func TestAnotherUsersJobDoesNotExist(t *testing.T) {
 func TestRBACOpensOtherUsersJobs(t *testing.T) {
 	s := start(t, setup{})
 	alice := s.account("alice")
-	alice.scripted("first").End(storetest.Epoch)
-	alice.scripted("second").End(storetest.Epoch)
+	alice.storeJob("first").End(storetest.Epoch)
+	alice.storeJob("second").End(storetest.Epoch)
 
 	viewer := s.account("viewer", testcluster.Rule("teardown.dev", "jobs", "get,list"))
 	require.Equal(t, []string{"second", "first"}, viewer.jobIDs(&v1.ListJobsRequest{}))
 	for _, path := range []string{"", ":wait", "/resources", "/events"} {
 		require.Equal(t, http.StatusOK, viewer.rest("GET", "/v1/jobs/first"+path, "").code, path)
 	}
-	require.ErrorContains(t, viewer.rest("POST", "/v1/jobs/first:cancel", "").failure(http.StatusForbidden), "update jobs.teardown.dev")
-	require.ErrorContains(t, viewer.rest("POST", "/v1/jobs/first:retry", "").failure(http.StatusForbidden), "create jobs.teardown.dev")
-	require.ErrorContains(t, viewer.rest("DELETE", "/v1/jobs/first", "").failure(http.StatusForbidden), "delete jobs.teardown.dev")
+	forbidden := func(method, path string) error { return viewer.rest(method, path, "").failure(http.StatusForbidden) }
+	require.ErrorContains(t, forbidden("POST", "/v1/jobs/first:cancel"), "update jobs.teardown.dev")
+	require.ErrorContains(t, forbidden("POST", "/v1/jobs/first:retry"), "create jobs.teardown.dev")
+	require.ErrorContains(t, forbidden("DELETE", "/v1/jobs/first"), "delete jobs.teardown.dev")
 
 	rule := testcluster.Rule("teardown.dev", "jobs", "update,delete")
 	rule.ResourceNames = []string{"first"}
@@ -188,7 +192,7 @@ func TestReviewsAreCachedButFailuresAreNot(t *testing.T) {
 
 func TestSharedSecret(t *testing.T) {
 	s := start(t, setup{auth: service.SharedSecret("secret")})
-	s.bearer("somebody", "").scripted("theirs")
+	s.bearer("somebody", "").storeJob("theirs")
 	require.Equal(t, []string{"theirs"}, s.bearer("", "secret").jobIDs(&v1.ListJobsRequest{}))
 	require.Equal(t, http.StatusUnauthorized, s.admin().rest("GET", "/v1/jobs", "").code)
 

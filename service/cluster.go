@@ -11,8 +11,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// ClusterHeader names the cluster that a call's token is from. The token is
-// shown to no other, and the call sees no other's jobs.
+// ClusterHeader names the cluster that a call's token is from. The token is sent
+// only to that cluster, and the call sees only that cluster's jobs.
 const ClusterHeader = "Teardown-Cluster"
 
 // maxAnonymousBytes bounds a body that has to be read before its caller is known.
@@ -37,41 +37,45 @@ func (s *Service) clusterOf(header []string) (name string, known bool, err error
 	return "", false, nil
 }
 
-// callerFor settles who is calling, now that any spec has been read.
-func (s *Service) callerFor(ctx context.Context, a *admission, request proto.Message) (*storev1.Caller, error) {
+// callerFor returns the caller. If no header named the cluster, it authenticates with the one in the spec.
+func (s *Service) callerFor(
+	ctx context.Context, creds *callCredentials, request proto.Message,
+) (*storev1.Caller, error) {
 	const field = "spec.cluster"
 	var wanted string
 	if withSpec, ok := request.(interface{ GetSpec() *v1.Spec }); ok {
 		wanted = withSpec.GetSpec().GetCluster()
 	}
 	switch {
-	case a.caller == nil && wanted == "":
+	case creds.caller == nil && wanted == "":
 		return nil, errNoCluster
-	case a.caller == nil:
-		return s.authenticate(ctx, a, wanted, field)
-	case wanted == "" || wanted == a.caller.GetCluster():
-		return a.caller, nil
+	case creds.caller == nil:
+		return s.authenticate(ctx, creds, wanted, field)
+	case wanted == "" || wanted == creds.caller.GetCluster():
+		return creds.caller, nil
 	case s.clusters[wanted] == nil:
 		return nil, s.noSuchCluster(field, wanted)
 	default:
-		return nil, invalid(field, fmt.Sprintf("it is %q, but the call is made with a token of %q: a job runs in its token's cluster", wanted, a.caller.GetCluster()))
+		const format = "it is %q, but the call is made with a token of %q: a job runs in its token's cluster"
+		return nil, invalid(field, fmt.Sprintf(format, wanted, creds.caller.GetCluster()))
 	}
 }
 
-// noSuchCluster lists no names, since anybody may have asked.
+// noSuchCluster does not list the clusters that exist, because the caller may not be authenticated.
 func (s *Service) noSuchCluster(field, name string) error {
 	if s.clusters[""] != nil {
-		return invalid(field, fmt.Sprintf("there is one cluster here, and it has no name: leave out %.140q, or use a teardownd that has it", name))
+		const format = "there is one cluster here, and it has no name: leave out %.140q, or use a teardownd that has it"
+		return invalid(field, fmt.Sprintf(format, name))
 	}
 	return invalid(field, fmt.Sprintf("this server has no cluster named %.140q", name))
 }
 
 func isAnonymous(ctx context.Context) bool {
-	a, ok := ctx.Value(admissionKey{}).(*admission)
-	return !ok || a.caller == nil
+	creds, ok := ctx.Value(credentialsKey{}).(*callCredentials)
+	return !ok || creds.caller == nil
 }
 
-// checkAnonymous keeps a stranger from making the server hold a large body.
+// checkAnonymous keeps an unauthenticated client from making the server hold a large body.
 func checkAnonymous(w http.ResponseWriter, r *http.Request) error {
 	if !isAnonymous(r.Context()) {
 		return nil
@@ -83,8 +87,8 @@ func checkAnonymous(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// tooLarge says which limit a body is over.
-func tooLarge(limit int64) error {
+// tooLargeError says which limit a body is over.
+func tooLargeError(limit int64) error {
 	if limit == maxAnonymousBytes {
 		return errTooLargeUnnamed
 	}

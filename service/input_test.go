@@ -19,7 +19,7 @@ import (
 
 func TestBadInputNamesTheFieldAndEchoesNothing(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	admin.scripted("a")
+	admin.storeJob("a")
 	const target = `"targets": [{"object": {"kind": "cm", "name": "a"}}]`
 	for _, c := range []struct{ method, path, body, field string }{
 		{"POST", "/v1/jobs", ``, "spec"},
@@ -77,14 +77,16 @@ func TestABadManifestMakesNoJob(t *testing.T) {
 
 func TestAByteOrderMarkIsIgnored(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	admin.rest("POST", "/v1/jobs:plan", "\uFEFF"+admin.specJSON(stuck), "Content-Type", "application/json; charset=utf-8").into(&v1.Plan{})
+	const contentType = "application/json; charset=utf-8"
+	admin.rest("POST", "/v1/jobs:plan", "\uFEFF"+admin.specJSON(stuck), "Content-Type", contentType).into(&v1.Plan{})
 }
 
 func TestAPostIsNeverAnotherMethod(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	admin.scripted("a")
+	admin.storeJob("a")
 	require.Error(t, admin.rest("POST", "/v1/jobs/a", "").failure(http.StatusMethodNotAllowed))
-	require.Error(t, admin.rest("POST", "/v1/jobs/a", "", "X-HTTP-Method-Override", "DELETE").failure(http.StatusMethodNotAllowed))
+	overridden := admin.rest("POST", "/v1/jobs/a", "", "X-HTTP-Method-Override", "DELETE")
+	require.Error(t, overridden.failure(http.StatusMethodNotAllowed))
 	require.ErrorContains(t, admin.rest("GET", "/v2/jobs", "").failure(http.StatusNotFound), "/openapi.json")
 }
 
@@ -111,9 +113,9 @@ func TestAnOversizeRequestIsRefusedBeforeItsBodyIsSent(t *testing.T) {
 	conn, err := net.Dial("tcp", admin.web.Listener.Addr().String())
 	require.NoError(t, err)
 	defer func() { require.NoError(t, conn.Close()) }()
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
-	_, err = fmt.Fprintf(conn, "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n",
-		admin.token, service.MaxRequestBytes+1)
+	require.NoError(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
+	const head = "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n"
+	_, err = fmt.Fprintf(conn, head, admin.token, service.MaxRequestBytes+1)
 	require.NoError(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	require.NoError(t, err)

@@ -28,7 +28,9 @@ func (s *Service) PlanJob(ctx context.Context, request *v1.PlanJobRequest) (*v1.
 }
 
 // ExplainResources says why objects are stuck.
-func (s *Service) ExplainResources(ctx context.Context, request *v1.ExplainResourcesRequest) (*v1.ExplainResourcesResponse, error) {
+func (s *Service) ExplainResources(
+	ctx context.Context, request *v1.ExplainResourcesRequest,
+) (*v1.ExplainResourcesResponse, error) {
 	caller, err := s.begin(ctx, request)
 	if err != nil {
 		return nil, err

@@ -40,9 +40,11 @@ func (s *Service) RetryJob(ctx context.Context, request *v1.RetryJobRequest) (*v
 	return s.runner.Retry(ctx, caller, request)
 }
 
-// reserveJob holds a place under the caller's limit while a job is being made.
-// A repeated request makes no job, so it needs no place.
-func (s *Service) reserveJob(ctx context.Context, caller *storev1.Caller, requestID string) (release func(), err error) {
+// reserveJob counts a job against the caller's limit while it is being created.
+// A repeated request creates no job, so it is allowed even at the limit.
+func (s *Service) reserveJob(
+	ctx context.Context, caller *storev1.Caller, requestID string,
+) (release func(), err error) {
 	creating, release := s.quotas.creating.add(store.OwnerOf(caller))
 	unfinished, err := s.store.Unfinished(ctx, caller)
 	if err == nil && unfinished+creating <= s.quotas.ActiveJobs {
@@ -53,7 +55,8 @@ func (s *Service) reserveJob(ctx context.Context, caller *storev1.Caller, reques
 		_, err = s.store.Requested(ctx, caller, requestID)
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		err = fmt.Errorf("%w of %d unfinished jobs for one user: wait for one, or cancel it", errOverLimit, s.quotas.ActiveJobs)
+		err = fmt.Errorf("%w of %d unfinished jobs for one user: wait for one, or cancel it",
+			errOverLimit, s.quotas.ActiveJobs)
 	}
 	return func() {}, err
 }
@@ -87,15 +90,15 @@ func (s *Service) DeleteJob(ctx context.Context, request *v1.DeleteJobRequest) (
 	return &emptypb.Empty{}, nil
 }
 
-// reread returns the latest record of the same job, never of a later job with the same ID.
-func (s *Service) reread(ctx context.Context, old *storev1.Record) (*storev1.Record, error) {
+// reloadRecord returns the latest record of the same job, never of a later job with the same ID.
+func (s *Service) reloadRecord(ctx context.Context, old *storev1.Record) (*storev1.Record, error) {
 	id := old.GetJob().GetId()
 	record, err := s.store.Job(ctx, id)
 	if err == nil && record.GetUid() != old.GetUid() {
 		err = store.ErrNotFound
 	}
 	if err != nil {
-		return nil, hideAbsence(err, id)
+		return nil, uniformNotFound(err, id)
 	}
 	return record, nil
 }

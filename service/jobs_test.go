@@ -44,8 +44,10 @@ func TestAPipelineOverREST(t *testing.T) {
 	require.Len(t, resources.GetResources(), 3)
 
 	require.True(t, admin.rest("POST", "/v1/jobs?requestId=key&jobId=pr-1.2", admin.specJSON(manifest)).job().GetDone())
-	requireCode(t, codes.AlreadyExists, admin.rest("POST", "/v1/jobs?jobId=pr-1.2", admin.specJSON(manifest)).failure(http.StatusConflict))
-	requireCode(t, codes.AlreadyExists, admin.rest("POST", "/v1/jobs?requestId=key", admin.specJSON(stuck)).failure(http.StatusConflict))
+	reusedJobID := admin.rest("POST", "/v1/jobs?jobId=pr-1.2", admin.specJSON(manifest))
+	requireCode(t, codes.AlreadyExists, reusedJobID.failure(http.StatusConflict))
+	reusedRequestID := admin.rest("POST", "/v1/jobs?requestId=key", admin.specJSON(stuck))
+	requireCode(t, codes.AlreadyExists, reusedRequestID.failure(http.StatusConflict))
 
 	require.Equal(t, http.StatusOK, admin.rest("DELETE", "/v1/jobs/pr-1.2", "").code)
 	require.Equal(t, http.StatusNotFound, admin.rest("GET", "/v1/jobs/pr-1.2", "").code)
@@ -61,7 +63,8 @@ func TestExplainCancelAndRetryAStuckJob(t *testing.T) {
 	requireCode(t, codes.FailedPrecondition, admin.rest("POST", "/v1/jobs/a:retry", "").failure(http.StatusBadRequest))
 
 	why := &v1.ExplainResourcesResponse{}
-	admin.rest("POST", "/v1/resources:explain", fmt.Sprintf(`{"kind": "cm", "name": "stuck", "namespace": %q}`, admin.namespace)).into(why)
+	explainBody := fmt.Sprintf(`{"kind": "cm", "name": "stuck", "namespace": %q}`, admin.namespace)
+	admin.rest("POST", "/v1/resources:explain", explainBody).into(why)
 	require.Equal(t, v1.Resource_DELETING, why.GetResources()[0].GetState())
 	admin.rest("GET", "/v1/orphans?namespace="+admin.namespace, "").into(&v1.ListOrphansResponse{})
 
@@ -102,10 +105,11 @@ func TestJobPages(t *testing.T) {
 	s := start(t, setup{})
 	alice := s.account("alice")
 	for i := range 5 {
-		if job := alice.scripted(fmt.Sprint(i)); i%2 == 0 {
+		job := alice.storeJob(fmt.Sprint(i))
+		if i%2 == 0 {
 			job.End(storetest.Epoch)
 		}
-		s.admin().scripted(fmt.Sprint("hidden-", i))
+		s.admin().storeJob(fmt.Sprint("hidden-", i))
 	}
 	require.Equal(t, []string{"4", "3", "2", "1", "0"}, alice.jobIDs(&v1.ListJobsRequest{PageSize: 2}))
 	require.Equal(t, []string{"4", "2", "0"}, alice.jobIDs(&v1.ListJobsRequest{PageSize: 1, State: v1.Job_SUCCEEDED}))
@@ -116,7 +120,7 @@ func TestJobPages(t *testing.T) {
 
 func TestResourcePagesFitAClientsDefaultLimit(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	job := admin.scripted("a")
+	job := admin.storeJob("a")
 	change := job.Next(1)
 	for i := range 1001 {
 		step := storetest.Step(i, v1.Resource_FAILED)
@@ -125,9 +129,10 @@ func TestResourcePagesFitAClientsDefaultLimit(t *testing.T) {
 	}
 	change.Steps[1000].Task = storev1.Step_STOP
 	job.Apply(change)
-	admin.scripted("b")
+	admin.storeJob("b")
 
-	request, seen := &v1.ListResourcesRequest{Id: "a", PageSize: 5000}, 0
+	request := &v1.ListResourcesRequest{Id: "a", PageSize: 5000}
+	seen := 0
 	for {
 		page, err := admin.client.ListResources(admin.ctx, request)
 		require.NoError(t, err)
@@ -153,7 +158,8 @@ func requireOverLimit(t *testing.T, err error) {
 
 func TestJobLimit(t *testing.T) {
 	s := start(t, setup{limits: service.Limits{ActiveJobs: 1}})
-	admin, spec := s.admin(), s.specJSON(stuck)
+	admin := s.admin()
+	spec := s.specJSON(stuck)
 	s.apply(stuck)
 	first := admin.rest("POST", "/v1/jobs?requestId=key", spec).job()
 	requireOverLimit(t, admin.rest("POST", "/v1/jobs", spec).failure(http.StatusTooManyRequests))
@@ -162,23 +168,26 @@ func TestJobLimit(t *testing.T) {
 	s.account("alice").rest("POST", "/v1/jobs", spec).job()
 
 	admin.rest("POST", "/v1/jobs/"+first.GetId()+":cancel", "").job()
-	require.Eventually(t, func() bool { return admin.rest("POST", "/v1/jobs", spec).code == http.StatusOK }, patience, tick)
+	canCreate := func() bool { return admin.rest("POST", "/v1/jobs", spec).code == http.StatusOK }
+	require.Eventually(t, canCreate, waitTimeout, pollInterval)
 }
 
 func TestStreamLimit(t *testing.T) {
 	admin := start(t, setup{limits: service.Limits{Streams: 1}}).admin()
-	admin.scripted("a")
+	admin.storeJob("a")
 	first := admin.open("GET", "/v1/jobs/a/events", nil)
 	requireOverLimit(t, admin.rest("GET", "/v1/jobs/a/events", "").failure(http.StatusTooManyRequests))
 	requireOverLimit(t, admin.rest("GET", "/v1/jobs/a:wait", "").failure(http.StatusTooManyRequests))
 	require.NoError(t, first.Body.Close())
-	require.Eventually(t, func() bool { return admin.rest("GET", "/v1/jobs/a:wait?timeout=0s", "").code == http.StatusOK }, patience, tick)
+	canWait := func() bool { return admin.rest("GET", "/v1/jobs/a:wait?timeout=0s", "").code == http.StatusOK }
+	require.Eventually(t, canWait, waitTimeout, pollInterval)
 }
 
 func TestRateLimitSparesPollsAndOtherUsers(t *testing.T) {
 	s := start(t, setup{limits: service.Limits{RequestsPerSecond: 1}})
-	admin, alice := s.admin(), s.account("alice")
-	admin.scripted("a")
+	admin := s.admin()
+	alice := s.account("alice")
+	admin.storeJob("a")
 	for range 100 {
 		admin.rest("GET", "/v1/jobs/a", "").job()
 	}

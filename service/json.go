@@ -44,16 +44,16 @@ func (c *jsonCodec) NewDecoder(r io.Reader) runtime.Decoder {
 		if !ok {
 			return errors.New("the request's body was not read")
 		}
-		read.refusal = read.decode(into)
-		return read.refusal
+		read.decodeErr = read.decode(into)
+		return read.decodeErr
 	})
 }
 
 // body is a request's body that has been read whole.
 type body struct {
 	io.ReadCloser
-	data    []byte
-	refusal error
+	data      []byte
+	decodeErr error
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) (*body, error) {
@@ -67,12 +67,12 @@ func readBody(w http.ResponseWriter, r *http.Request) (*body, error) {
 	var err error
 	read.data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, MaxRequestBytes))
 	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge(over.Limit)
+		return nil, tooLargeError(over.Limit)
 	}
 	if err != nil {
 		return nil, invalid("", fmt.Sprintf("reading the body: %v", err))
 	}
-	if jsonMarks(read.data) > marksPerItem*maxListItems {
+	if countJSONDelimiters(read.data) > delimitersPerItem*maxListItems {
 		return nil, errTooManyItems
 	}
 	return read, nil

@@ -44,7 +44,7 @@ type Limits struct {
 // quotas tracks each user against the limits.
 type quotas struct {
 	Limits
-	streams, creating tally
+	streams, creating userCounter
 
 	mu    sync.Mutex
 	rates *lru.Cache // store.Owner → *rate.Limiter
@@ -57,7 +57,7 @@ func newQuotas(limits Limits) *quotas {
 	return &quotas{Limits: limits, rates: lru.New(ratedUsers)}
 }
 
-func (q *quotas) charge(caller *storev1.Caller, request proto.Message) error {
+func (q *quotas) checkRate(caller *storev1.Caller, request proto.Message) error {
 	cost := pollsPerRequest
 	if _, poll := request.(*v1.GetJobRequest); poll {
 		cost = 1
@@ -89,13 +89,13 @@ func (q *quotas) openStream(caller *storev1.Caller) (release func(), err error) 
 	return release, nil
 }
 
-// tally counts what each user has under way.
-type tally struct {
+// userCounter counts what each user has under way.
+type userCounter struct {
 	mu     sync.Mutex
 	counts map[store.Owner]int
 }
 
-func (t *tally) add(user store.Owner) (count int, release func()) {
+func (t *userCounter) add(user store.Owner) (count int, release func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {

@@ -52,7 +52,9 @@ func (s *Service) ListJobs(ctx context.Context, request *v1.ListJobsRequest) (*v
 }
 
 // ListResources lists a job's objects, in the order of its plan.
-func (s *Service) ListResources(ctx context.Context, request *v1.ListResourcesRequest) (*v1.ListResourcesResponse, error) {
+func (s *Service) ListResources(
+	ctx context.Context, request *v1.ListResourcesRequest,
+) (*v1.ListResourcesResponse, error) {
 	_, record, err := s.beginOnJob(ctx, request, VerbGet)
 	if err != nil {
 		return nil, err
@@ -77,8 +79,8 @@ func (s *Service) ListResources(ctx context.Context, request *v1.ListResourcesRe
 		}
 	}
 	response.Resources = resources.items
-	// The steps were read by ID, which could have passed to another user's job.
-	if _, err := s.reread(ctx, record); err != nil {
+	// The steps were read by ID. Check that the ID was not reused meanwhile, perhaps by another user.
+	if _, err := s.reloadRecord(ctx, record); err != nil {
 		return nil, err
 	}
 	return response, nil
@@ -88,37 +90,38 @@ func matches[State ~int32](filter, state State) bool { return filter == 0 || fil
 
 // page collects items up to a number and a size.
 type page[M proto.Message] struct {
-	items       []M
-	most, bytes int
+	items        []M
+	limit, bytes int
 }
 
-func newPage[M proto.Message](asked, usual int32) *page[M] {
-	return &page[M]{most: int(min(cmp.Or(asked, usual), maxPageItems))}
+func newPage[M proto.Message](requested, defaultSize int32) *page[M] {
+	return &page[M]{limit: int(min(cmp.Or(requested, defaultSize), maxPageItems))}
 }
 
 // add reports whether the item fitted. The first always does.
 func (p *page[M]) add(item M) bool {
 	p.bytes += proto.Size(item)
-	if len(p.items) == p.most || len(p.items) > 0 && p.bytes > maxPageBytes {
+	tooManyBytes := len(p.items) > 0 && p.bytes > maxPageBytes
+	if len(p.items) == p.limit || tooManyBytes {
 		return false
 	}
 	p.items = append(p.items, item)
 	return true
 }
 
-// pageToken names its list, so that it is refused by any other.
+// pageToken includes the name of its list, so that any other list rejects it.
 func pageToken(list string, position uint64) string {
 	return base64.RawURLEncoding.EncodeToString(strconv.AppendUint([]byte(list+"/"), position, 10))
 }
 
-func parsePageToken(token, list string, most uint64) (uint64, error) {
+func parsePageToken(token, list string, limit uint64) (uint64, error) {
 	if token == "" {
 		return 0, nil
 	}
 	text, decodeErr := base64.RawURLEncoding.DecodeString(token)
-	digits, ours := strings.CutPrefix(string(text), list+"/")
+	digits, isThisList := strings.CutPrefix(string(text), list+"/")
 	position, parseErr := strconv.ParseUint(digits, 10, 64)
-	if decodeErr != nil || !ours || parseErr != nil || position > most {
+	if decodeErr != nil || !isThisList || parseErr != nil || position > limit {
 		return 0, invalid("pageToken", "it must be the nextPageToken of this list's last page")
 	}
 	return position, nil

@@ -35,8 +35,8 @@ import (
 )
 
 const (
-	patience = time.Minute
-	tick     = 20 * time.Millisecond
+	waitTimeout  = time.Minute
+	pollInterval = 20 * time.Millisecond
 )
 
 var (
@@ -104,9 +104,13 @@ func (s *server) listen() {
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(s.t, err)
-	rpc, served := s.service.GRPC(), make(chan error)
+	rpc := s.service.GRPC()
+	served := make(chan error)
 	go func() { served <- rpc.Serve(listener) }()
-	s.t.Cleanup(func() { rpc.Stop(); <-served })
+	s.t.Cleanup(func() {
+		rpc.Stop()
+		<-served
+	})
 	s.conn, err = grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { require.NoError(s.t, s.conn.Close()) })
@@ -122,7 +126,7 @@ type user struct {
 }
 
 func (s *server) bearer(name, token string) *user {
-	ctx, cancel := context.WithTimeout(s.t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), 2*waitTimeout)
 	s.t.Cleanup(cancel)
 	if token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
@@ -248,8 +252,8 @@ kind: ConfigMap
 metadata: {name: stuck, finalizers: [example.com/never]}
 `
 
-// scripted stores a job of the user's that the test itself moves on.
-func (u *user) scripted(id string) *storetest.Job {
+// storeJob stores a job for the user. No runner has it: the test commits its changes.
+func (u *user) storeJob(id string) *storetest.Job {
 	record := storetest.Record(id)
 	record.Caller.User = u.name
 	return storetest.Start(u.t, u.store, record)

@@ -15,8 +15,8 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// routeParameters holds the query parameters of each route. The gateway drops
-// any other in silence, so `?dryRun=true` would delete.
+// routeParameters holds the query parameters of each route. The gateway silently
+// ignores any other, so without a check `?dryRun=true` would really delete.
 type routeParameters map[string][]string
 
 // queryParameters reads the routes from the API's definition. A request's
@@ -31,7 +31,9 @@ func queryParameters() routeParameters {
 		fields := methods.Get(i).Input().Fields()
 		for j := range fields.Len() {
 			name := string(fields.Get(j).Name())
-			if rule.GetBody() != "*" && rule.GetBody() != name && !strings.Contains(path, "{"+name+"}") {
+			inBody := rule.GetBody() == "*" || rule.GetBody() == name
+			inPath := strings.Contains(path, "{"+name+"}")
+			if !inBody && !inPath {
 				routes[route] = append(routes[route], fields.Get(j).JSONName())
 			}
 		}

@@ -15,7 +15,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-const uploadLinger = 5 * time.Second
+const uploadDrainTimeout = 5 * time.Second
 
 // REST returns a handler for the API's routes. It calls the service directly,
 // and reads no request's body until it knows the caller, except a small one
@@ -24,34 +24,22 @@ func (s *Service) REST() (http.Handler, error) {
 	parameters := queryParameters()
 	mux := runtime.NewServeMux(
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, &jsonCodec{}),
-		// Or curl's default content type would turn a mistaken POST into a GET.
+		// Otherwise curl's default content type would turn a mistaken POST into a GET.
 		runtime.WithDisablePathLengthFallback(),
 		runtime.WithWriteContentLength(),
 		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
-		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
-			// The gateway keeps only the text of a decoder's error.
-			if read, ok := r.Body.(*body); ok && read.refusal != nil {
-				err = read.refusal
-			}
-			s.writeError(w, r, err)
-		}),
-		runtime.WithRoutingErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, code int) {
-			if code == http.StatusMethodNotAllowed {
-				s.writeError(w, r, errWrongMethod)
-				return
-			}
-			s.writeError(w, r, errNoRoute)
-		}),
+		runtime.WithErrorHandler(s.handleError),
+		runtime.WithRoutingErrorHandler(s.handleRoutingError),
 		runtime.WithMiddlewares(func(next runtime.HandlerFunc) runtime.HandlerFunc {
 			return func(w http.ResponseWriter, r *http.Request, path map[string]string) {
-				admitted, err := s.admitHTTP(w, r, parameters)
+				authenticated, err := s.prepareRequest(w, r, parameters)
 				switch {
 				case errors.Is(err, errTooLarge):
-					s.refuseUpload(w, r, err)
+					s.rejectUpload(w, r, err)
 				case err != nil:
 					s.writeError(w, r, err)
 				default:
-					next(w, admitted, path)
+					next(w, authenticated, path)
 				}
 			}
 		}),
@@ -67,8 +55,31 @@ func (s *Service) REST() (http.Handler, error) {
 	return mux, nil
 }
 
-func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters routeParameters) (*http.Request, error) {
-	ctx, err := s.admit(r.Context(), r.Header)
+func (s *Service) handleError(
+	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error,
+) {
+	// The gateway keeps only the text of a decoder's error, so use the original.
+	if read, ok := r.Body.(*body); ok && read.decodeErr != nil {
+		err = read.decodeErr
+	}
+	s.writeError(w, r, err)
+}
+
+func (s *Service) handleRoutingError(
+	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, code int,
+) {
+	if code == http.StatusMethodNotAllowed {
+		s.writeError(w, r, errWrongMethod)
+		return
+	}
+	s.writeError(w, r, errNoRoute)
+}
+
+// prepareRequest authenticates a request, checks its query parameters and reads its body.
+func (s *Service) prepareRequest(
+	w http.ResponseWriter, r *http.Request, parameters routeParameters,
+) (*http.Request, error) {
+	ctx, err := s.authenticateCall(r.Context(), r.Header)
 	if err != nil {
 		return nil, err
 	}
@@ -79,19 +90,19 @@ func (s *Service) admitHTTP(w http.ResponseWriter, r *http.Request, parameters r
 	if err := checkAnonymous(w, r); err != nil {
 		return nil, err
 	}
-	// Every body is JSON, whatever it is labelled. Setting this keeps ParseForm off it.
+	// Every body is JSON, whatever its Content-Type. Setting PostForm keeps ParseForm from reading it.
 	r.PostForm = map[string][]string{}
 	r.Body, err = readBody(w, r)
 	return r, err
 }
 
-// refuseUpload answers at once, and then lets the client finish sending. To
-// close on unread data would reset the connection, and lose the answer.
-func (s *Service) refuseUpload(w http.ResponseWriter, r *http.Request, refusal error) {
+// rejectUpload answers at once, and then lets the client finish sending. Closing with
+// unread data would reset the connection, and the client would lose the answer.
+func (s *Service) rejectUpload(w http.ResponseWriter, r *http.Request, cause error) {
 	control := http.NewResponseController(w)
-	err := errors.Join(control.EnableFullDuplex(), control.SetReadDeadline(time.Now().Add(uploadLinger)))
+	err := errors.Join(control.EnableFullDuplex(), control.SetReadDeadline(time.Now().Add(uploadDrainTimeout)))
 	w.Header().Set("Connection", "close")
-	s.writeError(w, r, refusal)
+	s.writeError(w, r, cause)
 	err = errors.Join(err, control.Flush())
 	if err == nil {
 		_, err = io.Copy(io.Discard, r.Body)

@@ -1,9 +1,8 @@
 // Package service is the API, over gRPC and REST.
 //
-// Either transport first admits a call, which finds its caller, and last hands
-// any error to toStatus. Between the two they run the same method, in process.
-// A method starts with begin, which charges the caller and validates the
-// request. It then asks the runner for a change, or reads the store.
+// Both transports first authenticate a call, then run the same method in process, and
+// last pass any error to toStatus. A method starts with begin, which applies the rate limit
+// and validates the request. It then asks the runner for a change, or reads the store.
 package service
 
 import (
@@ -51,7 +50,8 @@ type Service struct {
 
 // New returns a Service. The runner and the store stay the caller's to close.
 func New(config Config) (*Service, error) {
-	if config.Runner == nil || (config.Auth == nil) == (len(config.Clusters) == 0) {
+	hasOneKindOfAuth := (config.Auth != nil) != (len(config.Clusters) > 0)
+	if config.Runner == nil || !hasOneKindOfAuth {
 		return nil, errors.New("a service needs a runner and a way to authenticate")
 	}
 	if config.Auth != nil {
@@ -76,8 +76,8 @@ func New(config Config) (*Service, error) {
 // so that the servers can stop gracefully.
 func (s *Service) Drain() { s.drain() }
 
-// interrupted says why a call must not go on, if it must not.
-func (s *Service) interrupted(ctx context.Context) error {
+// checkInterrupted returns an error if the server is draining or the context has ended.
+func (s *Service) checkInterrupted(ctx context.Context) error {
 	select {
 	case <-s.draining:
 		return errDraining

@@ -14,13 +14,14 @@ const (
 	// maxListItems bounds what a request decodes to: an empty item takes two bytes
 	// to send, and a hundred to hold. It allows a target for each object of the largest job.
 	maxListItems = 300_000
-	// marksPerItem is the braces and commas of a target with all its fields.
-	marksPerItem = 8
+	// delimitersPerItem is the braces and commas of a target with all its fields.
+	delimitersPerItem = 8
 )
 
-var errTooManyItems = fmt.Errorf("%w than %d targets and other items: split it into several jobs", errTooLarge, maxListItems)
+var errTooManyItems = fmt.Errorf("%w than %d targets and other items: split it into several jobs",
+	errTooLarge, maxListItems)
 
-// decodeBounded decodes a gRPC request, once its bytes are known to be harmless.
+// decodeBounded decodes a gRPC request, after checking that the result will not be too large.
 func decodeBounded(ctx context.Context, receive func(any) error, request proto.Message) error {
 	// An empty message keeps all that it is given as unknown fields.
 	var raw emptypb.Empty
@@ -31,7 +32,7 @@ func decodeBounded(ctx context.Context, receive func(any) error, request proto.M
 	switch {
 	case isAnonymous(ctx) && len(data) > maxAnonymousBytes:
 		return errTooLargeUnnamed
-	case listItems(data, request.ProtoReflect().Descriptor()) > maxListItems:
+	case countListItems(data, request.ProtoReflect().Descriptor()) > maxListItems:
 		return errTooManyItems
 	}
 	if err := proto.Unmarshal(data, request); err != nil {
@@ -40,8 +41,8 @@ func decodeBounded(ctx context.Context, receive func(any) error, request proto.M
 	return nil
 }
 
-// listItems counts the items of every list in an encoded message, as far as it is well formed.
-func listItems(data []byte, message protoreflect.MessageDescriptor) (count int) {
+// countListItems counts the items of every list in an encoded message, as far as it is well formed.
+func countListItems(data []byte, message protoreflect.MessageDescriptor) (count int) {
 	for len(data) > 0 && count <= maxListItems {
 		number, wireType, size := protowire.ConsumeField(data)
 		if size < 0 {
@@ -60,7 +61,7 @@ func listItems(data []byte, message protoreflect.MessageDescriptor) (count int) 
 		case field.IsPacked():
 			count += len(content)
 		case field.Message() != nil:
-			count += listItems(content, field.Message())
+			count += countListItems(content, field.Message())
 		}
 		if field.Cardinality() == protoreflect.Repeated {
 			count++
@@ -69,11 +70,12 @@ func listItems(data []byte, message protoreflect.MessageDescriptor) (count int) 
 	return count
 }
 
-// jsonMarks counts the commas and opening braces outside strings.
-func jsonMarks(data []byte) (count int) {
+// countJSONDelimiters counts the commas and opening braces outside strings.
+func countJSONDelimiters(data []byte) (count int) {
 	quoted := false
 	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
+		c := data[i]
+		switch {
 		case c == '"':
 			quoted = !quoted
 		case quoted && c == '\\':

@@ -35,11 +35,12 @@ var (
 	errWrongMethod   = errors.New("the route does not take this method: /openapi.json lists those that it does")
 
 	errTooLargeForAny  = fmt.Errorf("%w than %d MiB: split it into several jobs", errTooLarge, MaxRequestBytes>>20)
-	errTooLargeUnnamed = fmt.Errorf("%w than %d MiB, so it needs the header %s", errTooLarge, maxAnonymousBytes>>20, ClusterHeader)
+	errTooLargeUnnamed = fmt.Errorf("%w than %d MiB, so it needs the header %s",
+		errTooLarge, maxAnonymousBytes>>20, ClusterHeader)
 )
 
-// meanings gives each kind of error its status. The first match counts.
-var meanings = []struct {
+// errorStatuses gives each kind of error its status. The first match counts.
+var errorStatuses = []struct {
 	err    error
 	code   codes.Code
 	reason string
@@ -72,30 +73,30 @@ func (s *Service) toStatus(ctx context.Context, err error) *status.Status {
 	if errors.Is(err, store.ErrUnavailable) {
 		s.log.ErrorContext(ctx, "the store failed", "error", err)
 	}
-	for _, m := range meanings {
+	for _, m := range errorStatuses {
 		if !errors.Is(err, m.err) {
 			continue
 		}
 		if m.retry {
-			return detailed(m.code, m.reason, err, &errdetails.RetryInfo{RetryDelay: durationpb.New(retryDelay)})
+			return statusWithDetails(m.code, m.reason, err, &errdetails.RetryInfo{RetryDelay: durationpb.New(retryDelay)})
 		}
-		return detailed(m.code, m.reason, err)
+		return statusWithDetails(m.code, m.reason, err)
 	}
 	if bad, ok := errors.AsType[badRequest](err); ok {
-		return detailed(codes.InvalidArgument, "BAD_INPUT", err, bad.details())
+		return statusWithDetails(codes.InvalidArgument, "BAD_INPUT", err, bad.details())
 	}
 	if bad, ok := errors.AsType[*spec.Error](err); ok {
-		return detailed(codes.InvalidArgument, "BAD_INPUT", err, invalid(bad.Field, bad.Err.Error()).details())
+		return statusWithDetails(codes.InvalidArgument, "BAD_INPUT", err, invalid(bad.Field, bad.Err.Error()).details())
 	}
 	// gRPC's own: a stream that broke, or a query parameter of the wrong type.
 	if known, ok := status.FromError(err); ok {
 		return known
 	}
 	s.log.ErrorContext(ctx, "a call failed", "error", err)
-	return detailed(codes.Internal, "INTERNAL", err)
+	return statusWithDetails(codes.Internal, "INTERNAL", err)
 }
 
-func detailed(code codes.Code, reason string, err error, more ...protoadapt.MessageV1) *status.Status {
+func statusWithDetails(code codes.Code, reason string, err error, more ...protoadapt.MessageV1) *status.Status {
 	plain := status.New(code, printable(err.Error()))
 	full, err := plain.WithDetails(append(more, &errdetails.ErrorInfo{Domain: errorDomain, Reason: reason})...)
 	if err != nil {
@@ -106,15 +107,15 @@ func detailed(code codes.Code, reason string, err error, more ...protoadapt.Mess
 
 // printable fits text into a status, which travels as UTF-8 in a header.
 func printable(text string) string {
-	const most = 2000
-	if len(text) > most {
-		text = text[:most] + "…"
+	const maxLength = 2000
+	if len(text) > maxLength {
+		text = text[:maxLength] + "…"
 	}
 	return strings.ToValidUTF8(text, "?")
 }
 
-// hideAbsence gives a missing job and a hidden one the same words.
-func hideAbsence(err error, id string) error {
+// uniformNotFound gives the same error for a job that does not exist and one that the caller may not see.
+func uniformNotFound(err error, id string) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("job %.140q: %w", id, store.ErrNotFound)
 	}

@@ -30,14 +30,15 @@ func (s *Service) serveEvents(w http.ResponseWriter, r *http.Request, path map[s
 	if err == nil {
 		err = s.watch(r.Context(), request, sink)
 	}
-	switch {
-	case err == nil, errors.Is(err, errClientGone):
-	case !sink.opened:
+	if err == nil || errors.Is(err, errClientGone) {
+		return
+	}
+	if !sink.opened {
 		s.writeError(w, r, err)
-	default:
-		if err := sink.fail(s.toStatus(r.Context(), err)); err != nil {
-			s.log.DebugContext(r.Context(), "an error did not reach its caller", "error", err)
-		}
+		return
+	}
+	if err := sink.fail(s.toStatus(r.Context(), err)); err != nil {
+		s.log.DebugContext(r.Context(), "an error did not reach its caller", "error", err)
 	}
 }
 
@@ -46,7 +47,7 @@ func watchRequest(r *http.Request, id string) (*v1.WatchEventsRequest, error) {
 	if err := runtime.PopulateQueryParameters(request, r.URL.Query(), &utilities.DoubleArray{}); err != nil {
 		return nil, invalid("afterSequence", "it must be one whole number")
 	}
-	// An EventSource reconnects to its first URL, so the header is the later word.
+	// An EventSource reconnects with its original URL, so the header overrides the query parameter.
 	if last := r.Header.Get("Last-Event-ID"); last != "" {
 		after, err := strconv.ParseInt(last, 10, 64)
 		if err != nil || after < 0 {
@@ -95,7 +96,7 @@ func (h *httpSink) send(events []*v1.Event) error {
 	return h.write(batch.Bytes())
 }
 
-// keepAlive sends a comment. JSON lines have none, and every line must parse.
+// keepAlive sends a server-sent comment. JSON lines have no comments, so nothing is sent there.
 func (h *httpSink) keepAlive() error {
 	if !h.sse {
 		return nil

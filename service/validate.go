@@ -31,7 +31,7 @@ func validate(request proto.Message) error {
 }
 
 // withUnknownField names a message that has a field from a newer client.
-// Dropping such a field could delete what it was meant to spare.
+// Ignoring such a field could delete what it was meant to keep.
 func withUnknownField(message protoreflect.Message) protoreflect.Name {
 	if len(message.GetUnknown()) > 0 {
 		return message.Descriptor().Name()
@@ -40,6 +40,7 @@ func withUnknownField(message protoreflect.Message) protoreflect.Name {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
 		case field.Message() == nil, field.IsMap():
+			return true
 		case field.IsList():
 			for i := 0; i < value.List().Len() && found == ""; i++ {
 				found = withUnknownField(value.List().Get(i).Message())

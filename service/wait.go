@@ -39,14 +39,14 @@ func (s *Service) awaitEnd(ctx context.Context, record *storev1.Record, timeout 
 	changed, unsubscribe := s.store.Subscribe(record.GetJob().GetId())
 	defer unsubscribe()
 	for {
-		latest, err := s.reread(ctx, record)
+		latest, err := s.reloadRecord(ctx, record)
 		if err != nil || latest.GetJob().GetDone() {
 			return latest.GetJob(), err
 		}
 		select {
 		case <-changed:
 		case <-timeout:
-			latest, err = s.reread(ctx, record)
+			latest, err = s.reloadRecord(ctx, record)
 			return latest.GetJob(), err
 		case <-s.draining:
 			return nil, errDraining

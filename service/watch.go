@@ -59,7 +59,7 @@ func (s *Service) streamEvents(ctx context.Context, record *storev1.Record, afte
 	changed, unsubscribe := s.store.Subscribe(record.GetJob().GetId())
 	defer unsubscribe()
 	for {
-		latest, err := s.reread(ctx, record)
+		latest, err := s.reloadRecord(ctx, record)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (s *Service) streamEvents(ctx context.Context, record *storev1.Record, afte
 
 // readEvents returns the next batch of the events that a record counts.
 func (s *Service) readEvents(ctx context.Context, record *storev1.Record, after int64) ([]*v1.Event, error) {
-	if err := s.interrupted(ctx); err != nil {
+	if err := s.checkInterrupted(ctx); err != nil {
 		return nil, err
 	}
 	id := record.GetJob().GetId()
@@ -94,8 +94,8 @@ func (s *Service) readEvents(ctx context.Context, record *storev1.Record, after 
 	if err != nil {
 		return nil, err
 	}
-	// The events were read by ID, which could have passed to another user's job.
-	if _, err := s.reread(ctx, record); err != nil {
+	// The events were read by ID. Check that the ID was not reused meanwhile, perhaps by another user.
+	if _, err := s.reloadRecord(ctx, record); err != nil {
 		return nil, err
 	}
 	if len(events) < count {

@@ -55,7 +55,7 @@ func parseLines(lines io.Reader) (events []*v1.Event, err error) {
 	return events, scanner.Err()
 }
 
-func gapless(events []*v1.Event, after, last int64) error {
+func checkNoGaps(events []*v1.Event, after, last int64) error {
 	for _, event := range events {
 		after++
 		if event.GetSequence() != after {
@@ -75,7 +75,7 @@ func TestEveryFormatCarriesTheSameEvents(t *testing.T) {
 	events, err := receiveAll(admin.watch("a", 0))
 	require.NoError(t, err)
 	last := events[len(events)-1]
-	require.NoError(t, gapless(events, 0, last.GetSequence()))
+	require.NoError(t, checkNoGaps(events, 0, last.GetSequence()))
 	require.Equal(t, v1.Job_SUCCEEDED, last.GetJob().GetState())
 
 	lines := admin.rest("GET", "/v1/jobs/a/events?afterSequence=2", "")
@@ -92,14 +92,15 @@ func TestEveryFormatCarriesTheSameEvents(t *testing.T) {
 	require.Equal(t, "text/event-stream", sse.header.Get("Content-Type"))
 	require.Equal(t, want.String(), sse.body)
 
-	reconnected := admin.rest("GET", "/v1/jobs/a/events", "", "Accept", "text/event-stream", "Last-Event-ID", fmt.Sprint(last.GetSequence()))
+	lastID := fmt.Sprint(last.GetSequence())
+	reconnected := admin.rest("GET", "/v1/jobs/a/events", "", "Accept", "text/event-stream", "Last-Event-ID", lastID)
 	require.Equal(t, http.StatusNoContent, reconnected.code)
 	require.Empty(t, admin.rest("GET", "/v1/jobs/a/events?afterSequence=9999", "").body)
 }
 
 func TestEventsArriveWhileTheJobRuns(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	job := admin.scripted("a")
+	job := admin.storeJob("a")
 	// Neither has an event to send yet, so these show that headers come at once.
 	stream := admin.watch("a", 1)
 	lines := bufio.NewScanner(admin.open("GET", "/v1/jobs/a/events?afterSequence=1", nil).Body)
@@ -116,23 +117,23 @@ func TestEventsArriveWhileTheJobRuns(t *testing.T) {
 func TestManyWatchersMissNothing(t *testing.T) {
 	const commits, perCommit, last = 20, 37, 1 + 20*37 + 1
 	admin := start(t, setup{}).admin()
-	job := admin.scripted("a")
-	var crowd errgroup.Group
+	job := admin.storeJob("a")
+	var watchers errgroup.Group
 	for i := range int64(commits) {
 		job.Apply(job.Next(perCommit))
 		for after := range int64(5) {
 			after *= i * 7
 			stream := admin.watch("a", after)
 			lines := admin.open("GET", fmt.Sprint("/v1/jobs/a/events?afterSequence=", after), nil).Body
-			crowd.Go(func() error {
+			watchers.Go(func() error {
 				events, err := receiveAll(stream)
-				return errors.Join(err, gapless(events, after, last))
+				return errors.Join(err, checkNoGaps(events, after, last))
 			})
-			crowd.Go(func() error {
+			watchers.Go(func() error {
 				events, err := parseLines(lines)
-				return errors.Join(err, gapless(events, after, last))
+				return errors.Join(err, checkNoGaps(events, after, last))
 			})
-			crowd.Go(func() error {
+			watchers.Go(func() error {
 				waited, err := admin.client.WaitJob(admin.ctx, &v1.WaitJobRequest{Id: "a", Timeout: "1h"})
 				if err == nil && !waited.GetDone() {
 					return errors.New("a wait ended before its job")
@@ -144,12 +145,12 @@ func TestManyWatchersMissNothing(t *testing.T) {
 		require.False(t, admin.rest("GET", "/v1/jobs/a:wait?timeout=1ms", "").job().GetDone())
 	}
 	job.End(storetest.Epoch)
-	require.NoError(t, crowd.Wait())
+	require.NoError(t, watchers.Wait())
 }
 
 func TestAStalledWatcherDelaysNobodyAndLosesNothing(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	job := admin.scripted("a")
+	job := admin.storeJob("a")
 	stalled := admin.open("GET", "/v1/jobs/a/events", nil)
 	// Far more than the sockets hold.
 	change := job.Next(1000)
@@ -160,14 +161,14 @@ func TestAStalledWatcherDelaysNobodyAndLosesNothing(t *testing.T) {
 	job.End(storetest.Epoch)
 
 	events, err := receiveAll(admin.watch("a", 0))
-	require.NoError(t, errors.Join(err, gapless(events, 0, 1002)))
+	require.NoError(t, errors.Join(err, checkNoGaps(events, 0, 1002)))
 	events, err = parseLines(stalled.Body)
-	require.NoError(t, errors.Join(err, gapless(events, 0, 1002)))
+	require.NoError(t, errors.Join(err, checkNoGaps(events, 0, 1002)))
 }
 
 func TestDrainEndsStreamsAsUnavailable(t *testing.T) {
 	admin := start(t, setup{}).admin()
-	admin.scripted("a")
+	admin.storeJob("a")
 	stream := admin.watch("a", 1)
 	lines := admin.open("GET", "/v1/jobs/a/events?afterSequence=1", nil)
 	sse := admin.open("GET", "/v1/jobs/a/events?afterSequence=1", nil, "Accept", "text/event-stream")
