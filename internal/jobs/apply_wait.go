@@ -12,33 +12,35 @@ import (
 	"teardown.dev/teardown/internal/spec"
 )
 
-// applyPatience is the longest that planning waits for managers to finish applying.
-const applyPatience = 30 * time.Second
+// maxApplyWait is the longest that planning waits for managers to finish applying.
+const maxApplyWait = 30 * time.Second
 
 // applyWait keeps a plan from being made in the middle of an apply. Such a plan would be
 // safe, but would lack members, so that its job would fail and need a retry.
 type applyWait struct {
-	client *kube.Client
-	limit  time.Time
-	// applying are the managers that were at it when the last plan was made.
+	client   *kube.Client
+	deadline time.Time
+	// applying lists the managers that were applying when the last plan was made.
 	applying []snapshot.Ref
-	// justChanged says that an apply may have ended between that plan's lists and its reading of the manager.
+	// justChanged is true if an apply may have ended after that plan listed the objects,
+	// but before it read the manager.
 	justChanged bool
-	// repeated says that the plan has been made again for that reason alone.
+	// repeated is true if the plan has already been made again only because of justChanged.
 	repeated bool
 }
 
-func newApplyWait(p *session, rules *spec.Rules) *applyWait {
-	w := &applyWait{client: p.client}
-	if !manager.IgnoresOperations(p.request.GetSpec()) {
-		w.limit = time.Now().Add(min(applyPatience, rules.For(snapshot.Ref{}, nil).Timeout(0)))
+func newApplyWait(sess *session, rules *spec.Rules) *applyWait {
+	w := &applyWait{client: sess.client}
+	if !manager.IgnoresOperations(sess.request.GetSpec()) {
+		w.deadline = time.Now().Add(min(maxApplyWait, rules.For(snapshot.Ref{}, nil).Timeout(0)))
 	}
 	return w
 }
 
-// note reads the activity of the managers that a plan stops.
-func (w *applyWait) note(s *snapshot.Snapshot, result planned) {
-	w.applying, w.justChanged = nil, false
+// recordActivity reads the activity of the managers that a plan stops.
+func (w *applyWait) recordActivity(s *snapshot.Snapshot, result planned) {
+	w.applying = nil
+	w.justChanged = false
 	if result.Plan == nil {
 		return
 	}
@@ -47,7 +49,7 @@ func (w *applyWait) note(s *snapshot.Snapshot, result planned) {
 			continue
 		}
 		ref := snapshot.RefOf(step.GetResource())
-		applying, changed := applyOf(s, ref)
+		applying, changed := readApplyState(s, ref)
 		if applying {
 			w.applying = append(w.applying, ref)
 		}
@@ -56,9 +58,10 @@ func (w *applyWait) note(s *snapshot.Snapshot, result planned) {
 	}
 }
 
-// applyOf reports whether a manager is in an apply that is likely to end, and when its controller last began or ended one.
-func applyOf(s *snapshot.Snapshot, ref snapshot.Ref) (applying bool, changed time.Time) {
-	// The stop reports any error.
+// readApplyState reports whether a manager is in an apply that is likely to end, and when its
+// controller last began or ended one.
+func readApplyState(s *snapshot.Snapshot, ref snapshot.Ref) (applying bool, changed time.Time) {
+	// An error is ignored here, because the step that stops the manager reports it.
 	live, _ := s.Body(ref)
 	if live == nil {
 		return false, time.Time{}
@@ -69,20 +72,22 @@ func applyOf(s *snapshot.Snapshot, ref snapshot.Ref) (applying bool, changed tim
 
 // isPlanOutdated reports whether the last plan is worth making again.
 func (w *applyWait) isPlanOutdated() bool {
-	return (len(w.applying) > 0 || w.justChanged && !w.repeated) && time.Now().Before(w.limit)
+	mayHaveMissedObjects := len(w.applying) > 0 || (w.justChanged && !w.repeated)
+	return mayHaveMissedObjects && time.Now().Before(w.deadline)
 }
 
 // await returns once the applies have ended, or time is up.
 func (w *applyWait) await(ctx context.Context) {
 	w.repeated = len(w.applying) == 0
 	busy := len(w.applying) > 0
-	for polls := 1; busy && time.Now().Before(w.limit) && ctx.Err() == nil; polls++ {
+	for polls := 1; busy && time.Now().Before(w.deadline) && ctx.Err() == nil; polls++ {
 		kube.Sleep(ctx, manager.PollPause(polls))
-		// If this fails, so does the next plan.
-		_, _ = w.client.ReadSnapshot(ctx, kube.ReadOptions{TolerateErrors: true, RetryFor: 2 * time.Second}, func(s *snapshot.Snapshot) {
+		options := kube.ReadOptions{TolerateErrors: true, RetryFor: 2 * time.Second}
+		// An error is ignored here, because the next plan meets it too and reports it.
+		_, _ = w.client.ReadSnapshot(ctx, options, func(s *snapshot.Snapshot) {
 			busy = false
 			for _, ref := range w.applying {
-				applying, _ := applyOf(s, ref)
+				applying, _ := readApplyState(s, ref)
 				busy = busy || applying
 			}
 		})

@@ -30,31 +30,32 @@ type connector struct {
 
 func (c *connector) connect(ctx context.Context, request *executor.Connect) (*kube.Client, executor.Answer) {
 	var answer executor.Answer
-	p, err := c.openSession(ctx)
+	sess, err := c.openSession(ctx)
 	if err == nil && !request.ToRestore {
-		err = c.checkCreator(p.caller.User)
+		err = c.checkCreator(sess.caller.User)
 	}
 	if err == nil && request.MakePlan {
 		var result planned
-		result, err = makePlan(ctx, p, false)
-		answer.Plan, answer.Snapshot = result.Plan, result.snapshot
+		result, err = makePlan(ctx, sess, false)
+		answer.Plan = result.Plan
+		answer.Snapshot = result.snapshot
 	}
 	if err != nil {
 		return nil, executor.Answer{Err: c.classify(ctx, err)}
 	}
 	if request.MakePlan {
-		c.notePlan(answer.Plan.Graph, answer.Plan.Steps)
+		c.recordPlan(answer.Plan.Graph, answer.Plan.Steps)
 	}
 	// The job's objects must not count as gone just because their kind stops being served.
 	for kind, crd := range c.kinds {
-		p.client.Expect(kind, crd)
+		sess.client.Expect(kind, crd)
 	}
-	p.client.CheckExpected(ctx)
-	answer.Catalog = p.client.Catalog()
-	return p.client, answer
+	sess.client.CheckExpected(ctx)
+	answer.Catalog = sess.client.Catalog()
+	return sess.client, answer
 }
 
-// classify tells an outage, which the job waits out, from what it cannot get past.
+// classify returns an outage unchanged, so that the job waits. Any other error becomes a StartError.
 func (c *connector) classify(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil, errors.As(err, &executor.StartError{}):
@@ -66,23 +67,24 @@ func (c *connector) classify(ctx context.Context, err error) error {
 	return executor.StartError{Message: "it could not start: " + err.Error()}
 }
 
-func (c *connector) openSession(ctx context.Context) (p *session, err error) {
-	p, c.accepted = c.accepted, nil
-	if p == nil {
-		p, err = c.runner.awaitSession(ctx, c.record.GetCaller())
+func (c *connector) openSession(ctx context.Context) (sess *session, err error) {
+	sess = c.accepted
+	c.accepted = nil
+	if sess == nil {
+		sess, err = c.runner.awaitSession(ctx, c.record.GetCaller())
 	}
 	if err != nil {
 		return nil, err
 	}
 	job := c.record.GetJob()
 	for _, expected := range []*v1.Cluster{job.GetCluster(), c.request.GetCluster()} {
-		if expected != nil && !kube.SameCluster(expected, p.cluster) {
-			return nil, executor.WrongCluster(expected, p.cluster)
+		if expected != nil && !kube.SameCluster(expected, sess.cluster) {
+			return nil, executor.WrongCluster(expected, sess.cluster)
 		}
 	}
-	p.request = c.request
-	p.client.SendOnlyWhile(c.lease.Held)
-	return p, nil
+	sess.request = c.request
+	sess.client.SendOnlyWhile(c.lease.Held)
+	return sess, nil
 }
 
 // checkCreator is needed because, without impersonation, only the credentials say who the job runs as.
@@ -95,7 +97,7 @@ func (c *connector) checkCreator(user string) error {
 	return executor.StartError{Message: message}
 }
 
-func (c *connector) notePlan(graph *storev1.Graph, steps []*storev1.Step) {
+func (c *connector) recordPlan(graph *storev1.Graph, steps []*storev1.Step) {
 	c.request = &storev1.Request{Spec: c.request.GetSpec(), Cluster: c.request.GetCluster()}
 	c.kinds = map[schema.GroupKind]string{}
 	for _, step := range steps {

@@ -15,12 +15,14 @@ import (
 	"teardown.dev/teardown/internal/spec"
 )
 
-// mostExplained bounds the distinct causes in one answer.
-const mostExplained = 200
+// maxExplained bounds the distinct causes in one answer.
+const maxExplained = 200
 
 // Explain says why objects are stuck.
-func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.ExplainResourcesRequest) (*v1.ExplainResourcesResponse, error) {
-	client, err := r.inspector(ctx, caller)
+func (r *Runner) Explain(
+	ctx context.Context, caller *storev1.Caller, call *v1.ExplainResourcesRequest,
+) (*v1.ExplainResourcesResponse, error) {
+	client, err := r.clientWithDiscovery(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
@@ -32,11 +34,14 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 		}
 	}
 	var choose func(*snapshot.Snapshot) ([]diagnose.Subject, error)
-	var tried bool
+	var dryRunSent bool
 	if call.GetName() != "" {
-		choose, err = named(t, call, &tried)
-	} else if choose = terminating(t, call.GetNamespace()); t == nil || t.Namespaced {
-		err = spec.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
+		choose, err = chooseNamed(t, call, &dryRunSent)
+	} else {
+		choose = chooseTerminating(t, call.GetNamespace())
+		if t == nil || t.Namespaced {
+			err = spec.CheckScope(call.GetNamespace(), call.GetAllNamespaces())
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -45,7 +50,8 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	var subjects []diagnose.Subject
 	var findings []diagnose.Finding
 	var listErr error
-	s, err := client.ReadSnapshot(ctx, kube.ReadOptions{TolerateErrors: true, RetryFor: 5 * time.Second}, func(s *snapshot.Snapshot) {
+	options := kube.ReadOptions{TolerateErrors: true, RetryFor: 5 * time.Second}
+	s, err := client.ReadSnapshot(ctx, options, func(s *snapshot.Snapshot) {
 		subjects, listErr = choose(s)
 		if !s.Pending() {
 			findings, _ = diagnose.Explain(s, diagnose.Context{Now: time.Now()}, subjects)
@@ -59,23 +65,25 @@ func (r *Runner) Explain(ctx context.Context, caller *storev1.Caller, call *v1.E
 	}
 	resources := make(map[*v1.Resource]diagnose.Problem, len(subjects))
 	for i, subject := range subjects {
-		resource := explained(s, subject.Ref, findings[i], tried)
-		// What was terminating may have gone since it was listed.
+		resource := describeResource(s, subject.Ref, findings[i], dryRunSent)
 		resource.Index = int32(i)
+		// An object that was terminating may have gone since it was listed.
 		if call.GetName() != "" || resource.GetState() != v1.Resource_ABSENT {
 			resources[resource] = diagnose.ProblemOf(resource)
 		}
 	}
-	response := &v1.ExplainResourcesResponse{Resources: diagnose.Group(resources, mostExplained)}
+	response := &v1.ExplainResourcesResponse{Resources: diagnose.Group(resources, maxExplained)}
 	if t == nil {
 		response.Uninspected = s.Uninspected()
 	}
 	return response, nil
 }
 
-// named chooses one object. If nobody has asked it to go, a dry run shows what would refuse,
-// where one is safe. tried is set to whether one was made.
-func named(t *snapshot.Type, call *v1.ExplainResourcesRequest, tried *bool) (func(*snapshot.Snapshot) ([]diagnose.Subject, error), error) {
+// chooseNamed chooses one object. If it is not being deleted, a dry run shows what would reject
+// a DELETE, provided that a dry run is safe. dryRunSent is set if one was made.
+func chooseNamed(
+	t *snapshot.Type, call *v1.ExplainResourcesRequest, dryRunSent *bool,
+) (func(*snapshot.Snapshot) ([]diagnose.Subject, error), error) {
 	ref, err := spec.Locate(t, call.GetNamespace(), call.GetName())
 	if err != nil {
 		return nil, &spec.Error{Field: "name", Err: err}
@@ -86,24 +94,27 @@ func named(t *snapshot.Type, call *v1.ExplainResourcesRequest, tried *bool) (fun
 		live, _ := s.Get(subject.Ref)
 		if live != nil && !live.Terminating() {
 			safe, err := s.HonoursDryRun(t, tools.IsCustomResource(t.GroupKind))
-			*tried = *tried || safe && err == nil
+			*dryRunSent = *dryRunSent || safe && err == nil
 		}
-		if *tried {
+		if *dryRunSent {
 			subject.Err = s.DryRunDelete(ref)
 		}
 		return []diagnose.Subject{subject}, nil
 	}, nil
 }
 
-// terminating chooses everything that is on its way out, of one type if one is given.
-func terminating(t *snapshot.Type, namespace string) func(*snapshot.Snapshot) ([]diagnose.Subject, error) {
+// chooseTerminating chooses every terminating object, of one type if one is given.
+func chooseTerminating(t *snapshot.Type, namespace string) func(*snapshot.Snapshot) ([]diagnose.Subject, error) {
 	return func(s *snapshot.Snapshot) (subjects []diagnose.Subject, err error) {
 		var all []*snapshot.Object
 		if t != nil {
 			all, err = s.List(snapshot.Ref{Kind: t.GroupKind}.Stored().Kind, namespace)
-		} else if all = s.Contents(namespace); namespace != "" {
-			if own, _ := s.Get(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}); own != nil {
-				all = append([]*snapshot.Object{own}, all...)
+		} else {
+			all = s.Contents(namespace)
+			if namespace != "" {
+				if own, _ := s.Get(snapshot.Ref{Kind: snapshot.Namespace, Name: namespace}); own != nil {
+					all = append([]*snapshot.Object{own}, all...)
+				}
 			}
 		}
 		for _, o := range all {
@@ -115,23 +126,32 @@ func terminating(t *snapshot.Type, namespace string) func(*snapshot.Snapshot) ([
 	}
 }
 
-func explained(s *snapshot.Snapshot, ref snapshot.Ref, found diagnose.Finding, tried bool) *v1.Resource {
+func describeResource(s *snapshot.Snapshot, ref snapshot.Ref, found diagnose.Finding, dryRunSent bool) *v1.Resource {
 	resource := &v1.Resource{Kind: ref.Kind.Kind, Namespace: ref.Namespace, Name: ref.Name, Blockers: found.Blockers}
 	if t, _ := s.Type(ref.Kind); t != nil {
 		resource.ApiVersion = t.APIVersion
 	}
-	switch live := found.Object; {
+	live := found.Object
+	switch {
 	case found.Err != nil:
-		resource.State, resource.Reason = v1.Resource_UNVERIFIED, plan.Unreadable(ref, found.Err)
+		resource.State = v1.Resource_UNVERIFIED
+		resource.Reason = plan.Unreadable(ref, found.Err)
 	case live == nil:
-		resource.State, resource.Reason = v1.Resource_ABSENT, "it does not exist"
+		resource.State = v1.Resource_ABSENT
+		resource.Reason = "it does not exist"
 	case live.Terminating():
-		resource.State, resource.Uid, resource.Reason = v1.Resource_DELETING, live.UID, diagnose.Reason(found.Blockers)
+		resource.State = v1.Resource_DELETING
+		resource.Uid = live.UID
+		resource.Reason = diagnose.Reason(found.Blockers)
 	case len(found.Blockers) > 0:
-		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted, and deleting it would fail: "+diagnose.Reason(found.Blockers)
+		resource.State = v1.Resource_PENDING
+		resource.Uid = live.UID
+		resource.Reason = "it is not being deleted, and deleting it would fail: " + diagnose.Reason(found.Blockers)
 	default:
-		resource.State, resource.Uid, resource.Reason = v1.Resource_PENDING, live.UID, "it is not being deleted"
-		if tried {
+		resource.State = v1.Resource_PENDING
+		resource.Uid = live.UID
+		resource.Reason = "it is not being deleted"
+		if dryRunSent {
 			resource.Reason += ", and nothing would refuse a DELETE"
 		}
 	}
@@ -139,20 +159,24 @@ func explained(s *snapshot.Snapshot, ref snapshot.Ref, found diagnose.Finding, t
 }
 
 // Orphans finds what has been left behind.
-func (r *Runner) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.ListOrphansRequest) (*v1.ListOrphansResponse, error) {
+func (r *Runner) Orphans(
+	ctx context.Context, caller *storev1.Caller, call *v1.ListOrphansRequest,
+) (*v1.ListOrphansResponse, error) {
 	if err := spec.CheckScope(call.GetNamespace(), call.GetAllNamespaces()); err != nil {
 		return nil, err
 	}
-	client, err := r.inspector(ctx, caller)
+	client, err := r.clientWithDiscovery(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
 	find := func() (orphans []diagnose.Orphan, s *snapshot.Snapshot, err error) {
-		s, err = client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) { orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace()) })
+		s, err = client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) {
+			orphans = diagnose.Orphans(s, time.Now(), call.GetNamespace())
+		})
 		return orphans, s, err
 	}
 	// Lists are not made at one instant, so what is being installed can look
-	// abandoned. Only what two looks agree on is reported.
+	// abandoned. Only what two consecutive reads agree on is reported.
 	first, s, err := find()
 	second := first
 	if err == nil && len(first) > 0 {
@@ -170,17 +194,21 @@ func (r *Runner) Orphans(ctx context.Context, caller *storev1.Caller, call *v1.L
 		if suspected[o.UID] {
 			response.Items = append(response.Items, &v1.Orphan{
 				ApiVersion: o.Type.APIVersion, Kind: o.Type.Kind, Reason: o.Reason,
-				Metadata: &v1.Orphan_Metadata{Name: o.Name, Namespace: o.Namespace, Annotations: map[string]string{spec.UIDKey: o.UID}},
+				Metadata: &v1.Orphan_Metadata{
+					Name:        o.Name,
+					Namespace:   o.Namespace,
+					Annotations: map[string]string{spec.UIDKey: o.UID},
+				},
 			})
 		}
 	}
 	return response, nil
 }
 
-// errUnreadable is an outage of one kind, which waiting is unlikely to mend.
+// errUnreadable means that a single kind cannot be read, which waiting is unlikely to fix.
 var errUnreadable = fmt.Errorf("%w in part", kube.ErrUnavailable)
 
-// unreadable words a failed read that a whole call depends on.
+// unreadable wraps a failed read that the whole call depends on.
 func unreadable(err error) error {
 	if kube.Retryable(err) {
 		return fmt.Errorf("%w: %s", errUnreadable, err.Error())

@@ -15,7 +15,7 @@ import (
 	"teardown.dev/teardown/internal/spec"
 )
 
-// planned is a plan, and the reading of the cluster that it rests on.
+// planned is a plan, with the snapshot that it was made from.
 type planned struct {
 	*plan.Plan
 	snapshot *snapshot.Snapshot
@@ -25,31 +25,31 @@ type planned struct {
 // discoveryLag is how long a plan waits for discovery to list the kind of a new CRD.
 const discoveryLag = 10 * time.Second
 
-func makePlan(ctx context.Context, p *session, preview bool) (planned, error) {
-	rules, err := spec.CompileRules(p.request.GetSpec())
+func makePlan(ctx context.Context, sess *session, preview bool) (planned, error) {
+	rules, err := spec.CompileRules(sess.request.GetSpec())
 	if err != nil {
 		return planned{}, err
 	}
-	input := plan.Input{Request: p.request, Rules: rules, Caller: p.caller, Server: p.server, Preview: preview}
-	var limit time.Time
-	applies := newApplyWait(p, rules)
+	input := plan.Input{Request: sess.request, Rules: rules, Caller: sess.caller, Server: sess.server, Preview: preview}
+	var discoveryDeadline time.Time
+	applies := newApplyWait(sess, rules)
 	for attempts := 0; ; attempts++ {
 		result := planned{began: time.Now()}
 		input.Now = result.began
-		result.snapshot, err = p.client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) {
+		result.snapshot, err = sess.client.ReadSnapshot(ctx, kube.ReadOptions{}, func(s *snapshot.Snapshot) {
 			result.Plan = plan.Build(s, input)
-			applies.note(s, result)
+			applies.recordActivity(s, result)
 		})
 		if err != nil {
 			return result, err
 		}
 		if attempts == 0 {
-			limit = time.Now().Add(discoveryLag)
+			discoveryDeadline = time.Now().Add(discoveryLag)
 		}
 		switch {
-		case result.snapshot.DiscoveryLags() && time.Now().Before(limit):
+		case result.snapshot.DiscoveryLags() && time.Now().Before(discoveryDeadline):
 			kube.Sleep(ctx, kube.Delay(nil, attempts))
-			_, err = p.client.Discover(ctx)
+			_, err = sess.client.Discover(ctx)
 			if err != nil {
 				return result, err
 			}
@@ -60,36 +60,37 @@ func makePlan(ctx context.Context, p *session, preview bool) (planned, error) {
 		default:
 			applies.await(ctx)
 			// The apply may have made a CRD.
-			limit = time.Now().Add(discoveryLag)
+			discoveryDeadline = time.Now().Add(discoveryLag)
 		}
 	}
 }
 
 // Plan says what a job would do.
 func (r *Runner) Plan(ctx context.Context, caller *storev1.Caller, spec *v1.Spec) (*v1.Plan, error) {
-	p, err := r.resolve(ctx, caller, spec)
+	sess, err := r.resolve(ctx, caller, spec)
 	if err != nil {
 		return nil, err
 	}
-	result, err := makePlan(ctx, p, true)
+	result, err := makePlan(ctx, sess, true)
 	if err != nil {
 		return nil, err
 	}
-	warnForbidden(ctx, p.client, result.Plan)
+	warnForbidden(ctx, sess.client, result.Plan)
 	preview := result.Preview()
-	preview.Cluster = p.cluster
+	preview.Cluster = sess.cluster
 	return preview, nil
 }
 
-// warnForbidden asks the authorizer once for each collection. A job does not
-// ask, since its DELETEs give the same answer sooner.
-func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
-	// A right may be granted by name, which only a question for each object shows.
-	const askedOneByOne = 20
+// warnForbidden warns of objects that the caller may not delete, with one access review for each
+// collection. Only a preview does this: a real job's DELETEs give the same answer sooner.
+func warnForbidden(ctx context.Context, client *kube.Client, preview *plan.Plan) {
+	// RBAC can grant a right by resource name, which only a review of each object shows.
+	const maxCheckedByName = 20
 	byScope := map[snapshot.Scope][]*snapshot.Object{}
-	for i, step := range p.Steps {
+	for i, step := range preview.Steps {
 		// The plan has already said what a dry run showed.
-		if o := p.Objects[i]; o != nil && step.GetResource().GetAction() == v1.Resource_DELETE && !step.GetDryRunDelete() {
+		o := preview.Objects[i]
+		if o != nil && step.GetResource().GetAction() == v1.Resource_DELETE && !step.GetDryRunDelete() {
 			byScope[o.Ref().Scope()] = append(byScope[o.Ref().Scope()], o)
 		}
 	}
@@ -101,18 +102,20 @@ func warnForbidden(ctx context.Context, client *kube.Client, p *plan.Plan) {
 			if client.MayDelete(ctx, snapshot.Ref{Kind: scope.Kind, Namespace: scope.Namespace}) {
 				return nil
 			}
-			if len(objects) <= askedOneByOne {
+			if len(objects) <= maxCheckedByName {
 				objects = slices.DeleteFunc(objects, func(o *snapshot.Object) bool { return client.MayDelete(ctx, o.Ref()) })
 			}
 			denied <- objects
 			return nil
 		})
 	}
-	_ = group.Wait() // No question fails: an unanswered one counts as allowed.
+	_ = group.Wait() // There is never an error: a review that fails counts as allowed.
 	close(denied)
 	for objects := range denied {
 		if len(objects) > 0 {
-			p.Findings.Warn(v1.Warning_FORBIDDEN, "you may not delete "+objects[0].Type.Plural()+": Kubernetes is left to remove those that go with an owner, Namespace or CRD, and the others will fail", objects...)
+			message := "you may not delete " + objects[0].Type.Plural() +
+				": Kubernetes is left to remove those that go with an owner, Namespace or CRD, and the others will fail"
+			preview.Findings.Warn(v1.Warning_FORBIDDEN, message, objects...)
 		}
 	}
 }

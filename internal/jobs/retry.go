@@ -19,28 +19,35 @@ import (
 
 // Retry starts a job, as the caller, for what a finished one left.
 func (r *Runner) Retry(ctx context.Context, caller *storev1.Caller, call *v1.RetryJobRequest) (*v1.Job, error) {
-	asked := proto.CloneOf(call)
-	asked.JobId, asked.RequestId = "", ""
-	s := submission{caller: caller, jobID: call.GetJobId(), requestID: call.GetRequestId(), asked: asked, retryOf: call.GetId()}
+	content := proto.CloneOf(call)
+	content.JobId = ""
+	content.RequestId = ""
+	s := submission{
+		caller:    caller,
+		jobID:     call.GetJobId(),
+		requestID: call.GetRequestId(),
+		content:   content,
+		retryOf:   call.GetId(),
+	}
 	return r.submit(ctx, s, func() (*session, error) {
 		request, err := r.remainder(ctx, call.GetId())
 		if err != nil {
 			return nil, err
 		}
-		amend(request, proto.CloneOf(call))
+		applyOverrides(request, proto.CloneOf(call))
 		if err := spec.CheckOptions(request.GetSpec()); err != nil {
 			return nil, err
 		}
-		p, err := r.awaitSession(ctx, caller)
+		sess, err := r.awaitSession(ctx, caller)
 		if err != nil {
 			return nil, err
 		}
-		p.request = request
-		return p, spec.ResolveRules(request, int(request.GetInheritedRules()), p.client.Catalog())
+		sess.request = request
+		return sess, spec.ResolveRules(request, int(request.GetInheritedRules()), sess.client.Catalog())
 	})
 }
 
-func amend(request *storev1.Request, call *v1.RetryJobRequest) {
+func applyOverrides(request *storev1.Request, call *v1.RetryJobRequest) {
 	spec := request.GetSpec()
 	if call.GetResourceTimeout() != "" {
 		spec.ResourceTimeout = call.GetResourceTimeout()
@@ -51,9 +58,12 @@ func amend(request *storev1.Request, call *v1.RetryJobRequest) {
 		}
 	}
 	request.InheritedRules = int32(len(spec.GetRules()))
-	spec.Rules, spec.Allow = append(spec.Rules, call.GetRules()...), append(spec.Allow, call.GetAllow()...)
-	spec.Timeout, spec.MaxObjects = cmp.Or(call.GetTimeout(), spec.GetTimeout()), cmp.Or(call.GetMaxObjects(), spec.GetMaxObjects())
-	spec.IncludeInstances, spec.NoHooks = spec.GetIncludeInstances() || call.GetIncludeInstances(), spec.GetNoHooks() || call.GetNoHooks()
+	spec.Rules = append(spec.Rules, call.GetRules()...)
+	spec.Allow = append(spec.Allow, call.GetAllow()...)
+	spec.Timeout = cmp.Or(call.GetTimeout(), spec.GetTimeout())
+	spec.MaxObjects = cmp.Or(call.GetMaxObjects(), spec.GetMaxObjects())
+	spec.IncludeInstances = spec.GetIncludeInstances() || call.GetIncludeInstances()
+	spec.NoHooks = spec.GetNoHooks() || call.GetNoHooks()
 	spec.Prune = cmp.Or(call.Prune, spec.Prune)
 }
 
@@ -78,31 +88,38 @@ func (r *Runner) remainder(ctx context.Context, id string) (*storev1.Request, er
 		return nil, err
 	}
 	if job.GetStartTime() == nil {
-		if slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_INVALID_TARGET }) {
-			// A mistyped keep rule must not pass as one that has done its work.
+		refusedFor := func(reason v1.Refusal_Reason) bool {
+			return slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == reason })
+		}
+		if refusedFor(v1.Refusal_INVALID_TARGET) {
+			// A retry accepts a keep rule that matches nothing, so it would also accept a mistyped one.
 			return nil, &spec.Error{Field: "id", Err: errors.New("that job's input was bad: correct it, and run it anew")}
 		}
-		if slices.ContainsFunc(job.GetRefusals(), func(r *v1.Refusal) bool { return r.GetReason() == v1.Refusal_PLAN_CHANGED }) {
-			return nil, &spec.Error{Field: "id", Err: errors.New("that job's objects changed after they were confirmed: run it anew, and confirm the new plan")}
+		if refusedFor(v1.Refusal_PLAN_CHANGED) {
+			err := errors.New("that job's objects changed after they were confirmed: run it anew, and confirm the new plan")
+			return nil, &spec.Error{Field: "id", Err: err}
 		}
-		// Its selectors are evaluated now, so the plan that was confirmed still has to hold.
+		// The job never started, so its selectors are evaluated again, and a confirmed plan must still match.
 		request.Cluster = cmp.Or(request.GetCluster(), job.GetCluster())
 		return request, nil
 	}
 
 	jobSpec := request.GetSpec()
 	jobSpec.Targets = slices.DeleteFunc(jobSpec.GetTargets(), func(t *v1.Target) bool { return t.GetSelector() != nil })
-	jobSpec.IgnoreNotFound, jobSpec.PlanDigest = true, ""
+	jobSpec.IgnoreNotFound = true
+	jobSpec.PlanDigest = ""
 	request.Entries = plan.Remainder(request.GetEntries(), steps)
-	request.Cluster, request.RecordUids, request.Pinned = job.GetCluster(), nil, true
-	var left bool
+	request.Cluster = job.GetCluster()
+	request.RecordUids = nil
+	request.Pinned = true
+	var hasUnfinished bool
 	for _, step := range steps {
 		if step.GetRecord() {
 			request.RecordUids = append(request.RecordUids, step.GetResource().GetUid())
 		}
-		left = left || plan.Unfinished(step)
+		hasUnfinished = hasUnfinished || plan.Unfinished(step)
 	}
-	if !left {
+	if !hasUnfinished {
 		return nil, &spec.Error{Field: "id", Err: fmt.Errorf("job %s left none of its objects", id)}
 	}
 	return request, nil

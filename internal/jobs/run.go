@@ -24,7 +24,7 @@ import (
 // again from what was stored. A job that was just accepted comes with its session.
 func (r *Runner) work(id string, lease store.Lease, accepted *session) {
 	var crash *driver.PanicError
-	// A store that has failed needs more time than a request does: the first pause is most of a second.
+	// Start the backoff at its fifth step, most of a second: a store needs longer to recover than a request.
 	for failures := 5; ; failures++ {
 		var err error
 		if crash == nil {
@@ -39,7 +39,7 @@ func (r *Runner) work(id string, lease store.Lease, accepted *session) {
 			err = r.failAfterPanic(id, lease, crash)
 		}
 		switch {
-		case err == nil || r.life.Err() != nil:
+		case err == nil || r.lifetime.Err() != nil:
 			return
 		case errors.Is(err, store.ErrClaimed) || !lease.Held():
 			r.Log.Warn("the job is put down, for any replica to carry on", "job", id, "error", err)
@@ -50,15 +50,16 @@ func (r *Runner) work(id string, lease store.Lease, accepted *session) {
 		case <-time.After(kube.Delay(nil, failures)):
 		case <-lease.Lost():
 			return
-		case <-r.life.Done():
+		case <-r.lifetime.Done():
 			return
 		}
 	}
 }
 
-// run loads a job and drives it. Unless first is given, the job starts or, if it is cancelled, ends.
+// run loads a job and drives it. first is the first event for the executor.
+// If it is nil, the event is Started or, for a cancelled job, Cancelled.
 func (r *Runner) run(id string, lease store.Lease, accepted *session, first executor.Event) (err error) {
-	ctx, span := otel.Tracer("teardown").Start(r.life, "job")
+	ctx, span := otel.Tracer("teardown").Start(r.lifetime, "job")
 	defer span.End()
 	span.SetAttributes(attribute.String("teardown.job", id))
 	defer driver.CatchPanic(func(caught error) { err = caught })
@@ -90,7 +91,9 @@ func (r *Runner) run(id string, lease store.Lease, accepted *session, first exec
 	}, first)
 }
 
-func (r *Runner) load(ctx context.Context, id string, accepted *session) (c *connector, stored executor.Stored, err error) {
+func (r *Runner) load(
+	ctx context.Context, id string, accepted *session,
+) (c *connector, stored executor.Stored, err error) {
 	stored.Record, err = r.Store.Job(ctx, id)
 	if err != nil {
 		return nil, stored, err
@@ -109,7 +112,7 @@ func (r *Runner) load(ctx context.Context, id string, accepted *session) (c *con
 	if err == nil {
 		stored.Steps, err = r.steps(ctx, id)
 	}
-	c.notePlan(stored.Graph, stored.Steps)
+	c.recordPlan(stored.Graph, stored.Steps)
 	return c, stored, err
 }
 
@@ -121,7 +124,8 @@ func (r *Runner) onCommit(change store.Change) {
 		}
 	}
 	if job.GetDone() {
-		r.Log.Info("job finished", "job", job.GetId(), "audit", true, "user", job.GetCreator(), "state", job.GetState().String(),
+		r.Log.Info("job finished",
+			"job", job.GetId(), "audit", true, "user", job.GetCreator(), "state", job.GetState().String(),
 			"targets", job.GetDescription(), "cluster", job.GetCluster().GetId(),
 			"deleted", job.GetCounts().GetDeleted(), "message", job.GetMessage())
 	}
@@ -136,7 +140,7 @@ func (r *Runner) failAfterPanic(id string, lease store.Lease, crash error) error
 	}
 
 	// Its steps cannot even be loaded, so they stay as they are.
-	record, err := r.Store.Job(r.life, id)
+	record, err := r.Store.Job(r.lifetime, id)
 	if err != nil {
 		return fmt.Errorf("failing the job: %w", err)
 	}
@@ -144,10 +148,19 @@ func (r *Runner) failAfterPanic(id string, lease store.Lease, crash error) error
 	record.Sequence++
 	record.Caller = &storev1.Caller{User: record.GetCaller().GetUser(), Cluster: record.GetCaller().GetCluster()}
 	job := record.GetJob()
-	job.State, job.Done, job.Message, job.EndTime = v1.Job_FAILED, true, message, timestamppb.Now()
-	event := &v1.Event{Sequence: record.GetSequence(), Time: job.GetEndTime(), Type: v1.Event_JOB, Job: job, Counts: job.GetCounts()}
+	job.State = v1.Job_FAILED
+	job.Done = true
+	job.Message = message
+	job.EndTime = timestamppb.Now()
+	event := &v1.Event{
+		Sequence: record.GetSequence(),
+		Time:     job.GetEndTime(),
+		Type:     v1.Event_JOB,
+		Job:      job,
+		Counts:   job.GetCounts(),
+	}
 	change := store.Change{Record: record, Events: []*v1.Event{event}}
-	if err := lease.Commit(r.life, change); err != nil {
+	if err := lease.Commit(r.lifetime, change); err != nil {
 		return err
 	}
 	r.onCommit(change)

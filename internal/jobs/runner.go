@@ -27,24 +27,24 @@ type Config struct {
 	Log              *slog.Logger
 	// OnEvent, if set, is told of each event once it is stored.
 	OnEvent func(jobID string, e *v1.Event)
-	// OnHold, if set, is told when this runner takes a job up. What it returns is
-	// called when the job ends, or passes to another.
+	// OnHold, if set, is called when this runner starts to run a job. The function that it
+	// returns is called when the job ends, or passes to another replica.
 	OnHold func(job *v1.Job) (dropped func())
 }
 
 // Runner runs the jobs of one store.
 type Runner struct {
 	Config
-	// life ends when the runner closes.
-	life    context.Context
-	close   context.CancelFunc
-	workers sync.WaitGroup
+	// lifetime ends when the runner closes.
+	lifetime context.Context
+	close    context.CancelFunc
+	workers  sync.WaitGroup
 
 	mu sync.Mutex
 	// running has the UID of each job that this runner is at work on.
 	running map[string]bool
-	// foreign has the IDs of the unclaimed jobs whose cluster it lacks.
-	foreign map[string]bool
+	// unserved has the IDs of the unclaimed jobs whose cluster this runner does not have.
+	unserved map[string]bool
 }
 
 // New returns a runner that runs nothing yet.
@@ -53,7 +53,7 @@ func New(config Config) *Runner {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
 	r := &Runner{Config: config, running: map[string]bool{}}
-	r.life, r.close = context.WithCancel(context.Background())
+	r.lifetime, r.close = context.WithCancel(context.Background())
 	return r
 }
 
@@ -73,12 +73,12 @@ func (r *Runner) Adopt(ctx context.Context) error {
 		return err
 	}
 	r.mu.Lock()
-	known := r.foreign
+	known := r.unserved
 	r.mu.Unlock()
-	foreign := map[string]bool{}
+	unserved := map[string]bool{}
 	for _, id := range ids {
-		if known[id] || r.isForeign(ctx, id) {
-			foreign[id] = true
+		if known[id] || r.lacksClusterFor(ctx, id) {
+			unserved[id] = true
 			continue
 		}
 		failure := r.start(ctx, id, nil)
@@ -88,11 +88,11 @@ func (r *Runner) Adopt(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.foreign = foreign
+	r.unserved = unserved
 	return err
 }
 
-func (r *Runner) isForeign(ctx context.Context, id string) bool {
+func (r *Runner) lacksClusterFor(ctx context.Context, id string) bool {
 	record, err := r.Store.Job(ctx, id)
 	if err != nil || r.serves(record) {
 		return false
@@ -105,7 +105,7 @@ func (r *Runner) isForeign(ctx context.Context, id string) bool {
 // cluster at all can still end a job that is cancelled.
 func (r *Runner) serves(record *storev1.Record) bool {
 	name := record.GetCaller().GetCluster()
-	return r.Clusters[name] != nil || name == "" && len(r.Clusters) == 0
+	return r.Clusters[name] != nil || (name == "" && len(r.Clusters) == 0)
 }
 
 // Cancel asks a job to stop.
@@ -132,12 +132,12 @@ func (r *Runner) start(ctx context.Context, id string, accepted *session) error 
 	return err
 }
 
-// launch declines while the runner closes, and while it is still putting the
-// same job down after losing an earlier lease.
+// launch starts a job's goroutine, and reports whether it did. It does not while the runner is
+// closing, or while the same job is still stopping here after losing an earlier lease.
 func (r *Runner) launch(record *storev1.Record, lease store.Lease, accepted *session) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.life.Err() != nil || r.running[record.GetUid()] {
+	if r.lifetime.Err() != nil || r.running[record.GetUid()] {
 		return false
 	}
 	r.running[record.GetUid()] = true

@@ -21,7 +21,7 @@ type session struct {
 	request        *storev1.Request
 }
 
-// clientFor acts as a caller, in the one cluster that knows it.
+// clientFor returns a client that acts as the caller, in the caller's cluster.
 func (r *Runner) clientFor(caller *storev1.Caller) (*kube.Client, error) {
 	cluster := r.Cluster
 	if name := caller.GetCluster(); name != "" {
@@ -37,34 +37,36 @@ func (r *Runner) clientFor(caller *storev1.Caller) (*kube.Client, error) {
 }
 
 // loadSession starts reading a session. wait returns its catalog once all of it is there.
-func (r *Runner) loadSession(ctx context.Context, caller *storev1.Caller) (p *session, wait func() (*snapshot.Catalog, error), err error) {
-	p = &session{}
-	p.client, err = r.clientFor(caller)
+func (r *Runner) loadSession(
+	ctx context.Context, caller *storev1.Caller,
+) (sess *session, wait func() (*snapshot.Catalog, error), err error) {
+	sess = &session{}
+	sess.client, err = r.clientFor(caller)
 	if err != nil {
 		return nil, nil, err
 	}
-	// Discovery gives up soonest, and the rest need not outlast it.
+	// Discovery has the shortest timeout. If it fails, the other reads are cancelled.
 	ctx, cancel := context.WithCancel(ctx)
 	var errs [4]error
 	var reads sync.WaitGroup
 	reads.Go(func() {
-		_, errs[0] = p.client.Discover(ctx)
+		_, errs[0] = sess.client.Discover(ctx)
 		if errs[0] != nil {
 			cancel()
 		}
 	})
 	reads.Go(func() {
-		p.cluster, errs[1] = p.client.Identify(ctx)
+		sess.cluster, errs[1] = sess.client.Identify(ctx)
 		if errs[1] == nil {
-			p.cluster.Name = caller.GetCluster()
+			sess.cluster.Name = caller.GetCluster()
 		}
 	})
-	reads.Go(func() { p.caller, errs[2] = p.client.Caller(ctx) })
-	reads.Go(func() { p.server, errs[3] = p.client.Server(ctx) })
-	return p, func() (*snapshot.Catalog, error) {
+	reads.Go(func() { sess.caller, errs[2] = sess.client.Caller(ctx) })
+	reads.Go(func() { sess.server, errs[3] = sess.client.Server(ctx) })
+	return sess, func() (*snapshot.Catalog, error) {
 		reads.Wait()
 		cancel()
-		return p.client.Catalog(), cmp.Or(errs[:]...)
+		return sess.client.Catalog(), cmp.Or(errs[:]...)
 	}, nil
 }
 
@@ -72,29 +74,29 @@ func (r *Runner) loadSession(ctx context.Context, caller *storev1.Caller) (p *se
 func (r *Runner) resolve(ctx context.Context, caller *storev1.Caller, jobSpec *v1.Spec) (*session, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	p, wait, err := r.loadSession(ctx, caller)
+	sess, wait, err := r.loadSession(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
-	p.request, err = spec.Resolve(jobSpec, wait)
-	return p, err
+	sess.request, err = spec.Resolve(jobSpec, wait)
+	return sess, err
 }
 
 // identify reads only who a caller is, and which cluster answers.
-func (r *Runner) identify(ctx context.Context, caller *storev1.Caller) (p *session, err error) {
-	p = &session{}
-	p.client, err = r.clientFor(caller)
+func (r *Runner) identify(ctx context.Context, caller *storev1.Caller) (sess *session, err error) {
+	sess = &session{}
+	sess.client, err = r.clientFor(caller)
 	if err == nil {
-		p.cluster, err = p.client.Identify(ctx)
+		sess.cluster, err = sess.client.Identify(ctx)
 	}
 	if err == nil {
-		p.caller, err = p.client.Caller(ctx)
+		sess.caller, err = sess.client.Caller(ctx)
 	}
-	return p, err
+	return sess, err
 }
 
-// inspector returns a client for a call that makes no job.
-func (r *Runner) inspector(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
+// clientWithDiscovery returns a client for a call that makes no job.
+func (r *Runner) clientWithDiscovery(ctx context.Context, caller *storev1.Caller) (*kube.Client, error) {
 	client, err := r.clientFor(caller)
 	if err == nil {
 		_, err = client.Discover(ctx)
@@ -104,9 +106,9 @@ func (r *Runner) inspector(ctx context.Context, caller *storev1.Caller) (*kube.C
 
 // awaitSession is loadSession for a caller that has nothing to do meanwhile.
 func (r *Runner) awaitSession(ctx context.Context, caller *storev1.Caller) (*session, error) {
-	p, wait, err := r.loadSession(ctx, caller)
+	sess, wait, err := r.loadSession(ctx, caller)
 	if err == nil {
 		_, err = wait()
 	}
-	return p, err
+	return sess, err
 }
