@@ -17,15 +17,20 @@ import (
 
 const (
 	// The namespace controller waits five seconds before it starts, and more between passes.
-	namespacePatience = 20 * time.Second
+	namespaceControllerDelay = 20 * time.Second
 	// A kubelet needs a little past the grace period to report back.
-	kubeletPatience = 10 * time.Second
+	kubeletDelay = 10 * time.Second
 )
 
-// notAsked describes an object that holds another, and that nobody is deleting.
-func notAsked(sort v1.Blocker_Type, what, advice string) func(*snapshot.Object) *v1.Blocker {
+// notDeleted describes an object that holds another, and that nobody is deleting.
+func notDeleted(blockerType v1.Blocker_Type, what, advice string) func(*snapshot.Object) *v1.Blocker {
 	return func(o *snapshot.Object) *v1.Blocker {
-		return &v1.Blocker{Type: sort, Summary: o.String() + " " + what, Object: o.Reference(), NextSteps: []*v1.NextStep{step(advice, "teardown run "+o.Ref().Args())}}
+		return &v1.Blocker{
+			Type:      blockerType,
+			Summary:   o.String() + " " + what,
+			Object:    o.Reference(),
+			NextSteps: []*v1.NextStep{step(advice, "teardown run "+o.Ref().Args())},
+		}
 	}
 }
 
@@ -37,15 +42,15 @@ func (e *explainer) namespace(o *snapshot.Object) []*v1.Blocker {
 		blockers = append(blockers, e.apiService(name))
 	}
 	hidden := slices.ContainsFunc(slices.Collect(maps.Values(e.Unlisted(o.Name))), apierrors.IsForbidden)
-	// The APIServices are there already, by their own word.
+	// Unavailable APIServices were added above, from their own status.
 	broken := slices.DeleteFunc(e.Unreadable(o.Name), func(u snapshot.Unreadable) bool { return u.Kind.Kind == "" })
 	blockers = e.addUnreadable(blockers, broken)
-	blockers = blockers[:min(len(blockers), widest)]
+	blockers = blockers[:min(len(blockers), maxPerBlocker)]
 
 	all := e.Contents(o.Name)
 	holding := slices.DeleteFunc(slices.Clone(all), func(o *snapshot.Object) bool { return !o.Terminating() })
-	due := o.Deletion.Add(namespacePatience)
-	e.until(due)
+	due := o.Deletion.Add(namespaceControllerDelay)
+	e.recheckAt(due)
 	if len(holding)+len(blockers) == 0 {
 		overdue := e.Now.After(due)
 		blockers = e.namespaceConditions(o, overdue, hidden)
@@ -53,37 +58,41 @@ func (e *explainer) namespace(o *snapshot.Object) []*v1.Blocker {
 			holding = all
 		}
 		if len(blockers)+len(holding)+len(o.Finalizers) == 0 && e.final {
+			const advice = "Wait: its passes can be a minute apart. If it stays, check that kube-controller-manager is running"
 			return []*v1.Blocker{{
 				Type: v1.Blocker_CONTENTS, Summary: "the namespace controller has yet to finish with it", Guess: overdue,
-				NextSteps: []*v1.NextStep{step("Wait: its passes can be a minute apart. If it stays, check that kube-controller-manager is running", "")},
+				NextSteps: []*v1.NextStep{step(advice, "")},
 			}}
 		}
 	}
-	return append(blockers, e.holders(v1.Blocker_CONTENTS, holding, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it yourself, to see what refuses"))...)
+	describe := notDeleted(v1.Blocker_CONTENTS, "has not been deleted", "Delete it yourself, to see what refuses")
+	return append(blockers, e.holders(v1.Blocker_CONTENTS, holding, describe)...)
 }
 
-// unavailable names the APIServices that stall every Namespace. Their own word
-// comes before discovery's, which may be as old as the job.
+// unavailable names the APIServices that block the deletion of every Namespace. An APIService's own
+// status overrides discovery, which may be as old as the job.
 func (e *explainer) unavailable() []string {
-	var names, well []string
+	var names, available []string
+	isUnavailable := func(c snapshot.Condition) bool { return c.Type == "Available" && c.Status == "False" }
 	for _, a := range e.Aggregates() {
-		if slices.ContainsFunc(a.Conditions, func(c snapshot.Condition) bool { return c.Type == "Available" && c.Status == "False" }) {
+		if slices.ContainsFunc(a.Conditions, isUnavailable) {
 			names = append(names, a.Name)
 		} else {
-			well = append(well, a.Name)
+			available = append(available, a.Name)
 		}
 	}
 	for _, gv := range e.Stale {
 		name := gv.Version + "." + gv.Group
-		if !slices.Contains(names, name) && !slices.Contains(well, name) && !e.absent(snapshot.Ref{Kind: snapshot.APIService, Name: name}) {
+		seen := slices.Contains(names, name) || slices.Contains(available, name)
+		if !seen && !e.isAbsent(snapshot.Ref{Kind: snapshot.APIService, Name: name}) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// namespaceConditions relays the namespace controller's last pass. What that
-// found remaining may be out of date, so it counts only where some kind is hidden.
+// namespaceConditions reports the conditions from the namespace controller's last pass. Those about
+// remaining content may be out of date, so they count only if the caller cannot list some kind.
 func (e *explainer) namespaceConditions(o *snapshot.Object, overdue, hidden bool) []*v1.Blocker {
 	body := snapshot.BodyOf[corev1.Namespace](e.Snapshot, o.Ref())
 	if body == nil {
@@ -95,12 +104,17 @@ func (e *explainer) namespaceConditions(o *snapshot.Object, overdue, hidden bool
 			continue
 		}
 		remaining := c.Type == corev1.NamespaceContentRemaining || c.Type == corev1.NamespaceFinalizersRemaining
-		report := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, Summary: "the namespace controller reports: " + Clip(c.Message)}
-		switch known := e.failure(o.Ref(), errors.New(c.Message)); {
+		report := &v1.Blocker{
+			Type:    v1.Blocker_CONTROLLER_REPORTS,
+			Summary: "the namespace controller reports: " + Clip(c.Message),
+		}
+		known := e.failure(o.Ref(), errors.New(c.Message))
+		switch {
 		case known.GetType() != v1.Blocker_API_ERROR:
 			blockers = append(blockers, known)
 		case remaining && hidden:
-			report.NextSteps = []*v1.NextStep{step("Ask again, as somebody who may list everything in it", "teardown why "+o.Ref().Args())}
+			askAgain := step("Ask again, as somebody who may list everything in it", "teardown why "+o.Ref().Args())
+			report.NextSteps = []*v1.NextStep{askAgain}
 			blockers = append(blockers, report)
 		case !remaining && overdue:
 			report.NextSteps = []*v1.NextStep{step("Put that right. The controller tries again within a minute", "")}
@@ -115,7 +129,7 @@ func (e *explainer) namespaceConditions(o *snapshot.Object, overdue, hidden bool
 			})
 		}
 	}
-	return blockers[:min(len(blockers), widest)]
+	return blockers[:min(len(blockers), maxPerBlocker)]
 }
 
 func (e *explainer) instances(b *v1.Blocker, crd *snapshot.Object) {
@@ -123,29 +137,35 @@ func (e *explainer) instances(b *v1.Blocker, crd *snapshot.Object) {
 	if t == nil {
 		return
 	}
-	b.Type, b.Summary = v1.Blocker_CONTENTS, b.GetSummary()+": its instances must go first"
+	b.Type = v1.Blocker_CONTENTS
+	b.Summary = b.GetSummary() + ": its instances must go first"
 	all, err := e.List(t.GroupKind, "")
-	b.Causes = e.holders(v1.Blocker_CONTENTS, all, notAsked(v1.Blocker_CONTENTS, "has not been deleted", "Delete it"))
+	b.Causes = e.holders(v1.Blocker_CONTENTS, all, notDeleted(v1.Blocker_CONTENTS, "has not been deleted", "Delete it"))
 	if snapshot.Failed(err) {
 		b.Causes = append(b.Causes, e.failure(snapshot.Ref{Kind: t.GroupKind}, err))
 	}
 }
 
 func (e *explainer) foreground(b *v1.Blocker, o *snapshot.Object) {
-	b.Type, b.Summary = v1.Blocker_FOREGROUND_DELETION, b.GetSummary()+": somebody began a foreground deletion, which waits for its dependents"
+	b.Type = v1.Blocker_FOREGROUND_DELETION
+	b.Summary = b.GetSummary() + ": somebody began a foreground deletion, which waits for its dependents"
 	blocking := slices.DeleteFunc(slices.Clone(e.Children(o)), func(child *snapshot.Object) bool {
-		return !slices.ContainsFunc(child.Owners, func(owner snapshot.Owner) bool { return owner.UID == o.UID && owner.Blocks })
+		blocksOwner := func(owner snapshot.Owner) bool { return owner.UID == o.UID && owner.Blocks }
+		return !slices.ContainsFunc(child.Owners, blocksOwner)
 	})
-	b.Causes = e.holders(v1.Blocker_FOREGROUND_DELETION, blocking, notAsked(v1.Blocker_FOREGROUND_DELETION, "has not been collected", "Delete it"))
+	describe := notDeleted(v1.Blocker_FOREGROUND_DELETION, "has not been collected", "Delete it")
+	b.Causes = e.holders(v1.Blocker_FOREGROUND_DELETION, blocking, describe)
 	if len(blocking) == 0 {
 		b.NextSteps = append(b.NextSteps, checkCollector)
 	}
 }
 
-var checkCollector = step("Check that kube-controller-manager and its garbage collector are running. It handles about 20 objects a second", "")
+var checkCollector = step("Check that kube-controller-manager and its garbage collector are running. "+
+	"It handles about 20 objects a second", "")
 
 func (e *explainer) orphaning(b *v1.Blocker) {
-	b.Type, b.Summary = v1.Blocker_ORPHAN_DELETION, b.GetSummary()+": the garbage collector has yet to detach its dependents"
+	b.Type = v1.Blocker_ORPHAN_DELETION
+	b.Summary = b.GetSummary() + ": the garbage collector has yet to detach its dependents"
 	b.NextSteps = append(b.NextSteps, checkCollector)
 }
 
@@ -157,51 +177,68 @@ func (e *explainer) awaited(o *snapshot.Object) *v1.Blocker {
 		return b
 	}
 	return &v1.Blocker{
-		Type: v1.Blocker_UNKNOWN, Summary: "it is left to Kubernetes or its controller, which has not deleted it yet", Causes: e.complaints(o),
+		Type:      v1.Blocker_UNKNOWN,
+		Summary:   "it is left to Kubernetes or its controller, which has not deleted it yet",
+		Causes:    e.reportedProblems(o),
 		NextSteps: []*v1.NextStep{checkCollector, step("Or delete it as somebody who may", "teardown run "+o.Ref().Args())},
 	}
 }
 
 func (e *explainer) pod(o *snapshot.Object) []*v1.Blocker {
 	w := e.Workload(o)
-	if w == nil || w.Node == "" || (w.Succeeded || w.Failed) && len(o.Finalizers) > 0 {
+	if w == nil || w.Node == "" {
+		return nil
+	}
+	finished := w.Succeeded || w.Failed
+	if finished && len(o.Finalizers) > 0 {
 		return nil
 	}
 	node := snapshot.Ref{Kind: snapshot.Node, Name: w.Node}
-	force := step("Only if its containers are certainly stopped, remove the Pod without waiting", "teardown run "+o.Ref().Args()+" --grace-period 0s")
+	force := step("Only if its containers are certainly stopped, remove the Pod without waiting",
+		"teardown run "+o.Ref().Args()+" --grace-period 0s")
 	down := &v1.Blocker{
 		Type: v1.Blocker_NODE_DOWN, Object: &v1.Reference{ApiVersion: "v1", Kind: node.Kind.Kind, Name: node.Name},
-		NextSteps: []*v1.NextStep{step("Bring the Node back, so that its kubelet can stop the Pod", "kubectl describe "+node.Args()), force},
+		NextSteps: []*v1.NextStep{
+			step("Bring the Node back, so that its kubelet can stop the Pod", "kubectl describe "+node.Args()),
+			force,
+		},
 	}
 	if body := snapshot.BodyOf[corev1.Node](e.Snapshot, node); body != nil {
 		i := slices.IndexFunc(body.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 		if i < 0 || body.Status.Conditions[i].Status != corev1.ConditionTrue {
 			down.Summary = node.String() + " is not ready"
 			if i >= 0 {
-				down.Evidence = []string{Clip(strings.TrimSuffix(body.Status.Conditions[i].Reason+": "+body.Status.Conditions[i].Message, ": "))}
+				ready := body.Status.Conditions[i]
+				down.Evidence = []string{Clip(strings.TrimSuffix(ready.Reason+": "+ready.Message, ": "))}
 			}
 			return []*v1.Blocker{down}
 		}
-	} else if e.absent(node) {
-		down.Summary, down.NextSteps = node.String()+" no longer exists", []*v1.NextStep{step("Wait a minute for Kubernetes to collect the Pod", ""), force}
+	} else if e.isAbsent(node) {
+		down.Summary = node.String() + " no longer exists"
+		down.NextSteps = []*v1.NextStep{step("Wait a minute for Kubernetes to collect the Pod", ""), force}
 		return []*v1.Blocker{down}
 	}
 
-	overdue := o.Deletion.Add(kubeletPatience)
-	e.until(o.Deletion)
-	e.until(overdue)
+	overdue := o.Deletion.Add(kubeletDelay)
+	e.recheckAt(o.Deletion)
+	e.recheckAt(overdue)
 	if e.Now.Before(overdue) && (len(o.Finalizers) == 0 || e.Now.Before(o.Deletion)) {
 		return []*v1.Blocker{{
 			Type: v1.Blocker_GRACE_PERIOD, Summary: "it is within its grace period",
-			Evidence:  []string{"that ends at " + o.Deletion.UTC().Format(time.RFC3339)},
-			NextSteps: []*v1.NextStep{step("Wait for its containers to stop", ""), step("Or cut their time short", "teardown run "+o.Ref().Args()+" --grace-period 1s")},
+			Evidence: []string{"that ends at " + o.Deletion.UTC().Format(time.RFC3339)},
+			NextSteps: []*v1.NextStep{
+				step("Wait for its containers to stop", ""),
+				step("Or cut their time short", "teardown run "+o.Ref().Args()+" --grace-period 1s"),
+			},
 		}}
 	}
 	if len(o.Finalizers) > 0 {
 		return nil
 	}
 	down.NextSteps[0].Description = "Check the Node and its kubelet"
-	down.Summary, down.Guess, down.Causes = "its grace period is over, but the kubelet of "+node.String()+" has not reported it stopped", true, e.complaints(o)
+	down.Summary = "its grace period is over, but the kubelet of " + node.String() + " has not reported it stopped"
+	down.Guess = true
+	down.Causes = e.reportedProblems(o)
 	return []*v1.Blocker{down}
 }
 
@@ -221,9 +258,14 @@ func (e *explainer) claim(b *v1.Blocker, o *snapshot.Object) {
 		}
 	}
 	if pods := e.mounts[o.Namespace][o.Name]; len(pods) > 0 {
-		b.Type, b.Summary = v1.Blocker_CLAIM_IN_USE, b.GetSummary()+": Pods still mount it"
-		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, notAsked(v1.Blocker_CLAIM_IN_USE, "mounts it", "Delete the Pod, or what owns it, if whoever runs it agrees"))
-	} else if _, err := e.List(snapshot.Pod, o.Namespace); snapshot.Failed(err) {
+		b.Type = v1.Blocker_CLAIM_IN_USE
+		b.Summary = b.GetSummary() + ": Pods still mount it"
+		describe := notDeleted(v1.Blocker_CLAIM_IN_USE, "mounts it",
+			"Delete the Pod, or what owns it, if whoever runs it agrees")
+		b.Causes = e.holders(v1.Blocker_CLAIM_IN_USE, pods, describe)
+		return
+	}
+	if _, err := e.List(snapshot.Pod, o.Namespace); snapshot.Failed(err) {
 		b.Causes = []*v1.Blocker{{
 			Type: v1.Blocker_CLAIM_IN_USE, Summary: "a Pod still mounts it", Guess: true, Evidence: []string{Clip(err.Error())},
 			NextSteps: []*v1.NextStep{step("Ask again, as somebody who may list Pods", "teardown why "+o.Ref().Args())},
@@ -243,12 +285,14 @@ func (e *explainer) volume(b *v1.Blocker, o *snapshot.Object) {
 		claim, err := e.Get(ref)
 		if err != nil && body.Status.Phase == corev1.VolumeBound {
 			b.Summary += ": it is still bound to " + ref.String()
-			b.NextSteps = append(b.NextSteps, step("Have the claim deleted, if its data is not needed", "teardown run "+ref.Args()))
+			deleteClaim := step("Have the claim deleted, if its data is not needed", "teardown run "+ref.Args())
+			b.NextSteps = append(b.NextSteps, deleteClaim)
 			return
 		}
 		if claim != nil && claim.UID == string(to.UID) {
 			b.Summary += ": it is still bound"
-			b.Causes = e.holders(v1.Blocker_VOLUME, []*snapshot.Object{claim}, notAsked(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed"))
+			describe := notDeleted(v1.Blocker_VOLUME, "is bound to it", "Delete the claim, if its data is not needed")
+			b.Causes = e.holders(v1.Blocker_VOLUME, []*snapshot.Object{claim}, describe)
 			return
 		}
 	}
@@ -258,13 +302,20 @@ func (e *explainer) volume(b *v1.Blocker, o *snapshot.Object) {
 	}
 	attachments, _ := e.Bodies(snapshot.VolumeAttachment, "")
 	for _, attachment := range attachments {
-		if a, _ := attachment.Body.(*storagev1.VolumeAttachment); a != nil && a.Spec.Source.PersistentVolumeName != nil && *a.Spec.Source.PersistentVolumeName == o.Name && len(b.Evidence) < widest {
+		a, _ := attachment.Body.(*storagev1.VolumeAttachment)
+		if a == nil {
+			continue
+		}
+		volumeName := a.Spec.Source.PersistentVolumeName
+		if volumeName != nil && *volumeName == o.Name && len(b.Evidence) < maxPerBlocker {
 			b.Evidence = append(b.Evidence, "it is still attached to Node "+a.Spec.NodeName)
 		}
 	}
-	b.Causes = e.complaints(o)
-	b.NextSteps = append(b.NextSteps, step("Check that the driver is running, and read its log", "kubectl describe "+o.Ref().Args()))
+	b.Causes = e.reportedProblems(o)
+	checkDriver := step("Check that the driver is running, and read its log", "kubectl describe "+o.Ref().Args())
+	b.NextSteps = append(b.NextSteps, checkDriver)
 	if !o.Terminating() {
-		b.NextSteps = append(b.NextSteps, step("Or delete the volume's object alone. The disk behind it is then left for you to remove", "teardown run "+o.Ref().Args()))
+		const advice = "Or delete the volume's object alone. The disk behind it is then left for you to remove"
+		b.NextSteps = append(b.NextSteps, step(advice, "teardown run "+o.Ref().Args()))
 	}
 }

@@ -35,7 +35,8 @@ func (c cluster) explain(subjects ...Subject) (findings []Finding) {
 func bound(account, role string) []string {
 	return []string{
 		"ServiceAccount ops/" + account,
-		"ClusterRoleBinding " + account + "|| roleRef: {kind: ClusterRole, name: " + role + "}, subjects: [{kind: ServiceAccount, namespace: ops, name: " + account + "}]",
+		"ClusterRoleBinding " + account + "|| roleRef: {kind: ClusterRole, name: " + role + "}, " +
+			"subjects: [{kind: ServiceAccount, namespace: ops, name: " + account + "}]",
 	}
 }
 
@@ -46,8 +47,11 @@ func role(name, group string) []string {
 // running is a Deployment in "ops" with a ready Pod, which runs as the account of its name.
 func running(name string) []string {
 	return []string{
-		"Deployment ops/" + name + "|| spec: {template: {metadata: {labels: {app: " + name + "}}, spec: {serviceAccountName: " + name + "}}}",
-		"Pod ops/" + name + "-1 | labels: {app: " + name + `}, ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: ` + name + `}] | status: {phase: Running, conditions: [{type: Ready, status: "True"}]}`,
+		"Deployment ops/" + name + "|| spec: {template: {metadata: {labels: {app: " + name + "}}, " +
+			"spec: {serviceAccountName: " + name + "}}}",
+		"Pod ops/" + name + "-1 | labels: {app: " + name + `}, ` +
+			`ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: ` + name + `}] ` +
+			`| status: {phase: Running, conditions: [{type: Ready, status: "True"}]}`,
 	}
 }
 

@@ -25,45 +25,55 @@ func (e *explainer) controller(o *snapshot.Object, finalizer string) *v1.Blocker
 	return b
 }
 
-// findController goes by RBAC: a controller's role names the kinds that it
-// looks after, where an administrator's covers them by a wildcard.
+// findController finds a finalizer's controller through RBAC. A controller's role names the
+// kinds that it manages, whereas an administrator's role covers them with a wildcard.
 func (e *explainer) findController(t *snapshot.Type, key controllerKey) *v1.Blocker {
 	grants, err := e.Grants(key.Namespace)
 	var named, wildcard []snapshot.Ref
 	for _, grant := range grants {
 		// The control plane's controllers have no Pods, and set no third party's finalizer.
-		if strings.HasPrefix(grant.Name, "system:controller:") || grant.Labels["kubernetes.io/bootstrapping"] != "" || !grant.Allows(t, "update", "patch") {
+		isControlPlane := strings.HasPrefix(grant.Name, "system:controller:") ||
+			grant.Labels["kubernetes.io/bootstrapping"] != ""
+		if isControlPlane || !grant.Allows(t, "update", "patch") {
 			continue
 		}
 		// Operators add their kinds to the roles that people and pipelines are given.
-		if forPeople := grant.Role.Kind == snapshot.ClusterRole && (grant.Role.Name == "admin" || grant.Role.Name == "edit"); grant.Names(t, "update", "patch") && !forPeople {
+		forPeople := grant.Role.Kind == snapshot.ClusterRole && (grant.Role.Name == "admin" || grant.Role.Name == "edit")
+		if grant.Names(t, "update", "patch") && !forPeople {
 			named = append(named, grant.Accounts()...)
 		} else {
 			wildcard = append(wildcard, grant.Accounts()...)
 		}
 	}
 	// A dashboard or a backup tool may have a role for the kind too.
-	alike := slices.DeleteFunc(slices.Clone(named), func(account snapshot.Ref) bool { return !resembles(account, t, key) })
+	isUnrelated := func(account snapshot.Ref) bool { return !nameSuggestsController(account, t, key) }
+	alike := slices.DeleteFunc(slices.Clone(named), isUnrelated)
 	if len(alike) > 0 && !t.Builtin {
 		named = alike
 	}
-	candidates, complete := e.running(named)
+	candidates, complete := e.workloadsRunningAs(named)
 	complete = complete && err == nil
 	// Many accounts may change a built-in kind, so there RBAC alone proves nothing.
 	if len(candidates) > 0 && !t.Builtin {
-		return e.best(candidates, true)
+		return e.describeHealthiest(candidates, true)
 	}
-	others, _ := e.running(wildcard)
+	others, _ := e.workloadsRunningAs(wildcard)
 	candidates = append(candidates, others...)
-	if likely := slices.DeleteFunc(slices.Clone(candidates), func(o *snapshot.Object) bool { return !resembles(o.Ref(), t, key) }); len(likely) > 0 {
-		return e.best(likely, false)
+	isUnlikely := func(o *snapshot.Object) bool { return !nameSuggestsController(o.Ref(), t, key) }
+	likely := slices.DeleteFunc(slices.Clone(candidates), isUnlikely)
+	if len(likely) > 0 {
+		return e.describeHealthiest(likely, false)
 	}
 	if len(named) > 0 && !t.Builtin {
-		if _, seen := e.running(named); seen {
+		if _, seen := e.workloadsRunningAs(named); seen {
+			account := named[0]
 			return &v1.Blocker{
-				Type: v1.Blocker_CONTROLLER_MISSING, Summary: "its controller is gone: no workload runs as " + named[0].String(),
-				Guess:     !complete || len(alike) == 0 && !controllerLike(named[0].Name),
-				Object:    &v1.Reference{ApiVersion: "v1", Kind: named[0].Kind.Kind, Namespace: named[0].Namespace, Name: named[0].Name},
+				Type:    v1.Blocker_CONTROLLER_MISSING,
+				Summary: "its controller is gone: no workload runs as " + account.String(),
+				Guess:   !complete || (len(alike) == 0 && !hasControllerName(account.Name)),
+				Object: &v1.Reference{
+					ApiVersion: "v1", Kind: account.Kind.Kind, Namespace: account.Namespace, Name: account.Name,
+				},
 				Evidence:  []string{"that account has a role for " + t.Plural()},
 				NextSteps: []*v1.NextStep{step("Install the controller again, and let it finish", "")},
 			}
@@ -71,15 +81,16 @@ func (e *explainer) findController(t *snapshot.Type, key controllerKey) *v1.Bloc
 	}
 	if !complete {
 		return &v1.Blocker{
-			Type: v1.Blocker_UNKNOWN, Summary: "the cause is not known: the roles and workloads that would show its controller cannot be read",
+			Type:      v1.Blocker_UNKNOWN,
+			Summary:   "the cause is not known: the roles and workloads that would show its controller cannot be read",
 			NextSteps: []*v1.NextStep{step("Have an administrator run teardown why", "")},
 		}
 	}
-	return e.byName(t, key, grants)
+	return e.findControllerByName(t, key, grants)
 }
 
-// running returns the workloads that run as some accounts, and whether all could be read.
-func (e *explainer) running(accounts []snapshot.Ref) (workloads []*snapshot.Object, complete bool) {
+// workloadsRunningAs returns the workloads that run as some accounts, and whether all could be read.
+func (e *explainer) workloadsRunningAs(accounts []snapshot.Ref) (workloads []*snapshot.Object, complete bool) {
 	complete = true
 	seen := map[string]bool{}
 	for _, account := range accounts {
@@ -90,7 +101,9 @@ func (e *explainer) running(accounts []snapshot.Ref) (workloads []*snapshot.Obje
 		all, ok := e.TopWorkloads(account.Namespace)
 		complete = complete && ok
 		for _, o := range all {
-			if w := e.Workload(o); slices.Contains(accounts, w.Account) && !o.Terminating() && !w.Succeeded && !o.Is(snapshot.Job, snapshot.CronJob) {
+			w := e.Workload(o)
+			isLongRunning := !o.Terminating() && !w.Succeeded && !o.Is(snapshot.Job, snapshot.CronJob)
+			if slices.Contains(accounts, w.Account) && isLongRunning {
 				workloads = append(workloads, o)
 			}
 		}
@@ -98,14 +111,14 @@ func (e *explainer) running(accounts []snapshot.Ref) (workloads []*snapshot.Obje
 	return workloads, complete
 }
 
-// best describes the healthiest candidate: if any works, none is to blame.
-func (e *explainer) best(candidates []*snapshot.Object, sure bool) *v1.Blocker {
+// describeHealthiest describes the healthiest candidate: if any works, none is to blame.
+func (e *explainer) describeHealthiest(candidates []*snapshot.Object, certain bool) *v1.Blocker {
 	var first *v1.Blocker
 	for _, o := range candidates {
 		b := e.health(o, "its controller, "+o.String()+",")
 		if b == nil {
 			return &v1.Blocker{
-				Type: v1.Blocker_UNKNOWN, Object: o.Reference(), Guess: !sure,
+				Type: v1.Blocker_UNKNOWN, Object: o.Reference(), Guess: !certain,
 				Summary:   "the cause is not known: its controller, " + o.String() + ", is running, and may just be slow",
 				NextSteps: []*v1.NextStep{step("Read the controller's log", "kubectl logs "+o.Ref().Args())},
 			}
@@ -114,62 +127,72 @@ func (e *explainer) best(candidates []*snapshot.Object, sure bool) *v1.Blocker {
 			first = b
 		}
 	}
-	first.Guess = !sure
+	first.Guess = !certain
 	return first
 }
 
 // health says what is wrong with a workload, or returns nil.
-func (e *explainer) health(o *snapshot.Object, called string) *v1.Blocker {
+func (e *explainer) health(o *snapshot.Object, description string) *v1.Blocker {
 	w := e.Workload(o)
 	b := &v1.Blocker{Object: o.Reference()}
 	switch {
 	case w.Replicas == 0:
-		b.Type, b.Summary = v1.Blocker_CONTROLLER_SCALED_TO_ZERO, called+" is scaled to zero"
+		b.Type = v1.Blocker_CONTROLLER_SCALED_TO_ZERO
+		b.Summary = description + " is scaled to zero"
 		b.NextSteps = []*v1.NextStep{step("Scale it up", "kubectl scale "+o.Ref().Args()+" --replicas=1")}
 		return b
-	case e.absent(w.Account):
-		b.Type, b.Summary = v1.Blocker_CONTROLLER_FORBIDDEN, called+" has lost "+w.Account.String()
+	case e.isAbsent(w.Account):
+		b.Type = v1.Blocker_CONTROLLER_FORBIDDEN
+		b.Summary = description + " has lost " + w.Account.String()
 		b.NextSteps = []*v1.NextStep{step("Create the account again, and restart its Pods",
 			"kubectl create serviceaccount "+snapshot.Quote(w.Account.Name)+" -n "+snapshot.Quote(w.Account.Namespace))}
 		return b
 	}
-	troubles, ready := e.troubles(o, w)
+	problems, ready := e.workloadProblems(o, w)
 	if ready {
 		return nil
 	}
-	b.Type, b.Summary, b.Evidence = v1.Blocker_CONTROLLER_CRASHING, called+" has no ready Pod", troubles
+	b.Type = v1.Blocker_CONTROLLER_CRASHING
+	b.Summary = description + " has no ready Pod"
+	b.Evidence = problems
 	b.NextSteps = []*v1.NextStep{step("Find out why, and get it running", "kubectl describe "+o.Ref().Args())}
 	return b
 }
 
-// troubles returns what a workload and its Pods say is wrong, and whether one is ready.
-func (e *explainer) troubles(o *snapshot.Object, w *snapshot.Workload) (troubles []string, ready bool) {
+// workloadProblems returns what a workload and its Pods say is wrong, and whether one is ready.
+func (e *explainer) workloadProblems(o *snapshot.Object, w *snapshot.Workload) (problems []string, ready bool) {
 	if w.Problem != "" {
-		troubles = append(troubles, Clip(w.Problem))
+		problems = append(problems, Clip(w.Problem))
 	}
 	pods, err := e.List(snapshot.Pod, o.Namespace)
 	if err != nil || o.Is(snapshot.Pod) {
-		return troubles, w.Ready > 0
+		return problems, w.Ready > 0
 	}
 	for _, pod := range pods {
 		if !snapshot.Selects(w.PodLabels, pod.Labels) || pod.Terminating() {
 			continue
 		}
-		if own := e.Workload(pod); own != nil && own.Ready > 0 {
+		own := e.Workload(pod)
+		if own == nil {
+			continue
+		}
+		if own.Ready > 0 {
 			return nil, true
-		} else if own != nil && own.Problem != "" && len(troubles) < widest {
-			troubles = append(troubles, pod.String()+": "+Clip(own.Problem))
+		}
+		if own.Problem != "" && len(problems) < maxPerBlocker {
+			problems = append(problems, pod.String()+": "+Clip(own.Problem))
 		}
 	}
-	return troubles, false
+	return problems, false
 }
 
-// byName looks for a controller that no binding names, and that may have lost its rights.
-func (e *explainer) byName(t *snapshot.Type, key controllerKey, grants []snapshot.Grant) *v1.Blocker {
+// findControllerByName looks for a controller that no binding names, and that may have lost its rights.
+func (e *explainer) findControllerByName(t *snapshot.Type, key controllerKey, grants []snapshot.Grant) *v1.Blocker {
 	var found *snapshot.Object
 	for _, namespace := range []string{"", key.Namespace} {
 		deployments, err := e.List(snapshot.Deployment, namespace)
-		if i := slices.IndexFunc(deployments, func(o *snapshot.Object) bool { return resembles(o.Ref(), t, key) }); i >= 0 {
+		i := slices.IndexFunc(deployments, func(o *snapshot.Object) bool { return nameSuggestsController(o.Ref(), t, key) })
+		if i >= 0 {
 			found = deployments[i]
 		}
 		if !snapshot.Failed(err) {
@@ -184,8 +207,9 @@ func (e *explainer) byName(t *snapshot.Type, key controllerKey, grants []snapsho
 		}
 	}
 	who := snapshot.AccountIdentity(e.Workload(found).Account)
-	if slices.ContainsFunc(grants, func(g snapshot.Grant) bool { return g.Covers(who) && g.Allows(t, "update", "patch") }) {
-		return e.best([]*snapshot.Object{found}, false)
+	allowsUpdate := func(g snapshot.Grant) bool { return g.Covers(who) && g.Allows(t, "update", "patch") }
+	if slices.ContainsFunc(grants, allowsUpdate) {
+		return e.describeHealthiest([]*snapshot.Object{found}, false)
 	}
 	user := who.User
 	return &v1.Blocker{
@@ -196,42 +220,47 @@ func (e *explainer) byName(t *snapshot.Type, key controllerKey, grants []snapsho
 	}
 }
 
-// resembles reports whether a workload's or account's name suggests that it set a finalizer.
-func resembles(o snapshot.Ref, t *snapshot.Type, key controllerKey) bool {
+// nameSuggestsController reports whether a workload's or account's name suggests that it set a finalizer.
+func nameSuggestsController(o snapshot.Ref, t *snapshot.Type, key controllerKey) bool {
 	words := []string{key.setter}
 	if !t.Builtin {
 		words = append(words, strings.ToLower(t.Kind))
 	}
 	domain, _, _ := strings.Cut(key.finalizer, "/")
 	words = append(words, strings.Split(domain, ".")...)
-	vague := []string{"manager", "controller", "operator", "kubectl", "example", "kubernetes", "finalizer", "finalizers", "service", "test"}
-	return slices.ContainsFunc(words, func(word string) bool {
-		return len(word) > 3 && !slices.Contains(vague, word) && strings.Contains(o.Name, word)
-	}) || !t.Builtin && o.Namespace == key.Namespace && controllerLike(o.Name)
+	genericWords := []string{
+		"manager", "controller", "operator", "kubectl", "example", "kubernetes", "finalizer", "finalizers", "service", "test",
+	}
+	sharesWord := slices.ContainsFunc(words, func(word string) bool {
+		return len(word) > 3 && !slices.Contains(genericWords, word) && strings.Contains(o.Name, word)
+	})
+	isLocalController := !t.Builtin && o.Namespace == key.Namespace && hasControllerName(o.Name)
+	return sharesWord || isLocalController
 }
 
-func controllerLike(name string) bool {
+func hasControllerName(name string) bool {
 	return strings.Contains(name, "operator") || strings.Contains(name, "controller")
 }
 
 // hook explains a Helm hook that has not succeeded.
 func (e *explainer) hook(o *snapshot.Object) *v1.Blocker {
 	b := &v1.Blocker{Type: v1.Blocker_HOOK, Summary: "the hook has not finished"}
-	look := step("Read its log", "kubectl logs "+o.Ref().Args())
+	inspect := step("Read its log", "kubectl logs "+o.Ref().Args())
 	if w := e.Workload(o); w != nil {
-		var running bool
-		b.Evidence, running = e.troubles(o, w)
+		var hasReadyPod bool
+		b.Evidence, hasReadyPod = e.workloadProblems(o, w)
 		switch {
 		case w.Failed:
 			b.Summary = "the hook has failed"
-		case !running && !w.Succeeded:
-			b.Summary, look = "the hook has no running Pod", step("Find out why", "kubectl describe "+o.Ref().Args())
+		case !hasReadyPod && !w.Succeeded:
+			b.Summary = "the hook has no running Pod"
+			inspect = step("Find out why", "kubectl describe "+o.Ref().Args())
 		}
 	}
 	if warning := e.warning(o); warning != "" {
 		b.Evidence = append(b.Evidence, Clip(warning))
 	}
-	b.NextSteps = []*v1.NextStep{look}
+	b.NextSteps = []*v1.NextStep{inspect}
 	if e.Job != "" {
 		skip := "teardown retry " + snapshot.Quote(e.Job) + " --no-hooks"
 		if !e.final {

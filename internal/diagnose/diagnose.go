@@ -2,8 +2,8 @@
 // behind. It does no I/O: facts come from a snapshot, blockers go out.
 //
 // A blocker's causes are followed to the root. No summary names the blocked
-// object itself, so that objects which are stuck alike read alike. Any read may
-// be forbidden: a rule then says less, and never takes unreadable for absent.
+// object itself, so that objects stuck for the same reason get the same text. Any read may
+// be forbidden: a rule then says less, and never treats an unreadable object as absent.
 package diagnose
 
 import (
@@ -32,7 +32,7 @@ type Subject struct {
 	snapshot.Ref
 	// Err is the last answer to a request to delete or change it.
 	Err error
-	// Unanswered is since when its DELETE has had no answer, or zero.
+	// Unanswered is when a DELETE that still has no response was sent, or zero.
 	Unanswered time.Time
 	// Final says that no job will go on trying it. It gets an answer, even if
 	// only that the cause is unknown.
@@ -52,27 +52,28 @@ type Finding struct {
 }
 
 const (
-	// How far causes are followed, how many one blocker has of a sort, and how
-	// many other objects one subject's tree names.
-	deepest     = 4
-	widest      = 5
-	mostHolders = 10
+	// maxDepth is how many levels of causes are followed.
+	maxDepth = 4
+	// maxPerBlocker is how many causes or pieces of evidence of one sort a blocker has.
+	maxPerBlocker = 5
+	// maxHolders is how many other objects the blockers of one subject may name in all.
+	maxHolders = 10
 	// A kind whose subjects are in more namespaces than this is read in one list.
-	scattered = 16
+	maxNamespacesReadSingly = 16
 )
 
 type explainer struct {
 	*snapshot.Snapshot
 	Context
-	// outdated is when an answer changes by the mere passing of time.
+	// outdated is the earliest time at which an answer changes even if the cluster does not.
 	outdated time.Time
 	// path holds the objects that led to the present one.
 	path []*snapshot.Object
-	// final is the present subject's, and named counts the holders in its tree.
+	// final is the current subject's Final. named counts the objects that its blockers name so far.
 	final bool
 	named int
 
-	// Objects that are stuck alike share these.
+	// These caches are shared by all subjects.
 	services    map[snapshot.Ref]*v1.Blocker
 	controllers map[controllerKey]*v1.Blocker
 	hooks       []snapshot.Webhook
@@ -82,8 +83,12 @@ type explainer struct {
 
 func newExplainer(s *snapshot.Snapshot, c Context) *explainer {
 	return &explainer{
-		Snapshot: s, Context: c, controllers: map[controllerKey]*v1.Blocker{}, services: map[snapshot.Ref]*v1.Blocker{},
-		events: map[string]map[string]*corev1.Event{}, mounts: map[string]map[string][]*snapshot.Object{},
+		Snapshot:    s,
+		Context:     c,
+		controllers: map[controllerKey]*v1.Blocker{},
+		services:    map[snapshot.Ref]*v1.Blocker{},
+		events:      map[string]map[string]*corev1.Event{},
+		mounts:      map[string]map[string][]*snapshot.Object{},
 	}
 }
 
@@ -91,7 +96,7 @@ func newExplainer(s *snapshot.Snapshot, c Context) *explainer {
 // for again even if nothing changes, or zero.
 func Explain(s *snapshot.Snapshot, c Context, subjects []Subject) (findings []Finding, outdated time.Time) {
 	e := newExplainer(s, c)
-	e.readScattered(subjects)
+	e.prefetchLists(subjects)
 	findings = make([]Finding, len(subjects))
 	for i, subject := range subjects {
 		findings[i].Object, findings[i].Err = s.Get(subject.Ref)
@@ -105,9 +110,9 @@ func Explain(s *snapshot.Snapshot, c Context, subjects []Subject) (findings []Fi
 	return findings, e.outdated
 }
 
-// readScattered asks for lists, which the snapshot merges across namespaces,
-// where objects that are each alone in theirs would cost a request apiece.
-func (e *explainer) readScattered(subjects []Subject) {
+// prefetchLists requests lists for kinds whose subjects are spread over many namespaces.
+// The snapshot merges those into one list, where reading each object would cost a request.
+func (e *explainer) prefetchLists(subjects []Subject) {
 	namespaces := map[schema.GroupKind]map[string]bool{}
 	for _, subject := range subjects {
 		if namespaces[subject.Kind] == nil {
@@ -116,7 +121,7 @@ func (e *explainer) readScattered(subjects []Subject) {
 		namespaces[subject.Kind][subject.Namespace] = true
 	}
 	for kind, all := range namespaces {
-		if len(all) <= scattered {
+		if len(all) <= maxNamespacesReadSingly {
 			continue
 		}
 		for namespace := range all {
@@ -130,10 +135,12 @@ func (e *explainer) readScattered(subjects []Subject) {
 }
 
 func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
-	e.final, e.named = subject.Final, 0
+	e.final = subject.Final
+	e.named = 0
 	var blockers []*v1.Blocker
 	idle := found.Object != nil && !found.Object.Terminating()
-	switch err := cmp.Or(subject.Err, found.Err); {
+	err := cmp.Or(subject.Err, found.Err)
+	switch {
 	case idle && timedOut(err):
 		blockers = e.unanswered(found.Object, time.Time{})
 	case err != nil:
@@ -141,7 +148,8 @@ func (e *explainer) subject(subject Subject, found Finding) []*v1.Blocker {
 	case idle && !subject.Unanswered.IsZero():
 		blockers = e.unanswered(found.Object, subject.Unanswered)
 	}
-	switch o := found.Object; {
+	o := found.Object
+	switch {
 	case o == nil:
 		return blockers
 	case subject.Hook:
@@ -166,9 +174,9 @@ func (e *explainer) unknown(o *snapshot.Object) *v1.Blocker {
 	}
 }
 
-// terminating explains an object that has been asked to go.
+// terminating explains an object that has a deletion timestamp.
 func (e *explainer) terminating(o *snapshot.Object) []*v1.Blocker {
-	if len(e.path) >= deepest || slices.Contains(e.path, o) {
+	if len(e.path) >= maxDepth || slices.Contains(e.path, o) {
 		return nil
 	}
 	e.path = append(e.path, o)
@@ -181,30 +189,34 @@ func (e *explainer) terminating(o *snapshot.Object) []*v1.Blocker {
 	case o.Is(snapshot.Pod):
 		blockers = e.pod(o)
 	}
-	for _, name := range o.Finalizers[:min(len(o.Finalizers), 2*widest)] {
+	for _, name := range o.Finalizers[:min(len(o.Finalizers), 2*maxPerBlocker)] {
 		blockers = append(blockers, e.finalizer(o, name))
 	}
 	return blockers
 }
 
-// holders explains some objects that hold another, one blocker for each distinct cause.
-func (e *explainer) holders(sort v1.Blocker_Type, objects []*snapshot.Object, idle func(*snapshot.Object) *v1.Blocker) []*v1.Blocker {
+// holders explains objects that block another's deletion, with one blocker for each distinct cause.
+// idle describes one that is not terminating.
+func (e *explainer) holders(
+	blockerType v1.Blocker_Type, objects []*snapshot.Object, idle func(*snapshot.Object) *v1.Blocker,
+) []*v1.Blocker {
 	// A sample is enough to find the causes, and keeps the reads bounded.
 	const sample = 20
 	var blockers []*v1.Blocker
-	perKind, sampled := map[*snapshot.Type]int{}, map[*snapshot.Type]int{}
+	perKind := map[*snapshot.Type]int{}
+	sampled := map[*snapshot.Type]int{}
 	for _, o := range objects {
 		perKind[o.Type]++
 	}
 	seen := map[string]bool{}
 	for _, o := range objects {
 		sampled[o.Type]++
-		if sampled[o.Type] > sample || len(blockers) == widest || e.named >= mostHolders {
+		if sampled[o.Type] > sample || len(blockers) == maxPerBlocker || e.named >= maxHolders {
 			continue
 		}
 		before := e.named
 		e.named++
-		b := &v1.Blocker{Type: sort, Summary: o.String() + " is terminating", Object: o.Reference()}
+		b := &v1.Blocker{Type: blockerType, Summary: o.String() + " is terminating", Object: o.Reference()}
 		if o.Terminating() {
 			b.Causes = e.terminating(o)
 		} else {
@@ -224,8 +236,8 @@ func (e *explainer) holders(sort v1.Blocker_Type, objects []*snapshot.Object, id
 	return blockers
 }
 
-// until notes a time at which an answer will change.
-func (e *explainer) until(t time.Time) {
+// recheckAt notes a time at which an answer will change.
+func (e *explainer) recheckAt(t time.Time) {
 	if t.After(e.Now) && (e.outdated.IsZero() || t.Before(e.outdated)) {
 		e.outdated = t
 	}
@@ -235,9 +247,9 @@ func step(description, command string) *v1.NextStep {
 	return &v1.NextStep{Description: description, Command: command}
 }
 
-// again is the command that tries an object once more, with some flags. A job
+// retryCommand is the command that tries an object once more, with some flags. A job
 // can be retried only once it has ended.
-func (e *explainer) again(ref snapshot.Ref, flags string) string {
+func (e *explainer) retryCommand(ref snapshot.Ref, flags string) string {
 	// Freeing one of a Namespace's contents would leave it held by the others.
 	inside := len(e.path) > 1 && e.path[0].Is(snapshot.Namespace)
 	if inside {
@@ -252,17 +264,17 @@ func (e *explainer) again(ref snapshot.Ref, flags string) string {
 	return strings.TrimSpace("teardown run " + ref.Args() + " " + flags)
 }
 
-// absent reports whether an object is known not to exist.
-func (e *explainer) absent(ref snapshot.Ref) bool {
+// isAbsent reports whether an object is known not to exist.
+func (e *explainer) isAbsent(ref snapshot.Ref) bool {
 	o, err := e.Get(ref)
 	return o == nil && err == nil
 }
 
-// Clip bounds text that the cluster supplied.
+// Clip truncates text that the cluster supplied.
 func Clip(text string) string {
-	const most = 500
-	if len(text) > most {
-		text = text[:most] + "…"
+	const limit = 500
+	if len(text) > limit {
+		text = text[:limit] + "…"
 	}
 	return strings.ToValidUTF8(text, "")
 }

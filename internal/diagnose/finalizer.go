@@ -31,46 +31,51 @@ func (e *explainer) finalizer(o *snapshot.Object, name string) *v1.Blocker {
 		e.instances(b, o)
 	case "kubernetes.io/pvc-protection":
 		e.claim(b, o)
-	case "kubernetes.io/pv-protection", "kubernetes.io/pv-controller", "external-provisioner.volume.kubernetes.io/finalizer":
+	case "kubernetes.io/pv-protection", "kubernetes.io/pv-controller",
+		"external-provisioner.volume.kubernetes.io/finalizer":
 		e.volume(b, o)
 	case "service.kubernetes.io/load-balancer-cleanup":
-		b.Type, b.Summary = v1.Blocker_LOAD_BALANCER, b.GetSummary()+": its load balancer has not been released"
-		b.NextSteps = []*v1.NextStep{step("Read the cloud controller's log, and put right what keeps it from releasing the balancer", "")}
-		b.Causes = e.complaints(o)
+		b.Type = v1.Blocker_LOAD_BALANCER
+		b.Summary = b.GetSummary() + ": its load balancer has not been released"
+		const advice = "Read the cloud controller's log, and put right what keeps it from releasing the balancer"
+		b.NextSteps = []*v1.NextStep{step(advice, "")}
+		b.Causes = e.reportedProblems(o)
 	default:
-		b.Causes = e.controlled(o, name)
+		b.Causes = e.controllerCauses(o, name)
 	}
-	b.Causes = append(e.blockedUpdates(o), b.Causes...)
+	b.Causes = append(e.unreachableUpdateWebhooks(o), b.Causes...)
 	if len(b.Causes) == 0 && b.GetType() == v1.Blocker_FINALIZER {
 		b.Causes = append(b.Causes, e.unknown(o))
 	}
 	// Of the control plane's own finalizers, none is safe to suggest removing.
 	if snapshot.ThirdParty(name) {
-		// The timeout is also that of all that the object held back, and a Namespace needs this long.
+		// The timeout also applies to everything that was waiting for this object, and a Namespace needs 30s.
 		b.NextSteps = append(b.NextSteps, step("As a last resort, remove the finalizer. Whatever it was to clean up may leak",
-			e.again(o.Ref(), "--remove-finalizer "+snapshot.Quote(name)+" --resource-timeout 30s")))
+			e.retryCommand(o.Ref(), "--remove-finalizer "+snapshot.Quote(name)+" --resource-timeout 30s")))
 	}
 	return b
 }
 
-// controlled finds why a third party has not removed its finalizer, likeliest cause first.
-func (e *explainer) controlled(o *snapshot.Object, name string) []*v1.Blocker {
+// controllerCauses finds why a third party has not removed its finalizer, likeliest cause first.
+func (e *explainer) controllerCauses(o *snapshot.Object, name string) []*v1.Blocker {
 	causes := slices.Concat(e.paused(o), tools.For(o).Explain(e.Snapshot, o, name))
-	complaints := e.complaints(o)
+	reported := e.reportedProblems(o)
 	if !snapshot.ThirdParty(name) {
-		return append(causes, complaints...)
+		return append(causes, reported...)
 	}
-	switch controller := e.controller(o, name); {
-	case controller.GetType() == v1.Blocker_UNKNOWN && len(causes)+len(complaints)+len(e.blockedUpdates(o)) > 0:
-	case controller.GetType() == v1.Blocker_UNKNOWN:
-		return append([]*v1.Blocker{controller}, e.guardedUpdates(o)...)
+	controller := e.controller(o, name)
+	if controller.GetType() == v1.Blocker_UNKNOWN {
+		// "The cause is not known" is worth saying only if nothing else was found.
+		if len(causes)+len(reported)+len(e.unreachableUpdateWebhooks(o)) > 0 {
+			return append(causes, reported...)
+		}
+		return append([]*v1.Blocker{controller}, e.suspectedUpdateWebhooks(o)...)
+	}
 	// What is known comes before what is guessed.
-	case controller.GetGuess():
-		return slices.Concat(causes, complaints, []*v1.Blocker{controller})
-	default:
-		causes = append(causes, controller)
+	if controller.GetGuess() {
+		return slices.Concat(causes, reported, []*v1.Blocker{controller})
 	}
-	return append(causes, complaints...)
+	return slices.Concat(causes, []*v1.Blocker{controller}, reported)
 }
 
 // status is what most kinds report in the same way.
@@ -112,52 +117,63 @@ func (e *explainer) paused(o *snapshot.Object) []*v1.Blocker {
 	}{{"annotate", o.Annotations}, {"label", o.Labels}} {
 		for _, key := range slices.Sorted(maps.Keys(tags.values)) {
 			word := key[strings.LastIndex(key, "/")+1:]
-			if slices.Contains([]string{"paused", "pause", "suspend", "suspended", "skip-reconcile"}, word) && !strings.EqualFold(tags.values[key], "false") {
+			isPauseKey := slices.Contains([]string{"paused", "pause", "suspend", "suspended", "skip-reconcile"}, word)
+			if isPauseKey && !strings.EqualFold(tags.values[key], "false") {
 				return mark(key, "kubectl "+tags.verb+" "+o.Ref().Args()+" "+snapshot.Quote(key+"-"))
 			}
 		}
 	}
 	spec := e.status(o).Spec
+	fields := []string{"paused", "suspend", "suspended"}
 	for i, value := range []any{spec.Paused, spec.Suspend, spec.Suspended} {
-		if field := []string{"paused", "suspend", "suspended"}[i]; value == true {
-			return mark("spec."+field, fmt.Sprintf(`kubectl patch %s --type=merge -p '{"spec":{%q:false}}'`, o.Ref().Args(), field))
+		if value == true {
+			undo := fmt.Sprintf(`kubectl patch %s --type=merge -p '{"spec":{%q:false}}'`, o.Ref().Args(), fields[i])
+			return mark("spec."+fields[i], undo)
 		}
 	}
 	return nil
 }
 
-// complaints relays an object's failing conditions and its latest warning Event.
-func (e *explainer) complaints(o *snapshot.Object) []*v1.Blocker {
-	var said []string
+// reportedProblems relays an object's failing conditions and its latest warning Event.
+func (e *explainer) reportedProblems(o *snapshot.Object) []*v1.Blocker {
+	var messages []string
 	// A warning since the deletion is about the deletion. A condition may be much older.
 	if warning := e.warning(o); warning != "" {
-		said = append(said, warning)
+		messages = append(messages, warning)
 	}
 	for _, c := range e.status(o).Status.Conditions {
-		if text := fmt.Sprintf("%s (%s=%s)", strings.TrimPrefix(c.Reason+": "+c.Message, ": "), c.Type, c.Status); failing(c) {
-			said = append(said, text)
+		if isFailing(c) {
+			text := fmt.Sprintf("%s (%s=%s)", strings.TrimPrefix(c.Reason+": "+c.Message, ": "), c.Type, c.Status)
+			messages = append(messages, text)
 		}
 	}
-	if len(said) == 0 {
+	if len(messages) == 0 {
 		return nil
 	}
-	b := &v1.Blocker{Type: v1.Blocker_CONTROLLER_REPORTS, NextSteps: []*v1.NextStep{step("Put that right, and the controller finishes by itself", "")}}
-	for _, text := range said[:min(len(said), widest)] {
+	b := &v1.Blocker{
+		Type:      v1.Blocker_CONTROLLER_REPORTS,
+		NextSteps: []*v1.NextStep{step("Put that right, and the controller finishes by itself", "")},
+	}
+	for _, text := range messages[:min(len(messages), maxPerBlocker)] {
 		b.Evidence = append(b.Evidence, Clip(text))
 	}
-	b.Summary = "its controller reports " + Clip(said[0])
+	b.Summary = "its controller reports " + Clip(messages[0])
 	return []*v1.Blocker{b}
 }
 
-// failing goes by a condition's name, since most are good when true, but not all.
-func failing(c snapshot.Condition) bool {
-	named := func(words ...string) bool {
+// isFailing reports whether a condition is a problem. Most are healthy when True, but some,
+// such as Degraded, are healthy when False, so it goes by the condition's name.
+func isFailing(c snapshot.Condition) bool {
+	typeContains := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.Type, word) })
 	}
+	isNeutral := typeContains("Progressing", "Reconciling", "Paused", "Suspended", "Pressure", "Deleting", "Terminating")
+	isBadWhenTrue := typeContains(
+		"Fail", "Error", "Degraded", "Stalled", "Blocked", "Irreconcilable", "Terminal", "Recoverable", "Unavailable")
 	switch {
-	case c.Message == "", named("Progressing", "Reconciling", "Paused", "Suspended", "Pressure", "Deleting", "Terminating"):
+	case c.Message == "", isNeutral:
 		return false
-	case named("Fail", "Error", "Degraded", "Stalled", "Blocked", "Irreconcilable", "Terminal", "Recoverable", "Unavailable"):
+	case isBadWhenTrue:
 		return c.Status != "False"
 	}
 	return c.Status == "False"
@@ -184,7 +200,8 @@ func (e *explainer) warning(o *snapshot.Object) string {
 			}
 		}
 	}
-	event, since := cmp.Or(latest[o.UID], latest[o.Type.Kind+"/"+o.Name]), e.Now
+	event := cmp.Or(latest[o.UID], latest[o.Type.Kind+"/"+o.Name])
+	since := e.Now
 	if o.Terminating() && o.Deletion.Before(since) {
 		since = o.Deletion
 	}
@@ -202,9 +219,9 @@ func lastSeen(event *corev1.Event) time.Time {
 	return slices.MaxFunc(times, time.Time.Compare)
 }
 
-// blockedUpdates finds a dead webhook that stands between a controller and its finalizer.
-func (e *explainer) blockedUpdates(o *snapshot.Object) []*v1.Blocker {
-	for _, w := range e.covering(o, admissionv1.Update) {
+// unreachableUpdateWebhooks finds an unreachable webhook that keeps a controller from removing its finalizer.
+func (e *explainer) unreachableUpdateWebhooks(o *snapshot.Object) []*v1.Blocker {
+	for _, w := range e.webhooksFor(o, admissionv1.Update) {
 		if !w.FailsOpen && e.service(w.Service) != nil {
 			b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_UNREACHABLE}
 			e.webhook(b, w, "must allow the finalizer's removal, and cannot answer")
@@ -214,15 +231,19 @@ func (e *explainer) blockedUpdates(o *snapshot.Object) []*v1.Blocker {
 	return nil
 }
 
-// guardedUpdates suspects a live webhook, whose denials only the controller hears.
-func (e *explainer) guardedUpdates(o *snapshot.Object) []*v1.Blocker {
-	all := e.covering(o, admissionv1.Update)
+// suspectedUpdateWebhooks names a working webhook that may be denying the update. Only the controller would see that.
+func (e *explainer) suspectedUpdateWebhooks(o *snapshot.Object) []*v1.Blocker {
+	all := e.webhooksFor(o, admissionv1.Update)
 	i := slices.IndexFunc(all, func(w snapshot.Webhook) bool { return !w.FailsOpen })
 	if i < 0 {
 		return nil
 	}
-	b := &v1.Blocker{Type: v1.Blocker_WEBHOOK_DENIED, Guess: true, NextSteps: []*v1.NextStep{step("Ask it, without changing anything",
-		"kubectl patch "+o.Ref().Args()+` --dry-run=server --type=merge -p '{"metadata":{"finalizers":null}}'`)}}
+	dryRun := "kubectl patch " + o.Ref().Args() + ` --dry-run=server --type=merge -p '{"metadata":{"finalizers":null}}'`
+	b := &v1.Blocker{
+		Type:      v1.Blocker_WEBHOOK_DENIED,
+		Guess:     true,
+		NextSteps: []*v1.NextStep{step("Ask it, without changing anything", dryRun)},
+	}
 	e.webhook(b, all[i], "may be denying the finalizer's removal")
 	return []*v1.Blocker{b}
 }

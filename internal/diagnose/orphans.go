@@ -16,7 +16,7 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// Orphan is an object whose reason for being is gone.
+// Orphan is an object whose owner, release, manager or other purpose is gone.
 type Orphan struct {
 	*snapshot.Object
 	Reason string
@@ -35,23 +35,31 @@ func Orphans(s *snapshot.Snapshot, now time.Time, namespace string) []Orphan {
 		return nil
 	}
 	found := map[*snapshot.Object]string{}
-	note := func(o *snapshot.Object, reason string) {
-		// Somebody left a marked object on purpose, and a container may have found other users since.
-		if _, known := found[o]; reason != "" && !known && len(keep.MarkersOf(o)) == 0 && !snapshot.IsRecreated(o.Ref()) && !o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node) {
+	report := func(o *snapshot.Object, reason string) {
+		if _, known := found[o]; known || reason == "" {
+			return
+		}
+		// A marked object was kept on purpose, and a Namespace, CRD or Node may have other users by now.
+		isExempt := len(keep.MarkersOf(o)) > 0 || snapshot.IsRecreated(o.Ref()) ||
+			o.Is(snapshot.Namespace, snapshot.CRD, snapshot.Node)
+		if !isExempt {
 			found[o] = reason
 		}
 	}
+	rules := []func(*snapshot.Object) string{
+		f.ownerGone, f.releaseGone, f.managerGone, f.controllerGone, f.statefulSetGone,
+	}
 	for _, o := range contents {
-		for _, rule := range []func(*snapshot.Object) string{f.ownerGone, f.releaseGone, f.managerGone, f.controllerGone, f.setGone} {
+		for _, rule := range rules {
 			if _, known := found[o]; !known {
-				note(o, rule(o))
+				report(o, rule(o))
 			}
 		}
 	}
-	f.bindings(note)
-	f.registrations(note)
-	f.volumes(note)
-	f.spareUsed(found)
+	f.bindings(report)
+	f.registrations(report)
+	f.volumes(report)
+	f.excludeInUse(found)
 
 	var orphans []Orphan
 	for _, o := range slices.SortedFunc(maps.Keys(found), snapshot.Compare) {
@@ -60,9 +68,9 @@ func Orphans(s *snapshot.Snapshot, now time.Time, namespace string) []Orphan {
 	return orphans
 }
 
-// spareUsed takes out what a workload that stays still needs, such as the claim
+// excludeInUse takes out what a workload that stays still needs, such as the claim
 // of an uninstalled release that its successor mounts.
-func (f *finder) spareUsed(found map[*snapshot.Object]string) {
+func (f *finder) excludeInUse(found map[*snapshot.Object]string) {
 	needed := map[string][]*snapshot.Object{}
 	for o := range found {
 		if o.Is(snapshot.Claim, snapshot.Secret, snapshot.ConfigMap, snapshot.ServiceAccount) {
@@ -82,7 +90,10 @@ func (f *finder) spareUsed(found map[*snapshot.Object]string) {
 
 func (f *finder) uses(workload, o *snapshot.Object) bool {
 	w := f.Workload(workload)
-	return slices.Contains(w.Needs, o.Ref()) || o.Is(snapshot.Claim) && snapshot.ClaimedBy(o.Name, workload.Name, w.ClaimTemplates)
+	if slices.Contains(w.Needs, o.Ref()) {
+		return true
+	}
+	return o.Is(snapshot.Claim) && snapshot.ClaimedBy(o.Name, workload.Name, w.ClaimTemplates)
 }
 
 type finder struct {
@@ -97,7 +108,9 @@ func (f *finder) ownerGone(o *snapshot.Object) string {
 		owner, err := f.Owner(o, reference)
 		t, stale := f.Type(reference.Kind)
 		// A kind that is no longer served has no objects.
-		if unserved := t == nil && stale == nil && strings.Contains(reference.Kind.Group, "."); owner != nil || err != nil && !unserved || f.ByUID(reference.UID) != nil {
+		unserved := t == nil && stale == nil && strings.Contains(reference.Kind.Group, ".")
+		mayExist := owner != nil || (err != nil && !unserved)
+		if mayExist || f.ByUID(reference.UID) != nil {
 			return ""
 		}
 	}
@@ -110,7 +123,7 @@ func (f *finder) ownerGone(o *snapshot.Object) string {
 func (f *finder) releaseGone(o *snapshot.Object) string {
 	// A manager may have applied a chart without installing it.
 	_, managed := tools.ManagerOf(o)
-	if managed || o.Derived() || copied(o) {
+	if managed || o.Derived() || isMirrored(o) {
 		return ""
 	}
 	for _, abandoned := range f.abandoned {
@@ -121,8 +134,8 @@ func (f *finder) releaseGone(o *snapshot.Object) string {
 	return ""
 }
 
-// copied reports whether a tool that mirrors Secrets and ConfigMaps made an object.
-func copied(o *snapshot.Object) bool {
+// isMirrored reports whether a tool that mirrors Secrets and ConfigMaps made an object.
+func isMirrored(o *snapshot.Object) bool {
 	for key := range o.Annotations {
 		if strings.Contains(key, "reflector") || strings.Contains(key, "replicator") {
 			return true
@@ -136,10 +149,13 @@ func copied(o *snapshot.Object) bool {
 func (f *finder) managerGone(o *snapshot.Object) string {
 	claim, ok := tools.ManagerOf(o)
 	ref := claim.Ref
-	if !ok || claim.MaybeRemote || claim.Copied || o.Derived() || copied(o) {
+	if !ok || claim.MaybeRemote || claim.Copied || o.Derived() || isMirrored(o) {
 		return ""
 	}
-	if t, _ := f.Type(ref.Kind); t == nil || ref.Namespace != "" && f.absent(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace}) {
+	if t, _ := f.Type(ref.Kind); t == nil {
+		return ""
+	}
+	if ref.Namespace != "" && f.isAbsent(snapshot.Ref{Kind: snapshot.Namespace, Name: ref.Namespace}) {
 		return ""
 	}
 	managers, err := f.List(ref.Kind, ref.Namespace)
@@ -160,16 +176,17 @@ func (f *finder) controllerGone(o *snapshot.Object) string {
 	if b.GetType() != v1.Blocker_CONTROLLER_MISSING {
 		return ""
 	}
-	// A controller outside the cluster looks missing too, but renews its Lease, and lets no object stay terminating.
+	// A controller outside the cluster also looks missing. But it would renew its Lease,
+	// and would not leave an object terminating for long.
 	stuck := o.Terminating() && f.Now.Sub(o.Deletion) > 5*time.Minute
-	if !stuck && (b.GetGuess() || f.leased(b.GetObject().GetNamespace())) {
+	if !stuck && (b.GetGuess() || f.hasActiveLease(b.GetObject().GetNamespace())) {
 		return ""
 	}
 	return "the controller of its finalizer " + o.Finalizers[i] + " is gone"
 }
 
-// leased reports whether some controller may have renewed a Lease in a namespace just now.
-func (f *finder) leased(namespace string) bool {
+// hasActiveLease reports whether some controller may have renewed a Lease in a namespace just now.
+func (f *finder) hasActiveLease(namespace string) bool {
 	leases, err := f.Bodies(snapshot.Lease, namespace)
 	return err != nil || slices.ContainsFunc(leases, func(o *snapshot.Object) bool {
 		lease, _ := o.Body.(*coordinationv1.Lease)
@@ -179,9 +196,9 @@ func (f *finder) leased(namespace string) bool {
 
 var ordinal = regexp.MustCompile(`^.+-.+-\d+$`)
 
-// setGone finds a StatefulSet's claim. Nothing on a claim names its set, so it
+// statefulSetGone finds a StatefulSet's claim. Nothing on a claim names its set, so it
 // must look like one in every way: its name, the set's labels, and made by the controller manager.
-func (f *finder) setGone(o *snapshot.Object) string {
+func (f *finder) statefulSetGone(o *snapshot.Object) string {
 	if !o.Is(snapshot.Claim) || o.Derived() || len(o.Labels) == 0 || !ordinal.MatchString(o.Name) || !o.ByControlPlane {
 		return ""
 	}
@@ -192,12 +209,12 @@ func (f *finder) setGone(o *snapshot.Object) string {
 	return "a claim of a StatefulSet that is gone"
 }
 
-// concerns reports whether something that points into a namespace is in scope.
-func (f *finder) concerns(o *snapshot.Object, namespace string) bool {
+// inScope reports whether something that points into a namespace is in scope.
+func (f *finder) inScope(o *snapshot.Object, namespace string) bool {
 	return f.namespace == "" || f.namespace == o.Namespace || f.namespace == namespace
 }
 
-func (f *finder) bindings(note func(*snapshot.Object, string)) {
+func (f *finder) bindings(report func(*snapshot.Object, string)) {
 	cluster, _ := f.Bindings("")
 	namespaced, _ := f.Bodies(snapshot.RoleBinding, f.namespace)
 	for _, o := range namespaced {
@@ -208,48 +225,57 @@ func (f *finder) bindings(note func(*snapshot.Object, string)) {
 	for _, b := range cluster {
 		// Kubernetes and its distributions bind accounts that are made only when needed.
 		accounts := b.Accounts()
-		system := strings.HasPrefix(b.Name, "system:") || b.Labels["kubernetes.io/bootstrapping"] != "" || b.Labels["addonmanager.kubernetes.io/mode"] != "" ||
+		system := strings.HasPrefix(b.Name, "system:") ||
+			b.Labels["kubernetes.io/bootstrapping"] != "" ||
+			b.Labels["addonmanager.kubernetes.io/mode"] != "" ||
 			slices.ContainsFunc(accounts, func(a snapshot.Ref) bool { return a.Namespace == "kube-system" })
+		if system || len(b.Owners) > 0 {
+			continue
+		}
+		bindsOnlyAccounts := len(accounts) > 0 && len(accounts) == len(b.Subjects)
+		mayExist := func(a snapshot.Ref) bool { return !f.isAbsent(a) }
 		switch {
-		case system || len(b.Owners) > 0:
-		case f.concerns(b.Object, "") && f.absent(b.Role):
-			note(b.Object, "it binds "+b.Role.String()+", which is gone")
-		case len(accounts) > 0 && len(accounts) == len(b.Subjects) && f.concerns(b.Object, accounts[0].Namespace) &&
-			!slices.ContainsFunc(accounts, func(a snapshot.Ref) bool { return !f.absent(a) }):
-			note(b.Object, "it grants rights to "+accounts[0].String()+", which is gone")
+		case f.inScope(b.Object, "") && f.isAbsent(b.Role):
+			report(b.Object, "it binds "+b.Role.String()+", which is gone")
+		case bindsOnlyAccounts && f.inScope(b.Object, accounts[0].Namespace) && !slices.ContainsFunc(accounts, mayExist):
+			report(b.Object, "it grants rights to "+accounts[0].String()+", which is gone")
 		}
 	}
 }
 
-func (f *finder) registrations(note func(*snapshot.Object, string)) {
+func (f *finder) registrations(report func(*snapshot.Object, string)) {
 	dead := map[*snapshot.Object]snapshot.Ref{}
 	alive := map[*snapshot.Object]bool{}
 	for _, w := range f.Webhooks() {
-		if w.Service.Name != "" && f.concerns(w.Configuration, w.Service.Namespace) && f.absent(w.Service) {
+		if w.Service.Name != "" && f.inScope(w.Configuration, w.Service.Namespace) && f.isAbsent(w.Service) {
 			dead[w.Configuration] = w.Service
 		} else {
 			alive[w.Configuration] = true
 		}
 	}
 	for _, a := range f.Aggregates() {
-		if f.concerns(a.Object, a.Service.Namespace) && f.absent(a.Service) {
+		if f.inScope(a.Object, a.Service.Namespace) && f.isAbsent(a.Service) {
 			dead[a.Object] = a.Service
 		}
 	}
 	for o, service := range dead {
 		if !alive[o] {
-			note(o, "it calls "+service.String()+", which is gone")
+			report(o, "it calls "+service.String()+", which is gone")
 		}
 	}
 }
 
-func (f *finder) volumes(note func(*snapshot.Object, string)) {
+func (f *finder) volumes(report func(*snapshot.Object, string)) {
 	all, _ := f.Bodies(snapshot.Volume, "")
 	for _, o := range all {
 		v, _ := o.Body.(*corev1.PersistentVolume)
-		if v != nil && v.Spec.ClaimRef != nil && v.Status.Phase == corev1.VolumeReleased && f.concerns(o, v.Spec.ClaimRef.Namespace) &&
-			v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
-			note(o, "a retained volume, whose claim "+v.Spec.ClaimRef.Namespace+"/"+v.Spec.ClaimRef.Name+" is gone")
+		if v == nil || v.Spec.ClaimRef == nil {
+			continue
+		}
+		released := v.Status.Phase == corev1.VolumeReleased
+		retained := v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+		if released && retained && f.inScope(o, v.Spec.ClaimRef.Namespace) {
+			report(o, "a retained volume, whose claim "+v.Spec.ClaimRef.Namespace+"/"+v.Spec.ClaimRef.Name+" is gone")
 		}
 	}
 }

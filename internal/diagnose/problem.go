@@ -30,7 +30,7 @@ func ProblemOf(resource *v1.Resource) Problem {
 }
 
 // Group returns one resource for each of the first distinct problems, causes before consequences.
-func Group(resources map[*v1.Resource]Problem, most int) []*v1.Resource {
+func Group(resources map[*v1.Resource]Problem, limit int) []*v1.Resource {
 	first := map[Problem]*v1.Resource{}
 	counts := map[Problem]int32{}
 	for resource, problem := range resources {
@@ -49,7 +49,7 @@ func Group(resources map[*v1.Resource]Problem, most int) []*v1.Resource {
 		return -1
 	})
 	var grouped []*v1.Resource
-	for _, problem := range problems[:min(len(problems), most)] {
+	for _, problem := range problems[:min(len(problems), limit)] {
 		resource := proto.CloneOf(first[problem])
 		resource.Similar = counts[problem] - 1
 		grouped = append(grouped, resource)

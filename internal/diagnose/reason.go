@@ -11,7 +11,7 @@ import (
 // Reason gives blockers as one line, each followed to its root cause.
 func Reason(blockers []*v1.Blocker) string {
 	var lines []string
-	for _, b := range blockers[:min(len(blockers), widest)] {
+	for _, b := range blockers[:min(len(blockers), maxPerBlocker)] {
 		lines = append(lines, chain(b))
 	}
 	return strings.Join(lines, "; ")
@@ -33,7 +33,7 @@ func chain(b *v1.Blocker) string {
 // denial is what precedes the words of a webhook or policy itself.
 var denial = regexp.MustCompile(`(?s)^.*?denied (?:the )?request:? ?`)
 
-// line is a blocker's summary, with what its other fields must not leave unsaid.
+// line returns a blocker's summary, with a note if it is a guess, or with the message of a denial.
 func line(b *v1.Blocker) string {
 	denied := b.GetType() == v1.Blocker_WEBHOOK_DENIED || b.GetType() == v1.Blocker_ADMISSION_POLICY
 	switch {
@@ -50,23 +50,28 @@ func line(b *v1.Blocker) string {
 func Cause(name string, blockers []*v1.Blocker) string {
 	var key strings.Builder
 	for _, b := range blockers {
-		text, about := line(b), name
-		holder := []v1.Blocker_Type{v1.Blocker_CONTENTS, v1.Blocker_FOREGROUND_DELETION, v1.Blocker_CLAIM_IN_USE, v1.Blocker_VOLUME}
-		switch sort := b.GetType(); {
-		case slices.Contains(holder, sort) && b.GetObject() != nil && len(b.GetCauses()) > 0:
-			text, about = b.GetObject().GetKind(), b.GetObject().GetName()
-		case sort == v1.Blocker_CONTROLLER_REPORTS:
-			text = impersonal(text, name)
-		case sort == v1.Blocker_WEBHOOK_DENIED, sort == v1.Blocker_ADMISSION_POLICY:
-			text = b.GetSummary() + impersonal(text, name)
+		text := line(b)
+		about := name
+		holder := []v1.Blocker_Type{
+			v1.Blocker_CONTENTS, v1.Blocker_FOREGROUND_DELETION, v1.Blocker_CLAIM_IN_USE, v1.Blocker_VOLUME,
+		}
+		blockerType := b.GetType()
+		switch {
+		case slices.Contains(holder, blockerType) && b.GetObject() != nil && len(b.GetCauses()) > 0:
+			text = b.GetObject().GetKind()
+			about = b.GetObject().GetName()
+		case blockerType == v1.Blocker_CONTROLLER_REPORTS:
+			text = withoutSpecifics(text, name)
+		case blockerType == v1.Blocker_WEBHOOK_DENIED, blockerType == v1.Blocker_ADMISSION_POLICY:
+			text = b.GetSummary() + withoutSpecifics(text, name)
 		}
 		key.WriteString(text + "(" + Cause(about, b.GetCauses()) + ")")
 	}
 	return key.String()
 }
 
-// impersonal drops from a message an object's name, and words with digits, such as times and request IDs.
-func impersonal(text, name string) string {
+// withoutSpecifics drops from a message an object's name, and words with digits, such as times and request IDs.
+func withoutSpecifics(text, name string) string {
 	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n\"'/:,;=()[]", r) })
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool {
 		return strings.TrimSuffix(word, ".") == name || strings.ContainsAny(word, "0123456789")

@@ -19,7 +19,7 @@ func (e *explainer) addUnreadable(blockers []*v1.Blocker, kinds []snapshot.Unrea
 	for _, kind := range kinds {
 		b := e.failure(snapshot.Ref{Kind: kind.Kind}, kind.Err)
 		known := slices.ContainsFunc(blockers, func(other *v1.Blocker) bool { return other.GetSummary() == b.GetSummary() })
-		if !known && len(blockers) < widest {
+		if !known && len(blockers) < maxPerBlocker {
 			blockers = append(blockers, b)
 		}
 	}
@@ -49,5 +49,6 @@ func (e *explainer) unserved(b *v1.Blocker, err snapshot.UnservedError) {
 		return
 	}
 	b.Object = &v1.Reference{ApiVersion: snapshot.CRD.Group + "/v1", Kind: snapshot.CRD.Kind, Name: err.CRD}
-	b.NextSteps = []*v1.NextStep{step("Serve one of its versions again", "kubectl edit "+snapshot.RefOf(b.GetObject()).Args())}
+	command := "kubectl edit " + snapshot.RefOf(b.GetObject()).Args()
+	b.NextSteps = []*v1.NextStep{step("Serve one of its versions again", command)}
 }
