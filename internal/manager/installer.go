@@ -19,11 +19,11 @@ type Installer interface {
 	RecordUpdate() string
 	// Hooks reads some events' hooks from a record. It returns none if the release is uninstalled.
 	Hooks(catalog *snapshot.Catalog, record *snapshot.Object, events ...Event) ([]Hook, error)
-	// Mark returns the patch that tells a record of an uninstall's progress, or nil if the tool notes none.
+	// Mark returns the patch that writes an uninstall's progress to a record, or nil if the tool records none.
 	Mark(record *snapshot.Object, progress Progress) (snapshot.Patch, error)
-	// Disown returns the patch with which the tool lets go of a member that is kept, or nil if it needs none.
+	// Disown returns the patch that takes a kept member out of its release, or nil if none is needed.
 	Disown(member *snapshot.Object) snapshot.Patch
-	// LatestRecords returns, among some objects, the record that speaks for each release, by the release's name.
+	// LatestRecords returns the latest record of each release among some objects, by the release's name.
 	LatestRecords(objects []*snapshot.Object) map[string]*snapshot.Object
 	// Abandoned returns a function that says which release has gone and left an object, or returns "".
 	Abandoned(s *snapshot.Snapshot) func(o *snapshot.Object) string

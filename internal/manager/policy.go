@@ -10,7 +10,7 @@ type Policy struct {
 	Suspended bool
 }
 
-// Prunes reports whether the members go under a policy, once the job's --prune has had its say.
+// Prunes reports whether the members are deleted. The job's --prune, if set, overrides the policy.
 func (r *Reader) Prunes(policy Policy) bool {
 	if r.Spec().Prune != nil {
 		return r.Spec().GetPrune()
@@ -23,7 +23,8 @@ func (r *Reader) ApplyPolicy(release *Release, policy Policy) {
 	var because string
 	switch {
 	case r.Spec().GetPrune():
-		// It overrides the reasons of single members too.
+		// --prune also clears the reasons for keeping single members.
+		because = ""
 	case r.Prunes(policy):
 		return
 	case r.Spec().Prune != nil:
@@ -53,7 +54,8 @@ func (r *Reader) MarkUnlessPruning(release *Release, who string) {
 // HandOver leaves a release's members to its own controller, and says why.
 func (r *Reader) HandOver(release *Release, because string) {
 	release.HandOver()
-	r.Findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, "its own controller deletes its members, because "+because, release.Manager)
+	message := "its own controller deletes its members, because " + because
+	r.Findings.Warn(v1.Warning_LEFT_TO_CONTROLLER, message, release.Manager)
 }
 
 // HandOverRemote is HandOver for a manager whose members are in another cluster.

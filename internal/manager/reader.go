@@ -38,7 +38,7 @@ type Reader struct {
 // Spec returns the job's options.
 func (r *Reader) Spec() *v1.Spec { return r.Request.GetSpec() }
 
-// Fail notes that the release cannot be known, if an error is a failed read.
+// Fail records the first failed read, which means that the release cannot be known. It ignores other errors.
 func (r *Reader) Fail(err error) {
 	if r.Err == nil && snapshot.Failed(err) {
 		r.Err = err
@@ -73,7 +73,8 @@ func (r *Reader) Missing(name string) {
 		r.Findings.Warn(v1.Warning_UNMATCHED, "there is no "+name)
 		return
 	}
-	r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+name, "check the name and the namespace, or --ignore-not-found")
+	r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "there is no "+name,
+		"check the name and the namespace, or --ignore-not-found")
 }
 
 // AddMember is the one ownership check. It adds an object that a release lists, if the live object has
@@ -81,14 +82,16 @@ func (r *Reader) Missing(name string) {
 func (r *Reader) AddMember(release *Release, m Member, marks map[string]string) {
 	m.Why = "in " + release.Name
 	m.OwnershipMarks = marks
-	switch {
-	case m.Object != nil && release.Manager != nil && m.Object.UID == release.Manager.UID:
-		// A manager that manages itself goes as the manager.
-	case m.Object != nil && !m.Object.HasTags(marks):
-		r.Reject(release, m.Object)
-	default:
-		release.Members = append(release.Members, m)
+	isManager := m.Object != nil && release.Manager != nil && m.Object.UID == release.Manager.UID
+	if isManager {
+		// A manager that lists itself is deleted as the manager, not as a member.
+		return
 	}
+	if m.Object != nil && !m.Object.HasTags(marks) {
+		r.Reject(release, m.Object)
+		return
+	}
+	release.Members = append(release.Members, m)
 }
 
 // Reject reports an object that seems to be a release's, but is not.
@@ -103,7 +106,7 @@ func (r *Reader) Exclude(release *Release, o *snapshot.Object, reason string) {
 }
 
 // Inherits reports whether an object has a release's marks only because it descends from
-// something that does. It follows that object, and is not worth a word.
+// something that does. It is deleted with that object, so it needs no warning.
 func (r *Reader) Inherits(o *snapshot.Object, marks map[string]string) bool {
 	_, derived := snapshot.ServiceOf(o)
 	return derived || slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool {

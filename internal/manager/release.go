@@ -14,7 +14,7 @@ const (
 	Passive Control = iota
 	// Stopped managers are patched first, and go after their members.
 	Stopped
-	// Begun managers have no switch. Their DELETE is sent first, which ends
+	// Begun managers cannot be suspended. Their DELETE is sent first, which ends
 	// their reconciling, and they are awaited after their members.
 	Begun
 	// First managers go before their members, as an owner would.
@@ -29,7 +29,7 @@ type Release struct {
 	Manager *snapshot.Object
 	Control Control
 	Members []Member
-	// Pruning are the manager's finalizers that stand for its members.
+	// Pruning lists the manager's finalizers with which its controller deletes the members.
 	Pruning []string
 
 	// Records are the tool's own bookkeeping, which goes last.
@@ -46,7 +46,7 @@ type Release struct {
 	ControllerKeeps func(Member) bool
 	// ControllerDeletes says that this controller will be deleting members, alone or beside the job.
 	ControllerDeletes bool
-	// HandedOver says that it does so alone. The job only sees them go.
+	// HandedOver says that the controller deletes them alone. The job only waits for them.
 	HandedOver bool
 	// Ambiguous is set for a suspended manager that would otherwise prune. Its members may be meant to stay, or to go.
 	Ambiguous bool
@@ -57,7 +57,7 @@ type Release struct {
 	Needs []snapshot.Ref
 	// Operands are the kinds that an operator serves, and where.
 	Operands []snapshot.Scope
-	// Discards are the objects that its controller would ask to go, and not wait for.
+	// Discards are the objects that its controller would delete without waiting for them.
 	Discards []*snapshot.Object
 	// Leftovers are the objects that belong to it, but that its tool does not remove.
 	Leftovers []Leftover
@@ -70,7 +70,7 @@ type Member struct {
 	spec.Entry
 	// KeptBecause is why the manager's own policy leaves it.
 	KeptBecause string
-	// NativeLeaves says who would leave it, if the native route would.
+	// NativeLeaves names the tool, if deleting the release with that tool would keep this member.
 	NativeLeaves string
 	// Owned says that only its owner reference to the manager makes it a member.
 	Owned bool
@@ -86,7 +86,7 @@ type Leftover struct {
 	Foreign bool
 }
 
-// LetControllerFinalize drops all that the job would do in the place of the manager's controller.
+// LetControllerFinalize clears the work that the job would otherwise do for the manager's controller.
 func (r *Release) LetControllerFinalize() {
 	r.Control = First
 	r.Pruning = nil
@@ -106,7 +106,7 @@ func (r *Release) ControllerWouldDelete(m Member) bool {
 	return m.Object != nil && (r.ControllerKeeps == nil || !r.ControllerKeeps(m))
 }
 
-// MarkBeyondNative notes who would leave some members that the job deletes.
+// MarkBeyondNative records that the job deletes these members although a tool, named by who, would keep them.
 func MarkBeyondNative(members []Member, who string) {
 	for i := range members {
 		members[i].NativeLeaves = who

@@ -29,8 +29,8 @@ type Stop struct {
 	Going     bool `json:"going,omitempty"`
 }
 
-// MayRestore reports whether a job may undo this stop. Once that job has asked the
-// manager to go, it may not: the controller would prune what the job has kept.
+// MayRestore reports whether a job may undo this stop. Once that job has deleted the
+// manager, it may not: the controller would prune what the job has kept.
 func (s Stop) MayRestore(live *snapshot.Object, job string) bool {
 	return s.Job == job && (s.Going || !live.Terminating())
 }
@@ -71,13 +71,13 @@ func (a Activity) InProgress(now time.Time) bool {
 // One that takes longer is still noticed before its manager goes, and fails the job.
 const StartupTime = 300 * time.Millisecond
 
-// PollPause is the wait between two reads of a manager whose controller is at work, after so many reads.
+// PollPause is the wait before the next read of a busy manager. It grows with the number of reads so far.
 func PollPause(polls int) time.Duration {
 	const first, longest, factor = 5 * time.Millisecond, 500 * time.Millisecond, 1.5
 	return time.Duration(min(float64(first)*math.Pow(factor, float64(polls)), float64(longest)))
 }
 
-// ApplyTime is ample time to apply so many objects.
+// ApplyTime is a generous estimate of the time to apply this many objects.
 func ApplyTime(members int) time.Duration { return time.Duration(members) * 100 * time.Millisecond }
 
 // AbsenceTime is how long a controller must leave a stop unanswered, in the middle of an apply, to count as absent.

@@ -27,7 +27,7 @@ type Tool interface {
 	Order(s *snapshot.Snapshot, subjects []Subject) (rule string, orderings []Ordering)
 
 	// Stop returns the next patch toward ending a manager's reconciling and its pruning.
-	// It is asked until it returns nil.
+	// It is called repeatedly until it returns nil.
 	Stop(live *snapshot.Object, job string) (snapshot.Patch, error)
 	// IsStopped reports whether some job's Stop still holds.
 	IsStopped(live *snapshot.Object) bool
@@ -53,7 +53,7 @@ type Traits struct {
 	OutlivesManager bool
 }
 
-// Claim is an object's word on who manages it.
+// Claim is the manager that an object's labels or annotations name.
 type Claim struct {
 	// Ref may lack its namespace.
 	snapshot.Ref
@@ -63,7 +63,7 @@ type Claim struct {
 	Copied bool
 }
 
-// Subject is a object to be deleted whose annotations may ask for an order.
+// Subject is an object to be deleted whose annotations may ask for an order.
 type Subject struct {
 	*snapshot.Object
 	// Hints are the annotations in its manifest.
@@ -76,7 +76,7 @@ type Subject struct {
 // Ordering puts some subjects before others, by their indexes.
 type Ordering struct{ First, Then []int }
 
-// Defaults answers for a tool that has nothing to say. Tools embed it.
+// Defaults implements Tool with methods that do nothing. Tools embed it.
 type Defaults struct{}
 
 // Kinds implements Tool.

@@ -24,7 +24,7 @@ func (Tool) Kinds() map[schema.GroupKind]manager.Traits {
 // IsManager implements manager.Tool.
 func (Tool) IsManager(o *snapshot.Object) bool { return o.Is(Kind) }
 
-// Read implements manager.Tool. A set has no switch, so it goes before its Applications.
+// Read implements manager.Tool. A set cannot be suspended, so it is deleted before its Applications.
 func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.Control = manager.First
 	var body struct {
@@ -44,10 +44,11 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		}
 	}
 
-	// Without the finalizer, the controller never sees the set go, and its policy counts for nothing.
+	// Without the finalizer, the controller never sees the deletion, so its policy has no effect.
 	finalized := release.Manager.Has(argocd.ResourcesFinalizer)
 	var policy manager.Policy
-	if sync := body.Spec.SyncPolicy.ApplicationsSync; finalized && (sync == "create-only" || sync == "create-update") {
+	sync := body.Spec.SyncPolicy.ApplicationsSync
+	if finalized && (sync == "create-only" || sync == "create-update") {
 		policy.Keeps = "has applicationsSync: " + sync
 	}
 	r.ApplyPolicy(release, policy)

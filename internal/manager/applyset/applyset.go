@@ -21,8 +21,8 @@ const prefix = "applyset.kubernetes.io/"
 // Tool is kubectl's ApplySets.
 type Tool struct{ manager.Defaults }
 
-// IsManager knows only kubectl's sets. Any other has a controller, which puts the members back
-// until the parent is asked to go, and then deletes them as its own policy says.
+// IsManager accepts only kubectl's sets. Any other has a controller, which recreates the members
+// until the parent is deleted, and then deletes them as its own policy says.
 func (Tool) IsManager(o *snapshot.Object) bool {
 	id := o.Labels[prefix+"id"]
 	// A copied label fails this check.
@@ -34,7 +34,8 @@ func (Tool) IsManager(o *snapshot.Object) bool {
 }
 
 func idOf(parent *snapshot.Object) string {
-	digest := sha256.Sum256([]byte(strings.Join([]string{parent.Name, parent.Namespace, parent.Type.Kind, parent.Type.Group}, ".")))
+	identity := strings.Join([]string{parent.Name, parent.Namespace, parent.Type.Kind, parent.Type.Group}, ".")
+	digest := sha256.Sum256([]byte(identity))
 	return "applyset-" + base64.RawURLEncoding.EncodeToString(digest[:]) + "-v1"
 }
 
@@ -54,8 +55,10 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 			// Controllers copy labels to what they make.
 			controlled := slices.ContainsFunc(o.Owners, func(owner snapshot.Owner) bool { return owner.Controller })
 			_, followsService := snapshot.ServiceOf(o)
+			if !o.HasTags(marks) {
+				continue
+			}
 			switch {
-			case !o.HasTags(marks):
 			case !controlled && !followsService:
 				r.AddMember(release, r.MemberFor(o), marks)
 			case !r.Inherits(o, marks):
@@ -69,7 +72,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 
 // scopes returns where a parent says that its members are.
 func scopes(r *manager.Reader, parent *snapshot.Object) []snapshot.Scope {
-	namespaces := slices.DeleteFunc(append(list(parent, "additional-namespaces"), parent.Namespace), func(name string) bool {
+	namespaces := append(annotationList(parent, "additional-namespaces"), parent.Namespace)
+	namespaces = slices.DeleteFunc(namespaces, func(name string) bool {
 		return name == "" || spec.CheckNamespace(name) != nil
 	})
 	var all []snapshot.Scope
@@ -87,12 +91,12 @@ func scopes(r *manager.Reader, parent *snapshot.Object) []snapshot.Scope {
 
 func types(r *manager.Reader, parent *snapshot.Object) []*snapshot.Type {
 	var all []*snapshot.Type
-	for _, name := range list(parent, "contains-group-kinds") {
+	for _, name := range annotationList(parent, "contains-group-kinds") {
 		t, err := r.Served(schema.ParseGroupKind(name))
 		r.Fail(err)
 		all = append(all, t)
 	}
-	for _, name := range list(parent, "contains-group-resources") {
+	for _, name := range annotationList(parent, "contains-group-resources") {
 		t, err := r.ServedBy(name)
 		if !apierrors.IsForbidden(err) {
 			r.Fail(err)
@@ -102,6 +106,6 @@ func types(r *manager.Reader, parent *snapshot.Object) []*snapshot.Type {
 	return slices.DeleteFunc(all, func(t *snapshot.Type) bool { return t == nil })
 }
 
-func list(parent *snapshot.Object, key string) []string {
+func annotationList(parent *snapshot.Object, key string) []string {
 	return strings.FieldsFunc(parent.Annotations[prefix+key], func(r rune) bool { return r == ',' || r == ' ' })
 }

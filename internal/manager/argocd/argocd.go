@@ -57,7 +57,8 @@ func (Tool) ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	}
 	ref := snapshot.Ref{Kind: Application, Namespace: namespace, Name: name}
 	// An installation's ID says that several Argo CDs deploy here.
-	return manager.Claim{Ref: ref, MaybeRemote: o.Annotations[installationKey] != "", Copied: !own}, o.Annotations[trackingKey] != ""
+	claim := manager.Claim{Ref: ref, MaybeRemote: o.Annotations[installationKey] != "", Copied: !own}
+	return claim, o.Annotations[trackingKey] != ""
 }
 
 type application struct {
@@ -104,7 +105,9 @@ func (r resource) reference() *v1.Reference {
 
 func (a *application) isLocal() bool {
 	to := a.Spec.Destination
-	return strings.TrimSuffix(to.Server, "/") == "https://kubernetes.default.svc" || to.Server == "" && to.Name == "in-cluster"
+	byServer := strings.TrimSuffix(to.Server, "/") == "https://kubernetes.default.svc"
+	byName := to.Server == "" && to.Name == "in-cluster"
+	return byServer || byName
 }
 
 // deleteOption returns the value of Delete= for a member: its own, or else the Application's.
@@ -123,14 +126,15 @@ func resourcesFinalizers(app *snapshot.Object) []string {
 	return manager.Finalizers(app, func(name string) bool { return strings.HasPrefix(name, ResourcesFinalizer) })
 }
 
-// Explain finds an Application that waits for a person.
+// Explain reports an Application that is waiting for somebody to confirm a deletion.
 func (Tool) Explain(s *snapshot.Snapshot, o *snapshot.Object, finalizer string) []*v1.Blocker {
 	approved, err := time.Parse(time.RFC3339, o.Annotations[approvalKey])
-	if !strings.HasPrefix(finalizer, ResourcesFinalizer) || err == nil && !approved.Before(o.Deletion) {
+	isApproved := err == nil && !approved.Before(o.Deletion)
+	if !strings.HasPrefix(finalizer, ResourcesFinalizer) || isApproved {
 		return nil
 	}
 	var app application
-	// What cannot be read only costs this explanation.
+	// If the Application cannot be read, there is just no explanation.
 	found, _ := s.Decode(o.Ref(), &app)
 	if !found {
 		return nil

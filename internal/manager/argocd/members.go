@@ -24,7 +24,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	if !app.isLocal() {
 		r.HandOverRemote(release, cascades)
 		if isSkipped(o) && cascades {
-			r.Findings.Refuse(v1.Refusal_SUSPENDED, "Argo CD skips it, and nobody else can delete its members in the other cluster",
+			r.Findings.Refuse(v1.Refusal_SUSPENDED,
+				"Argo CD skips it, and nobody else can delete its members in the other cluster",
 				"remove its "+skipKey+" annotation to delete them, or its resources finalizer to leave them", o)
 		}
 		return
@@ -32,7 +33,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	release.Control = manager.Stopped
 	release.Pruning = resourcesFinalizers(o)
 	release.ControllerKeeps = func(m manager.Member) bool {
-		return !cascades || m.Kind == snapshot.CRD || m.Object.Annotations[keep.HelmPolicyKey] == "keep" || app.deleteOption(m.Object) == "false"
+		return !cascades || m.Kind == snapshot.CRD || m.Object.Annotations[keep.HelmPolicyKey] == "keep" ||
+			app.deleteOption(m.Object) == "false"
 	}
 	readMembers(r, release, &app)
 
@@ -42,7 +44,8 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	}
 	r.ApplyPolicy(release, policy)
 
-	confirms := cascades && slices.ContainsFunc(release.Members, func(m manager.Member) bool { return m.Await && m.KeptBecause == "" })
+	awaitsConfirmation := func(m manager.Member) bool { return m.Await && m.KeptBecause == "" }
+	confirms := cascades && slices.ContainsFunc(release.Members, awaitsConfirmation)
 	switch {
 	case o.Has(preDeleteFinalizer):
 		r.HandOver(release, "only it can run the PreDelete hooks")
@@ -76,12 +79,12 @@ func readMembers(r *manager.Reader, release *manager.Release, app *application) 
 		}
 	}
 	for _, member := range members {
-		switch {
-		case member.Object == nil:
+		if member.Object == nil {
 			r.AddMember(release, member, nil)
-		case isRunningDeleteHook(release.Manager, member.Object):
-			// Argo CD removes it afterwards.
-		default:
+			continue
+		}
+		// Argo CD removes a running delete hook itself, once it has finished.
+		if !isRunningDeleteHook(release.Manager, member.Object) {
 			readMember(r, release, app, member, t)
 		}
 	}
@@ -90,7 +93,8 @@ func readMembers(r *manager.Reader, release *manager.Release, app *application) 
 // unlisted returns the tracked objects that the list of resources may lack, since a refresh lags behind a sync.
 func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member {
 	var members []manager.Member
-	if to := app.Spec.Destination.Namespace; to != "" && spec.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
+	to := app.Spec.Destination.Namespace
+	if to != "" && spec.CheckNamespace(to) == nil && app.Status.ControllerNamespace != "" {
 		for _, o := range r.Contents(to) {
 			if t.annotates(o) && len(o.Owners) == 0 {
 				members = append(members, r.MemberFor(o))
@@ -106,7 +110,8 @@ func unlisted(r *manager.Reader, app *application, t tracking) []manager.Member 
 		}
 		member := r.Find(synced.reference())
 		unknown := snapshot.Failed(member.Err) && synced.Status != "Pruned"
-		if unknown || member.Object != nil && t.marks(member.Object) != nil {
+		isTracked := member.Object != nil && t.marks(member.Object) != nil
+		if unknown || isTracked {
 			members = append(members, member)
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"teardown.dev/teardown/internal/spec"
 )
 
-// Order deletes each Application's highest sync wave first. What belongs to none is ordered as one more.
+// Order deletes each Application's highest sync wave first. Objects that belong to
+// no Application are ordered together, as if they were one more.
 func (Tool) Order(_ *snapshot.Snapshot, subjects []manager.Subject) (string, []manager.Ordering) {
 	apps := map[string]map[int][]int{}
 	for i, subject := range subjects {
@@ -35,7 +36,8 @@ func (Tool) Order(_ *snapshot.Snapshot, subjects []manager.Subject) (string, []m
 			if len(above) > 0 {
 				orderings = append(orderings, manager.Ordering{First: above, Then: wave})
 			}
-			// A container may have to wait for its contents, so it cannot be the only link in the chain.
+			// A Namespace or CRD may have to wait for its contents. So after a wave of only those,
+			// the next wave also waits for the wave before.
 			if slices.ContainsFunc(wave, func(i int) bool { return !isContainer(i) }) {
 				above = wave
 			} else {
@@ -46,11 +48,13 @@ func (Tool) Order(_ *snapshot.Snapshot, subjects []manager.Subject) (string, []m
 	return "Argo CD's sync waves, highest first", orderings
 }
 
-// waveOf returns an object's Application and wave. What merely lies in the same Namespace has no wave at all, not wave 0.
+// waveOf returns an object's Application and wave. An object that is only in the
+// same Namespace has no wave at all, which is not the same as wave 0.
 func waveOf(subject manager.Subject) (app string, wave int, ok bool) {
 	app, _, tracked := strings.Cut(subject.Annotations[trackingKey], ":")
 	if !tracked && subject.Parent != nil && subject.Parent.Is(Application) {
-		app, tracked = subject.Parent.Name, true
+		app = subject.Parent.Name
+		tracked = true
 	}
 	written := cmp.Or(subject.Annotations[spec.ArgoWaveKey], subject.Hints[spec.ArgoWaveKey])
 	wave, err := strconv.Atoi(written)

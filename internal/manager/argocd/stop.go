@@ -30,10 +30,11 @@ type original struct {
 	AwaitsSync bool `json:"unskipped,omitempty"`
 }
 
-// originalOf returns an Application's own policy, for a job to note. What somebody has set since a stop counts as their own.
+// originalOf returns an Application's policy as its user set it, for a job to record.
+// Anything that has been set since a stop counts as the user's.
 func originalOf(live *snapshot.Object, app *application, job string) original {
 	before, stopped := manager.Original[original](live)
-	if !stopped || !before.holds(live, app) {
+	if !stopped || !before.stillStopped(live, app) {
 		before = original{Stop: manager.Stop{Suspended: isSkipped(live), Going: live.Terminating()}}
 	}
 	before.Job = job
@@ -41,19 +42,21 @@ func originalOf(live *snapshot.Object, app *application, job string) original {
 	if app.Spec.SyncPolicy.Automated != nil {
 		before.Automated = app.Spec.SyncPolicy.Automated
 	}
-	if cascade := resourcesFinalizers(live); len(cascade) > 0 || !before.Finished {
-		before.Cascade, before.Finished = cascade, false
+	cascade := resourcesFinalizers(live)
+	if len(cascade) > 0 || !before.Finished {
+		before.Cascade = cascade
+		before.Finished = false
 	}
 	return before
 }
 
-// holds reports whether nobody has resumed an Application since its stop.
-func (o original) holds(live *snapshot.Object, app *application) bool {
-	return isSkipped(live) || o.AwaitsSync && app.Spec.SyncPolicy.Automated == nil
+// stillStopped reports whether nobody has resumed an Application since its stop.
+func (o original) stillStopped(live *snapshot.Object, app *application) bool {
+	return isSkipped(live) || (o.AwaitsSync && app.Spec.SyncPolicy.Automated == nil)
 }
 
 func (o original) annotation() string {
-	// Its only raw field was read as JSON.
+	// Marshal cannot fail: the only raw field was itself read as JSON.
 	text, _ := json.Marshal(o)
 	return string(text)
 }
@@ -71,11 +74,12 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 		return nil, err
 	}
 	before := originalOf(live, &app, job)
-	patch, annotations := snapshot.Patch{}, snapshot.Patch{}
+	patch := snapshot.Patch{}
+	annotations := snapshot.Patch{}
 	if app.Spec.SyncPolicy.Automated != nil {
 		patch["spec"] = snapshot.Patch{"syncPolicy": snapshot.Patch{"automated": nil}}
 	}
-	// Unless it is skipped, Argo CD would go on to prune for an Application that has been asked to go.
+	// A terminating Application is skipped at once, or Argo CD would start deleting its members.
 	before.AwaitsSync = app.isSyncing() && !live.Terminating() && !before.Suspended
 	if before.AwaitsSync {
 		if isSkipped(live) {
@@ -85,7 +89,7 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 			before.Terminated = true
 			patch["status"] = snapshot.Patch{"operationState": snapshot.Patch{"phase": terminating}}
 		}
-		// Without its operation, a sync is never taken up again.
+		// Argo CD never returns to a sync that has no operation, so put the operation back.
 		if app.Operation == nil && app.Status.OperationState.Operation != nil {
 			patch["operation"] = app.Status.OperationState.Operation
 		}
@@ -112,7 +116,7 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 func (Tool) IsStopped(live *snapshot.Object) bool {
 	var app application
 	before, marked := manager.Original[original](live)
-	return marked && live.Decode(&app) == nil && before.holds(live, &app)
+	return marked && live.Decode(&app) == nil && before.stillStopped(live, &app)
 }
 
 // Activity implements manager.Tool.
@@ -133,7 +137,8 @@ func (Tool) Activity(_ *snapshot.Snapshot, live *snapshot.Object, _ time.Time) (
 	switch {
 	case app.isSyncing():
 		activity.Doing = strings.TrimSuffix("syncing: "+state.Message, ": ")
-		// The message is that of the last pass, and the next may be applying. So even a wait needs Argo CD's answer.
+		// The message describes the last pass, and the next may be applying. So even when
+		// the sync is only waiting, the stop has to wait for Argo CD to respond.
 		activity.Applying = state.FinishedAt == nil && !strings.HasPrefix(state.Message, "waiting for")
 		activity.Silence = manager.AbsenceTime(len(app.Status.Resources))
 	case before.Withdrawn && !before.Terminated, before.Automated != nil && app.Status.Sync.Status == "OutOfSync":
@@ -165,20 +170,23 @@ func (Tool) Restore(live *snapshot.Object, job string) (snapshot.Patch, error) {
 		patch["spec"] = snapshot.Patch{"syncPolicy": snapshot.Patch{"automated": before.Automated}}
 	}
 	// Argo CD does not try a revision again by itself once its sync has failed.
-	switch state := app.Status.OperationState; {
-	case !before.Terminated || state == nil || state.Phase == "Succeeded":
-	case state.Phase == terminating:
-		patch["status"] = snapshot.Patch{"operationState": snapshot.Patch{"phase": running}}
-	case app.Operation == nil:
-		patch["operation"] = state.Operation
+	state := app.Status.OperationState
+	if before.Terminated && state != nil && state.Phase != "Succeeded" {
+		switch {
+		case state.Phase == terminating:
+			patch["status"] = snapshot.Patch{"operationState": snapshot.Patch{"phase": running}}
+		case app.Operation == nil:
+			patch["operation"] = state.Operation
+		}
 	}
 	return patch, nil
 }
 
-// Finish removes the resources finalizers. It hands an Application that has been asked to go
-// back to Argo CD, if that has delete hooks still to run or to clean up.
+// Finish removes the resources finalizers. If the Application is terminating and has delete
+// hooks still to run or clean up, it also lets Argo CD reconcile it again.
 func (Tool) Finish(live *snapshot.Object, pruning []string) snapshot.Patch {
-	metadata, annotations := snapshot.Patch{}, snapshot.Patch{}
+	metadata := snapshot.Patch{}
+	annotations := snapshot.Patch{}
 	before, stopped := manager.Original[original](live)
 	others := live.FinalizersExcept(pruning)
 	if len(others) < len(live.Finalizers) {

@@ -18,7 +18,7 @@ const (
 	terminated = "{operation: null, status: {operationState: {phase: Failed}}}"
 )
 
-// stop patches an Application until that has no more to say, and returns its activity.
+// stop patches an Application until Stop returns no patch, and returns its activity.
 func stop(t *testing.T, c *managertest.Cluster, job string) manager.Activity {
 	for range 3 {
 		patch, err := Tool{}.Stop(c.First(), job)
@@ -43,7 +43,9 @@ func restore(t *testing.T, c *managertest.Cluster, job string) {
 func TestAStopKeepsTheOriginalPolicy(t *testing.T) {
 	for _, metadata := range []string{cascading, "", cascading + ", annotations: {" + skipKey + ": 'true'}"} {
 		c := managertest.New(t, app(metadata, automated, ""), tracked("a", ""))
-		policy, spec, before := c.Read(Tool{}, "", manager.ByName), c.Field("spec"), c.First()
+		policy := c.Read(Tool{}, "", manager.ByName)
+		spec := c.Field("spec")
+		before := c.First()
 
 		require.True(t, stop(t, c, "first").Idle())
 		require.Nil(t, c.Field("spec", "syncPolicy", "automated"))
@@ -113,7 +115,10 @@ func TestAnApplicationThatIsGoingIsSkippedAtOnce(t *testing.T) {
 
 func TestFinishHandsBackForDeleteHooks(t *testing.T) {
 	for finalizer, want := range map[string]bool{
-		postDeleteFinalizer: true, postDeleteFinalizer + "/cleanup": true, preDeleteFinalizer + "/cleanup": true, "example.com/other": false,
+		postDeleteFinalizer:              true,
+		postDeleteFinalizer + "/cleanup": true,
+		preDeleteFinalizer + "/cleanup":  true,
+		"example.com/other":              false,
 	} {
 		c := managertest.New(t, app("finalizers: ["+ResourcesFinalizer+", "+finalizer+"]", "", ""))
 		stop(t, c, "job")

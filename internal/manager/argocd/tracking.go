@@ -20,8 +20,8 @@ type tracking struct {
 	installation string
 }
 
-// readTracking reads Argo CD's settings. Most callers may not, and the default
-// differs between versions, so the listed objects themselves have a say too.
+// readTracking reads Argo CD's settings. Most callers may not read them, and the default
+// differs between versions, so it also infers the method from the listed objects.
 func readTracking(s *snapshot.Snapshot, app *snapshot.Object, body *application, listed []manager.Member) tracking {
 	t := tracking{
 		names:  []string{app.Name, app.Namespace + "_" + app.Name},
@@ -34,7 +34,8 @@ func readTracking(s *snapshot.Snapshot, app *snapshot.Object, body *application,
 		} else {
 			t.names = t.names[1:]
 		}
-		settings := snapshot.BodyOf[corev1.ConfigMap](s, snapshot.Ref{Kind: snapshot.ConfigMap, Namespace: home, Name: "argocd-cm"})
+		ref := snapshot.Ref{Kind: snapshot.ConfigMap, Namespace: home, Name: "argocd-cm"}
+		settings := snapshot.BodyOf[corev1.ConfigMap](s, ref)
 		if settings != nil {
 			method = settings.Data["application.resourceTrackingMethod"]
 			t.installation = settings.Data["installationID"]
@@ -44,10 +45,12 @@ func readTracking(s *snapshot.Snapshot, app *snapshot.Object, body *application,
 			}
 		}
 	}
-	annotated := slices.ContainsFunc(listed, func(m manager.Member) bool { return m.Object != nil && t.annotates(m.Object) })
+	isAnnotated := func(m manager.Member) bool { return m.Object != nil && t.annotates(m.Object) }
+	annotated := slices.ContainsFunc(listed, isAnnotated)
 	// Charts set the instance label too, so before a first sync it proves nothing.
 	synced := len(body.Status.History) > 0 || body.Status.OperationState != nil
-	if method != "label" && (method != "" || annotated || !synced) {
+	seemsByLabel := method == "" && !annotated && synced
+	if method != "label" && !seemsByLabel {
 		t.labels = nil
 	}
 	return t
@@ -81,5 +84,7 @@ func trackedBy(o *snapshot.Object) (app string, own bool) {
 	}
 	// A cluster-scoped object's ID has the destination's namespace.
 	namespace, name, _ := strings.Cut(parts[2], "/")
-	return parts[0], parts[1] == o.Type.Group+"/"+o.Type.Kind && name == o.Name && (namespace == o.Namespace || o.Namespace == "")
+	sameKind := parts[1] == o.Type.Group+"/"+o.Type.Kind
+	sameNamespace := namespace == o.Namespace || o.Namespace == ""
+	return parts[0], sameKind && sameNamespace && name == o.Name
 }

@@ -9,7 +9,12 @@ import (
 )
 
 func trackedConfigMap(namespace, id string) *snapshot.Object {
-	return &snapshot.Object{Type: &snapshot.Type{GroupKind: snapshot.ConfigMap}, Namespace: namespace, Name: "a", Annotations: map[string]string{trackingKey: id}}
+	return &snapshot.Object{
+		Type:        &snapshot.Type{GroupKind: snapshot.ConfigMap},
+		Namespace:   namespace,
+		Name:        "a",
+		Annotations: map[string]string{trackingKey: id},
+	}
 }
 
 func TestTrackingIDs(t *testing.T) {

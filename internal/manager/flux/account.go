@@ -42,7 +42,7 @@ func defaultAccounts(r *manager.Reader, o *snapshot.Object) []string {
 	if len(found) == 0 && !r.Pending() && !snapshot.Broken(err) {
 		found, err = controllersOf(r.Snapshot, o, "")
 	}
-	// With --prune, either way, the account decides nothing.
+	// If --prune is set, to true or false, the account does not affect the outcome.
 	if snapshot.Broken(err) && r.Spec().Prune == nil {
 		r.Fail(err)
 	}
@@ -50,7 +50,8 @@ func defaultAccounts(r *manager.Reader, o *snapshot.Object) []string {
 	for _, controller := range withoutOtherShards(o, found) {
 		for i, word := range controller.Words {
 			// What follows may be the next flag, or a variable that only the kubelet expands.
-			if i > 0 && controller.Words[i-1] == defaultAccountFlag && len(validation.IsDNS1123Subdomain(word)) == 0 {
+			followsFlag := i > 0 && controller.Words[i-1] == defaultAccountFlag
+			if followsFlag && len(validation.IsDNS1123Subdomain(word)) == 0 {
 				names = append(names, word)
 			}
 		}
@@ -82,7 +83,8 @@ func controllersOf(s *snapshot.Snapshot, o *snapshot.Object, namespace string) (
 	return found, err
 }
 
-// withoutOtherShards drops the controllers that choose by the shard label, if one has the usual name of a manager's own shard.
+// withoutOtherShards drops the controllers that select by the shard label, provided
+// that one controller has the usual name for the manager's own shard.
 func withoutOtherShards(o *snapshot.Object, all []deployedController) []deployedController {
 	ownShard := strings.TrimSuffix(controllers[o.Type.GroupKind]+"-"+o.Labels[shardLabel], "-")
 	if !slices.ContainsFunc(all, func(c deployedController) bool { return c.name == ownShard }) {
@@ -93,7 +95,7 @@ func withoutOtherShards(o *snapshot.Object, all []deployedController) []deployed
 	})
 }
 
-// whyAccountIsLost says that Flux would skip its pruning for want of an account, or returns "".
+// whyAccountIsLost returns a reason if Flux would not prune because its ServiceAccount is gone, or "".
 func whyAccountIsLost(r *manager.Reader, accounts []snapshot.Ref) string {
 	for _, account := range accounts {
 		// One that cannot be read is most likely there, and the caller's own rights still apply.

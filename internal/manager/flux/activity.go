@@ -23,7 +23,7 @@ func (b *body) progress() *metav1.Condition {
 	return reconciling
 }
 
-// Only the message tells the stages of a reconcile apart.
+// Only the condition's message tells the phases of a reconcile apart.
 
 func isHealthCheck(work *metav1.Condition) bool {
 	return strings.HasPrefix(work.Message, "Running health checks")
@@ -48,51 +48,57 @@ func activityOf(s *snapshot.Snapshot, o *snapshot.Object, b *body, now time.Time
 			activity.Changed = condition.LastTransitionTime.Time
 		}
 	}
-	if hasAnswered(o, b) {
+	if hasReconciledSinceStop(o, b) {
 		return activity
 	}
 	work := b.progress()
-	if work == nil || o.Is(HelmRelease) && !isHelmAction(work) {
+	if work == nil || (o.Is(HelmRelease) && !isHelmAction(work)) {
 		activity.Silence = manager.StartupTime
 		return activity
 	}
-	members, waiting := len(b.inventory()), isHealthCheck(work)
+	members := len(b.inventory())
+	waiting := isHealthCheck(work)
 	if o.Is(HelmRelease) {
 		release := releaseOf(o, b)
 		// If the records cannot be read, only the controller's answer is left to go by.
 		operation, _ := helm.ReadOperation(s, release.Namespace, release.Name, now)
-		members, waiting = operation.Members, operation.Waiting
+		members = operation.Members
+		waiting = operation.Waiting
 	}
 	if waiting {
 		return activity
 	}
 
 	renewed, leased := lastRenewal(s, o, work)
-	if leased && now.Sub(renewed) > mostClockSkew {
+	if leased && now.Sub(renewed) > maxClockSkew {
 		return activity
 	}
-	activity.Doing, activity.Applying = work.Message, true
+	activity.Doing = work.Message
+	activity.Applying = true
 	activity.Silence = manager.AbsenceTime(members)
 	if leased {
-		activity.Silence = leaseTime
-		activity.Heartbeat, activity.Running = renewed.String(), now.Sub(renewed) < leaseTime
+		activity.Silence = leaseDuration
+		activity.Heartbeat = renewed.String()
+		activity.Running = now.Sub(renewed) < leaseDuration
 	}
 	return activity
 }
 
-// hasAnswered reports whether a reconcile has ended since the stop. One object is never reconciled twice at once.
-func hasAnswered(live *snapshot.Object, b *body) bool {
+// hasReconciledSinceStop reports whether a reconcile has ended since the stop. One object is never
+// reconciled twice at once.
+func hasReconciledSinceStop(live *snapshot.Object, b *body) bool {
 	before, stopped := stoppedFrom(live, b)
 	handled := b.Status.LastHandledReconcileAt
-	// Somebody may have put a request of their own in the place of the stop's.
-	return stopped && (handled == before.request() || handled != "" && handled == live.Annotations[requestKey])
+	// Somebody may have replaced the stop's reconcile request with their own.
+	handledLaterRequest := handled != "" && handled == live.Annotations[requestKey]
+	return stopped && (handled == before.request() || handledLaterRequest)
 }
 
 const (
-	// leaseTime is how long a controller's Lease lasts. It renews it every 5 s, and exits after 30 s without.
-	leaseTime = 35 * time.Second
-	// mostClockSkew is how old a Lease must look to be certain to have expired.
-	mostClockSkew = 10 * time.Minute
+	// leaseDuration is how long a controller's Lease lasts. It renews it every 5 s, and exits after 30 s without.
+	leaseDuration = 35 * time.Second
+	// maxClockSkew is how old a Lease must look to be certain to have expired.
+	maxClockSkew = 10 * time.Minute
 )
 
 // lastRenewal reads the Lease of the controller that is doing some work, where Flux puts it by default.
@@ -100,12 +106,13 @@ func lastRenewal(s *snapshot.Snapshot, o *snapshot.Object, work *metav1.Conditio
 	if o.Labels[shardLabel] != "" {
 		return time.Time{}, false
 	}
-	ref := snapshot.Ref{Kind: snapshot.Lease, Namespace: defaultNamespace, Name: controllers[o.Type.GroupKind] + "-leader-election"}
+	name := controllers[o.Type.GroupKind] + "-leader-election"
+	ref := snapshot.Ref{Kind: snapshot.Lease, Namespace: defaultNamespace, Name: name}
 	lease := snapshot.BodyOf[coordinationv1.Lease](s, ref)
 	if lease == nil || lease.Spec.RenewTime == nil {
 		return time.Time{}, false
 	}
 	// Work that began after the Lease had expired is some other controller's.
 	renewed := lease.Spec.RenewTime.Time
-	return renewed, work.LastTransitionTime.Time.Before(renewed.Add(leaseTime))
+	return renewed, work.LastTransitionTime.Time.Before(renewed.Add(leaseDuration))
 }

@@ -100,7 +100,9 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 	}
 	o := release.Manager
 	for _, other := range b.Spec.DependsOn {
-		release.DependsOn = append(release.DependsOn, snapshot.Ref{Kind: o.Type.GroupKind, Namespace: cmp.Or(other.Namespace, o.Namespace), Name: other.Name})
+		namespace := cmp.Or(other.Namespace, o.Namespace)
+		dependency := snapshot.Ref{Kind: o.Type.GroupKind, Namespace: namespace, Name: other.Name}
+		release.DependsOn = append(release.DependsOn, dependency)
 	}
 	policy := ownPolicy(o, &b)
 	if b.Spec.KubeConfig != nil {
@@ -119,20 +121,24 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		readHelmRelease(r, release, &b, policy)
 	}
 	release.ControllerKeeps = func(m manager.Member) bool {
-		return policy != manager.Policy{} || o.Is(HelmRelease) && helm.Keeps(m) || o.Is(Kustomization) && isMarked(m.Object)
+		keepsAll := policy != manager.Policy{}
+		return keepsAll || (o.Is(HelmRelease) && helm.Keeps(m)) || (o.Is(Kustomization) && hasKeepMarker(m.Object))
 	}
 	if !release.HandedOver && policy == (manager.Policy{}) && r.Prunes(policy) && isAboutToPrune(r, o, &b) {
-		r.HandOver(release, "it has been asked to go in the middle of an apply; --allow OPERATION_IN_PROGRESS does not wait for that")
+		r.HandOver(release, "it has been asked to go in the middle of an apply; "+
+			"--allow OPERATION_IN_PROGRESS does not wait for that")
 	}
 }
 
-// isMarked reports whether kustomize-controller leaves an object when it prunes.
-func isMarked(o *snapshot.Object) bool {
-	return slices.ContainsFunc(keep.MarkersOf(o), func(m keep.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") })
+// hasKeepMarker reports whether kustomize-controller leaves an object when it prunes.
+func hasKeepMarker(o *snapshot.Object) bool {
+	isFluxMarker := func(m keep.Marker) bool { return strings.HasPrefix(m.Key, Kustomization.Group+"/") }
+	return slices.ContainsFunc(keep.MarkersOf(o), isFluxMarker)
 }
 
 // isAboutToPrune reports whether Flux will finalize a manager as soon as it has finished an apply.
-// If it found that manager suspended, it would let it go, and nothing would list what that apply had added.
+// If Flux found that manager suspended, it would remove the finalizer without pruning,
+// and no inventory would list what that apply had added.
 func isAboutToPrune(r *manager.Reader, o *snapshot.Object, b *body) bool {
 	if !o.Terminating() || b.Spec.Suspend || manager.IgnoresOperations(r.Spec()) {
 		return false
@@ -160,7 +166,8 @@ func ownPolicy(o *snapshot.Object, b *body) manager.Policy {
 func handOverRemote(r *manager.Reader, release *manager.Release, policy manager.Policy) {
 	r.HandOverRemote(release, policy == manager.Policy{})
 	if policy.Suspended && policy.Keeps == "" && r.Spec().Prune == nil {
-		r.Findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, so its controller would leave its members in the other cluster",
+		r.Findings.Refuse(v1.Refusal_SUSPENDED,
+			"it is suspended, so its controller would leave its members in the other cluster",
 			"resume it to delete them, or --prune=false to leave them", release.Manager)
 	}
 }

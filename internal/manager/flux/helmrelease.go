@@ -33,7 +33,7 @@ func readHelmRelease(r *manager.Reader, release *manager.Release, b *body, polic
 	r.ApplyPolicy(release, policy)
 	readChart(r, release, b, policy)
 	if release.Uninstall.HasHooks() {
-		guardHooks(r, release, b)
+		checkHookIdentity(r, release, b)
 	}
 }
 
@@ -63,25 +63,31 @@ func hasInstalled(r *manager.Reader, o *snapshot.Object, b *body, options helm.O
 }
 
 func readRelease(r *manager.Reader, release *manager.Release, options helm.Options, policy manager.Policy) {
-	// A release that stays must not get the job refused, whatever state it is in.
+	// Read without findings first: a release that is kept must not cause a refusal, whatever its state.
 	found := manager.Release{Name: release.Name, Manager: release.Manager}
 	quiet := r.WithoutFindings()
 	helm.Read(quiet, &found, options)
 	r.Fail(quiet.Err)
 	claimedByAnother := slices.ContainsFunc(found.Members, func(m manager.Member) bool {
-		return m.Object != nil && m.Object.Labels[HelmRelease.Group+"/name"] != "" && !m.Object.HasTags(labelsOf(release.Manager))
+		if m.Object == nil {
+			return false
+		}
+		return m.Object.Labels[HelmRelease.Group+"/name"] != "" && !m.Object.HasTags(labelsOf(release.Manager))
 	})
 	switch {
 	case claimedByAnother:
-		r.Findings.Warn(v1.Warning_NOT_A_MEMBER, "its Helm release belongs to another HelmRelease now, and is left alone", release.Manager)
+		r.Findings.Warn(v1.Warning_NOT_A_MEMBER,
+			"its Helm release belongs to another HelmRelease now, and is left alone", release.Manager)
 	case !r.Prunes(policy) && len(found.Members) > 0:
-		release.Members, release.Records = found.Members, found.Records
+		release.Members = found.Members
+		release.Records = found.Records
 	default:
 		helm.Read(r, release, options)
 	}
 }
 
-// readChart finds the HelmChart, which has no owner. helm-controller deletes it, but not for a HelmRelease that is suspended.
+// readChart finds the HelmChart, which has no owner. helm-controller deletes it, but not for a
+// HelmRelease that is suspended.
 func readChart(r *manager.Reader, release *manager.Release, b *body, policy manager.Policy) {
 	namespace, name, _ := strings.Cut(b.Status.HelmChart, "/")
 	if name != release.Manager.Namespace+"-"+release.Manager.Name {
@@ -89,32 +95,38 @@ func readChart(r *manager.Reader, release *manager.Release, b *body, policy mana
 	}
 	// One that cannot be read is left. It is only a cached copy of the chart.
 	chart, _ := r.Get(snapshot.Ref{Kind: helmChart, Namespace: namespace, Name: name})
-	switch {
-	case chart == nil:
-	case r.Prunes(policy):
-		release.Discards = []*snapshot.Object{chart}
-	default:
-		release.Leftovers = append(release.Leftovers, manager.Leftover{Object: chart, Reason: "the chart of " + release.Name + ", whose release stays"})
+	if chart == nil {
+		return
 	}
+	if r.Prunes(policy) {
+		release.Discards = []*snapshot.Object{chart}
+		return
+	}
+	reason := "the chart of " + release.Name + ", whose release stays"
+	release.Leftovers = append(release.Leftovers, manager.Leftover{Object: chart, Reason: reason})
 }
 
-// guardHooks keeps the caller from creating hooks that helm-controller would create with a tenant's rights.
-func guardHooks(r *manager.Reader, release *manager.Release, b *body) {
-	because := whyImpersonated(r.Snapshot, release.Manager, b)
+// checkHookIdentity keeps the caller from creating hooks that helm-controller would create with a tenant's rights.
+func checkHookIdentity(r *manager.Reader, release *manager.Release, b *body) {
+	reason := whyImpersonated(r.Snapshot, release.Manager, b)
+	if reason == "" {
+		return
+	}
 	switch {
-	case because == "":
 	case r.Reach == manager.WithNamespace:
-		// Flux would not get to run them either, once the Namespace was asked to go.
+		// Flux could not run them either, once the Namespace is terminating.
 		release.Uninstall.Pre, release.Uninstall.Post = nil, nil
-		r.Findings.Warn(v1.Warning_HOOKS_SKIPPED, "its delete hooks are skipped, because "+because+"; name it to have Flux run them", release.Manager)
+		r.Findings.Warn(v1.Warning_HOOKS_SKIPPED,
+			"its delete hooks are skipped, because "+reason+"; name it to have Flux run them", release.Manager)
 	case b.Spec.Suspend:
-		r.Findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, and only Flux may run its delete hooks, because "+because,
+		r.Findings.Refuse(v1.Refusal_SUSPENDED, "it is suspended, and only Flux may run its delete hooks, because "+reason,
 			"resume it, or --no-hooks", release.Manager)
 	case release.KeepRecords && !b.Spec.Uninstall.KeepHistory:
-		r.Findings.Refuse(v1.Refusal_INVALID_TARGET, "Flux would not keep its history, and only Flux may run its delete hooks, because "+because,
+		r.Findings.Refuse(v1.Refusal_INVALID_TARGET,
+			"Flux would not keep its history, and only Flux may run its delete hooks, because "+reason,
 			"set its spec.uninstall.keepHistory, or --no-hooks", release.Manager)
 	default:
-		r.HandOver(release, because)
+		r.HandOver(release, reason)
 	}
 }
 
@@ -124,7 +136,8 @@ func releaseName(name string, b *body) string {
 	var installed string
 	for _, snapshot := range b.Status.History {
 		if snapshot.Version >= latest {
-			latest, installed = snapshot.Version, snapshot.Name
+			latest = snapshot.Version
+			installed = snapshot.Name
 		}
 	}
 	if b.Spec.TargetNamespace != "" {

@@ -29,7 +29,8 @@ func readKustomization(r *manager.Reader, release *manager.Release, b *body, pol
 		listed[member.Ref] = true
 		r.AddMember(release, member, labels)
 	}
-	if began, unfinished := unfinishedApply(release.Manager, b); unfinished {
+	began, unfinished := unfinishedApply(release.Manager, b)
+	if unfinished {
 		inventoried := len(release.Members)
 		readByLabel(r, release, b, listed, began)
 		if !r.Spec().GetPrune() {
@@ -61,13 +62,15 @@ func unfinishedApply(o *snapshot.Object, b *body) (time.Time, bool) {
 // readByLabel adds what an unfinished apply has made. The labels alone prove too little: they stay on
 // what was taken out of the source with pruning off, and controllers copy them to what they make.
 func readByLabel(r *manager.Reader, release *manager.Release, b *body, listed map[snapshot.Ref]bool, began time.Time) {
-	// Where the cluster cannot be listed, this namespace still can.
-	if namespace := cmp.Or(b.Spec.TargetNamespace, release.Manager.Namespace); spec.CheckNamespace(namespace) == nil {
+	// A caller who may not list the whole cluster may still list this namespace.
+	namespace := cmp.Or(b.Spec.TargetNamespace, release.Manager.Namespace)
+	if spec.CheckNamespace(namespace) == nil {
 		r.Scan(namespace)
 	}
 	labels := labelsOf(release.Manager)
 	for _, o := range r.Contents("") {
-		if slices.Contains(o.Appliers, controllers[Kustomization]) && o.HasTags(labels) && !o.Created.Before(began) && !listed[o.Ref()] {
+		appliedByFlux := slices.Contains(o.Appliers, controllers[Kustomization]) && o.HasTags(labels)
+		if appliedByFlux && !o.Created.Before(began) && !listed[o.Ref()] {
 			r.AddMember(release, r.MemberFor(o), labels)
 		}
 	}
@@ -80,12 +83,14 @@ func parseInventoryID(id, version string) (*v1.Reference, bool) {
 		return nil, false
 	}
 	last := len(parts) - 1
-	group, name := parts[last-1], strings.Join(parts[1:last-1], "_")
+	group := parts[last-1]
+	name := strings.Join(parts[1:last-1], "_")
 	if group == snapshot.Role.Group {
 		name = strings.ReplaceAll(name, "__", ":")
 	}
 	kind := spec.LiveKind(schema.GroupKind{Group: group, Kind: parts[last]})
 	apiVersion := schema.GroupVersion{Group: kind.Group, Version: cmp.Or(version, "v1")}.String()
-	valid := kind.Kind != "" && !strings.Contains(group+version, "/") && spec.CheckName(name) == nil && spec.CheckNamespace(parts[0]) == nil
+	valid := kind.Kind != "" && !strings.Contains(group+version, "/") &&
+		spec.CheckName(name) == nil && spec.CheckNamespace(parts[0]) == nil
 	return &v1.Reference{ApiVersion: apiVersion, Kind: kind.Kind, Namespace: parts[0], Name: name}, valid
 }

@@ -45,13 +45,17 @@ func FuzzInventoryID(f *testing.F) {
 }
 
 func TestReleaseNames(t *testing.T) {
+	const renamed = `{"spec": {"releaseName": "next"}, ` +
+		`"status": {"history": [{"name": "new", "version": 2}, {"name": "old", "version": 1}]}}`
+	longest := strings.Repeat("a", 53)
+	tooLong := strings.Repeat("a", 54)
 	for text, want := range map[string]string{
 		`{}`:                                    "web",
 		`{"spec": {"targetNamespace": "shop"}}`: "shop-web",
-		`{"spec": {"targetNamespace": "shop", "releaseName": "chosen"}}`:                                                           "chosen",
-		`{"spec": {"releaseName": "next"}, "status": {"history": [{"name": "new", "version": 2}, {"name": "old", "version": 1}]}}`: "new",
-		`{"spec": {"releaseName": "` + strings.Repeat("a", 53) + `"}}`:                                                             strings.Repeat("a", 53),
-		`{"spec": {"releaseName": "` + strings.Repeat("a", 54) + `"}}`:                                                             strings.Repeat("a", 40) + "-a3f01b693925",
+		`{"spec": {"targetNamespace": "shop", "releaseName": "chosen"}}`: "chosen",
+		renamed: "new",
+		`{"spec": {"releaseName": "` + longest + `"}}`: longest,
+		`{"spec": {"releaseName": "` + tooLong + `"}}`: strings.Repeat("a", 40) + "-a3f01b693925",
 	} {
 		var release body
 		require.NoError(t, json.Unmarshal([]byte(text), &release))

@@ -26,12 +26,13 @@ func (o original) request() string { return fmt.Sprint("teardown-", o.Job, "-", 
 // They may have suspended it for a reason of their own.
 func stoppedFrom(o *snapshot.Object, b *body) (original, bool) {
 	before, stopped := manager.Original[original](o)
-	// A DELETE counts as a generation too.
-	unedited := b.Metadata.Generation == before.Generation || o.Terminating() && b.Metadata.Generation == before.Generation+1
+	// Setting the deletion timestamp also increments the generation.
+	onlyDeleted := o.Terminating() && b.Metadata.Generation == before.Generation+1
+	unedited := b.Metadata.Generation == before.Generation || onlyDeleted
 	return before, stopped && unedited && b.Spec.Suspend
 }
 
-// Stop suspends a manager, and asks its controller for an answer.
+// Stop suspends a manager, and requests a reconcile so that its controller confirms the suspension.
 func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	var b body
 	if err := live.Decode(&b); err != nil {
@@ -42,7 +43,10 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 		return nil, nil
 	}
 	if !stopped {
-		before = original{Stop: manager.Stop{Suspended: b.Spec.Suspend, Going: live.Terminating()}, Generation: b.Metadata.Generation}
+		before = original{
+			Stop:       manager.Stop{Suspended: b.Spec.Suspend, Going: live.Terminating()},
+			Generation: b.Metadata.Generation,
+		}
 		if !b.Spec.Suspend {
 			before.Generation++
 		}
@@ -50,7 +54,11 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	before.Job = job
 	text, err := json.Marshal(before)
 	annotations := snapshot.Patch{manager.StoppedKey: string(text), requestKey: before.request()}
-	return snapshot.Patch{"metadata": snapshot.Patch{"annotations": annotations}, "spec": snapshot.Patch{"suspend": true}}, err
+	patch := snapshot.Patch{
+		"metadata": snapshot.Patch{"annotations": annotations},
+		"spec":     snapshot.Patch{"suspend": true},
+	}
+	return patch, err
 }
 
 // IsStopped implements manager.Tool.
@@ -66,7 +74,8 @@ func (Tool) Restore(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	if !stopped || !before.MayRestore(live, job) {
 		return nil, nil
 	}
-	patch := snapshot.Patch{"metadata": snapshot.Patch{"annotations": snapshot.Patch{manager.StoppedKey: nil, requestKey: nil}}}
+	annotations := snapshot.Patch{manager.StoppedKey: nil, requestKey: nil}
+	patch := snapshot.Patch{"metadata": snapshot.Patch{"annotations": annotations}}
 	if !before.Suspended {
 		patch["spec"] = snapshot.Patch{"suspend": nil}
 	}

@@ -30,7 +30,8 @@ func restore(t *testing.T, c *managertest.Cluster, job string) {
 func TestAStopKeepsTheOriginalPolicy(t *testing.T) {
 	for _, spec := range []string{"prune: true", "prune: true, suspend: true", "prune: false"} {
 		c := managertest.New(t, kustomization(spec, inventory), memberA)
-		policy, before := c.Read(Tool{}, "", manager.ByName), c.Field("spec")
+		policy := c.Read(Tool{}, "", manager.ByName)
+		before := c.Field("spec")
 
 		stop(t, c, "first")
 		stop(t, c, "retry")
@@ -65,7 +66,8 @@ func TestWhatTheJobAskedToGoIsNotRestored(t *testing.T) {
 func TestActivity(t *testing.T) {
 	began := time.Date(2027, 1, 1, 11, 0, 0, 0, time.UTC)
 	lease := func(renewed string) string {
-		return "Lease flux-system/kustomize-controller-leader-election | | spec: {renewTime: '2027-01-01T" + renewed + ".000000Z'}"
+		return "Lease flux-system/kustomize-controller-leader-election | | " +
+			"spec: {renewTime: '2027-01-01T" + renewed + ".000000Z'}"
 	}
 	applying := kustomization("", reconciling("Detecting drift"))
 	installing := helmRelease("", reconciling("Running 'install' action"))
@@ -87,14 +89,31 @@ func TestActivity(t *testing.T) {
 		"killed":                    {objects: []string{applying, lease("11:00:00")}, after: time.Hour, want: idle},
 		"killed, and back":          {objects: []string{applying, lease("11:00:00")}, answered: true, want: idle},
 		"a predecessor's Lease":     {objects: []string{applying, lease("09:00:00")}, want: perhapsWorking},
-		"waiting for a chart":       {objects: []string{helmRelease("", reconciling("Fulfilling prerequisites"))}, want: starting},
-		"rendering":                 {objects: []string{installing}, want: perhapsWorking},
-		"installing":                {objects: []string{installing, record("pending-install", "")}, want: perhapsWorking},
-		"waiting on an install":     {objects: []string{installing, record("pending-install", ""), member}, want: idle},
-		"running a hook":            {objects: []string{installing, record("pending-install", runningHook), member}, want: perhapsWorking},
-		"upgrading":                 {objects: []string{installing, record("pending-upgrade", ""), member}, want: perhapsWorking},
-		"waiting on an upgrade":     {objects: []string{installing, record("pending-upgrade", ""), member}, after: 5 * time.Second, want: idle},
-		"about to make a revision":  {objects: []string{installing, record("deployed", ""), member}, after: time.Hour, want: perhapsWorking},
+		"waiting for a chart": {
+			objects: []string{helmRelease("", reconciling("Fulfilling prerequisites"))},
+			want:    starting,
+		},
+		"rendering":             {objects: []string{installing}, want: perhapsWorking},
+		"installing":            {objects: []string{installing, record("pending-install", "")}, want: perhapsWorking},
+		"waiting on an install": {objects: []string{installing, record("pending-install", ""), member}, want: idle},
+		"running a hook": {
+			objects: []string{installing, record("pending-install", runningHook), member},
+			want:    perhapsWorking,
+		},
+		"upgrading": {
+			objects: []string{installing, record("pending-upgrade", ""), member},
+			want:    perhapsWorking,
+		},
+		"waiting on an upgrade": {
+			objects: []string{installing, record("pending-upgrade", ""), member},
+			after:   5 * time.Second,
+			want:    idle,
+		},
+		"about to make a revision": {
+			objects: []string{installing, record("deployed", ""), member},
+			after:   time.Hour,
+			want:    perhapsWorking,
+		},
 	} {
 		cluster := managertest.New(t, c.objects...)
 		stop(t, cluster, "job")

@@ -14,7 +14,8 @@ import (
 func (Tool) Abandoned(s *snapshot.Snapshot) func(*snapshot.Object) string {
 	f := &finder{Snapshot: s, installed: map[string]map[string]bool{}}
 	return func(o *snapshot.Object) string {
-		name, namespace := o.Annotations[nameKey], o.Annotations[namespaceKey]
+		name := o.Annotations[nameKey]
+		namespace := o.Annotations[namespaceKey]
 		// Helm adds these annotations when it installs. `helm template` does not.
 		if name != "" && namespace != "" && o.Labels[managedByKey] == "Helm" && f.isGone(namespace, name) {
 			return "its Helm release, " + namespace + "/" + name + ", is gone"
@@ -42,7 +43,8 @@ func (f *finder) abandonedHook(o *snapshot.Object) string {
 		return ""
 	}
 	remains := slices.ContainsFunc(f.Contents(o.Namespace), func(other *snapshot.Object) bool {
-		return other.Labels[instance] == name && other.Annotations[HookKey] == "" && !other.Derived() && !other.Is(snapshot.Claim)
+		isHook := other.Annotations[HookKey] != ""
+		return other.Labels[instance] == name && !isHook && !other.Derived() && !other.Is(snapshot.Claim)
 	})
 	if remains {
 		return ""

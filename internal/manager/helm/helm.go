@@ -45,7 +45,10 @@ func (Tool) ReadTarget(r *manager.Reader, t *v1.Target) *manager.Release {
 	if named == nil {
 		return nil
 	}
-	release := &manager.Release{Name: spec.HelmName(named.GetNamespace(), named.GetName()), KeepRecords: r.Spec().GetKeepHistory()}
+	release := &manager.Release{
+		Name:        spec.HelmName(named.GetNamespace(), named.GetName()),
+		KeepRecords: r.Spec().GetKeepHistory(),
+	}
 	Read(r, release, Options{Namespace: named.GetNamespace(), Name: named.GetName(), NoHooks: r.Spec().GetNoHooks()})
 	if len(release.Records) > 0 {
 		return release
@@ -82,15 +85,19 @@ func Records(s *snapshot.Snapshot, namespace, name string) ([]*snapshot.Object, 
 	for _, kind := range []schema.GroupKind{snapshot.Secret, snapshot.ConfigMap} {
 		all, err := s.List(kind, namespace)
 		// ConfigMaps are Helm's rarer driver, so a caller needs no right to list them.
-		if err != nil && kind == snapshot.Secret || snapshot.Broken(err) {
+		if (err != nil && kind == snapshot.Secret) || snapshot.Broken(err) {
 			return nil, fmt.Errorf("looking for %s: %w", spec.HelmName(namespace, name), err)
 		}
 		// A list is sorted by name, and a release's records share a prefix.
 		prefix := recordPrefix + name + ".v"
-		from, _ := slices.BinarySearchFunc(all, prefix, func(o *snapshot.Object, prefix string) int { return strings.Compare(o.Name, prefix) })
+		compareName := func(o *snapshot.Object, prefix string) int { return strings.Compare(o.Name, prefix) }
+		from, _ := slices.BinarySearchFunc(all, prefix, compareName)
 		var records []*snapshot.Object
-		for ; from < len(all) && strings.HasPrefix(all[from].Name, prefix); from++ {
-			if o := all[from]; o.Labels["name"] == name && (Tool{}).IsRecord(o) {
+		for _, o := range all[from:] {
+			if !strings.HasPrefix(o.Name, prefix) {
+				break
+			}
+			if o.Labels["name"] == name && (Tool{}).IsRecord(o) {
 				records = append(records, o)
 			}
 		}

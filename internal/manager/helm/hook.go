@@ -21,7 +21,7 @@ import (
 // hook is a delete hook, with what its record says of it.
 type hook struct {
 	manager.Hook
-	// succeeded says that it has done so in the uninstall that is under way.
+	// succeeded is true if the hook has already succeeded in the uninstall that is under way.
 	succeeded bool
 }
 
@@ -118,12 +118,13 @@ func bodyOf(source *helmv1.Hook, reference *v1.Reference, run string) (snapshot.
 
 // hasSucceeded reports whether a record says that a hook succeeded in the uninstall that is under way.
 func hasSucceeded(release *helmv1.Release, source *helmv1.Hook, event manager.Event) bool {
-	// A hook has one last run, which says nothing of the second of its events.
+	// Helm records only a hook's last run. For a hook of both events, that may be the pre-delete run.
 	if event == manager.PostDelete && slices.Contains(source.Events, helmv1.HookPreDelete) {
 		return false
 	}
 	last := source.LastRun
-	return beingUninstalled(release.Info) && last.Phase == helmv1.HookPhaseSucceeded && !last.StartedAt.Before(release.Info.Deleted)
+	succeededSince := last.Phase == helmv1.HookPhaseSucceeded && !last.StartedAt.Before(release.Info.Deleted)
+	return beingUninstalled(release.Info) && succeededSince
 }
 
 // stillToRun drops the hooks of one event that an unfinished uninstall got through.

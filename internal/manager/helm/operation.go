@@ -37,23 +37,25 @@ func ReadOperation(s *snapshot.Snapshot, namespace, name string, now time.Time) 
 		Uninstalling: beingUninstalled(stored.Info) || stored.Info.Status == common.StatusUninstalled,
 		Members:      len(stored.documents),
 	}
-	runsHook := slices.ContainsFunc(stored.Hooks, func(h *helmv1.Hook) bool { return h.LastRun.Phase == helmv1.HookPhaseRunning })
+	isRunning := func(h *helmv1.Hook) bool { return h.LastRun.Phase == helmv1.HookPhaseRunning }
+	runsHook := slices.ContainsFunc(stored.Hooks, isRunning)
 	switch {
 	case stored.Info.Description == deletionBegun && stored.Info.Status == common.StatusFailed:
-		// Only a job that had seen it wait can have marked it so.
+		// A teardown job writes this status, and only after it has seen that Helm was waiting.
 		operation.Waiting = true
 	case !operation.Pending, runsHook:
+		operation.Waiting = false
 	case stored.Info.Status == common.StatusPendingInstall:
 		operation.Waiting = allExist(s, stored)
 	default:
-		// An object that was there before shows nothing, so the operation must also have had its time.
-		operation.Waiting = allExist(s, stored) && now.After(applied(record, stored))
+		// In an upgrade the objects may have existed before, so enough time to apply them must also have passed.
+		operation.Waiting = allExist(s, stored) && now.After(appliedBy(record, stored))
 	}
 	return operation, nil
 }
 
-// applied returns when an operation must have applied all its objects.
-func applied(record *snapshot.Object, stored *storedRelease) time.Time {
+// appliedBy returns when an operation must have applied all its objects.
+func appliedBy(record *snapshot.Object, stored *storedRelease) time.Time {
 	// A creation time is rounded down to the second.
 	began := record.Created.Add(time.Second)
 	for _, h := range stored.Hooks {
@@ -74,8 +76,11 @@ func allExist(s *snapshot.Snapshot, stored *storedRelease) bool {
 	return all
 }
 
-// WrittenFor reports whether a release's latest revision was made during a manager's life, and gives its objects that manager's labels.
-func WrittenFor(s *snapshot.Snapshot, namespace, name string, o *snapshot.Object, labels map[string]string) (bool, error) {
+// WrittenFor reports whether a release's latest revision was made during a manager's life, and
+// gives its objects that manager's labels.
+func WrittenFor(
+	s *snapshot.Snapshot, namespace, name string, o *snapshot.Object, labels map[string]string,
+) (bool, error) {
 	record, stored, err := latest(s, namespace, name)
 	if stored == nil || record.Created.Before(o.Created) {
 		return false, err
@@ -85,7 +90,7 @@ func WrittenFor(s *snapshot.Snapshot, namespace, name string, o *snapshot.Object
 	}), nil
 }
 
-// latest returns a release's latest revision, or nil if it has none that makes sense.
+// latest returns a release's latest revision, or nil if it has none or that one is corrupt.
 func latest(s *snapshot.Snapshot, namespace, name string) (*snapshot.Object, *storedRelease, error) {
 	records, err := Records(s, namespace, name)
 	if len(records) == 0 {

@@ -74,27 +74,41 @@ func decodeRecord(record *snapshot.Object) (*helmv1.Release, error) {
 	case *corev1.ConfigMap:
 		data = []byte(body.Data["release"])
 	}
-	// Helm would unpack without limit.
-	if packed, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(data))); err == nil {
-		if size, _ := io.CopyN(io.Discard, packed, MaxRecordBytes+1); size > MaxRecordBytes {
+	// Helm would decompress without a limit, so measure the size first.
+	packed, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(data)))
+	if err == nil {
+		size, _ := io.CopyN(io.Discard, packed, MaxRecordBytes+1)
+		if size > MaxRecordBytes {
 			return nil, fmt.Errorf("it unpacks to more than %d MiB", MaxRecordBytes>>20)
 		}
 	}
-	holder := &oneSecret{secret: &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Labels: record.Labels}, Data: map[string][]byte{"release": data}}}
+	holder := &oneSecret{secret: &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Labels: record.Labels},
+		Data:       map[string][]byte{"release": data},
+	}}
 	decoded, err := holder.driver().Get(record.Name)
 	release, _ := decoded.(*helmv1.Release)
 	// Helm's error may quote the record, which holds values.
-	if err != nil || release == nil || release.Info == nil || release.Name != record.Labels["name"] || slices.Contains(release.Hooks, nil) ||
-		release.Chart != nil && slices.Contains(release.Chart.Files, nil) {
+	if err != nil || !isWellFormed(release, record.Labels["name"]) {
 		return nil, errors.New("it is corrupt")
 	}
 	return release, nil
 }
 
+// isWellFormed reports whether a release has the expected name, and no nil where one would cause a panic.
+func isWellFormed(release *helmv1.Release, name string) bool {
+	if release == nil || release.Info == nil || release.Name != name {
+		return false
+	}
+	hasNilFile := release.Chart != nil && slices.Contains(release.Chart.Files, nil)
+	return !hasNilFile && !slices.Contains(release.Hooks, nil)
+}
+
 const deletionBegun = "Deletion in progress"
 
 func beingUninstalled(info *helmv1.Info) bool {
-	return info.Status == common.StatusUninstalling || info.Status == common.StatusFailed && info.Description == deletionBegun
+	markedResumable := info.Status == common.StatusFailed && info.Description == deletionBegun
+	return info.Status == common.StatusUninstalling || markedResumable
 }
 
 // Mark implements manager.Installer.
@@ -103,17 +117,21 @@ func (Tool) Mark(record *snapshot.Object, progress manager.Progress) (snapshot.P
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", record, err)
 	}
-	switch now, info := time.Now(), release.Info; {
+	now := time.Now()
+	info := release.Info
+	switch {
 	case progress.Finished && info.Status == common.StatusDeployed:
 		// The newest revision has been marked by now, so this is an earlier one.
 		info.Status = common.StatusSuperseded
 	case progress.Finished:
-		info.Status, info.Description = common.StatusUninstalled, "Uninstallation complete"
+		info.Status = common.StatusUninstalled
+		info.Description = "Uninstallation complete"
 	default:
 		if !beingUninstalled(info) {
 			info.Deleted = now
 		}
-		info.Status, info.Description = common.StatusUninstalling, deletionBegun
+		info.Status = common.StatusUninstalling
+		info.Description = deletionBegun
 		if progress.Resumable {
 			// A controller can upgrade a release that has failed, but never one that is uninstalling.
 			info.Status = common.StatusFailed
@@ -132,5 +150,8 @@ func (Tool) Mark(record *snapshot.Object, progress manager.Progress) (snapshot.P
 	if record.Is(snapshot.ConfigMap) {
 		data = string(holder.secret.Data["release"])
 	}
-	return snapshot.Patch{"metadata": snapshot.Patch{"labels": holder.secret.Labels}, "data": snapshot.Patch{"release": data}}, nil
+	return snapshot.Patch{
+		"metadata": snapshot.Patch{"labels": holder.secret.Labels},
+		"data":     snapshot.Patch{"release": data},
+	}, nil
 }

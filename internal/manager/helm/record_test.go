@@ -38,8 +38,10 @@ func TestLiveRevisions(t *testing.T) {
 
 func helmRecordOf(data []byte) *snapshot.Object {
 	return &snapshot.Object{
-		Type: &snapshot.Type{GroupKind: snapshot.Secret}, Name: "sh.helm.release.v1.web.v1", Labels: map[string]string{"name": "web"},
-		Body: &corev1.Secret{Data: map[string][]byte{"release": data}},
+		Type:   &snapshot.Type{GroupKind: snapshot.Secret},
+		Name:   "sh.helm.release.v1.web.v1",
+		Labels: map[string]string{"name": "web"},
+		Body:   &corev1.Secret{Data: map[string][]byte{"release": data}},
 	}
 }
 
@@ -47,7 +49,8 @@ func plainHelmRecord(text string) *snapshot.Object {
 	return helmRecordOf(base64.StdEncoding.AppendEncode(nil, []byte(text)))
 }
 
-const soundRecord = `{"name": "web", "namespace": "shop", "version": 1, "info": {"status": "deployed", "deleted": ""}, "config": {"replicas": 3},
+const validRecord = `{"name": "web", "namespace": "shop", "version": 1,
+"info": {"status": "deployed", "deleted": ""}, "config": {"replicas": 3},
 "chart": {"files": [{"name": "crds/a.yaml"}]}, "manifest": "{apiVersion: v1, kind: Secret, metadata: {name: a}}",
 "hooks": [{"name": "h", "events": ["pre-delete"], "manifest": "{apiVersion: v1, kind: Pod, metadata: {name: h}}"}]}`
 
@@ -74,7 +77,7 @@ func markedRelease(t *testing.T, record *snapshot.Object) *helmv1.Release {
 }
 
 func TestMarkingAReleaseKeepsItsValues(t *testing.T) {
-	marked := markedRelease(t, plainHelmRecord(soundRecord))
+	marked := markedRelease(t, plainHelmRecord(validRecord))
 
 	require.Equal(t, common.StatusUninstalling, marked.Info.Status)
 	require.EqualValues(t, 3, marked.Config["replicas"])
@@ -82,7 +85,7 @@ func TestMarkingAReleaseKeepsItsValues(t *testing.T) {
 }
 
 func FuzzHelmRecord(f *testing.F) {
-	f.Add(soundRecord)
+	f.Add(validRecord)
 	catalog := snapshot.NewCatalog(nil, nil)
 	f.Fuzz(func(t *testing.T, text string) {
 		stored, err := unpack(plainHelmRecord(text))

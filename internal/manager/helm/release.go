@@ -19,7 +19,7 @@ import (
 type Options struct {
 	Namespace, Name string
 	NoHooks         bool
-	// AllowPending is for a caller that sees the end of a pending operation by itself.
+	// AllowPending is for a caller that waits for a pending operation to end by other means.
 	AllowPending bool
 }
 
@@ -74,7 +74,7 @@ func liveRevisions(records []*snapshot.Object) []*snapshot.Object {
 	return records
 }
 
-// corruptError says that a record was read, and makes no sense.
+// corruptError means that a record was read, but could not be decoded.
 type corruptError struct{ error }
 
 // load reads a record's revision.
@@ -107,7 +107,7 @@ func readMembers(r *manager.Reader, release *manager.Release, stored *storedRele
 		listed[snapshot.RefOf(reference)] = true
 		annotations := d.Metadata.Annotations
 		if _, set := annotations[keep.HelmPolicyKey]; set {
-			// Helm's uninstall spares an object with any policy at all.
+			// Helm's uninstall keeps an object with any value of this annotation.
 			annotations = maps.Clone(annotations)
 			annotations[keep.HelmPolicyKey] = "keep"
 		}
@@ -131,7 +131,9 @@ func (stored *storedRelease) reference(catalog *snapshot.Catalog, d spec.Documen
 func Keeps(m manager.Member) bool { return m.Hints[keep.HelmPolicyKey] != "" }
 
 // readUninstall notes the latest revision's hooks.
-func readUninstall(r *manager.Reader, release *manager.Release, record *snapshot.Object, stored *storedRelease, options Options) {
+func readUninstall(
+	r *manager.Reader, release *manager.Release, record *snapshot.Object, stored *storedRelease, options Options,
+) {
 	name := spec.HelmName(stored.Namespace, stored.Name)
 	if stored.Info.Status.IsPending() && !options.AllowPending {
 		message := fmt.Sprintf("%s is %s, so Helm may still be creating objects", name, stored.Info.Status)
@@ -140,7 +142,8 @@ func readUninstall(r *manager.Reader, release *manager.Release, record *snapshot
 	pre, preErr := hooksOf(r.Catalog, stored.Release, manager.PreDelete)
 	post, postErr := hooksOf(r.Catalog, stored.Release, manager.PostDelete)
 	release.Uninstall = &manager.Uninstall{Record: record}
-	switch err := errors.Join(preErr, postErr); {
+	err := errors.Join(preErr, postErr)
+	switch {
 	case options.NoHooks && (len(pre)+len(post) > 0 || err != nil):
 		r.Findings.Warn(v1.Warning_HOOKS_SKIPPED, "the delete hooks of "+name+" are skipped")
 	case err != nil:

@@ -15,25 +15,64 @@ var (
 )
 
 func revisionOf(number int, status, hooks string, members ...string) string {
-	return managertest.Revision{Number: number, Status: status, Manifest: managertest.ConfigMaps(members...), Hooks: hooks}.String()
+	manifest := managertest.ConfigMaps(members...)
+	return managertest.Revision{Number: number, Status: status, Manifest: manifest, Hooks: hooks}.String()
 }
 
 func TestReadTarget(t *testing.T) {
 	const web = "targets: [{helmRelease: {name: web, namespace: shop}}], "
-	hooks := managertest.HelmHook("last", "post-delete", "") + managertest.HelmHook("late", "pre-delete", "weight: 2") + drain
+	hooks := managertest.HelmHook("last", "post-delete", "") +
+		managertest.HelmHook("late", "pre-delete", "weight: 2") + drain
 	managertest.Run(t, Tool{}, map[string]managertest.Case{
-		"deployed":         {Objects: []string{revisionOf(1, "deployed", "", "a", "gone"), a, b}, Spec: web, Want: "passive; deletes a; lacks gone"},
-		"superseded":       {Objects: []string{revisionOf(1, "superseded", "", "b"), revisionOf(2, "deployed", "", "a"), a, b}, Spec: web, Want: "passive; deletes a"},
-		"a failed upgrade": {Objects: []string{revisionOf(1, "deployed", "", "b"), revisionOf(2, "failed", "", "a"), a, b}, Spec: web, Want: "passive; deletes a; beyond native b"},
-		"uninstalled":      {Objects: []string{revisionOf(1, "uninstalled", drain, "a"), a}, Spec: web, Want: "passive"},
-		"somebody else's":  {Objects: []string{revisionOf(1, "deployed", "", "a"), "ConfigMap a"}, Spec: web, Want: "passive; leaves a; warns NOT_A_MEMBER"},
-		"pending":          {Objects: []string{revisionOf(1, "pending-install", "", "a"), a}, Spec: web, Want: "passive; deletes a; refuses OPERATION_IN_PROGRESS"},
-		"hooks":            {Objects: []string{revisionOf(1, "deployed", hooks)}, Spec: web, Want: "passive; runs drain late last"},
-		"--no-hooks":       {Objects: []string{revisionOf(1, "deployed", hooks), "Job drain"}, Spec: web + "noHooks: true", Want: "passive; leaves drain; warns HOOKS_SKIPPED"},
-		"corrupt":          {Objects: []string{revisionOf(1, "deployed", "{")}, Spec: web, Want: "passive; refuses INVALID_TARGET"},
+		"deployed": {
+			Objects: []string{revisionOf(1, "deployed", "", "a", "gone"), a, b},
+			Spec:    web,
+			Want:    "passive; deletes a; lacks gone",
+		},
+		"superseded": {
+			Objects: []string{revisionOf(1, "superseded", "", "b"), revisionOf(2, "deployed", "", "a"), a, b},
+			Spec:    web,
+			Want:    "passive; deletes a",
+		},
+		"a failed upgrade": {
+			Objects: []string{revisionOf(1, "deployed", "", "b"), revisionOf(2, "failed", "", "a"), a, b},
+			Spec:    web,
+			Want:    "passive; deletes a; beyond native b",
+		},
+		"uninstalled": {Objects: []string{revisionOf(1, "uninstalled", drain, "a"), a}, Spec: web, Want: "passive"},
+		"somebody else's": {
+			Objects: []string{revisionOf(1, "deployed", "", "a"), "ConfigMap a"},
+			Spec:    web,
+			Want:    "passive; leaves a; warns NOT_A_MEMBER",
+		},
+		"pending": {
+			Objects: []string{revisionOf(1, "pending-install", "", "a"), a},
+			Spec:    web,
+			Want:    "passive; deletes a; refuses OPERATION_IN_PROGRESS",
+		},
+		"hooks": {
+			Objects: []string{revisionOf(1, "deployed", hooks)},
+			Spec:    web,
+			Want:    "passive; runs drain late last",
+		},
+		"--no-hooks": {
+			Objects: []string{revisionOf(1, "deployed", hooks), "Job drain"},
+			Spec:    web + "noHooks: true",
+			Want:    "passive; leaves drain; warns HOOKS_SKIPPED",
+		},
+		"corrupt": {
+			Objects: []string{revisionOf(1, "deployed", "{")},
+			Spec:    web,
+			Want:    "passive; refuses INVALID_TARGET",
+		},
 		"missing":          {Objects: []string{a}, Spec: web, Want: "nothing; refuses INVALID_TARGET"},
 		"missing, ignored": {Objects: []string{a}, Spec: web + "ignoreNotFound: true", Want: "nothing; warns UNMATCHED"},
-		"hidden":           {Objects: []string{a}, Forbidden: []string{"Secret"}, Spec: web + "ignoreNotFound: true", Want: "unreadable"},
+		"hidden": {
+			Objects:   []string{a},
+			Forbidden: []string{"Secret"},
+			Spec:      web + "ignoreNotFound: true",
+			Want:      "unreadable",
+		},
 		"another's target": {Objects: []string{a}, Spec: "targets: [{kappApp: {name: web}}]", Want: "nothing"},
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// finalizers are all that marks a resource, whose kind can be anything.
+// finalizers are the only way to recognise such a resource, since it can be of any kind.
 var finalizers = []string{"helm.sdk.operatorframework.io/uninstall-release", "uninstall-helm-release"}
 
 // Tool is a Helm operator.
@@ -27,7 +27,13 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		return
 	}
 	operand := release.Manager
-	helm.Read(r, release, helm.Options{Namespace: operand.Namespace, Name: operand.Name, NoHooks: r.Spec().GetNoHooks(), AllowPending: true})
+	options := helm.Options{
+		Namespace:    operand.Namespace,
+		Name:         operand.Name,
+		NoHooks:      r.Spec().GetNoHooks(),
+		AllowPending: true,
+	}
+	helm.Read(r, release, options)
 	hasHooks := release.Uninstall.HasHooks()
 	r.ApplyPolicy(release, manager.Policy{})
 	release.ControllerKeeps = helm.Keeps
@@ -35,7 +41,7 @@ func (Tool) Read(r *manager.Reader, release *manager.Release) {
 		r.HandOver(release, "it runs the release's delete hooks")
 		return
 	}
-	// The operator uninstalls the release as soon as the resource is asked to go.
+	// The operator uninstalls the release as soon as the resource is terminating.
 	release.Control = manager.Begun
 	release.ControllerDeletes = true
 	release.Uninstall = nil
@@ -53,9 +59,16 @@ func (Tool) Activity(s *snapshot.Snapshot, live *snapshot.Object, now time.Time)
 	case operation.Record == nil, operation.Uninstalling:
 		return manager.Activity{}, err
 	case operation.Pending && !operation.Waiting:
-		return manager.Activity{Applying: true, Silence: manager.AbsenceTime(operation.Members), Changed: operation.Record.Created}, nil
+		return manager.Activity{
+			Applying: true,
+			Silence:  manager.AbsenceTime(operation.Members),
+			Changed:  operation.Record.Created,
+		}, nil
 	}
-	return manager.Activity{Silence: reconcileTime + manager.ApplyTime(operation.Members), Changed: operation.Record.Created}, nil
+	return manager.Activity{
+		Silence: reconcileTime + manager.ApplyTime(operation.Members),
+		Changed: operation.Record.Created,
+	}, nil
 }
 
 // ownsRelease tells a resource's release from one that merely has the same name.

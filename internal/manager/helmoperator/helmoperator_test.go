@@ -28,10 +28,17 @@ func TestRead(t *testing.T) {
 		"by its status":     {Objects: []string{reporting, record("", ""), member}, Want: "begun; deletes a"},
 		"a namesake":        {Objects: []string{operand, record("", ""), member}, Want: "first"},
 		"another's release": {Objects: []string{reporting, record("other", ""), member}, Want: "first"},
-		"with hooks":        {Objects: []string{operand, record("web", drain), member}, Want: "handed over; deletes a; warns LEFT_TO_CONTROLLER"},
-		"with --no-hooks":   {Objects: []string{operand, record("web", drain), member}, Spec: "noHooks: true", Want: "begun; deletes a; warns HOOKS_SKIPPED"},
-		"hidden records":    {Objects: []string{operand}, Forbidden: []string{"Secret"}, Want: "unreadable"},
-		"no finalizer":      {Objects: []string{"Widget web", record("web", ""), member}, Want: "nothing"},
+		"with hooks": {
+			Objects: []string{operand, record("web", drain), member},
+			Want:    "handed over; deletes a; warns LEFT_TO_CONTROLLER",
+		},
+		"with --no-hooks": {
+			Objects: []string{operand, record("web", drain), member},
+			Spec:    "noHooks: true",
+			Want:    "begun; deletes a; warns HOOKS_SKIPPED",
+		},
+		"hidden records": {Objects: []string{operand}, Forbidden: []string{"Secret"}, Want: "unreadable"},
+		"no finalizer":   {Objects: []string{"Widget web", record("web", ""), member}, Want: "nothing"},
 	})
 }
 
@@ -41,7 +48,8 @@ func TestActivity(t *testing.T) {
 		"pending-upgrade": manager.AbsenceTime(1),
 		"uninstalling":    0,
 	} {
-		c := managertest.New(t, "Widget web", managertest.Revision{Number: 1, Status: status, Manifest: managertest.ConfigMaps("a")}.String())
+		revision := managertest.Revision{Number: 1, Status: status, Manifest: managertest.ConfigMaps("a")}
+		c := managertest.New(t, "Widget web", revision.String())
 		var activity manager.Activity
 		var err error
 		c.Fill(func(s *snapshot.Snapshot) { activity, err = Tool{}.Activity(s, c.First(), time.Time{}) })

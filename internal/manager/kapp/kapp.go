@@ -58,7 +58,8 @@ func (t Tool) Abandoned(s *snapshot.Snapshot) func(*snapshot.Object) string {
 			return ""
 		}
 		if !listed {
-			apps, listed = t.listApps(s), true
+			apps = t.listApps(s)
+			listed = true
 		}
 		if apps == nil || apps[value] {
 			return ""

@@ -62,7 +62,7 @@ func (t Tool) ReadTarget(r *manager.Reader, named *v1.Target) *manager.Release {
 func (t Tool) findRecord(s *snapshot.Snapshot, namespace, name string) (*snapshot.Object, error) {
 	for _, candidate := range []string{name + recordSuffix, name} {
 		o, err := s.Body(snapshot.Ref{Kind: snapshot.ConfigMap, Namespace: namespace, Name: candidate})
-		if err != nil || o != nil && t.IsRecord(o) {
+		if err != nil || (o != nil && t.IsRecord(o)) {
 			return o, err
 		}
 	}
@@ -80,7 +80,7 @@ func listUsedKinds(r *manager.Reader, release *manager.Release, app record, home
 	}
 	for _, namespace := range namespaces {
 		r.Scan(namespace)
-		// Members that nobody can see would lose the only record that leads to them.
+		// Fail if a kind cannot be listed: deleting the record would lose the only way to find those members.
 		for _, kind := range app.UsedGKs {
 			t, err := r.Served(kind)
 			if t != nil && t.Can("list") {
@@ -93,7 +93,7 @@ func listUsedKinds(r *manager.Reader, release *manager.Release, app record, home
 	}
 }
 
-// readMember enrols an object if kapp itself put the label there.
+// readMember adds an object to the release if kapp itself put the label there.
 func readMember(r *manager.Reader, release *manager.Release, o *snapshot.Object, marks map[string]string) {
 	_, adopted := o.Annotations["kapp.k14s.io/owned-for-deletion"]
 	viaProject := o.Is(snapshot.Namespace) && identifies(o, snapshot.Project)
@@ -114,5 +114,6 @@ func readMember(r *manager.Reader, release *manager.Release, o *snapshot.Object,
 func isChangeOf(o *snapshot.Object, name string, app record) bool {
 	_, isChange := o.Labels["kapp.k14s.io/is-app-change"]
 	byValue := o.Labels["kapp.k14s.io/app-change-app-label"]
-	return isChange && (byValue == app.LabelValue || byValue == "" && o.Labels["kapp.k14s.io/app-change-app"] == name)
+	byName := byValue == "" && o.Labels["kapp.k14s.io/app-change-app"] == name
+	return isChange && (byValue == app.LabelValue || byName)
 }

@@ -73,11 +73,15 @@ func (Tool) Order(s *snapshot.Snapshot, subjects []manager.Subject) (string, []m
 
 // parseRule reads "delete before deleting GROUP" or "delete after deleting GROUP".
 func parseRule(app, text string) (rule, bool) {
-	w := strings.Fields(text)
-	if len(w) != 4 || w[0] != "delete" || w[1] != "before" && w[1] != "after" || w[2] != "deleting" {
+	words := strings.Fields(text)
+	if len(words) != 4 || words[0] != "delete" || words[2] != "deleting" {
 		return rule{}, false
 	}
-	return rule{group: group{app: app, name: w[3]}, before: w[1] == "before"}, true
+	when := words[1]
+	if when != "before" && when != "after" {
+		return rule{}, false
+	}
+	return rule{group: group{app: app, name: words[3]}, before: when == "before"}, true
 }
 
 func groupMembers(s *snapshot.Snapshot, subjects []manager.Subject) map[group][]int {
@@ -95,7 +99,8 @@ func groupMembers(s *snapshot.Snapshot, subjects []manager.Subject) map[group][]
 	return members
 }
 
-// annotationValues returns some defaults, and then the values of the annotations KEY and KEY.SUFFIX. It fills in their placeholders.
+// annotationValues returns some defaults, and then the values of the annotations KEY and
+// KEY.SUFFIX. It fills in their placeholders.
 func annotationValues(s *snapshot.Snapshot, subject manager.Subject, key string, all []string) []string {
 	for _, annotations := range []map[string]string{subject.Annotations, subject.Hints} {
 		for name, value := range annotations {

@@ -63,9 +63,10 @@ func (c *Cluster) Read(tool manager.Tool, specText string, reach manager.Reach) 
 	c.Fill(func(s *snapshot.Snapshot) {
 		r := &manager.Reader{Snapshot: s, Request: &storev1.Request{Spec: spec}, Findings: &finding.List{}, Reach: reach}
 		var release *manager.Release
+		o := c.First()
 		if installer, ok := tool.(manager.Installer); ok {
 			release = installer.ReadTarget(r, spec.GetTargets()[0])
-		} else if o := c.First(); tool.IsManager(o) {
+		} else if tool.IsManager(o) {
 			release = &manager.Release{Name: o.String(), Manager: o}
 			tool.Read(r, release)
 		}
@@ -94,7 +95,10 @@ func Describe(release *manager.Release, r *manager.Reader) string {
 	for _, refusal := range r.Findings.Refusals() {
 		lists["refuses"] = append(lists["refuses"], refusal.GetReason().String())
 	}
-	for _, verb := range []string{"deletes", "beyond native", "awaits", "keeps", "lacks", "runs", "discards", "leaves", "warns", "refuses"} {
+	verbs := []string{
+		"deletes", "beyond native", "awaits", "keeps", "lacks", "runs", "discards", "leaves", "warns", "refuses",
+	}
+	for _, verb := range verbs {
 		if len(lists[verb]) > 0 {
 			parts = append(parts, verb+" "+strings.Join(slices.Compact(lists[verb]), " "))
 		}
@@ -147,17 +151,20 @@ type Revision struct {
 
 // String gives the record as New takes it.
 func (r Revision) String() string {
-	release := fmt.Sprintf("{name: web, namespace: shop, version: %d, info: {status: %s}, manifest: %q, hooks: [%s]}", r.Number, r.Status, r.Manifest, r.Hooks)
+	release := fmt.Sprintf("{name: web, namespace: shop, version: %d, info: {status: %s}, manifest: %q, hooks: [%s]}",
+		r.Number, r.Status, r.Manifest, r.Hooks)
 	// YAML that is wrong makes the record corrupt, which the test then shows.
 	text, _ := yaml.YAMLToJSON([]byte(release))
 	encode := base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("Secret sh.helm.release.v1.web.v%[1]d | labels: {owner: helm, name: web, version: '%[1]d', status: %[2]s}, %[3]s | data: {release: %[4]s}",
+	return fmt.Sprintf("Secret sh.helm.release.v1.web.v%[1]d | "+
+		"labels: {owner: helm, name: web, version: '%[1]d', status: %[2]s}, %[3]s | data: {release: %[4]s}",
 		r.Number, r.Status, r.Metadata, encode([]byte(encode(text))))
 }
 
 // HelmMember is a ConfigMap of the release "web", with more labels.
 func HelmMember(name, labels string) string {
-	return "ConfigMap " + name + " | annotations: {meta.helm.sh/release-name: web, meta.helm.sh/release-namespace: shop}, " +
+	return "ConfigMap " + name + " | " +
+		"annotations: {meta.helm.sh/release-name: web, meta.helm.sh/release-namespace: shop}, " +
 		"labels: {app.kubernetes.io/managed-by: Helm, " + labels + "}"
 }
 
@@ -172,5 +179,6 @@ func ConfigMaps(names ...string) string {
 
 // HelmHook is a Job for a Revision's hooks, with more fields of the hook.
 func HelmHook(name, event, more string) string {
-	return fmt.Sprintf("{name: %[1]s, events: [%[2]s], manifest: '{apiVersion: batch/v1, kind: Job, metadata: {name: %[1]s}}', %[3]s},", name, event, more)
+	return fmt.Sprintf("{name: %[1]s, events: [%[2]s], "+
+		"manifest: '{apiVersion: batch/v1, kind: Job, metadata: {name: %[1]s}}', %[3]s},", name, event, more)
 }

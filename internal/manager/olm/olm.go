@@ -65,7 +65,12 @@ func (t Tool) readSubscription(r *manager.Reader, release *manager.Release) {
 		if name == "" {
 			continue
 		}
-		member := r.Find(&v1.Reference{ApiVersion: CSV.Group + "/v1alpha1", Kind: CSV.Kind, Namespace: release.Manager.Namespace, Name: name})
+		member := r.Find(&v1.Reference{
+			ApiVersion: CSV.Group + "/v1alpha1",
+			Kind:       CSV.Kind,
+			Namespace:  release.Manager.Namespace,
+			Name:       name,
+		})
 		if member.Object != nil && !t.IsManager(member.Object) {
 			r.Reject(release, member.Object)
 		} else {
@@ -111,7 +116,8 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 	add := func(t *snapshot.Type, err error) {
 		if snapshot.Broken(err) {
 			message := "the instances of " + release.Name + " cannot be listed: " + err.Error()
-			r.Findings.RefuseUnless(r.Spec(), v1.Refusal_UNINSPECTED, message, "bring back the server of that kind", release.Manager)
+			r.Findings.RefuseUnless(r.Spec(), v1.Refusal_UNINSPECTED, message,
+				"bring back the server of that kind", release.Manager)
 		}
 		if t == nil || !t.Can("list") || !t.Can("delete") {
 			return
@@ -134,12 +140,20 @@ func readOperands(r *manager.Reader, release *manager.Release, body *csv) {
 // readClusterScoped finds what cannot have a namespaced owner. OLM labels those objects, and deletes them itself.
 func readClusterScoped(r *manager.Reader, release *manager.Release) {
 	release.ControllerDeletes = true
-	marks := map[string]string{"olm.owner": release.Manager.Name, "olm.owner.namespace": release.Manager.Namespace, "olm.owner.kind": CSV.Kind}
-	kinds := []schema.GroupKind{snapshot.ClusterRole, snapshot.ClusterRoleBinding, snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService}
+	marks := map[string]string{
+		"olm.owner":           release.Manager.Name,
+		"olm.owner.namespace": release.Manager.Namespace,
+		"olm.owner.kind":      CSV.Kind,
+	}
+	kinds := []schema.GroupKind{
+		snapshot.ClusterRole, snapshot.ClusterRoleBinding,
+		snapshot.ValidatingWebhooks, snapshot.MutatingWebhooks, snapshot.APIService,
+	}
 	for _, kind := range kinds {
 		all, err := r.List(kind, "")
 		if snapshot.Failed(err) {
-			r.Findings.Warn(v1.Warning_UNINSPECTED, "OLM also deletes its objects of the kind "+kind.Kind+", which cannot be listed", release.Manager)
+			r.Findings.Warn(v1.Warning_UNINSPECTED,
+				"OLM also deletes its objects of the kind "+kind.Kind+", which cannot be listed", release.Manager)
 		}
 		for _, o := range all {
 			if o.HasTags(marks) {

@@ -17,14 +17,30 @@ func TestRead(t *testing.T) {
 		owner        = "labels: {olm.owner: v1, olm.owner.kind: ClusterServiceVersion, olm.owner.namespace: "
 	)
 	managertest.Run(t, Tool{}, map[string]managertest.Case{
-		"a Subscription":      {Objects: []string{subscription, csv}, Want: "first; beyond native v1; lacks v2"},
-		"with --prune":        {Objects: []string{subscription, csv}, Spec: "prune: true", Want: "first; deletes v1; lacks v2"},
-		"with --prune=false":  {Objects: []string{subscription, csv}, Spec: "prune: false", Want: "first; keeps v1; lacks v2"},
-		"whose CSV is a copy": {Objects: []string{subscription, copied}, Want: "first; lacks v2; leaves v1; warns NOT_A_MEMBER"},
-		"a copy":              {Objects: []string{copied}, Want: "nothing"},
+		"a Subscription": {Objects: []string{subscription, csv}, Want: "first; beyond native v1; lacks v2"},
+		"with --prune": {
+			Objects: []string{subscription, csv},
+			Spec:    "prune: true",
+			Want:    "first; deletes v1; lacks v2",
+		},
+		"with --prune=false": {
+			Objects: []string{subscription, csv},
+			Spec:    "prune: false",
+			Want:    "first; keeps v1; lacks v2",
+		},
+		"whose CSV is a copy": {
+			Objects: []string{subscription, copied},
+			Want:    "first; lacks v2; leaves v1; warns NOT_A_MEMBER",
+		},
+		"a copy": {Objects: []string{copied}, Want: "nothing"},
 		"a CSV": {
-			Objects: []string{csv, "ClusterRole own | " + owner + "shop}", "ClusterRole other | " + owner + "other}", "CustomResourceDefinition widgets.acme.io"},
-			Want:    "first; deletes own; leaves widgets.acme.io",
+			Objects: []string{
+				csv,
+				"ClusterRole own | " + owner + "shop}",
+				"ClusterRole other | " + owner + "other}",
+				"CustomResourceDefinition widgets.acme.io",
+			},
+			Want: "first; deletes own; leaves widgets.acme.io",
 		},
 	})
 }

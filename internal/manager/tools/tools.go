@@ -58,7 +58,7 @@ func IsCustomResource(kind schema.GroupKind) bool {
 	return known
 }
 
-// For returns a manager's tool. For any other object, it returns one that has nothing to say.
+// For returns a manager's tool. For any other object, it returns manager.Defaults.
 func For(o *snapshot.Object) manager.Tool {
 	for _, tool := range All {
 		if tool.IsManager(o) {
