@@ -41,11 +41,15 @@ func (c *Cluster) Account(ctx context.Context, namespace, name string, rules ...
 }
 
 // ClusterAccount is Account with cluster-wide rights.
-func (c *Cluster) ClusterAccount(ctx context.Context, namespace, name string, rules ...rbacv1.PolicyRule) (*Account, error) {
+func (c *Cluster) ClusterAccount(
+	ctx context.Context, namespace, name string, rules ...rbacv1.PolicyRule,
+) (*Account, error) {
 	return c.account(ctx, "ClusterRole", namespace, name, rules)
 }
 
-func (c *Cluster) account(ctx context.Context, roleKind, namespace, name string, rules []rbacv1.PolicyRule) (*Account, error) {
+func (c *Cluster) account(
+	ctx context.Context, roleKind, namespace, name string, rules []rbacv1.PolicyRule,
+) (*Account, error) {
 	objects, err := c.Apply(ctx, namespace, accountManifest(roleKind, namespace, name, rules))
 	if err != nil {
 		return nil, err
@@ -66,7 +70,9 @@ func (c *Cluster) account(ctx context.Context, roleKind, namespace, name string,
 // SignIn returns credentials for a ServiceAccount that exists. The API server
 // goes on accepting a token for up to 10 s after its account is deleted.
 func (c *Cluster) SignIn(ctx context.Context, namespace, name string) (*Account, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(7 * 24 * 3600))}}
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(7 * 24 * 3600))},
+	}
 	answer, err := c.Typed.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("request a token for ServiceAccount %s/%s: %w", namespace, name, err)
@@ -93,7 +99,9 @@ func (c *Cluster) awaitRule(ctx context.Context, user, namespace string, rule rb
 	if len(rule.ResourceNames) > 0 {
 		attributes.Name = rule.ResourceNames[0]
 	}
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: attributes}}
+	review := &authorizationv1.SubjectAccessReview{
+		Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: attributes},
+	}
 	return Await(ctx, "the rights of "+user, func(ctx context.Context) (bool, error) {
 		answer, err := c.Typed.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 		return err == nil && answer.Status.Allowed, err
@@ -101,7 +109,8 @@ func (c *Cluster) awaitRule(ctx context.Context, user, namespace string, rule rb
 }
 
 func accountManifest(roleKind, namespace, name string, rules []rbacv1.PolicyRule) string {
-	role, metadata := name, fmt.Sprintf("{name: %q, namespace: %q}", name, namespace)
+	role := name
+	metadata := fmt.Sprintf("{name: %q, namespace: %q}", name, namespace)
 	if roleKind == "ClusterRole" {
 		role = namespace + "-" + name
 		metadata = fmt.Sprintf("{name: %q}", role)

@@ -24,9 +24,9 @@ const (
 	rootCA           = "kube-root-ca.crt"
 )
 
-// stages order a manifest; other kinds are at 0. Pods are refused without their
-// account or class, and a webhook without a backend refuses what it covers.
-var stages = map[string]int{
+// applyOrder says when a kind is applied; other kinds are at 0. Pods are refused without
+// their account or class, and a webhook without a backend refuses what it covers.
+var applyOrder = map[string]int{
 	kindCRD:                            -2,
 	kindNamespace:                      -2,
 	"ServiceAccount":                   -1,
@@ -79,11 +79,11 @@ func parseManifest(manifest string) ([]*unstructured.Unstructured, error) {
 
 func (c *Cluster) apply(ctx context.Context, namespace string, objects []*unstructured.Unstructured) (Refs, error) {
 	refs := make(Refs, len(objects))
-	for stage := -2; stage <= 1; stage++ {
+	for step := -2; step <= 1; step++ {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(requestsInFlight)
 		for i, object := range objects {
-			if stages[object.GetKind()] != stage {
+			if applyOrder[object.GetKind()] != step {
 				continue
 			}
 			group.Go(func() error {
@@ -102,7 +102,9 @@ func (c *Cluster) apply(ctx context.Context, namespace string, objects []*unstru
 	return refs, nil
 }
 
-func (c *Cluster) write(ctx context.Context, namespace string, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (c *Cluster) write(
+	ctx context.Context, namespace string, object *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
 	kind, err := c.resolve(ctx, object.GroupVersionKind())
 	if err != nil {
 		return nil, err

@@ -64,7 +64,8 @@ func (c *Cluster) Audit() ([]AuditEntry, error) {
 	}
 	defer func() { _ = file.Close() }() // Nothing was written.
 	var entries []AuditEntry
-	for lines := bufio.NewReader(file); ; {
+	lines := bufio.NewReader(file)
+	for {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return entries, nil // An unfinished line is still being written.
@@ -96,6 +97,7 @@ func parseAuditEntry(line []byte) (AuditEntry, error) {
 	if err != nil {
 		return AuditEntry{}, err
 	}
+	dryRunInBody := event.RequestObject != nil && len(event.RequestObject.DryRun) > 0
 	return AuditEntry{
 		Verb:          event.Verb,
 		User:          event.User.Username,
@@ -103,7 +105,7 @@ func parseAuditEntry(line []byte) (AuditEntry, error) {
 		UserAgent:     event.UserAgent,
 		Object:        event.ObjectRef,
 		Code:          event.ResponseStatus.Code,
-		DryRun:        uri.Query().Has("dryRun") || event.RequestObject != nil && len(event.RequestObject.DryRun) > 0,
+		DryRun:        uri.Query().Has("dryRun") || dryRunInBody,
 		DeleteOptions: event.RequestObject,
 		Time:          event.RequestReceivedTimestamp,
 		Answered:      event.StageTimestamp,

@@ -28,7 +28,8 @@ var programs = []struct{ name, pkg string }{
 func Binaries(ctx context.Context) (string, error) {
 	if dir := os.Getenv(BinariesVariable); dir != "" {
 		if err := checkBinaries(dir); err != nil {
-			return "", fmt.Errorf("%s=%s: %w; add the program, or unset the variable to build from source", BinariesVariable, dir, err)
+			return "", fmt.Errorf("%s=%s: %w; add the program, or unset the variable to build from source",
+				BinariesVariable, dir, err)
 		}
 		return filepath.Abs(dir)
 	}
@@ -49,7 +50,8 @@ func checkBinaries(dir string) error {
 }
 
 func buildControlPlane(ctx context.Context, module, dir string) error {
-	fmt.Fprintf(os.Stderr, "To skip this, set %s to a folder that holds etcd, kube-apiserver and kube-controller-manager.\n", BinariesVariable)
+	fmt.Fprintf(os.Stderr, "To skip this, set %s to a folder that holds etcd, "+
+		"kube-apiserver and kube-controller-manager.\n", BinariesVariable)
 	pinned, err := runGo(ctx, module, "list", "-m", "-f", "{{.Version}}", "k8s.io/kubernetes")
 	if err != nil {
 		return err
@@ -63,7 +65,8 @@ func buildControlPlane(ctx context.Context, module, dir string) error {
 		"k8s.io/component-base/version", pinned, v.Major(), v.Minor())
 	for _, p := range programs {
 		fmt.Fprintln(os.Stderr, "  "+p.name)
-		if _, err := runGo(ctx, module, "build", "-buildvcs=false", "-ldflags", ldflags, "-o", filepath.Join(dir, p.name), p.pkg); err != nil {
+		output := filepath.Join(dir, p.name)
+		if _, err := runGo(ctx, module, "build", "-buildvcs=false", "-ldflags", ldflags, "-o", output, p.pkg); err != nil {
 			return err
 		}
 	}
@@ -75,7 +78,8 @@ func runGo(ctx context.Context, module string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = module
 	// A tool's go.mod may name a newer toolchain than the one that is installed.
-	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto", "CGO_ENABLED=0", "GOWORK=off", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH)
+	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto", "CGO_ENABLED=0", "GOWORK=off",
+		"GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	p, err := spawn(cmd)
 	if err != nil {

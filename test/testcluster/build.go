@@ -15,7 +15,9 @@ import (
 
 // buildOnce returns the folder with the programs that a module under tools/ pins.
 // It calls build only if this machine has not built those versions before.
-func buildOnce(ctx context.Context, name string, build func(ctx context.Context, module, dir string) error) (_ string, err error) {
+func buildOnce(
+	ctx context.Context, name string, build func(ctx context.Context, module, dir string) error,
+) (_ string, err error) {
 	module, pins, err := findToolsModule(name)
 	if err != nil {
 		return "", err

@@ -141,7 +141,9 @@ func (c *Cluster) configure(host string) error {
 	}
 	harness, manager := c.ConfigFor(rand.Text()), c.ConfigFor(rand.Text())
 	c.Kubeconfig = c.path("kubeconfig")
-	tokens := fmt.Sprintf("%[1]s,%[2]s,%[2]s,system:masters\n%[3]s,%[4]s,%[4]s,system:masters\n%[5]s,system:kube-controller-manager,manager\n",
+	tokens := fmt.Sprintf("%[1]s,%[2]s,%[2]s,system:masters\n"+
+		"%[3]s,%[4]s,%[4]s,system:masters\n"+
+		"%[5]s,system:kube-controller-manager,manager\n",
 		c.Token, AdminUser, harness.BearerToken, HarnessUser, manager.BearerToken)
 	return errors.Join(
 		c.writeFile("tokens.csv", []byte(tokens)),

@@ -20,7 +20,8 @@ const ControllersVariable = "TEARDOWN_ARGOCD"
 // Controllers are the real controllers of Flux, Argo CD and a Helm operator, as processes on one
 // cluster. They are cluster administrators, as in a default installation. They run until the cluster's Stop.
 type Controllers struct {
-	// Proxy is their way to the cluster, where Hold acts. They take its address for another cluster's.
+	// Proxy carries their requests to the cluster, and is where Hold blocks them.
+	// Its address is not the API server's, so they treat it as a different cluster.
 	Proxy *Proxy
 
 	cluster *Cluster
@@ -77,8 +78,10 @@ func requireOnlyLoopback() error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(interfaces, func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 }) {
-		return errors.New("the real controllers run only in a network namespace with nothing but loopback: use make test-managers")
+	isExternal := func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 }
+	if slices.ContainsFunc(interfaces, isExternal) {
+		return errors.New("the real controllers run only in a network namespace with nothing but loopback: " +
+			"use make test-managers")
 	}
 	return nil
 }
@@ -112,7 +115,8 @@ type program struct {
 
 func (r *Controllers) start(ctx context.Context, p program) error {
 	c := r.cluster
-	environment := append([]string{"KUBECONFIG=" + r.Proxy.Kubeconfig, "TMPDIR=" + c.Dir, "PATH=" + os.Getenv("PATH")}, p.environment...)
+	environment := []string{"KUBECONFIG=" + r.Proxy.Kubeconfig, "TMPDIR=" + c.Dir, "PATH=" + os.Getenv("PATH")}
+	environment = append(environment, p.environment...)
 	process, err := c.run(p.name, p.path, p.args, environment...)
 	if err != nil {
 		return err

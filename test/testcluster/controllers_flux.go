@@ -20,7 +20,7 @@ import (
 const sourceGroup = "source.toolkit.fluxcd.io"
 
 // StartFlux runs kustomize-controller and helm-controller, with more flags.
-// Publish and PublishChart play source-controller.
+// Publish and PublishChart stand in for source-controller.
 func (r *Controllers) StartFlux(ctx context.Context, flags ...string) error {
 	dir, err := fluxTool.binaries(ctx)
 	if err != nil {
@@ -30,7 +30,8 @@ func (r *Controllers) StartFlux(ctx context.Context, flags ...string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := r.cluster.Apply(ctx, "", crds+"\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: flux-system}}"); err != nil {
+	manifest := crds + "\n---\n{apiVersion: v1, kind: Namespace, metadata: {name: flux-system}}"
+	if _, err := r.cluster.Apply(ctx, "", manifest); err != nil {
 		return err
 	}
 	if err := r.serveArtifacts(); err != nil {
@@ -102,7 +103,11 @@ func (r *Controllers) serveArtifacts() error {
 
 // Publish makes a manifest the latest revision of a GitRepository, which it creates if need be.
 func (r *Controllers) Publish(ctx context.Context, namespace, name, manifest string) error {
-	source := fmt.Sprintf(`{apiVersion: %s/v1, kind: GitRepository, metadata: {name: %q}, spec: {interval: 10m, url: "http://127.0.0.1/unused"}}`, sourceGroup, name)
+	source := fmt.Sprintf(`apiVersion: %s/v1
+kind: GitRepository
+metadata: {name: %q}
+spec: {interval: 10m, url: "http://127.0.0.1/unused"}
+`, sourceGroup, name)
 	refs, err := r.cluster.Apply(ctx, namespace, source)
 	if err != nil {
 		return err
@@ -113,7 +118,12 @@ func (r *Controllers) Publish(ctx context.Context, namespace, name, manifest str
 
 // PublishChart waits for a HelmRelease's HelmChart, and gives it a chart that renders the value "manifest".
 func (r *Controllers) PublishChart(ctx context.Context, release Ref) (Ref, error) {
-	chart := Ref{APIVersion: sourceGroup + "/v1", Kind: "HelmChart", Namespace: release.Namespace, Name: release.Namespace + "-" + release.Name}
+	chart := Ref{
+		APIVersion: sourceGroup + "/v1",
+		Kind:       "HelmChart",
+		Namespace:  release.Namespace,
+		Name:       release.Namespace + "-" + release.Name,
+	}
 	err := Await(ctx, chart.String(), func(ctx context.Context) (bool, error) { return r.cluster.Exists(ctx, chart) })
 	if err != nil {
 		return chart, err
@@ -137,7 +147,9 @@ func (r *Controllers) publish(ctx context.Context, source Ref, revision string, 
 	}
 	return r.cluster.Patch(ctx, source, fmt.Sprintf(`status:
   observedGeneration: %[1]d
-  conditions: [{type: Ready, status: "True", reason: Succeeded, message: served, observedGeneration: %[1]d, lastTransitionTime: %[2]q}]
+  conditions:
+  - {type: Ready, status: "True", reason: Succeeded, message: served,
+    observedGeneration: %[1]d, lastTransitionTime: %[2]q}
   artifact: {url: %[3]q, path: %[4]q, revision: %[5]q, digest: "sha256:%[6]s", lastUpdateTime: %[2]q}
 `, live.GetGeneration(), time.Now().UTC().Format(time.RFC3339), r.artifacts+path, path, revision, digest), "status")
 }

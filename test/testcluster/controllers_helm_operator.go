@@ -12,7 +12,8 @@ const operandGroup = "charts.example.com"
 
 // HelmOperand is a resource of the real Helm operator, whose release has the objects of a manifest.
 func HelmOperand(name, manifest string) string {
-	return fmt.Sprintf("---\n{apiVersion: %s/v1, kind: App, metadata: {name: %q}, spec: {manifest: %q}}\n", operandGroup, name, manifest)
+	return fmt.Sprintf("---\n{apiVersion: %s/v1, kind: App, metadata: {name: %q}, spec: {manifest: %q}}\n",
+		operandGroup, name, manifest)
 }
 
 func (r *Controllers) startHelmOperator(ctx context.Context) error {

@@ -1,7 +1,7 @@
 // Package testcluster runs a real Kubernetes control plane on loopback, with
 // stand-ins for what a cluster has around it. Tests, the demo and the benchmark
 // use it, so it takes contexts and returns errors instead of using package
-// testing. It imports nothing of the product: it is the independent reader.
+// testing. It imports nothing of the product, so it can check the product's work.
 //
 // # A cluster
 //

@@ -47,7 +47,8 @@ func Status(code, retryAfterSeconds int) Middleware {
 	return func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		request := ParseRequest(r)
 		resource := schema.GroupResource{Group: request.Group, Resource: request.Resource}
-		status := apierrors.NewGenericServerResponse(code, r.Method, resource, request.Name, "injected fault", retryAfterSeconds, false).Status()
+		status := apierrors.NewGenericServerResponse(
+			code, r.Method, resource, request.Name, "injected fault", retryAfterSeconds, false).Status()
 		status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 		if code == http.StatusGone {
 			status.Reason = metav1.StatusReasonExpired
@@ -100,16 +101,16 @@ func HangAfterForwarding() Middleware {
 // included. Other requests pass.
 func DropWatchEvents() Middleware {
 	return When(Request{Verb: "watch"}, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		next.ServeHTTP(mute{w}, r)
+		next.ServeHTTP(discardingWriter{w}, r)
 	})
 }
 
-type mute struct{ http.ResponseWriter }
+type discardingWriter struct{ http.ResponseWriter }
 
-func (m mute) Write(data []byte) (int, error) { return len(data), nil }
+func (discardingWriter) Write(data []byte) (int, error) { return len(data), nil }
 
 // Unwrap lets the headers be flushed.
-func (m mute) Unwrap() http.ResponseWriter { return m.ResponseWriter }
+func (w discardingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // Gate holds requests back, so that a test can act at an exact point.
 type Gate struct {

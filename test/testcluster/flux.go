@@ -27,7 +27,7 @@ spec: {interval: 10m, prune: true, sourceRef: {kind: GitRepository, name: %[1]q}
 `, name, fluxFinalizer)
 }
 
-// Flux stands in for kustomize-controller, for one Kustomization, where only Go is at hand: in the
+// Flux stands in for kustomize-controller, for one Kustomization, where the real one is not available: in the
 // demo, the benchmark and `make test`. Start another for each nested one. SetBusy makes it do nothing.
 type Flux struct {
 	*loop
@@ -139,7 +139,7 @@ func fluxFinalize(ctx context.Context, c *Cluster, k *unstructured.Unstructured,
 	}
 	waits := false
 	for _, member := range live {
-		if fluxSpares(k, member) {
+		if fluxKeeps(k, member) {
 			continue
 		}
 		waits = fluxWaits(k)
@@ -157,8 +157,9 @@ func fluxFinalize(ctx context.Context, c *Cluster, k *unstructured.Unstructured,
 
 func fluxPrunes(ctx context.Context, c *Cluster, k *unstructured.Unstructured) (bool, error) {
 	policy := field[string](k.Object, "spec", "deletionPolicy")
-	mirrors := policy == "" || policy == "MirrorPrune"
-	if field[bool](k.Object, "spec", "suspend") || policy == "Orphan" || mirrors && !field[bool](k.Object, "spec", "prune") {
+	mirrorsPrune := policy == "" || policy == "MirrorPrune"
+	orphans := policy == "Orphan" || mirrorsPrune && !field[bool](k.Object, "spec", "prune")
+	if field[bool](k.Object, "spec", "suspend") || orphans {
 		return false, nil
 	}
 	if account := field[string](k.Object, "spec", "serviceAccountName"); account != "" {
@@ -172,12 +173,15 @@ func fluxWaits(k *unstructured.Unstructured) bool {
 	if err != nil {
 		timeout = 30 * time.Second
 	}
-	return field[string](k.Object, "spec", "deletionPolicy") == "WaitForTermination" && time.Since(k.GetDeletionTimestamp().Time) < timeout
+	policy := field[string](k.Object, "spec", "deletionPolicy")
+	return policy == "WaitForTermination" && time.Since(k.GetDeletionTimestamp().Time) < timeout
 }
 
-func fluxSpares(k, member *unstructured.Unstructured) bool {
+func fluxKeeps(k, member *unstructured.Unstructured) bool {
 	for key, value := range map[string]string{"prune": "disabled", "reconcile": "disabled", "ssa": "ignore"} {
-		if strings.EqualFold(member.GetLabels()[fluxPrefix+key], value) || strings.EqualFold(member.GetAnnotations()[fluxPrefix+key], value) {
+		label := member.GetLabels()[fluxPrefix+key]
+		annotation := member.GetAnnotations()[fluxPrefix+key]
+		if strings.EqualFold(label, value) || strings.EqualFold(annotation, value) {
 			return true
 		}
 	}

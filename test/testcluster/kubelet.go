@@ -87,7 +87,8 @@ func (c *Cluster) StartKubelet(ctx context.Context, options KubeletOptions) (*Ku
 // AwaitRunning waits until a namespace has at least n running Pods.
 func (c *Cluster) AwaitRunning(ctx context.Context, namespace string, n int) error {
 	return awaitSuccess(ctx, fmt.Sprintf("%d running Pods in %s", n, namespace), func(ctx context.Context) error {
-		pods, err := c.Metadata.Resource(podResource).Namespace(namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
+		running := metav1.ListOptions{FieldSelector: "status.phase=Running"}
+		pods, err := c.Metadata.Resource(podResource).Namespace(namespace).List(ctx, running)
 		if err == nil && len(pods.Items) < n {
 			return fmt.Errorf("%d are running", len(pods.Items))
 		}
@@ -125,7 +126,8 @@ func (k *Kubelet) mayRun(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == k.Node
 	}
 	affinity := pod.Spec.Affinity
-	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if affinity == nil || affinity.NodeAffinity == nil ||
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return true
 	}
 	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
@@ -140,7 +142,8 @@ func (k *Kubelet) mayRun(pod *corev1.Pod) bool {
 
 func (k *Kubelet) shutdown(ctx context.Context, pod *corev1.Pod) error {
 	// With no grace left, only finalizers hold the Pod.
-	if grace := pod.DeletionGracePeriodSeconds; pod.Spec.NodeName != k.Node || grace == nil || *grace == 0 {
+	grace := pod.DeletionGracePeriodSeconds
+	if pod.Spec.NodeName != k.Node || grace == nil || *grace == 0 {
 		return nil
 	}
 	if _, again := k.shutDown.LoadOrStore(pod.UID, true); !again {
@@ -158,18 +161,22 @@ func (k *Kubelet) shutdown(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func inPhase(pod *corev1.Pod, phase corev1.PodPhase) *corev1.Pod {
-	now, running := metav1.Now(), phase == corev1.PodRunning
-	ready, state := corev1.ConditionFalse, corev1.ContainerState{}
+	now := metav1.Now()
+	running := phase == corev1.PodRunning
+	ready := corev1.ConditionFalse
+	var state corev1.ContainerState
 	switch phase {
 	case corev1.PodRunning:
-		ready, state.Running = corev1.ConditionTrue, &corev1.ContainerStateRunning{StartedAt: now}
+		ready = corev1.ConditionTrue
+		state.Running = &corev1.ContainerStateRunning{StartedAt: now}
 	case corev1.PodSucceeded:
 		state.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: now}
 	default:
 		state.Terminated = &corev1.ContainerStateTerminated{Reason: "Error", ExitCode: 1, FinishedAt: now}
 	}
 	pod = pod.DeepCopy()
-	pod.Status.Phase, pod.Status.StartTime = phase, &now
+	pod.Status.Phase = phase
+	pod.Status.StartTime = &now
 	pod.Status.Conditions = []corev1.PodCondition{
 		{Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: now},
 		{Type: corev1.ContainersReady, Status: ready, LastTransitionTime: now},
@@ -177,8 +184,13 @@ func inPhase(pod *corev1.Pod, phase corev1.PodPhase) *corev1.Pod {
 	}
 	pod.Status.ContainerStatuses = nil
 	for _, container := range pod.Spec.Containers {
-		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses,
-			corev1.ContainerStatus{Name: container.Name, Image: container.Image, Ready: running, Started: &running, State: state})
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
+			Name:    container.Name,
+			Image:   container.Image,
+			Ready:   running,
+			Started: &running,
+			State:   state,
+		})
 	}
 	return pod
 }

@@ -86,7 +86,7 @@ func (l *loop) LastError() error {
 	return nil
 }
 
-func (l *loop) note(err error) { l.lastErr.Store(&err) }
+func (l *loop) recordError(err error) { l.lastErr.Store(&err) }
 
 // source is something to watch, and the type of its objects.
 type source struct {
@@ -114,7 +114,7 @@ func (l *loop) watch(ctx context.Context, from source, changed func(key string))
 	notify := func(object any) {
 		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object)
 		if err != nil {
-			l.note(err)
+			l.recordError(err)
 			return
 		}
 		changed(key)
@@ -207,20 +207,20 @@ func (l *loop) run(workers int, handle func(ctx context.Context, key string) err
 				if l.busy.Load() || l.ctx.Err() != nil {
 					return nil
 				}
-				l.settle(key, handle(l.ctx, key))
+				l.requeueOnError(key, handle(l.ctx, key))
 				return nil
 			})
 		}
 	})
 }
 
-func (l *loop) settle(key string, err error) {
+func (l *loop) requeueOnError(key string, err error) {
 	if err == nil || l.ctx.Err() != nil {
 		l.queue.Forget(key)
 		return
 	}
 	if !errors.Is(err, errNotYet) {
-		l.note(err)
+		l.recordError(err)
 	}
 	l.queue.AddRateLimited(key)
 }

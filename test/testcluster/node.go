@@ -36,9 +36,10 @@ func (c *Cluster) keepNodeReady(l *loop, node string) {
 	for sleep(l.ctx, heartbeat) == nil {
 		lease := coordinationv1.Lease(node, corev1.NamespaceNodeLease).
 			WithSpec(coordinationv1.LeaseSpec().WithHolderIdentity(node).WithRenewTime(metav1.NowMicro()))
-		_, err := c.Typed.CoordinationV1().Leases(corev1.NamespaceNodeLease).Apply(l.ctx, lease, metav1.ApplyOptions{FieldManager: HarnessUser})
+		leases := c.Typed.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+		_, err := leases.Apply(l.ctx, lease, metav1.ApplyOptions{FieldManager: HarnessUser})
 		if err != nil && l.ctx.Err() == nil {
-			l.note(fmt.Errorf("renew the lease of Node %s: %w", node, err))
+			l.recordError(fmt.Errorf("renew the lease of Node %s: %w", node, err))
 		}
 	}
 }

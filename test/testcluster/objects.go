@@ -81,7 +81,8 @@ func (c *Cluster) resolve(ctx context.Context, gvk schema.GroupVersionKind) (ser
 		root = "/api"
 	}
 	var list metav1.APIResourceList
-	if err := c.Typed.Discovery().RESTClient().Get().AbsPath(root, gvk.Group, gvk.Version).Do(ctx).Into(&list); err != nil {
+	request := c.Typed.Discovery().RESTClient().Get().AbsPath(root, gvk.Group, gvk.Version)
+	if err := request.Do(ctx).Into(&list); err != nil {
 		return servedKind{}, fmt.Errorf("discover %s: %w", gvk.GroupVersion(), err)
 	}
 	for _, r := range list.APIResources {
@@ -141,7 +142,8 @@ func (c *Cluster) Patch(ctx context.Context, ref Ref, patch string, subresource 
 	if err != nil {
 		return err
 	}
-	if _, err := client.Patch(ctx, ref.Name, types.MergePatchType, body, metav1.PatchOptions{}, subresource...); err != nil {
+	_, err = client.Patch(ctx, ref.Name, types.MergePatchType, body, metav1.PatchOptions{}, subresource...)
+	if err != nil {
 		return fmt.Errorf("patch %s: %w", ref, err)
 	}
 	return nil
@@ -170,7 +172,9 @@ func (c *Cluster) delete(ctx context.Context, ref Ref, policy metav1.DeletionPro
 
 // removeFinalizer tests the UID and position instead of the version, so that
 // unrelated changes cause no conflict.
-func removeFinalizer(ctx context.Context, client dynamic.ResourceInterface, object metav1.Object, finalizer string) error {
+func removeFinalizer(
+	ctx context.Context, client dynamic.ResourceInterface, object metav1.Object, finalizer string,
+) error {
 	at := slices.Index(object.GetFinalizers(), finalizer)
 	if at < 0 {
 		return nil

@@ -109,6 +109,7 @@ func (o *OLM) handle(ctx context.Context, missingDeployments []int) error {
 		_, err = c.apply(ctx, o.CSV.Namespace, o.manifest)
 		return err
 	case err != nil:
+		return err
 	case heldBy(csv, olmFinalizer):
 		return o.cleanUp(ctx, csv)
 	case csv.GetDeletionTimestamp() == nil:
@@ -126,7 +127,11 @@ func (o *OLM) deployments(csv Ref) []*unstructured.Unstructured {
 	var deployments []*unstructured.Unstructured
 	for _, item := range field[[]any](o.manifest[0].Object, "spec", "install", "spec", "deployments") {
 		entry, _ := item.(map[string]any)
-		deployment := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "apps/v1", "kind": "Deployment", "spec": entry["spec"]}}
+		deployment := &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": "apps/v1",
+			"kind":       "Deployment",
+			"spec":       entry["spec"],
+		}}
 		deployment.SetName(field[string](entry, "name"))
 		deployment.SetLabels(o.OwnerLabels())
 		deployment.SetOwnerReferences([]metav1.OwnerReference{{

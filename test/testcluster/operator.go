@@ -92,9 +92,8 @@ func (c *Cluster) StartOperator(ctx context.Context, options OperatorOptions) (_
 // account itself because the API server caches a deleted account's token.
 func (o *Operator) signIn(ctx context.Context) (dynamic.Interface, error) {
 	account, ok := cached[*unstructured.Unstructured](o.accounts, o.options.Namespace+"/"+o.options.Name)
-	if !ok || !slices.ContainsFunc(o.pods.List(), func(pod any) bool {
-		return pod.(*unstructured.Unstructured).GetDeletionTimestamp() == nil
-	}) {
+	isLive := func(pod any) bool { return pod.(*unstructured.Unstructured).GetDeletionTimestamp() == nil }
+	if !ok || !slices.ContainsFunc(o.pods.List(), isLive) {
 		return nil, nil
 	}
 	o.clientMu.Lock()
@@ -114,8 +113,10 @@ func (o *Operator) signIn(ctx context.Context) (dynamic.Interface, error) {
 	return o.client, nil
 }
 
-// due returns the object, and a client, if it can be finalized now.
-func (o *Operator) due(ctx context.Context, key string) (*unstructured.Unstructured, dynamic.Interface, error) {
+// readyToFinalize returns the object, and a client, if it can be finalized now.
+func (o *Operator) readyToFinalize(
+	ctx context.Context, key string,
+) (*unstructured.Unstructured, dynamic.Interface, error) {
 	object, ok := cached[*unstructured.Unstructured](o.objects, key)
 	if !ok || !heldBy(object, o.options.Finalizer) {
 		return nil, nil, nil
@@ -128,24 +129,25 @@ func (o *Operator) due(ctx context.Context, key string) (*unstructured.Unstructu
 }
 
 func (o *Operator) handle(ctx context.Context, key string) error {
-	if _, client, err := o.due(ctx, key); client == nil {
+	if _, client, err := o.readyToFinalize(ctx, key); client == nil {
 		return err
 	}
 	if err := sleep(ctx, o.options.Delay); err != nil {
 		return err
 	}
 	// An operator that lost its Pod in the middle of a step does not go on.
-	object, client, err := o.due(ctx, key)
+	object, client, err := o.readyToFinalize(ctx, key)
 	if client != nil && o.options.Finalize != nil {
 		if err := o.options.Finalize(ctx, client, object.DeepCopy()); err != nil {
 			return err
 		}
-		object, client, err = o.due(ctx, key)
+		object, client, err = o.readyToFinalize(ctx, key)
 	}
 	if client == nil {
 		return err
 	}
-	if err := removeFinalizer(ctx, client.Resource(o.options.Resource).Namespace(object.GetNamespace()), object, o.options.Finalizer); err != nil {
+	objects := client.Resource(o.options.Resource).Namespace(object.GetNamespace())
+	if err := removeFinalizer(ctx, objects, object, o.options.Finalizer); err != nil {
 		return err
 	}
 	o.finalized.Store(object.GetUID(), true)

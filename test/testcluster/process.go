@@ -79,13 +79,13 @@ func (p *process) kill() error {
 func (p *process) checkAlive() error {
 	select {
 	case <-p.exited:
-		return fmt.Errorf("%s ended (%s):\n%s", filepath.Base(p.cmd.Path), p.cmd.ProcessState, p.lastWords())
+		return fmt.Errorf("%s ended (%s):\n%s", filepath.Base(p.cmd.Path), p.cmd.ProcessState, p.logTail())
 	default:
 		return nil
 	}
 }
 
-func (p *process) lastWords() string {
+func (p *process) logTail() string {
 	text, err := os.ReadFile(p.log)
 	if err != nil {
 		return err.Error()

@@ -142,7 +142,8 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 		}
 	}
 	return c.awaitProgram(ctx, c.apiServer, func(ctx context.Context) error {
-		return c.Typed.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Timeout(5 * time.Second).Do(ctx).Error()
+		request := c.Typed.Discovery().RESTClient().Get().AbsPath("/readyz")
+		return request.MaxRetries(0).Timeout(5 * time.Second).Do(ctx).Error()
 	})
 }
 
@@ -159,7 +160,7 @@ func (c *Cluster) awaitProgram(ctx context.Context, p *process, ready func(conte
 		return ready(ctx)
 	})
 	if err != nil {
-		return fmt.Errorf("%w\n%s", err, p.lastWords())
+		return fmt.Errorf("%w\n%s", err, p.logTail())
 	}
 	return died
 }

@@ -38,7 +38,9 @@ func (c *Cluster) StartProvisioner(ctx context.Context, class string) (*Provisio
 
 // BoundClaim creates a claim and a CSI volume, and returns once they are bound.
 // The storage class is named after the namespace.
-func (c *Cluster) BoundClaim(ctx context.Context, namespace, name string, policy corev1.PersistentVolumeReclaimPolicy) (claim, volume Ref, err error) {
+func (c *Cluster) BoundClaim(
+	ctx context.Context, namespace, name string, policy corev1.PersistentVolumeReclaimPolicy,
+) (claim, volume Ref, err error) {
 	volumes, err := c.Apply(ctx, "", fmt.Sprintf(`apiVersion: v1
 kind: PersistentVolume
 metadata:

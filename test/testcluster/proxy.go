@@ -50,7 +50,8 @@ func (c *Cluster) StartProxy() (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.Config.Host, p.stop = "https://"+address, stop
+	p.Config.Host = "https://" + address
+	p.stop = stop
 	c.onStop(p.Stop)
 	p.Kubeconfig, err = c.WriteKubeconfig(p.Config)
 	if err != nil {
@@ -101,9 +102,11 @@ func (p *Proxy) SetUpstream(c *Cluster) {
 	p.upstream = &httputil.ReverseProxy{
 		Transport:     transport,
 		FlushInterval: -1,
-		ErrorLog:      silent,
+		ErrorLog:      discardLog,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host = "https", strings.TrimPrefix(c.Config.Host, "https://"), ""
+			r.Out.URL.Scheme = "https"
+			r.Out.URL.Host = strings.TrimPrefix(c.Config.Host, "https://")
+			r.Out.Host = ""
 			if r.In.Header.Get("Authorization") == admin {
 				r.Out.Header.Set("Authorization", "Bearer "+c.Token)
 			}
@@ -172,7 +175,7 @@ func chain(all []Middleware, handler http.Handler) http.Handler {
 	return handler
 }
 
-// cut closes the socket under TLS, so that the peer gets no goodbye.
+// cut closes the socket under TLS, so that the peer gets no close notification.
 func cut(conn net.Conn) {
 	_ = conn.(*tls.Conn).NetConn().Close() // It may be closed already.
 }

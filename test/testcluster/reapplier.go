@@ -16,7 +16,9 @@ type Reapplier struct {
 
 // StartReapplier applies a manifest, and applies again whichever of its objects
 // disappears while the condition holds. A nil condition always holds.
-func (c *Cluster) StartReapplier(ctx context.Context, namespace, manifest string, while func(context.Context) (bool, error)) (*Reapplier, error) {
+func (c *Cluster) StartReapplier(
+	ctx context.Context, namespace, manifest string, while func(context.Context) (bool, error),
+) (*Reapplier, error) {
 	objects, err := parseManifest(manifest)
 	if err != nil {
 		return nil, err
@@ -36,9 +38,11 @@ func (c *Cluster) StartReapplier(ctx context.Context, namespace, manifest string
 			return nil
 		}
 		if while != nil {
-			if holds, err := while(ctx); err != nil {
+			holds, err := while(ctx)
+			if err != nil {
 				return err
-			} else if !holds {
+			}
+			if !holds {
 				return errNotYet // No watch says when the condition holds again.
 			}
 		}

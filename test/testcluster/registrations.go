@@ -17,7 +17,7 @@ type Coverage struct {
 	// Groups, Resources and Operations are comma-separated lists, such as
 	// "apps", "deployments" and "UPDATE,DELETE". Operations defaults to DELETE.
 	Groups, Resources, Operations string
-	// Namespace, if set, spares the other tests that share the cluster.
+	// Namespace, if set, limits it to one namespace, so that other tests on the cluster are not affected.
 	Namespace string
 	// TimeoutSeconds defaults to 10.
 	TimeoutSeconds int
@@ -79,7 +79,8 @@ webhooks:
 // in the version given.
 func (w *Webhook) WidgetCRD(group, storage string) string {
 	return crd(group, "Widget", "widgets", crdVersion("v1", storage == "v1"), crdVersion("v2", storage == "v2")) +
-		fmt.Sprintf("  conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: %s}}\n", w.ClientConfig())
+		fmt.Sprintf("  conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: %s}}\n",
+			w.ClientConfig())
 }
 
 // AwaitAdmission waits until a dry run of updating or deleting ref reaches the
@@ -89,7 +90,8 @@ func (w *Webhook) AwaitAdmission(ctx context.Context, ref Ref) error {
 	if err != nil {
 		return err
 	}
-	before, dryRun := w.Calls(), []string{metav1.DryRunAll}
+	before := w.Calls()
+	dryRun := []string{metav1.DryRunAll}
 	return Await(ctx, "the webhook to cover "+ref.String(), func(ctx context.Context) (bool, error) {
 		_, patchErr := client.Patch(ctx, ref.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: dryRun})
 		deleteErr := client.Delete(ctx, ref.Name, metav1.DeleteOptions{DryRun: dryRun})

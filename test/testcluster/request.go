@@ -36,12 +36,14 @@ func ParseRequest(r *http.Request) Request {
 	case parts[0] == "api" && len(parts) > 2:
 		parts = parts[2:]
 	case parts[0] == "apis" && len(parts) > 3:
-		request.Group, parts = parts[1], parts[3:]
+		request.Group = parts[1]
+		parts = parts[3:]
 	default:
 		return request
 	}
 	if parts[0] == "namespaces" && len(parts) > 2 && parts[2] != "status" && parts[2] != "finalize" {
-		request.Namespace, parts = parts[1], parts[2:]
+		request.Namespace = parts[1]
+		parts = parts[2:]
 	}
 	parts = append(parts, "", "")
 	request.Resource, request.Name, request.Subresource = parts[0], parts[1], parts[2]

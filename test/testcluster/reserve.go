@@ -52,7 +52,7 @@ func (c *Cluster) reserveFolder() (err error) {
 }
 
 // removeAbandonedFolders clears up after killed tests, each of which leaves
-// over 100 MB of etcd data. It is a courtesy, so its failures stop nothing.
+// over 100 MB of etcd data. It is best effort, so errors are ignored.
 func removeAbandonedFolders() {
 	locks, _ := filepath.Glob(filepath.Join(os.TempDir(), folderPattern, "lock"))
 	for _, path := range locks {

@@ -12,12 +12,12 @@ import (
 	"time"
 )
 
-// silent is the log of servers whose broken connections are deliberate.
-var silent = log.New(io.Discard, "", 0)
+// discardLog is the log of servers whose broken connections are deliberate.
+var discardLog = log.New(io.Discard, "", 0)
 
 // serve runs server until the returned function, or the Cluster's Stop, is called.
 func (c *Cluster) serve(listener net.Listener, server *http.Server) (stop func() error) {
-	server.ErrorLog = silent
+	server.ErrorLog = discardLog
 	server.ReadHeaderTimeout = time.Minute
 	ended := make(chan error, 1)
 	go func() {

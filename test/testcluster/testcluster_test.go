@@ -41,67 +41,67 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// scene is one parallel test's namespace and API group.
-type scene struct {
+// fixture is one parallel test's namespace and API group.
+type fixture struct {
 	*require.Assertions
 	ctx              context.Context
 	namespace, group string
 }
 
-func newScene(t *testing.T) scene {
+func newFixture(t *testing.T) fixture {
 	t.Parallel()
 	namespace, err := cluster.NewNamespace(t.Context(), "test")
 	require.NoError(t, err)
-	return scene{require.New(t), t.Context(), namespace, namespace + ".example.com"}
+	return fixture{require.New(t), t.Context(), namespace, namespace + ".example.com"}
 }
 
-func (s scene) apply(manifest string) tc.Refs {
+func (s fixture) apply(manifest string) tc.Refs {
 	refs, err := cluster.Apply(s.ctx, s.namespace, manifest)
 	s.NoError(err)
 	return refs
 }
 
-func (s scene) delete(refs ...tc.Ref) {
+func (s fixture) delete(refs ...tc.Ref) {
 	for _, ref := range refs {
 		s.NoError(cluster.Delete(s.ctx, ref))
 	}
 }
 
-func (s scene) remove(refs ...tc.Ref) {
+func (s fixture) remove(refs ...tc.Ref) {
 	s.delete(refs...)
 	s.NoError(cluster.AwaitGone(s.ctx, refs...))
 }
 
-func (s scene) inventory() tc.Refs {
+func (s fixture) inventory() tc.Refs {
 	refs, err := cluster.Inventory(s.ctx, s.namespace)
 	s.NoError(err)
 	return refs
 }
 
-func (s scene) await(what string, cond func() bool) {
+func (s fixture) await(what string, cond func() bool) {
 	s.NoError(tc.Await(s.ctx, what, func(context.Context) (bool, error) { return cond(), nil }))
 }
 
-func (s scene) exists(ref tc.Ref) bool {
+func (s fixture) exists(ref tc.Ref) bool {
 	exists, err := cluster.Exists(s.ctx, ref)
 	s.NoError(err)
 	return exists
 }
 
-// stays has to watch for a while, since nothing signals inaction.
-func (s scene) stays(ref tc.Ref, exists bool) {
+// stays checks for a while that ref exists, or does not. No event says that nothing will happen.
+func (s fixture) stays(ref tc.Ref, exists bool) {
 	for range 10 {
 		s.Equal(exists, s.exists(ref), "whether %s exists", ref)
 		time.Sleep(30 * time.Millisecond)
 	}
 }
 
-func (s scene) comesBack(ref tc.Ref) {
+func (s fixture) comesBack(ref tc.Ref) {
 	s.remove(ref)
 	s.await(ref.String()+" to come back", func() bool { return s.exists(ref.Named()) })
 }
 
-func (s scene) client(kubeconfig string) kubernetes.Interface {
+func (s fixture) client(kubeconfig string) kubernetes.Interface {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	s.NoError(err)
 	config.QPS = -1
@@ -123,7 +123,7 @@ func TestStartSaysWhyAProgramDied(t *testing.T) {
 
 // This breaks discovery and restarts the API server, so it has its own cluster.
 func TestOutagesAndAnotherCluster(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	other, err := tc.Start(s.ctx, tc.Options{Fast: true, ControllerManagerFlags: []string{tc.NoGarbageCollector}})
 	s.NoError(err)
 	defer func() { s.NoError(other.Stop()) }()
@@ -145,7 +145,7 @@ func TestOutagesAndAnotherCluster(t *testing.T) {
 }
 
 func TestKubeletRunsAndStopsPods(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	var shutdowns atomic.Int64
 	kubelet, err := cluster.StartKubelet(s.ctx, tc.KubeletOptions{
 		Namespaces: []string{s.namespace},
@@ -170,7 +170,7 @@ func TestKubeletRunsAndStopsPods(t *testing.T) {
 }
 
 func TestAccountsAreLimitedAndAudited(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.apply(tc.ConfigMaps(1))
 	account, err := cluster.Account(s.ctx, s.namespace, "janitor", tc.Rule("", "configmaps", "delete"))
 	s.NoError(err)
@@ -201,7 +201,7 @@ func TestAccountsAreLimitedAndAudited(t *testing.T) {
 }
 
 func TestOperatorNeedsItsPodRightsAndConsent(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	manifest := tc.OperatorManifest(s.group, s.namespace)
 	refs := s.apply(tc.WidgetCRD(s.group) + manifest + tc.Widgets(s.group, 33))
 	widgets := refs.OfKind("Widget")
@@ -219,9 +219,9 @@ func TestOperatorNeedsItsPodRightsAndConsent(t *testing.T) {
 	defer operator.Stop()
 
 	s.delete(widgets[3:]...)
-	asked := time.Now()
+	deletedAt := time.Now()
 	s.NoError(cluster.AwaitGone(s.ctx, widgets[3:]...))
-	s.Less(time.Since(asked), 4*time.Second, "one after another would take 6 s")
+	s.Less(time.Since(deletedAt), 4*time.Second, "one after another would take 6 s")
 
 	refuse.Store(true)
 	s.delete(widgets[0])
@@ -244,7 +244,7 @@ func TestOperatorNeedsItsPodRightsAndConsent(t *testing.T) {
 }
 
 func TestReapplierStopsWithItsCondition(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	owner := s.apply(tc.Deployment("owner", 0))[0]
 	reapplier, err := cluster.StartReapplier(s.ctx, s.namespace, tc.ConfigMaps(2), cluster.WhileExists(owner))
 	s.NoError(err)
@@ -255,7 +255,7 @@ func TestReapplierStopsWithItsCondition(t *testing.T) {
 }
 
 func TestProvisionerFollowsTheReclaimPolicy(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	provisioner, err := cluster.StartProvisioner(s.ctx, s.namespace)
 	s.NoError(err)
 	defer provisioner.Stop()
@@ -269,7 +269,7 @@ func TestProvisionerFollowsTheReclaimPolicy(t *testing.T) {
 }
 
 func TestWebhookNeedsItsServiceAndPod(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	webhook, err := cluster.StartWebhook(tc.WebhookOptions{Namespace: s.namespace, Service: "guard", NeedsPod: true})
 	s.NoError(err)
 	refs := s.apply(tc.ConfigMaps(1) + webhook.Backend() +
@@ -299,7 +299,7 @@ func TestWebhookNeedsItsServiceAndPod(t *testing.T) {
 }
 
 func TestWebhookConvertsByURL(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	webhook, err := cluster.StartWebhook(tc.WebhookOptions{})
 	s.NoError(err)
 	widget := s.apply(webhook.WidgetCRD(s.group, "v1") + tc.Widget(s.group, "old"))[1]
@@ -312,7 +312,7 @@ func TestWebhookConvertsByURL(t *testing.T) {
 }
 
 func TestProxyInjectsFaults(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	refs := s.apply(tc.ConfigMaps(4))
 	proxy, err := cluster.StartProxy()
 	s.NoError(err)
@@ -322,22 +322,22 @@ func TestProxyInjectsFaults(t *testing.T) {
 	remove := func(ctx context.Context, i int) error { return maps.Delete(ctx, refs[i].Name, metav1.DeleteOptions{}) }
 
 	only := metav1.ListOptions{FieldSelector: "metadata.name=config-0"}
-	heard, err := maps.Watch(s.ctx, only)
+	normalWatch, err := maps.Watch(s.ctx, only)
 	s.NoError(err)
-	s.NotNil((<-heard.ResultChan()).Object)
+	s.NotNil((<-normalWatch.ResultChan()).Object)
 	proxy.Use(tc.DropWatchEvents(), tc.When(deletes, tc.First(1, tc.Status(http.StatusTooManyRequests, 1))))
-	deaf, err := maps.Watch(s.ctx, only)
+	silentWatch, err := maps.Watch(s.ctx, only)
 	s.NoError(err)
 	s.NoError(remove(s.ctx, 0))
 	s.Equal(2, proxy.Count(deletes))
-	s.EqualValues("DELETED", (<-heard.ResultChan()).Type)
+	s.EqualValues("DELETED", (<-normalWatch.ResultChan()).Type)
 	select {
-	case event := <-deaf.ResultChan():
+	case event := <-silentWatch.ResultChan():
 		s.Failf("a dropped watch spoke", "%v", event)
 	default:
 	}
-	heard.Stop()
-	deaf.Stop()
+	normalWatch.Stop()
+	silentWatch.Stop()
 
 	proxy.Use(tc.LoseAnswer())
 	s.Error(remove(s.ctx, 1))
@@ -350,7 +350,8 @@ func TestProxyInjectsFaults(t *testing.T) {
 		s.True(s.exists(refs[2]))
 	}
 
-	gate, answer := tc.NewGate(), make(chan error, 1)
+	gate := tc.NewGate()
+	answer := make(chan error, 1)
 	proxy.Use(gate.Hold)
 	go func() { answer <- remove(s.ctx, 3) }()
 	<-gate.Reached()
@@ -360,7 +361,7 @@ func TestProxyInjectsFaults(t *testing.T) {
 }
 
 func TestFluxReappliesAndPrunes(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.apply(tc.ManagerCRDs())
 	ref := s.apply(tc.Kustomization("app"))[0]
 	flux, err := cluster.StartFlux(s.ctx, ref, tc.ConfigMaps(3))
@@ -388,9 +389,10 @@ func TestFluxReappliesAndPrunes(t *testing.T) {
 }
 
 func TestOLMReinstalls(t *testing.T) {
-	s := newScene(t)
+	s := newFixture(t)
 	s.apply(tc.ManagerCRDs())
-	subscription := s.apply(tc.OperatorRights(s.group, s.namespace)+tc.Subscription("widgets")).Find("Subscription", "widgets")
+	manifest := tc.OperatorRights(s.group, s.namespace) + tc.Subscription("widgets")
+	subscription := s.apply(manifest).Find("Subscription", "widgets")
 	olm, err := cluster.StartOLM(s.ctx, subscription, tc.WidgetCSV(s.group))
 	s.NoError(err)
 	defer olm.Stop()

@@ -17,8 +17,15 @@ type tool struct {
 
 var (
 	helmTool         = tool{folder: "helm", packages: []string{"helm.sh/helm/v4/cmd/helm"}}
-	helmOperatorTool = tool{folder: "helmoperator", packages: []string{"github.com/operator-framework/operator-sdk/cmd/helm-operator"}}
-	fluxTool         = tool{folder: "flux", packages: []string{"github.com/fluxcd/kustomize-controller", "github.com/fluxcd/helm-controller"}, hasCRDs: true}
+	helmOperatorTool = tool{
+		folder:   "helmoperator",
+		packages: []string{"github.com/operator-framework/operator-sdk/cmd/helm-operator"},
+	}
+	fluxTool = tool{
+		folder:   "flux",
+		packages: []string{"github.com/fluxcd/kustomize-controller", "github.com/fluxcd/helm-controller"},
+		hasCRDs:  true,
+	}
 )
 
 // Helm returns the path of the helm program that tools/helm pins. The first
@@ -51,7 +58,8 @@ func (t tool) binaries(ctx context.Context) (string, error) {
 }
 
 func (t tool) build(ctx context.Context, module, pkg, dir string) error {
-	_, err := runGo(ctx, module, "build", "-buildvcs=false", "-ldflags", "-s -w", "-o", filepath.Join(dir, path.Base(pkg)), pkg)
+	output := filepath.Join(dir, path.Base(pkg))
+	_, err := runGo(ctx, module, "build", "-buildvcs=false", "-ldflags", "-s -w", "-o", output, pkg)
 	if err != nil || !t.hasCRDs {
 		return err
 	}

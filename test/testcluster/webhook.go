@@ -174,7 +174,11 @@ func convert(raw []byte) (map[string]any, error) {
 	for _, object := range request.Objects {
 		object["apiVersion"] = request.DesiredAPIVersion
 	}
-	return map[string]any{"uid": request.UID, "convertedObjects": request.Objects, "result": metav1.Status{Status: metav1.StatusSuccess}}, nil
+	return map[string]any{
+		"uid":              request.UID,
+		"convertedObjects": request.Objects,
+		"result":           metav1.Status{Status: metav1.StatusSuccess},
+	}, nil
 }
 
 func writeJSON(w http.ResponseWriter, code int, body any) {

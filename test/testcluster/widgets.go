@@ -44,7 +44,8 @@ func OperatorManifest(group, namespace string, extra ...rbacv1.PolicyRule) strin
 
 // NamespacedOperatorManifest is OperatorManifest with a Role and RoleBinding.
 func NamespacedOperatorManifest(group, namespace string, extra ...rbacv1.PolicyRule) string {
-	return accountManifest("Role", namespace, OperatorName(group), operatorRules(group, extra)) + operatorDeployment(group, namespace)
+	rights := accountManifest("Role", namespace, OperatorName(group), operatorRules(group, extra))
+	return rights + operatorDeployment(group, namespace)
 }
 
 // OperatorRights is the operator's ServiceAccount, ClusterRole and binding. It

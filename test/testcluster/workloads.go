@@ -98,7 +98,8 @@ data: {key: value}
 }
 
 func deploymentSpec(app, account string, replicas int) string {
-	return fmt.Sprintf("{replicas: %[3]d, selector: {matchLabels: {app: %[1]q}}, template: {metadata: {labels: {app: %[1]q}}, "+
+	return fmt.Sprintf("{replicas: %[3]d, selector: {matchLabels: {app: %[1]q}}, "+
+		"template: {metadata: {labels: {app: %[1]q}}, "+
 		"spec: {serviceAccountName: %[2]q, containers: [{name: app, image: %[4]q}]}}}", app, account, replicas, image)
 }
 
