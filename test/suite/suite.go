@@ -89,7 +89,8 @@ func (s *Suite) BuildPrograms() error {
 
 // OwnCluster starts a control plane, with an audit log, for a test that would disturb the others.
 func OwnCluster(t *testing.T, options testcluster.Options) *testcluster.Cluster {
-	options.Fast, options.Audit = true, true
+	options.Fast = true
+	options.Audit = true
 	cluster, err := testcluster.Start(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, cluster.Stop()) })

@@ -26,7 +26,7 @@ func unprivileged() (*account, error) {
 	return &account{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(uidErr, gidErr)
 }
 
-func (a *account) give(paths ...string) (err error) {
+func (a *account) chown(paths ...string) (err error) {
 	if a == nil {
 		return nil
 	}

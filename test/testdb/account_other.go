@@ -9,6 +9,6 @@ type account struct{}
 
 func unprivileged() (*account, error) { return nil, nil }
 
-func (*account) give(...string) error { return nil }
+func (*account) chown(...string) error { return nil }
 
 func (*account) attributes() *syscall.SysProcAttr { return nil }

@@ -19,8 +19,8 @@ const (
 )
 
 // ErrMissing says that PostgreSQL is not installed.
-var ErrMissing = errors.New("PostgreSQL is not installed: install Debian's or conda-forge's package postgresql, or set " +
-	BinariesVariable + " to the folder that holds initdb and postgres")
+var ErrMissing = errors.New("PostgreSQL is not installed: install Debian's or conda-forge's package postgresql, " +
+	"or set " + BinariesVariable + " to the folder that holds initdb and postgres")
 
 // Binaries returns the folder of PostgreSQL's programs, or ErrMissing.
 func Binaries() (string, error) {

@@ -76,7 +76,8 @@ func Start(ctx context.Context) (_ *Server, err error) {
 
 func (s *Server) initialize(ctx context.Context) error {
 	password := filepath.Join(s.dir, "password")
-	if err := errors.Join(os.WriteFile(password, []byte(s.Password), 0o600), s.account.give(s.dir, password)); err != nil {
+	err := errors.Join(os.WriteFile(password, []byte(s.Password), 0o600), s.account.chown(s.dir, password))
+	if err != nil {
 		return err
 	}
 	output, err := s.command(ctx, "initdb", "--username", role, "--pwfile", password, "--auth", "scram-sha-256",
@@ -99,8 +100,10 @@ func (s *Server) pickPort(ctx context.Context) error {
 }
 
 func (s *Server) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, filepath.Join(s.binaries, program), append([]string{"-D", filepath.Join(s.dir, "data")}, args...)...)
-	cmd.Dir, cmd.SysProcAttr = s.dir, s.account.attributes()
+	args = append([]string{"-D", filepath.Join(s.dir, "data")}, args...)
+	cmd := exec.CommandContext(ctx, filepath.Join(s.binaries, program), args...)
+	cmd.Dir = s.dir
+	cmd.SysProcAttr = s.account.attributes()
 	return cmd
 }
 
@@ -144,7 +147,8 @@ func (s *Server) launch(ctx context.Context) error {
 	}
 	cmd := s.command(ctx, "postgres", "-h", host, "-p", port, "-k", "")
 	cmd.Stdout, cmd.Stderr = log, log
-	started, exited := make(chan error), make(chan struct{})
+	started := make(chan error)
+	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
 		// Linux signals a child when the thread that started it ends.
@@ -159,7 +163,8 @@ func (s *Server) launch(ctx context.Context) error {
 	}()
 	err = <-started
 	if err == nil {
-		s.process, s.exited = cmd.Process, exited
+		s.process = cmd.Process
+		s.exited = exited
 	}
 	return errors.Join(err, log.Close())
 }

@@ -56,17 +56,22 @@ func Start(ctx context.Context, program, dir string, args ...string) (*Server, e
 	defer func() { _ = log.Close() }() // The child writes through its own copy.
 
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.Stderr = []string{}, log
+	cmd.Env = []string{}
+	cmd.Stderr = log
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait(); cancel() }()
+	go func() {
+		exited <- cmd.Wait()
+		cancel()
+	}()
 	s.Stop = sync.OnceValue(func() error {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // If it has ended, exited says how.
-		defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+		kill := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() })
+		defer kill.Stop()
 		if err := <-exited; err != nil {
 			return fmt.Errorf("teardownd: %w\n%s", err, s.Log())
 		}
