@@ -27,12 +27,16 @@ func cloneAll[M proto.Message](messages []M) (clones []M) {
 
 // Each case falsifies one fact of a real job's evidence.
 func TestTheAuditCanFail(test *testing.T) {
-	t := soleTrial(test, trees, ordered, stuck)
-	t.begin()
-	truth := t.completes()
-	first, then, held := t.order[0][0], t.order[0][1], t.things[len(t.things)-1]
+	t := singleScenario(test, trees, ordered, stuck)
+	t.start()
+	truth := t.requireCompletion()
+	first, then := t.order[0][0], t.order[0][1]
+	held := t.objects[len(t.objects)-1]
 	deleteOf := func(e *evidence, ref testcluster.Ref) *testcluster.AuditEntry {
-		return &e.audit[slices.IndexFunc(e.audit, func(a testcluster.AuditEntry) bool { return deletedUID(a) == ref.UID && tookEffect(a) })]
+		i := slices.IndexFunc(e.audit, func(a testcluster.AuditEntry) bool {
+			return deletedUID(a) == ref.UID && tookEffect(a)
+		})
+		return &e.audit[i]
 	}
 	for want, falsify := range map[string]func(*evidence){
 		"bystander was deleted": func(e *evidence) { delete(e.live, t.bystander.UID) },
@@ -50,14 +54,18 @@ func TestTheAuditCanFail(test *testing.T) {
 		"has the sequence":         func(e *evidence) { e.events = slices.Delete(e.events, 3, 4) },
 		"not the job's end":        func(e *evidence) { e.events = e.events[:len(e.events)-1] },
 		"twice": func(e *evidence) {
-			i := slices.IndexFunc(e.events, func(event *v1.Event) bool { return event.GetResource().GetState() == v1.Resource_DELETING })
-			e.events[i+1].Type, e.events[i+1].Resource = v1.Event_RESOURCE, e.events[i].GetResource()
+			i := slices.IndexFunc(e.events, func(event *v1.Event) bool {
+				return event.GetResource().GetState() == v1.Resource_DELETING
+			})
+			e.events[i+1].Type = v1.Event_RESOURCE
+			e.events[i+1].Resource = e.events[i].GetResource()
 		},
 		"that were streamed":       func(e *evidence) { e.streamed = e.streamed[1:] },
 		"before that was recorded": func(e *evidence) { deleteOf(e, first).Time = e.job.GetCreateTime().AsTime() },
 		"deadline moved":           func(e *evidence) { e.events[0].Job.Deadline = timestamppb.Now() },
 		"clock started again": func(e *evidence) {
-			e.births, e.resource(held.Ref).StartTime = []time.Time{time.Now().Add(-time.Microsecond)}, timestamppb.Now()
+			e.startTimes = []time.Time{time.Now().Add(-time.Microsecond)}
+			e.resource(held.Ref).StartTime = timestamppb.Now()
 		},
 		"was made as":  func(e *evidence) { deleteOf(e, first).Impersonated = "somebody-else" },
 		"asked before": func(e *evidence) { deleteOf(e, then).Time = deleteOf(e, first).Time },
@@ -65,10 +73,13 @@ func TestTheAuditCanFail(test *testing.T) {
 		"the token":    func(e *evidence) { e.traces += t.token },
 	} {
 		e := *truth
-		e.job, e.resources, e.events = proto.CloneOf(e.job), cloneAll(e.resources), cloneAll(e.events)
-		e.live, e.audit = maps.Clone(e.live), slices.Clone(e.audit)
+		e.job = proto.CloneOf(e.job)
+		e.resources = cloneAll(e.resources)
+		e.events = cloneAll(e.events)
+		e.live = maps.Clone(e.live)
+		e.audit = slices.Clone(e.audit)
 		falsify(&e)
-		require.Contains(t, strings.Join(append(e.broken(), e.undone()...), "\n"), want)
+		require.Contains(t, strings.Join(append(e.brokenPromises(), e.unfinished()...), "\n"), want)
 	}
 	// The search for secrets would find nothing in a store that hid all its text.
 	require.Contains(t, t.host.stored(), string(held.UID))

@@ -26,10 +26,11 @@ func TestWithAnotherCluster(t *testing.T) {
 	t.Run("F39", func(t *testing.T) { swapClusters(t, other) })
 }
 
-// F39: the other cluster has the same names or none of them, and the job meets it running or resuming.
+// swapClusters (F39) puts another cluster behind the job's address, while the job runs or before it resumes.
+// That cluster has objects of the same names, or none of them.
 func swapClusters(t *testing.T, other *testcluster.Cluster) {
 	for name, c := range map[string]struct {
-		host               hosting
+		host               hostType
 		namesakes, resumes bool
 	}{
 		"running into namesakes":  {host: onBolt, namesakes: true},
@@ -39,16 +40,16 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 	} {
 		t.Run(name, func(test *testing.T) {
 			test.Parallel()
-			t := newTrial(test, shared, c.host, *firstSeed, trees, gated)
+			t := newScenario(test, shared, c.host, *firstSeed, trees, gated)
 			namespace := t.namespaces[0]
 			namesakes := manifestOf("Namespace", namespace)
-			for _, x := range t.things {
+			for _, x := range t.objects {
 				if c.namesakes {
 					namesakes += manifestOf(x.Kind, x.Name, "labels: {selected: 'true'}")
 				}
 			}
-			strangers := must(other.Apply(t.ctx, namespace, namesakes))(t)
-			t.begin()
+			otherObjects := must(other.Apply(t.ctx, namespace, namesakes))(t)
+			t.start()
 			t.awaitGate()
 			t.newToken.Store(&other.Token)
 			if c.resumes {
@@ -61,11 +62,11 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 				// The command does not resume at all, so the job can still go on in its own cluster.
 				require.ErrorContains(t, <-t.result, "the cluster differs")
 			} else {
-				e := t.keepsPromises()
+				e := t.requirePromises()
 				require.Equal(t, v1.Job_FAILED, e.job.GetState())
 				require.Contains(t, e.job.GetMessage(), "the cluster differs")
 			}
-			require.ElementsMatch(t, strangers, must(other.Remaining(t.ctx, strangers))(t))
+			require.ElementsMatch(t, otherObjects, must(other.Remaining(t.ctx, otherObjects))(t))
 			require.False(t, slices.ContainsFunc(must(other.Audit())(t), func(a testcluster.AuditEntry) bool {
 				return byTeardown(a) && tookEffect(a) && a.Object.Namespace == namespace
 			}), "the other cluster was changed")
@@ -74,26 +75,26 @@ func swapClusters(t *testing.T, other *testcluster.Cluster) {
 }
 
 func restartAPIServer(test *testing.T, cluster *testcluster.Cluster) {
-	var trials []*trial
+	var scenarios []*scenario
 	gate := testcluster.NewGate()
-	for i, h := range []hosting{onBolt, inCommand} {
+	for i, h := range []hostType{onBolt, inCommand} {
 		// The API server answers before it has loaded the roles that a limited caller needs.
-		t := newTrial(test, cluster, h, *firstSeed+uint64(i), trees, ordered, limitedCaller)
+		t := newScenario(test, cluster, h, *firstSeed+uint64(i), trees, ordered, limitedCaller)
 		reached := make(chan struct{})
-		t.setWeather(onChanges(after(3, once(func() { close(reached) }))), onChanges(after(3, gate.Hold)))
-		t.begin()
-		t.await("the job to be under way", func() bool { return closed(reached) })
-		trials = append(trials, t)
+		t.setFaults(onChanges(after(3, once(func() { close(reached) }))), onChanges(after(3, gate.Hold)))
+		t.start()
+		t.await("the job to be under way", func() bool { return isClosed(reached) })
+		scenarios = append(scenarios, t)
 	}
 	require.NoError(test, cluster.StopAPIServer())
 	gate.Release()
 	require.NoError(test, cluster.StartAPIServer(test.Context()))
-	for _, t := range trials {
-		t.completes()
+	for _, t := range scenarios {
+		t.requireCompletion()
 	}
 }
 
-func closed(c <-chan struct{}) bool {
+func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:
 		return true
@@ -103,19 +104,25 @@ func closed(c <-chan struct{}) bool {
 }
 
 func TestRightsRevokedMidJob(t *testing.T) {
-	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
-		t := newTrial(test, shared, h, seed, trees, gated, limitedCaller)
+	onEveryHost(t, func(test *testing.T, h hostType, seed uint64) {
+		t := newScenario(test, shared, h, seed, trees, gated, limitedCaller)
 		t.spec.ResourceTimeout = "5s"
 		gate := testcluster.NewGate()
-		t.begin()
+		t.start()
 		t.awaitGate()
-		t.setWeather(testcluster.When(testcluster.Request{Resource: "configmaps"}, onChanges(gate.Hold)),
+		t.setFaults(testcluster.When(testcluster.Request{Resource: "configmaps"}, onChanges(gate.Hold)),
 			testcluster.When(testcluster.Request{Resource: "secrets"}, onChanges(gate.Hold)))
 		t.openGate()
-		t.await("a second change", func() bool { return closed(gate.Reached()) })
+		t.await("a second change", func() bool { return isClosed(gate.Reached()) })
 
 		namespace := t.namespaces[0]
-		require.NoError(t, t.cluster.Patch(t.ctx, testcluster.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "Role", Namespace: namespace, Name: "caller"}, `{"rules":null}`))
+		role := testcluster.Ref{
+			APIVersion: "rbac.authorization.k8s.io/v1",
+			Kind:       "Role",
+			Namespace:  namespace,
+			Name:       "caller",
+		}
+		require.NoError(t, t.cluster.Patch(t.ctx, role, `{"rules":null}`))
 		caller := must(kubernetes.NewForConfig(t.cluster.ConfigFor(t.token)))(t)
 		require.NoError(t, testcluster.Await(t.ctx, "the rights to go", func(ctx context.Context) (bool, error) {
 			_, err := caller.CoreV1().ConfigMaps(namespace).Get(ctx, "bystander", metav1.GetOptions{})
@@ -123,7 +130,7 @@ func TestRightsRevokedMidJob(t *testing.T) {
 		}))
 		gate.Release()
 
-		e := t.keepsPromises()
+		e := t.requirePromises()
 		require.Equal(t, v1.Job_FAILED, e.job.GetState())
 		for _, x := range t.tree {
 			require.Contains(t, e.live, x.UID, "%s was deleted without the right to", x)

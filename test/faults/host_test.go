@@ -29,44 +29,51 @@ import (
 	"teardown.dev/teardown/test/testdb"
 )
 
-// host is what runs a trial's job.
+// host is what runs a scenario's job.
 type host interface {
-	// run sees the job through as many lives as it takes, and fills in the trial's report.
+	// run runs the job to its end, restarting the process after each kill, and fills in the scenario's report.
 	run() error
 	// command runs teardown where it can reach the job, and waits for it.
 	command(args ...string) (*process, error)
 	// stored returns the content of the job's store.
 	stored() string
-	// jam makes the store's writes fail, until mend is called.
-	jam(*process) (mend func())
+	// failWrites makes the store's writes fail, until restoreWrites is called.
+	failWrites(*process) (restoreWrites func())
 }
 
-// hosting is one way to run jobs.
-type hosting struct {
+// hostType is one way to run jobs.
+type hostType struct {
 	name string
-	open func(*trial) host
-	// leases says that each kill costs the seconds until the dead process's lease ends.
-	leases bool
+	open func(*scenario) host
+	// usesLeases says that each kill costs the seconds until the dead process's lease ends.
+	usesLeases bool
 }
 
 // require skips a test whose host cannot run here.
-func (h hosting) require(t *testing.T) {
+func (h hostType) require(t *testing.T) {
 	if h.name == onPostgres.name {
 		testdb.Require(t)
 	}
 }
 
 var (
-	onBolt     = hosting{name: "bbolt", open: func(t *trial) host { return &server{trial: t, store: newBoltStore(t)} }}
-	onPostgres = hosting{name: "postgres", open: func(t *trial) host { return &server{trial: t, store: newPostgresStore(t)} }, leases: true}
-	inCommand  = hosting{name: "command", open: newEmbedded}
-	hostings   = []hosting{onBolt, onPostgres, inCommand}
+	onBolt = hostType{
+		name: "bbolt",
+		open: func(t *scenario) host { return &server{scenario: t, store: newBoltStore(t)} },
+	}
+	onPostgres = hostType{
+		name:       "postgres",
+		open:       func(t *scenario) host { return &server{scenario: t, store: newPostgresStore(t)} },
+		usesLeases: true,
+	}
+	inCommand  = hostType{name: "command", open: newEmbedded}
+	hostTypes  = []hostType{onBolt, onPostgres, inCommand}
 	errJobLost = errors.New("promise 5: an accepted job was lost")
 )
 
 // server is teardownd, and a client that carries on through its restarts.
 type server struct {
-	*trial
+	*scenario
 	store    jobStore
 	accepted bool
 	current  atomic.Pointer[listener]
@@ -79,65 +86,72 @@ type listener struct {
 }
 
 func (s *server) flags() []string {
-	return append([]string{"--kubeconfig", s.proxy.Kubeconfig, "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0"}, s.store.flags()...)
+	flags := []string{"--kubeconfig", s.proxy.Kubeconfig, "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0"}
+	return append(flags, s.store.flags()...)
 }
 
 var listening = regexp.MustCompile(`"msg":"listening".*?"http":"([^"]+)","grpc":"([^"]+)"`)
 
 // listen returns nil if the process ends first.
 func listen(p *process) *listener {
-	for ; p.life.Err() == nil; time.Sleep(5 * time.Millisecond) {
+	for p.alive.Err() == nil {
 		if found := listening.FindStringSubmatch(p.stderr.String()); found != nil {
 			return &listener{p, found[1], found[2]}
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 	return nil
 }
 
 func (s *server) run() error {
 	for {
-		p, f, err := s.revive(nil, teardownd, s.flags()...)
+		p, k, err := s.startNext(nil, teardownd, s.flags()...)
 		if err != nil {
 			return err
 		}
 		l := listen(p)
 		if l != nil {
 			s.current.Store(l)
-			if done, err := s.attend(l); done || err != nil {
+			if done, err := s.followUntilExit(l); done || err != nil {
 				return err
 			}
 		}
-		switch code := p.status(); {
-		case !f.blown.Load():
-			return fmt.Errorf("teardownd ended by itself, with status %d: %w", code, errors.Join(s.ctx.Err(), errors.New(p.output())))
-		case l != nil && f.signal == syscall.SIGTERM && code != 0:
+		code := p.status()
+		switch {
+		case !k.fired.Load():
+			cause := errors.Join(s.ctx.Err(), errors.New(p.output()))
+			return fmt.Errorf("teardownd ended by itself, with status %d: %w", code, cause)
+		case l != nil && k.signal == syscall.SIGTERM && code != 0:
 			return fmt.Errorf("SIGTERM gave status %d: %s", code, p.output())
 		}
 	}
 }
 
-// attend follows the job until it is done, or the process ends.
-func (s *server) attend(l *listener) (done bool, err error) {
+// followUntilExit follows the job until it is done, or the process ends.
+func (s *server) followUntilExit(l *listener) (done bool, err error) {
 	conn, err := grpc.NewClient(l.grpc, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, conn.Close()) }()
-	for ; l.life.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for l.alive.Err() == nil {
 		token := cmp.Or(s.newToken.Load(), &s.token)
-		ctx := metadata.AppendToOutgoingContext(l.life, "authorization", "Bearer "+*token)
-		switch err := s.follow(ctx, v1.NewTeardownServiceClient(conn)); status.Code(err) {
+		ctx := metadata.AppendToOutgoingContext(l.alive, "authorization", "Bearer "+*token)
+		err := s.follow(ctx, v1.NewTeardownServiceClient(conn))
+		switch status.Code(err) {
 		case codes.OK:
 			return true, nil
 		case codes.NotFound:
 			return false, errors.Join(errJobLost, err)
 		case codes.Unavailable, codes.Canceled:
+			// The process may have been killed. Try again while it runs.
 		case codes.Unauthenticated:
 			// An API server that has just started knows no accounts, and the token may have been replaced.
 			time.Sleep(200 * time.Millisecond)
 		default:
 			return false, err
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 	return false, nil
 }
@@ -184,7 +198,8 @@ func readEvents(ctx context.Context, client v1.TeardownServiceClient, known []*v
 }
 
 func (s *server) command(args ...string) (*process, error) {
-	if err := testcluster.Await(s.ctx, "teardownd", func(context.Context) (bool, error) { return s.current.Load() != nil, nil }); err != nil {
+	isListening := func(context.Context) (bool, error) { return s.current.Load() != nil, nil }
+	if err := testcluster.Await(s.ctx, "teardownd", isListening); err != nil {
 		return nil, err
 	}
 	p, err := s.spawn([]string{"TEARDOWN_TOKEN=" + s.token}, teardown, append(args, "--server", s.current.Load().grpc)...)
@@ -194,18 +209,18 @@ func (s *server) command(args ...string) (*process, error) {
 	return p, err
 }
 
-func (s *server) jam(p *process) func() { return s.store.jam(p) }
+func (s *server) failWrites(p *process) func() { return s.store.failWrites(p) }
 
 func (s *server) stored() string { return s.store.content() }
 
 // embedded is the command, and a user who resumes its job after each kill.
 type embedded struct {
-	*trial
+	*scenario
 	home string
 	env  []string
 }
 
-func newEmbedded(t *trial) host {
+func newEmbedded(t *scenario) host {
 	home := filepath.Join(t.dir, "state")
 	kubeconfig := must(t.cluster.WriteKubeconfig(t.proxy.Through(t.cluster.ConfigFor(t.token))))(t)
 	return &embedded{t, home, []string{"HOME=" + home, "XDG_STATE_HOME=" + home, "KUBECONFIG=" + kubeconfig}}
@@ -217,22 +232,26 @@ func (e *embedded) run() error {
 		return err
 	}
 	create := []string{"run", "--yes", "--spec", e.write("spec.json", spec), "--job-id", jobID, "--request-id", jobID}
-	for args, failures := create, 0; ; {
-		p, f, err := e.revive(e.env, teardown, args...)
+	args := create
+	failures := 0
+	for {
+		p, k, err := e.startNext(e.env, teardown, args...)
 		if err != nil {
 			return err
 		}
 		p.status()
-		if f.blown.Load() {
+		if k.fired.Load() {
 			args = []string{"resume", jobID}
 			continue
 		}
-		switch err := e.collect(); {
+		err = e.collect()
+		switch {
 		case err == nil:
 			return nil
 		case errors.Is(err, errJobLost) && e.changedNothing() && failures < e.kills+5:
-			// It was never accepted.
-			args, failures = create, failures+1
+			// The process was killed before it stored the job, so create the job again.
+			args = create
+			failures++
 		default:
 			return fmt.Errorf("%w\nafter %s said: %s", err, args[0], p.output())
 		}
@@ -289,6 +308,6 @@ func (e *embedded) command(args ...string) (*process, error) {
 	return p, err
 }
 
-func (e *embedded) jam(p *process) func() { return fillDisk(e.trial, p) }
+func (e *embedded) failWrites(p *process) func() { return fillDisk(e.scenario, p) }
 
-func (e *embedded) stored() string { return folderContent(e.trial, e.home) }
+func (e *embedded) stored() string { return folderContent(e.scenario, e.home) }

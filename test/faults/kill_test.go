@@ -11,79 +11,85 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// tally counts kills, and hands out seeds until there are enough.
-type tally struct {
+// killCounter counts kills, and hands out seeds until there are enough.
+type killCounter struct {
 	mu          sync.Mutex
 	jobs, kills int
-	moments     map[moment]int
+	killPoints  map[killPoint]int
 }
 
-func (y *tally) next(want int) (seed uint64, more bool) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	more = y.kills < want
+func (counter *killCounter) next(want int) (seed uint64, more bool) {
+	counter.mu.Lock()
+	defer counter.mu.Unlock()
+	more = counter.kills < want
 	if more {
-		y.jobs++
+		counter.jobs++
 	}
-	return *firstSeed + uint64(y.jobs-1), more
+	return *firstSeed + uint64(counter.jobs-1), more
 }
 
-func (y *tally) add(t *trial) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
+func (counter *killCounter) add(t *scenario) {
+	counter.mu.Lock()
+	defer counter.mu.Unlock()
 	for at, count := range t.killed() {
-		y.kills, y.moments[at] = y.kills+count, y.moments[at]+count
+		counter.kills += count
+		counter.killPoints[at] += count
 	}
 }
 
 func TestKills(t *testing.T) {
 	t.Parallel()
-	for _, h := range hostings {
+	for _, h := range hostTypes {
 		share := (*minKills + 1) / 2
 		workers := min(1+share/100, 3)
-		if h.leases {
+		if h.usesLeases {
 			share = max(share/8, 1)
 			workers = min(1+share/10, 6)
 		}
 		t.Run(h.name, func(t *testing.T) {
 			t.Parallel()
 			h.require(t)
-			y := &tally{moments: map[moment]int{}}
+			counter := &killCounter{killPoints: map[killPoint]int{}}
 			var running sync.WaitGroup
 			for range workers {
-				running.Go(func() { y.work(t, h, share) })
+				running.Go(func() { counter.work(t, h, share) })
 			}
 			running.Wait()
-			t.Logf("%d kills in %d jobs: %v", y.kills, y.jobs, y.moments)
+			t.Logf("%d kills in %d jobs: %v", counter.kills, counter.jobs, counter.killPoints)
 		})
 	}
 }
 
 // work runs one job after another, until there are enough kills or one fails.
-func (y *tally) work(t *testing.T, h hosting, want int) {
-	for passed := true; passed && !t.Failed(); {
-		seed, more := y.next(want)
-		passed = false
+func (counter *killCounter) work(t *testing.T, h hostType, want int) {
+	for !t.Failed() {
+		seed, more := counter.next(want)
 		if !more {
 			return
 		}
+		passed := false
 		t.Run(fmt.Sprint("seed=", seed), func(test *testing.T) {
-			t := newTrial(test, shared, h, seed, anything)
+			t := newScenario(test, shared, h, seed, randomParts)
 			t.kills = min(want, 60)
-			t.begin()
-			t.completes()
-			y.add(t)
+			t.start()
+			t.requireCompletion()
+			counter.add(t)
 			passed = true
 		})
+		if !passed {
+			return
+		}
 	}
 }
 
 func TestSIGTERMHandsOver(t *testing.T) {
-	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
-		t := newTrial(test, shared, h, seed, trees, ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete)
-		t.kills, t.signal = 6, syscall.SIGTERM
-		t.begin()
-		t.completes()
+	onEveryHost(t, func(test *testing.T, h hostType, seed uint64) {
+		t := newScenario(test, shared, h, seed,
+			trees, ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete)
+		t.kills = 6
+		t.signal = syscall.SIGTERM
+		t.start()
+		t.requireCompletion()
 		require.NotEmpty(t, t.killed())
 	})
 }

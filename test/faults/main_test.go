@@ -41,8 +41,8 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// go test reuses a result until a file that a test touched changes, and does
-// not see what the compiler read for the binaries.
+// go test reuses a cached result until a file that a test touched changes. It does not see the
+// sources that the binaries are built from, so this test reads their folders.
 func TestResultsAreNotCachedAcrossChanges(t *testing.T) {
 	var sources int
 	require.NoError(t, filepath.WalkDir("../..", func(path string, entry fs.DirEntry, err error) error {

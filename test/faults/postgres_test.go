@@ -15,7 +15,7 @@ import (
 	"teardown.dev/teardown/test/testdb"
 )
 
-// database is started by the first trial that needs it.
+// database is started by the first scenario that needs it.
 var database struct {
 	once   sync.Once
 	server *testdb.Server
@@ -23,11 +23,11 @@ var database struct {
 }
 
 type postgresStore struct {
-	t   *trial
+	t   *scenario
 	url string
 }
 
-func newPostgresStore(t *trial) jobStore {
+func newPostgresStore(t *scenario) jobStore {
 	database.once.Do(func() { database.server, database.err = testdb.Start(context.Background()) })
 	require.NoError(t, database.err)
 	return postgresStore{t, must(database.server.NewDatabase(t.ctx))(t)}
@@ -49,7 +49,8 @@ func (p postgresStore) connect() *pgx.Conn {
 }
 
 func (p postgresStore) content() string {
-	t, conn := p.t, p.connect()
+	t := p.t
+	conn := p.connect()
 	tables := must(conn.Query(t.ctx, "select relid::regclass::text from pg_stat_user_tables"))(t)
 	var all strings.Builder
 	for _, table := range must(pgx.CollectRows(tables, pgx.RowTo[string]))(t) {
@@ -63,12 +64,16 @@ func (p postgresStore) content() string {
 	return all.String()
 }
 
-// jam makes the database read-only, as a fail-over to a standby or a full volume does.
-func (p postgresStore) jam(*process) func() {
+// failWrites makes the database read-only, as a fail-over to a standby or a full volume does.
+func (p postgresStore) failWrites(*process) func() {
 	conn := p.connect()
 	set := func(readOnly bool) {
-		must(conn.Exec(p.t.ctx, fmt.Sprintf("alter database %s set default_transaction_read_only = %t", pgx.Identifier{conn.Config().Database}.Sanitize(), readOnly)))(p.t)
-		must(conn.Exec(p.t.ctx, "select pg_terminate_backend(pid, 60000) from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()"))(p.t)
+		name := pgx.Identifier{conn.Config().Database}.Sanitize()
+		alter := fmt.Sprintf("alter database %s set default_transaction_read_only = %t", name, readOnly)
+		must(conn.Exec(p.t.ctx, alter))(p.t)
+		disconnect := "select pg_terminate_backend(pid, 60000) from pg_stat_activity " +
+			"where datname = current_database() and pid <> pg_backend_pid()"
+		must(conn.Exec(p.t.ctx, disconnect))(p.t)
 	}
 	set(true)
 	return func() { set(false) }
@@ -76,9 +81,10 @@ func (p postgresStore) jam(*process) func() {
 
 func (p postgresStore) backUp() func() {
 	dump := filepath.Join(p.t.dir, "backup.dump")
-	// A restore runs while the trial is locked, so these are not among its processes.
+	// A restore runs while the scenario is locked, so these are not among its processes.
 	run := func(program string, args ...string) {
-		tool := must(spawn(p.t.ctx, nil, filepath.Join(must(testdb.Binaries())(p.t), program), append(args, "--dbname", p.url)...))(p.t)
+		path := filepath.Join(must(testdb.Binaries())(p.t), program)
+		tool := must(spawn(p.t.ctx, nil, path, append(args, "--dbname", p.url)...))(p.t)
 		require.Zero(p.t, tool.status(), tool.output())
 	}
 	run("pg_dump", "--format", "custom", "--file", dump)

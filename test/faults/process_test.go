@@ -10,25 +10,26 @@ import (
 	"syscall"
 )
 
-// process is one life of teardownd or the command.
+// process is one run of teardownd or the command.
 type process struct {
 	cmd            *exec.Cmd
-	stdout, stderr transcript
-	// life ends once the process has exited, and its output is read.
-	life context.Context
+	stdout, stderr syncBuffer
+	// alive is done once the process has exited, and its output is read.
+	alive context.Context
 }
 
 // spawn starts a program with no environment but env, so that it can find no
 // cluster but the one that it is given.
 func spawn(ctx context.Context, env []string, program string, args ...string) (*process, error) {
 	p := &process{cmd: exec.CommandContext(ctx, program, args...)}
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append([]string{}, env...), &p.stdout, &p.stderr
+	p.cmd.Env = append([]string{}, env...)
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
 	var exited context.CancelFunc
-	p.life, exited = context.WithCancel(context.WithoutCancel(ctx))
+	p.alive, exited = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer exited()
 		_ = p.cmd.Wait() // status tells how it ended.
@@ -38,7 +39,7 @@ func spawn(ctx context.Context, env []string, program string, args ...string) (*
 
 // status waits for the exit status, which is -1 after a signal that was not handled.
 func (p *process) status() int {
-	<-p.life.Done()
+	<-p.alive.Done()
 	return p.cmd.ProcessState.ExitCode()
 }
 
@@ -50,20 +51,20 @@ func (p *process) stop(signal syscall.Signal) int {
 
 func (p *process) output() string { return p.stdout.String() + p.stderr.String() }
 
-// transcript is output that can be read while it is written.
-type transcript struct {
+// syncBuffer is output that can be read while it is written.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (t *transcript) Write(data []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(data)
+func (b *syncBuffer) Write(data []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(data)
 }
 
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
+func (b *syncBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }

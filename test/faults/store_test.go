@@ -12,29 +12,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// jobStore is where one trial's teardownd keeps its jobs.
+// jobStore is where one scenario's teardownd keeps its jobs.
 type jobStore interface {
 	flags() []string
 	// content returns all that is stored.
 	content() string
-	// jam makes writes fail, until the function that it returns is called.
-	jam(*process) (mend func())
+	// failWrites makes writes fail, until the function that it returns is called.
+	failWrites(*process) (restoreWrites func())
 	// backUp copies the store while it is in use. Its restore needs the server stopped.
 	backUp() (restore func())
 }
 
 type boltStore struct {
-	t   *trial
+	t   *scenario
 	dir string
 }
 
-func newBoltStore(t *trial) jobStore { return boltStore{t, filepath.Join(t.dir, "data")} }
+func newBoltStore(t *scenario) jobStore { return boltStore{t, filepath.Join(t.dir, "data")} }
 
 func (b boltStore) flags() []string { return []string{"--data-dir", b.dir} }
 
 func (b boltStore) content() string { return folderContent(b.t, b.dir) }
 
-func (b boltStore) jam(p *process) func() { return fillDisk(b.t, p) }
+func (b boltStore) failWrites(p *process) func() { return fillDisk(b.t, p) }
 
 func (b boltStore) backUp() func() {
 	backup := filepath.Join(b.t.dir, "backup.db")
@@ -44,16 +44,16 @@ func (b boltStore) backUp() func() {
 }
 
 // fillDisk limits the size of a process's files, which it cannot tell from a full disk.
-func fillDisk(t *trial, p *process) (mend func()) {
-	var roomy unix.Rlimit
+func fillDisk(t *scenario, p *process) (restoreWrites func()) {
+	var original unix.Rlimit
 	pid := p.cmd.Process.Pid
-	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &roomy))
-	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Max: roomy.Max}, nil))
-	return func() { require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &roomy, nil)) }
+	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &original))
+	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Max: original.Max}, nil))
+	return func() { require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &original, nil)) }
 }
 
 // folderContent joins the files under a folder, and requires each to be private.
-func folderContent(t *trial, dir string) string {
+func folderContent(t *scenario, dir string) string {
 	var all strings.Builder
 	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {

@@ -37,18 +37,19 @@ func TestAJobOfTheLastReleaseCarriesOn(t *testing.T) {
 		t.Skip("it builds the commit " + lastRelease + ", which this checkout lacks")
 	}
 	require.NoError(t, buildRelease())
-	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
-		t := newTrial(test, shared, h, seed, trees, ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete)
-		t.releasedLives = 8 + t.random.IntN(8)
-		if h.leases {
-			t.releasedLives = mostLeaseWaits
+	onEveryHost(t, func(test *testing.T, h hostType, seed uint64) {
+		t := newScenario(test, shared, h, seed,
+			trees, ordered, workload, stuck, forced, helmRelease, namespaceToDelete, crdToDelete)
+		t.releasedRuns = 8 + t.random.IntN(8)
+		if h.usesLeases {
+			t.releasedRuns = maxLeaseWaits
 		}
-		t.kills = t.releasedLives
-		t.begin()
+		t.kills = t.releasedRuns
+		t.start()
 
-		e := t.completes()
+		e := t.requireCompletion()
 
-		require.Greater(t, len(t.births), t.releasedLives, "the last release finished the job alone")
-		require.True(t, e.job.GetStartTime().AsTime().Before(t.births[t.releasedLives]), "the last release stored no plan")
+		require.Greater(t, len(t.startTimes), t.releasedRuns, "the last release finished the job alone")
+		require.True(t, e.job.GetStartTime().AsTime().Before(t.startTimes[t.releasedRuns]), "the last release stored no plan")
 	})
 }

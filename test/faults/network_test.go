@@ -27,19 +27,19 @@ var (
 	watches = testcluster.Request{Verb: "watch"}
 )
 
-// setWeather replaces the proxy's faults. The first is outermost.
-func (t *trial) setWeather(faults ...testcluster.Middleware) { t.weather.Store(&faults) }
+// setFaults replaces the proxy's faults. The first is outermost.
+func (t *scenario) setFaults(faults ...testcluster.Middleware) { t.faults.Store(&faults) }
 
-func (t *trial) blowWeather(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	for _, fault := range slices.Backward(*t.weather.Load()) {
+func (t *scenario) applyFaults(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	for _, fault := range slices.Backward(*t.faults.Load()) {
 		inner := next
 		next = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fault(w, r, inner) })
 	}
 	next.ServeHTTP(w, r)
 }
 
-// struck fails the test if a fault is never applied.
-func (t *trial) struck(fault testcluster.Middleware) testcluster.Middleware {
+// mustApply fails the test if a fault is never applied.
+func (t *scenario) mustApply(fault testcluster.Middleware) testcluster.Middleware {
 	var hit atomic.Bool
 	t.Cleanup(func() { require.True(t, hit.Load() || t.Failed(), "a fault never struck") })
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -49,7 +49,7 @@ func (t *trial) struck(fault testcluster.Middleware) testcluster.Middleware {
 }
 
 // sometimes applies one of the faults to one request in n, at random.
-func (t *trial) sometimes(n int, faults ...testcluster.Middleware) testcluster.Middleware {
+func (t *scenario) sometimes(n int, faults ...testcluster.Middleware) testcluster.Middleware {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(t.random.Uint64(), 0))
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -100,8 +100,8 @@ func after(n int, fault testcluster.Middleware) testcluster.Middleware {
 	}
 }
 
-// dawdle slows requests, so that something else can happen while they are under way.
-func dawdle(d time.Duration) testcluster.Middleware {
+// delayBy slows requests, so that something else can happen while they are under way.
+func delayBy(d time.Duration) testcluster.Middleware {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		buffer(r)
 		time.Sleep(d)
@@ -110,35 +110,36 @@ func dawdle(d time.Duration) testcluster.Middleware {
 }
 
 func TestErrorsCutsAndLostAnswersBetweenKills(t *testing.T) {
-	onEveryHost(t, func(test *testing.T, h hosting, seed uint64) {
-		t := newTrial(test, shared, h, seed, trees, ordered, workload, helmRelease)
-		t.setWeather(
-			t.sometimes(12, testcluster.Status(500, 0), testcluster.Status(502, 0), testcluster.Status(503, 0), testcluster.Status(504, 0), testcluster.Status(429, 0)),
+	onEveryHost(t, func(test *testing.T, h hostType, seed uint64) {
+		t := newScenario(test, shared, h, seed, trees, ordered, workload, helmRelease)
+		t.setFaults(
+			t.sometimes(12, testcluster.Status(500, 0), testcluster.Status(502, 0),
+				testcluster.Status(503, 0), testcluster.Status(504, 0), testcluster.Status(429, 0)),
 			t.sometimes(150, testcluster.Cut()),
 			onChanges(t.sometimes(4, testcluster.LoseAnswer(), testcluster.Status(500, 0))),
 		)
 		t.kills = 3
-		t.begin()
-		t.completes()
+		t.start()
+		t.requireCompletion()
 	})
 }
 
 func TestF36ThrottlingIsWaitedOut(test *testing.T) {
-	t := soleTrial(test, trees)
-	t.setWeather(testcluster.Every(3, t.struck(testcluster.Status(http.StatusTooManyRequests, 1))))
-	t.begin()
-	for _, event := range t.completes().events {
+	t := singleScenario(test, trees)
+	t.setFaults(testcluster.Every(3, t.mustApply(testcluster.Status(http.StatusTooManyRequests, 1))))
+	t.start()
+	for _, event := range t.requireCompletion().events {
 		require.NotEqual(t, v1.Resource_TIMED_OUT, event.GetResource().GetState())
 	}
 }
 
 func TestF36ThrottlingIsNotCalledStuck(test *testing.T) {
-	t := soleTrial(test)
-	x := t.put(manifestOf("ConfigMap", "throttled"), thing{named: true})
+	t := singleScenario(test)
+	x := t.put(manifestOf("ConfigMap", "throttled"), object{named: true})
 	t.spec.ResourceTimeout = "3s"
-	t.setWeather(testcluster.When(deletes, testcluster.Status(http.StatusTooManyRequests, 1)))
-	t.begin()
-	r := t.keepsPromises().resource(x.Ref)
+	t.setFaults(testcluster.When(deletes, testcluster.Status(http.StatusTooManyRequests, 1)))
+	t.start()
+	r := t.requirePromises().resource(x.Ref)
 	require.NotEmpty(t, r.GetBlockers())
 	require.Equal(t, v1.Blocker_THROTTLED, r.GetBlockers()[0].GetType(), r.GetReason())
 	require.LessOrEqual(t, t.proxy.Count(deletes), 5, "Retry-After asks for a second between attempts")
@@ -151,64 +152,66 @@ func TestEveryChangeGoesWrongOnce(t *testing.T) {
 		"it fails":           testcluster.Status(http.StatusServiceUnavailable, 0),
 	} {
 		t.Run(name, func(test *testing.T) {
-			t := soleTrial(test, trees, forced, helmRelease, namespaceToDelete)
+			t := singleScenario(test, trees, forced, helmRelease, namespaceToDelete)
 			var seen sync.Map
-			t.setWeather(onChanges(t.struck(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			t.setFaults(onChanges(t.mustApply(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				if _, again := seen.LoadOrStore(r.Method+r.URL.Path, true); again {
 					next.ServeHTTP(w, r)
 				} else {
 					fault(w, r, next)
 				}
 			})))
-			t.begin()
-			t.completes()
+			t.start()
+			t.requireCompletion()
 		})
 	}
 }
 
 func TestHungRequests(test *testing.T) {
-	t := soleTrial(test, trees, gated)
-	t.begin()
+	t := singleScenario(test, trees, gated)
+	t.start()
 	t.awaitGate()
-	t.setWeather(
-		testcluster.When(deletes, testcluster.First(1, t.struck(testcluster.Hang()))),
+	t.setFaults(
+		testcluster.When(deletes, testcluster.First(1, t.mustApply(testcluster.Hang()))),
 		testcluster.When(testcluster.Request{Verb: "get", Resource: "namespaces"}, testcluster.First(1, testcluster.Hang())),
 	)
 	t.openGate()
-	t.completes()
+	t.requireCompletion()
 }
 
 func TestAHungListOrWatch(test *testing.T) {
-	t := soleTrial(test, ordered)
+	t := singleScenario(test, ordered)
 	t.spec.ResourceTimeout = "20s"
-	t.setWeather(
-		testcluster.When(testcluster.Request{Verb: "list", Resource: "configmaps"}, testcluster.First(1, t.struck(testcluster.Hang()))),
-		testcluster.When(watches, testcluster.First(1, t.struck(testcluster.Hang()))),
+	t.setFaults(
+		testcluster.When(testcluster.Request{Verb: "list", Resource: "configmaps"},
+			testcluster.First(1, t.mustApply(testcluster.Hang()))),
+		testcluster.When(watches, testcluster.First(1, t.mustApply(testcluster.Hang()))),
 	)
-	t.begin()
-	t.completes()
+	t.start()
+	t.requireCompletion()
 }
 
 func TestSilentWatches(test *testing.T) {
-	t := soleTrial(test, ordered)
+	t := singleScenario(test, ordered)
 	t.spec.ResourceTimeout = "8s"
-	t.setWeather(testcluster.When(watches, t.struck(testcluster.DropWatchEvents())))
-	t.begin()
-	t.completes()
+	t.setFaults(testcluster.When(watches, t.mustApply(testcluster.DropWatchEvents())))
+	t.start()
+	t.requireCompletion()
 }
 
 // expireWatch answers as the API server does when a version is too old: with an event, not a status.
 func expireWatch(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write([]byte(`{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},` + // The client may have left.
+	// The client may have left.
+	_, _ = w.Write([]byte(`{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},` +
 		`"status":"Failure","message":"too old resource version: 1 (2)","reason":"Expired","code":410}}` + "\n"))
 }
 
 func TestExpiredWatchesAndListPages(test *testing.T) {
-	t := soleTrial(test, trees, ordered)
-	expirePage := testcluster.First(4, t.struck(testcluster.Status(http.StatusGone, 0)))
-	t.setWeather(
-		testcluster.When(watches, testcluster.First(4, t.struck(expireWatch))),
+	t := singleScenario(test, trees, ordered)
+	expirePage := testcluster.First(4, t.mustApply(testcluster.Status(http.StatusGone, 0)))
+	t.setFaults(
+		testcluster.When(watches, testcluster.First(4, t.mustApply(expireWatch))),
 		testcluster.When(lists, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			// An API server may give fewer items than were asked for.
 			query := r.URL.Query()
@@ -221,8 +224,8 @@ func TestExpiredWatchesAndListPages(test *testing.T) {
 			}
 		}),
 	)
-	t.begin()
-	t.completes()
+	t.start()
+	t.requireCompletion()
 }
 
 // loseGroup answers as the API server does when a group's APIService is down.
@@ -232,7 +235,8 @@ func loseGroup(group string) testcluster.Middleware {
 		case strings.HasPrefix(r.URL.Path, "/apis/"+group+"/"):
 			http.Error(w, "service unavailable", http.StatusServiceUnavailable)
 		case r.URL.Path == "/apis":
-			answer, groups := httptest.NewRecorder(), discoveryv2.APIGroupDiscoveryList{}
+			answer := httptest.NewRecorder()
+			var groups discoveryv2.APIGroupDiscoveryList
 			r.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
 			r.Header.Del("Accept-Encoding")
 			r.Header.Del("If-None-Match")
@@ -242,10 +246,12 @@ func loseGroup(group string) testcluster.Middleware {
 			}
 			for i := range groups.Items {
 				if groups.Items[i].Name == group {
-					groups.Items[i].Versions = []discoveryv2.APIVersionDiscovery{{Version: "v1", Freshness: discoveryv2.DiscoveryFreshnessStale}}
+					groups.Items[i].Versions = []discoveryv2.APIVersionDiscovery{
+						{Version: "v1", Freshness: discoveryv2.DiscoveryFreshnessStale},
+					}
 				}
 			}
-			_ = json.NewEncoder(answer.Body).Encode(groups) // A buffer takes anything.
+			_ = json.NewEncoder(answer.Body).Encode(groups) // Writing to a buffer cannot fail.
 			replay(w, answer)
 		default:
 			next.ServeHTTP(w, r)
@@ -257,35 +263,36 @@ func TestAGroupThatDropsOutOfDiscoveryIsNotGone(t *testing.T) {
 	t.Parallel()
 	for _, when := range []string{"before planning", "while the job runs"} {
 		t.Run(when, func(test *testing.T) {
-			t := soleTrial(test, gated)
-			t.put(testcluster.WidgetCRD(t.group()), thing{})
-			widget := t.put(strings.Replace(t.widget("one"), "name:", "labels: {part: tree}, name:", 1), thing{named: true})
-			other := t.put(manifestOf("ConfigMap", "other", "labels: {part: tree}"), thing{named: true})
+			t := singleScenario(test, gated)
+			t.put(testcluster.WidgetCRD(t.group()), object{})
+			widget := t.put(strings.Replace(t.widget("one"), "name:", "labels: {part: tree}, name:", 1), object{named: true})
+			other := t.put(manifestOf("ConfigMap", "other", "labels: {part: tree}"), object{named: true})
 			t.spec.ResourceTimeout = "10s"
-			fault := t.struck(loseGroup(t.group()))
+			fault := t.mustApply(loseGroup(t.group()))
 			if when == "before planning" {
-				t.setWeather(fault)
+				t.setFaults(fault)
 			}
-			t.begin()
+			t.start()
 			t.awaitGate()
-			t.setWeather(fault)
+			t.setFaults(fault)
 			t.openGate()
 
-			e := t.keepsPromises()
+			e := t.requirePromises()
 			require.Equal(t, v1.Job_FAILED, e.job.GetState())
 			require.Contains(t, e.live, widget.UID)
-			require.NotContains(t, e.live, other.UID, e.story(other))
+			require.NotContains(t, e.live, other.UID, e.history(other))
 		})
 	}
 }
 
 func TestAWebhookThatDeniesWith404(test *testing.T) {
-	t := soleTrial(test, trees)
-	denied := t.put(manifestOf("ServiceAccount", "denied"), thing{named: true, obstacle: "it is not here"})
+	t := singleScenario(test, trees)
+	denied := t.put(manifestOf("ServiceAccount", "denied"), object{named: true, obstacle: "it is not here"})
 	webhook := must(t.cluster.StartWebhook(testcluster.WebhookOptions{}))(t)
-	t.put(webhook.Configuration(t.namespaces[0], testcluster.Coverage{Resources: "serviceaccounts", Namespace: t.namespaces[0]}), thing{})
+	coverage := testcluster.Coverage{Resources: "serviceaccounts", Namespace: t.namespaces[0]}
+	t.put(webhook.Configuration(t.namespaces[0], coverage), object{})
 	require.NoError(t, webhook.AwaitAdmission(t.ctx, denied.Ref))
 	webhook.Decide(testcluster.Deny(http.StatusNotFound, "it is not here"))
-	t.begin()
-	require.Equal(t, v1.Resource_FAILED, t.completes().resource(denied.Ref).GetState())
+	t.start()
+	require.Equal(t, v1.Resource_FAILED, t.requireCompletion().resource(denied.Ref).GetState())
 }
