@@ -27,7 +27,7 @@ func dataDir(t *testing.T) []string { return []string{"--data-dir", t.TempDir()}
 
 func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 	t.Parallel()
-	ref, spec := east.plant(t, "")
+	ref, spec := east.createTarget(t, "")
 	token := must(east.Account(t.Context(), ref.Namespace, "ci", testcluster.Rule("*", "*", "*")))(t).Token
 	var shown atomic.Bool
 	watched := west.proxy(t)
@@ -39,9 +39,10 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	r := startReplica(t, dataDir(t), clusterFlags(t, map[string]*rest.Config{east.name: east.Config, west.name: watched.Config}))
-	unnamed, named := calling(patient(t), "", token), calling(patient(t), east.name, token)
-	_, theirs := west.plant(t, "")
+	clusters := clusterFlags(t, map[string]*rest.Config{east.name: east.Config, west.name: watched.Config})
+	r := startReplica(t, dataDir(t), clusters)
+	unnamed, named := withToken(testContext(t), "", token), withToken(testContext(t), east.name, token)
+	_, theirs := west.createTarget(t, "")
 	must(r.CreateJob(west.admin(unnamed), &v1.CreateJobRequest{JobId: "theirs", Spec: theirs}))(t)
 
 	refuse := func(ctx context.Context, cluster, want string) {
@@ -53,7 +54,7 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 	}
 	refuse(unnamed, "", "several clusters")
 	refuse(unnamed, "https://127.0.0.1:1", "no cluster named")
-	refuse(calling(unnamed, "north", token), "", "no cluster named")
+	refuse(withToken(unnamed, "north", token), "", "no cluster named")
 	refuse(named, west.name, "a job runs in its token's cluster")
 	_, err := r.GetJob(unnamed, &v1.GetJobRequest{Id: "theirs"})
 	requireCode(t, codes.InvalidArgument, err)
@@ -74,8 +75,8 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 	require.False(t, must(east.Exists(named, ref))(t))
 	require.False(t, shown.Load())
 
-	// Only its own bearer can have it shown there, and what east said of it counts for nothing.
-	_, err = r.ListJobs(calling(unnamed, west.name, token), &v1.ListJobsRequest{})
+	// West sees the token only if the caller names west, and east's acceptance of it does not count there.
+	_, err = r.ListJobs(withToken(unnamed, west.name, token), &v1.ListJobsRequest{})
 	requireCode(t, codes.Unauthenticated, err)
 	require.True(t, shown.Load())
 }
@@ -83,10 +84,10 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 func TestNamesakesInTwoClustersAreStrangers(t *testing.T) {
 	t.Parallel()
 	r := startReplica(t, dataDir(t), bothClusters(t), []string{"--max-active-jobs", "1"})
-	ctx := patient(t)
+	ctx := testContext(t)
 	// Both are called admin, and have every right in their own cluster.
-	for _, s := range []*site{east, west} {
-		_, spec := s.plant(t, held)
+	for _, s := range []*namedCluster{east, west} {
+		_, spec := s.createTarget(t, held)
 		job := must(r.CreateJob(s.admin(ctx), &v1.CreateJobRequest{JobId: s.name, RequestId: "same", Spec: spec}))(t)
 		require.Equal(t, []string{s.name, testcluster.AdminUser}, []string{job.GetId(), job.GetCreator()})
 	}
@@ -100,7 +101,7 @@ func TestNamesakesInTwoClustersAreStrangers(t *testing.T) {
 		for _, err := range []error{get, cancel, retry, forget, r.follow(stranger, east.name, 0, func(*v1.Event) {})} {
 			requireCode(t, codes.NotFound, err)
 		}
-		for _, s := range []*site{east, west} {
+		for _, s := range []*namedCluster{east, west} {
 			jobs := must(r.ListJobs(s.admin(ctx), &v1.ListJobsRequest{}))(t).GetJobs()
 			require.Len(t, jobs, 1)
 			require.Equal(t, s.name, jobs[0].GetId())
@@ -113,22 +114,27 @@ func TestNamesakesInTwoClustersAreStrangers(t *testing.T) {
 
 func TestADeadOrSlowClusterDelaysNoOther(t *testing.T) {
 	t.Parallel()
-	dead, slow := must(west.StartProxy())(t), west.proxy(t)
+	dead := must(west.StartProxy())(t)
+	slow := west.proxy(t)
 	require.NoError(t, dead.Stop())
 	slow.Use(testcluster.Hang())
-	r := startReplica(t, dataDir(t), clusterFlags(t, map[string]*rest.Config{east.name: east.Config, "dead": dead.Config, "slow": slow.Config}))
-	ctx := patient(t)
+	configs := map[string]*rest.Config{east.name: east.Config, "dead": dead.Config, "slow": slow.Config}
+	r := startReplica(t, dataDir(t), clusterFlags(t, configs))
+	ctx := testContext(t)
 
-	// More callers hang on the slow cluster than one cluster has room for.
+	// More callers hang on the slow cluster than the limit on concurrent token reviews for one cluster.
 	for i := range 40 {
-		go func() { _, _ = r.ListJobs(calling(ctx, "slow", strings.Repeat("x", i+1)), &v1.ListJobsRequest{}) }()
+		go func() { _, _ = r.ListJobs(withToken(ctx, "slow", strings.Repeat("x", i+1)), &v1.ListJobsRequest{}) }()
 	}
-	await(t, "the slow cluster to be asked", func() bool { return slow.Count(testcluster.Request{Resource: "tokenreviews"}) >= 16 })
-	ref, spec := east.plant(t, "")
-	r.requireEnd(east.admin(ctx), must(r.CreateJob(east.admin(ctx), &v1.CreateJobRequest{Spec: spec}))(t).GetId(), v1.Job_SUCCEEDED)
+	await(t, "the slow cluster to be asked", func() bool {
+		return slow.Count(testcluster.Request{Resource: "tokenreviews"}) >= 16
+	})
+	ref, spec := east.createTarget(t, "")
+	job := must(r.CreateJob(east.admin(ctx), &v1.CreateJobRequest{Spec: spec}))(t)
+	r.requireEnd(east.admin(ctx), job.GetId(), v1.Job_SUCCEEDED)
 	require.False(t, must(east.Exists(ctx, ref))(t))
 
-	_, err := r.ListJobs(calling(ctx, "dead", west.Token), &v1.ListJobsRequest{})
+	_, err := r.ListJobs(withToken(ctx, "dead", west.Token), &v1.ListJobsRequest{})
 	requireCode(t, codes.Unavailable, err)
 	code, _ := r.rest(http.MethodGet, "/readyz", "")
 	require.Equal(t, http.StatusOK, code)
@@ -139,10 +145,11 @@ func TestADeadOrSlowClusterDelaysNoOther(t *testing.T) {
 
 func TestOneClusterNeedsNoNameAndIgnoresNone(t *testing.T) {
 	t.Parallel()
-	ctx := calling(patient(t), "", east.Token)
-	for _, flags := range [][]string{{"--kubeconfig", east.Kubeconfig}, clusterFlags(t, map[string]*rest.Config{east.name: east.Config})} {
+	ctx := withToken(testContext(t), "", east.Token)
+	oneCluster := clusterFlags(t, map[string]*rest.Config{east.name: east.Config})
+	for _, flags := range [][]string{{"--kubeconfig", east.Kubeconfig}, oneCluster} {
 		r := startReplica(t, dataDir(t), flags)
-		_, spec := east.plant(t, "")
+		_, spec := east.createTarget(t, "")
 		spec.Cluster = west.name
 		_, err := r.CreateJob(ctx, &v1.CreateJobRequest{Spec: spec})
 		requireCode(t, codes.InvalidArgument, err)
@@ -155,10 +162,10 @@ func TestARequestIDDoesNotAnswerForARebuiltCluster(t *testing.T) {
 	t.Parallel()
 	address := east.proxy(t)
 	r := startReplica(t, dataDir(t), []string{"--kubeconfig", address.Kubeconfig})
-	ctx := calling(patient(t), "", address.Config.BearerToken)
+	ctx := withToken(testContext(t), "", address.Config.BearerToken)
 	// The second spec names a kind that the new cluster lacks, so it cannot be resolved there.
 	const group = "rebuilt.example.com"
-	_, plain := east.plant(t, "")
+	_, plain := east.createTarget(t, "")
 	must(east.Apply(ctx, "", testcluster.WidgetCRD(group)))(t)
 	widgets := &v1.Spec{Namespace: plain.GetNamespace(), Targets: []*v1.Target{
 		{Target: &v1.Target_Object{Object: &v1.ObjectTarget{Kind: "widgets." + group, Name: "none"}}},
@@ -190,13 +197,13 @@ func TestTheCommandNamesACluster(t *testing.T) {
 		require.Equal(t, wantExit, cmd.ProcessState.ExitCode(), string(output))
 		return string(output)
 	}
-	ref, _ := west.plant(t, "")
+	ref, _ := west.createTarget(t, "")
 	run := []string{"run", "cm/" + ref.Name, "-n", ref.Namespace, "--yes", "--job-id", "j", "--wait=false"}
 	require.Contains(t, teardown(2, run...), "--cluster")
 	require.Contains(t, teardown(0, append(run, "--cluster", west.name)...), "--cluster=west")
 	teardown(0, "watch", "j", "--cluster", west.name)
 
-	other, spec := west.plant(t, "")
+	other, spec := west.createTarget(t, "")
 	spec.Cluster = west.name
 	file := filepath.Join(t.TempDir(), "spec.json")
 	require.NoError(t, os.WriteFile(file, []byte(protojson.Format(spec)), 0o600))

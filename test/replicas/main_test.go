@@ -25,21 +25,21 @@ import (
 	"teardown.dev/teardown/test/testdb"
 )
 
-// site is a control plane, and the servers' name for it.
-type site struct {
+// namedCluster is a control plane, and the servers' name for it.
+type namedCluster struct {
 	*testcluster.Cluster
 	name string
 }
 
 var (
-	east, west = &site{name: "east"}, &site{name: "west"}
+	east, west = &namedCluster{name: "east"}, &namedCluster{name: "west"}
 	binaries   string
 )
 
 func TestMain(m *testing.M) {
 	suite.Main(m, 2, func(s *suite.Suite) (err error) {
 		binaries = s.Dir
-		for _, each := range []*site{east, west} {
+		for _, each := range []*namedCluster{east, west} {
 			each.Cluster, err = s.StartCluster(testcluster.Options{Audit: true})
 			if err != nil {
 				return err
@@ -58,8 +58,8 @@ func must[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
-// patient bounds a test. The bound is far above what any needs on an idle machine.
-func patient(t *testing.T) context.Context {
+// testContext has a timeout far above what any test needs on an idle machine.
+func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
@@ -77,8 +77,8 @@ func requireCode(t *testing.T, want codes.Code, err error) {
 	require.Equal(t, want.String(), status.Code(err).String(), "%v", err)
 }
 
-// calling gives calls a token, and the name of its cluster unless that is empty.
-func calling(ctx context.Context, cluster, token string) context.Context {
+// withToken gives calls a token, and the name of its cluster unless that is empty.
+func withToken(ctx context.Context, cluster, token string) context.Context {
 	headers := metadata.Pairs("authorization", "Bearer "+token)
 	if cluster != "" {
 		headers.Set(service.ClusterHeader, cluster)
@@ -86,14 +86,21 @@ func calling(ctx context.Context, cluster, token string) context.Context {
 	return metadata.NewOutgoingContext(ctx, headers)
 }
 
-func (s *site) admin(ctx context.Context) context.Context { return calling(ctx, s.name, s.Token) }
+func (s *namedCluster) admin(ctx context.Context) context.Context {
+	return withToken(ctx, s.name, s.Token)
+}
 
 // clusterFlags makes a server serve these clusters.
 func clusterFlags(t *testing.T, clusters map[string]*rest.Config) []string {
-	file, path := clientcmdapi.NewConfig(), filepath.Join(t.TempDir(), "kubeconfig")
+	file := clientcmdapi.NewConfig()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
 	flags := []string{"--kubeconfig", path}
 	for name, config := range clusters {
-		file.Clusters[name] = &clientcmdapi.Cluster{Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData}
+		file.Clusters[name] = &clientcmdapi.Cluster{
+			Server:                   config.Host,
+			CertificateAuthority:     config.CAFile,
+			CertificateAuthorityData: config.CAData,
+		}
 		file.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: config.BearerToken}
 		file.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name}
 		flags = append(flags, "--cluster", name)
@@ -108,12 +115,13 @@ func bothClusters(t *testing.T) []string {
 
 // newDatabase returns a PostgreSQL, and the flags for an empty database in it.
 func newDatabase(t *testing.T) (*testdb.Server, []string) {
-	server, path := testdb.For(t), filepath.Join(t.TempDir(), "url")
+	server := testdb.For(t)
+	path := filepath.Join(t.TempDir(), "url")
 	require.NoError(t, os.WriteFile(path, []byte(must(server.NewDatabase(t.Context()))(t)+"\n"), 0o600))
 	return server, []string{"--database-url-file", path}
 }
 
-func (s *site) proxy(t *testing.T) *testcluster.Proxy {
+func (s *namedCluster) proxy(t *testing.T) *testcluster.Proxy {
 	proxy := must(s.StartProxy())(t)
 	t.Cleanup(func() { require.NoError(t, proxy.Stop()) })
 	return proxy
@@ -126,16 +134,21 @@ func configMap(name, metadata string) string {
 	return fmt.Sprintf("---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: %s\n  %s\n", name, metadata)
 }
 
-func (s *site) release(ctx context.Context, ref testcluster.Ref) error {
+func (s *namedCluster) release(ctx context.Context, ref testcluster.Ref) error {
 	return s.Patch(ctx, ref, `{"metadata":{"finalizers":null}}`)
 }
 
 func specOf(namespace, manifest string) *v1.Spec {
-	return &v1.Spec{Namespace: namespace, ResourceTimeout: "30m", Targets: []*v1.Target{{Target: &v1.Target_Manifest{Manifest: manifest}}}}
+	return &v1.Spec{
+		Namespace:       namespace,
+		ResourceTimeout: "30m",
+		Targets:         []*v1.Target{{Target: &v1.Target_Manifest{Manifest: manifest}}},
+	}
 }
 
-// plant makes a ConfigMap in a new namespace, and returns a spec that deletes it.
-func (s *site) plant(t *testing.T, metadata string) (testcluster.Ref, *v1.Spec) {
-	namespace, manifest := must(s.NewNamespace(t.Context(), "fleet"))(t), configMap("target", metadata)
+// createTarget makes a ConfigMap in a new namespace, and returns a spec that deletes it.
+func (s *namedCluster) createTarget(t *testing.T, metadata string) (testcluster.Ref, *v1.Spec) {
+	namespace := must(s.NewNamespace(t.Context(), "fleet"))(t)
+	manifest := configMap("target", metadata)
 	return must(s.Apply(t.Context(), namespace, manifest))(t)[0], specOf(namespace, manifest)
 }

@@ -26,7 +26,7 @@ import (
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 )
 
-// replica is one life of a teardownd process.
+// replica is one teardownd process.
 type replica struct {
 	v1.TeardownServiceClient
 	t          *testing.T
@@ -40,7 +40,8 @@ type replica struct {
 // command has an empty environment, so it finds no cluster but those it is given.
 func command(t *testing.T, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), filepath.Join(binaries, program), args...)
-	cmd.Env, cmd.SysProcAttr = []string{"XDG_STATE_HOME=" + t.TempDir()}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env = []string{"XDG_STATE_HOME=" + t.TempDir()}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
@@ -48,14 +49,16 @@ func command(t *testing.T, program string, args ...string) *exec.Cmd {
 func startReplica(t *testing.T, flags ...[]string) *replica {
 	t.Helper()
 	r := &replica{t: t, logFile: filepath.Join(t.TempDir(), "log")}
-	r.cmd = command(t, "teardownd", append(slices.Concat(flags...), "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0")...)
+	args := append(slices.Concat(flags...), "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0")
+	r.cmd = command(t, "teardownd", args...)
 	log := must(os.Create(r.logFile))(t)
 	r.cmd.Stderr = log
 	require.NoError(t, r.cmd.Start())
 	require.NoError(t, log.Close())
 	r.kill = sync.OnceFunc(func() {
 		// It may have exited already, and how it did is of no interest.
-		_, _ = r.cmd.Process.Kill(), r.cmd.Wait()
+		_ = r.cmd.Process.Kill()
+		_ = r.cmd.Wait()
 	})
 	t.Cleanup(func() {
 		r.kill()

@@ -26,8 +26,8 @@ func TestAnyReplicaAnswersAnyCall(t *testing.T) {
 	_, database := newDatabase(t)
 	flags := append(bothClusters(t), "--max-active-jobs", "1")
 	a, b := startReplica(t, database, flags), startReplica(t, database, flags)
-	ctx := east.admin(patient(t))
-	ref, spec := east.plant(t, held)
+	ctx := east.admin(testContext(t))
+	ref, spec := east.createTarget(t, held)
 
 	call := &v1.CreateJobRequest{JobId: "j", RequestId: "once", Spec: spec}
 	created := must(a.CreateJob(ctx, call))(t)
@@ -57,13 +57,13 @@ func TestOneJobIDAtTwoReplicasMakesOneJob(t *testing.T) {
 	t.Parallel()
 	_, database := newDatabase(t)
 	replicas := []*replica{startReplica(t, database, bothClusters(t)), startReplica(t, database, bothClusters(t))}
-	ctx := east.admin(patient(t))
+	ctx := east.admin(testContext(t))
 	for round := range 5 {
 		id := fmt.Sprint("contested-", round)
 		var refs [2]testcluster.Ref
 		var specs [2]*v1.Spec
 		for i := range replicas {
-			refs[i], specs[i] = east.plant(t, "")
+			refs[i], specs[i] = east.createTarget(t, "")
 		}
 		var answers [2]codes.Code
 		var calls sync.WaitGroup
@@ -85,64 +85,66 @@ func TestOneJobIDAtTwoReplicasMakesOneJob(t *testing.T) {
 func TestAPausedReplicaLosesItsJobAndDeletesNothingMore(t *testing.T) {
 	t.Parallel()
 	_, database := newDatabase(t)
-	ctx := east.admin(patient(t))
-	ref, spec := east.plant(t, "")
+	ctx := east.admin(testContext(t))
+	ref, spec := east.createTarget(t, "")
 	deletes := testcluster.Request{Verb: "delete"}
 	through := func(p *testcluster.Proxy) []string {
 		return clusterFlags(t, map[string]*rest.Config{east.name: p.Config})
 	}
 
-	// The first DELETE fails while its sender is paused, so it wakes with one to repeat.
-	first, asked, paused := east.proxy(t), make(chan struct{}), make(chan struct{})
-	first.Use(testcluster.When(deletes, testcluster.First(1, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	// The first DELETE fails while its sender is paused, so the sender wants to retry it when it resumes.
+	first := east.proxy(t)
+	asked, paused := make(chan struct{}), make(chan struct{})
+	failOncePaused := func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		close(asked)
 		select {
 		case <-paused:
 		case <-ctx.Done():
 		}
 		testcluster.Status(http.StatusServiceUnavailable, 0)(w, r, next)
-	})))
+	}
+	first.Use(testcluster.When(deletes, testcluster.First(1, failOncePaused)))
 	second := east.proxy(t)
 	second.Use(testcluster.When(deletes, testcluster.Status(http.StatusServiceUnavailable, 0)))
 
-	sleeper := startReplica(t, database, through(first))
-	must(sleeper.CreateJob(ctx, &v1.CreateJobRequest{JobId: "j", Spec: spec}))(t)
+	pausedReplica := startReplica(t, database, through(first))
+	must(pausedReplica.CreateJob(ctx, &v1.CreateJobRequest{JobId: "j", Spec: spec}))(t)
 	select {
 	case <-asked:
 	case <-ctx.Done():
 		t.Fatal("no DELETE came")
 	}
-	heir := startReplica(t, database, through(second))
-	sleeper.signal(syscall.SIGSTOP)
+	successor := startReplica(t, database, through(second))
+	pausedReplica.signal(syscall.SIGSTOP)
 	since := time.Now()
 	await(t, "the other replica to carry on", func() bool { return second.Count(deletes) > 0 })
 	t.Log("another replica was deleting after", time.Since(since))
 
 	close(paused)
-	sleeper.signal(syscall.SIGCONT)
-	await(t, "the first replica to put the job down", func() bool { return sleeper.running() == 0 })
+	pausedReplica.signal(syscall.SIGCONT)
+	await(t, "the first replica to put the job down", func() bool { return pausedReplica.running() == 0 })
 	require.Equal(t, 1, first.Count(deletes))
 	require.True(t, must(east.Exists(ctx, ref))(t))
 
 	second.Use()
-	heir.requireEnd(ctx, "j", v1.Job_SUCCEEDED)
+	successor.requireEnd(ctx, "j", v1.Job_SUCCEEDED)
 	require.False(t, must(east.Exists(ctx, ref))(t))
-	sleeper.awaitReadiness(http.StatusOK)
-	storetest.Same(t, heir.events(ctx, "j", 0), sleeper.events(ctx, "j", 0))
+	pausedReplica.awaitReadiness(http.StatusOK)
+	storetest.Same(t, successor.events(ctx, "j", 0), pausedReplica.events(ctx, "j", 0))
 }
 
 func TestJobsOutliveAnOutageOfTheDatabase(t *testing.T) {
 	t.Parallel()
 	server, database := newDatabase(t)
 	r := startReplica(t, database, bothClusters(t), []string{"--log-level", "debug"})
-	ctx := east.admin(patient(t))
-	ref, spec := east.plant(t, held)
+	ctx := east.admin(testContext(t))
+	ref, spec := east.createTarget(t, held)
 	must(r.CreateJob(ctx, &v1.CreateJobRequest{JobId: "j", Spec: spec}))(t)
 	r.awaitAsked(ctx, "j")
 
 	require.NoError(t, server.Down())
 	require.Contains(t, r.awaitReadiness(http.StatusServiceUnavailable), "the store")
-	spared, another := east.plant(t, "")
+	kept, another := east.createTarget(t, "")
 	_, get := r.GetJob(ctx, &v1.GetJobRequest{Id: "j"})
 	_, list := r.ListJobs(ctx, &v1.ListJobsRequest{})
 	_, create := r.CreateJob(ctx, &v1.CreateJobRequest{Spec: another})
@@ -156,7 +158,7 @@ func TestJobsOutliveAnOutageOfTheDatabase(t *testing.T) {
 	require.NoError(t, server.Up(ctx))
 	r.awaitReadiness(http.StatusOK)
 	r.requireEnd(ctx, "j", v1.Job_SUCCEEDED)
-	require.True(t, must(east.Exists(ctx, spared))(t))
+	require.True(t, must(east.Exists(ctx, kept))(t))
 	require.NotContains(t, r.log(), server.Password)
 }
 
@@ -165,8 +167,8 @@ func TestAnImportedJobCarriesOn(t *testing.T) {
 	_, database := newDatabase(t)
 	dir := t.TempDir()
 	old := startReplica(t, []string{"--data-dir", dir, "--kubeconfig", east.Kubeconfig})
-	ctx := calling(patient(t), "", east.Token)
-	ref, spec := east.plant(t, held)
+	ctx := withToken(testContext(t), "", east.Token)
+	ref, spec := east.createTarget(t, held)
 	must(old.CreateJob(ctx, &v1.CreateJobRequest{JobId: "j", Spec: spec}))(t)
 	old.awaitAsked(ctx, "j")
 
@@ -179,7 +181,9 @@ func TestAnImportedJobCarriesOn(t *testing.T) {
 
 	// A replica that lacks the job's cluster must leave it for one that has it.
 	stranger := startReplica(t, database, clusterFlags(t, map[string]*rest.Config{west.name: west.Config}))
-	await(t, "the job to be passed over", func() bool { return strings.Contains(stranger.log(), "waits for a server that has its cluster") })
+	await(t, "the job to be passed over", func() bool {
+		return strings.Contains(stranger.log(), "waits for a server that has its cluster")
+	})
 	require.NoError(t, east.release(ctx, ref))
 	startReplica(t, database, bothClusters(t)).requireEnd(east.admin(ctx), "j", v1.Job_SUCCEEDED)
 }

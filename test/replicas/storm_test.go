@@ -24,24 +24,25 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// errand is one job, and the client that sees it through. The job lasts until
-// the test opens its gate: a held object, which another must outlive.
-type errand struct {
-	id   string
-	site *site
-	spec *v1.Spec
+// stormJob is one job, and the client that follows it. The job lasts until the test
+// removes the finalizer of its gate object. The object "after" must outlive the gate.
+type stormJob struct {
+	id      string
+	cluster *namedCluster
+	spec    *v1.Spec
 
-	gate, after      testcluster.Ref
-	toDelete, spared testcluster.Refs
-	opened           time.Time
-	planned          func()
+	gate, after    testcluster.Ref
+	toDelete, kept testcluster.Refs
+	opened         time.Time
+	planned        func()
 
 	accepted, asked, done atomic.Bool
 	events                []*v1.Event
 }
 
-func newErrand(ctx context.Context, id string, s *site, namespace string) (*errand, error) {
-	manifest := configMap(id+"-gate", held+"\n  annotations: {config.kubernetes.io/depends-on: /namespaces/"+namespace+"/ConfigMap/"+id+"-after}") +
+func newStormJob(ctx context.Context, id string, s *namedCluster, namespace string) (*stormJob, error) {
+	dependency := "/namespaces/" + namespace + "/ConfigMap/" + id + "-after"
+	manifest := configMap(id+"-gate", held+"\n  annotations: {config.kubernetes.io/depends-on: "+dependency+"}") +
 		configMap(id+"-after", "") +
 		configMap(id+"-free", "") +
 		configMap(id+"-kept", `annotations: {teardown.dev/keep: "true"}`)
@@ -49,13 +50,21 @@ func newErrand(ctx context.Context, id string, s *site, namespace string) (*erra
 	if err != nil {
 		return nil, err
 	}
-	return &errand{id: id, site: s, spec: specOf(namespace, manifest), gate: refs[0], after: refs[1], toDelete: refs[:3], spared: refs[3:]}, nil
+	return &stormJob{
+		id:       id,
+		cluster:  s,
+		spec:     specOf(namespace, manifest),
+		gate:     refs[0],
+		after:    refs[1],
+		toDelete: refs[:3],
+		kept:     refs[3:],
+	}, nil
 }
 
 // balancer sends each call to any replica, dead or alive.
 type balancer [3]atomic.Pointer[replica]
 
-// call repeats what is unavailable. Any other error breaks a promise.
+// call retries while the replica that it picks is unavailable. It returns any other result.
 func (b *balancer) call(ctx context.Context, do func(*replica) error) error {
 	for {
 		if err := do(b[rand.IntN(len(b))].Load()); status.Code(err) != codes.Unavailable {
@@ -69,56 +78,57 @@ func (b *balancer) call(ctx context.Context, do func(*replica) error) error {
 	}
 }
 
-func (e *errand) run(ctx context.Context, servers *balancer) error {
-	ctx = e.site.admin(ctx)
+func (j *stormJob) run(ctx context.Context, servers *balancer) error {
+	ctx = j.cluster.admin(ctx)
 	err := servers.call(ctx, func(r *replica) error {
-		_, err := r.CreateJob(ctx, &v1.CreateJobRequest{JobId: e.id, RequestId: e.id, Spec: e.spec})
+		_, err := r.CreateJob(ctx, &v1.CreateJobRequest{JobId: j.id, RequestId: j.id, Spec: j.spec})
 		return err
 	})
-	e.accepted.Store(true)
+	j.accepted.Store(true)
 	if err == nil {
-		err = servers.call(ctx, func(r *replica) error { return r.follow(ctx, e.id, int64(len(e.events)), e.hear) })
+		err = servers.call(ctx, func(r *replica) error { return r.follow(ctx, j.id, int64(len(j.events)), j.recordEvent) })
 	}
 	if err != nil {
-		return fmt.Errorf("job %s: %w", e.id, err)
+		return fmt.Errorf("job %s: %w", j.id, err)
 	}
-	left, err := e.site.Remaining(ctx, e.toDelete)
-	if job := e.events[len(e.events)-1].GetJob(); err == nil && (job.GetState() != v1.Job_SUCCEEDED || len(left) > 0) {
-		return fmt.Errorf("job %s ended as %v, and left %v", e.id, job, left)
+	left, err := j.cluster.Remaining(ctx, j.toDelete)
+	job := j.events[len(j.events)-1].GetJob()
+	if err == nil && (job.GetState() != v1.Job_SUCCEEDED || len(left) > 0) {
+		return fmt.Errorf("job %s ended as %v, and left %v", j.id, job, left)
 	}
-	e.done.Store(true)
+	j.done.Store(true)
 	return err
 }
 
-func (e *errand) hear(event *v1.Event) {
-	e.events = append(e.events, event)
-	if event.GetResource().GetName() == e.gate.Name && event.GetResource().GetState() == v1.Resource_DELETING {
-		e.asked.Store(true)
-		e.planned()
+func (j *stormJob) recordEvent(event *v1.Event) {
+	j.events = append(j.events, event)
+	if event.GetResource().GetName() == j.gate.Name && event.GetResource().GetState() == v1.Resource_DELETING {
+		j.asked.Store(true)
+		j.planned()
 	}
 }
 
-func newErrands(ctx context.Context, t *testing.T, count int) []*errand {
+func newStormJobs(ctx context.Context, t *testing.T, count int) []*stormJob {
 	const perNamespace = 10
-	errands := make([]*errand, count)
+	stormJobs := make([]*stormJob, count)
 	var group errgroup.Group
 	for first := 0; first < count; first += perNamespace {
-		s := []*site{east, west}[first/perNamespace%2]
+		s := []*namedCluster{east, west}[first/perNamespace%2]
 		group.Go(func() error {
 			namespace, err := s.NewNamespace(ctx, "storm")
 			for i := first; i < first+perNamespace && err == nil; i++ {
-				errands[i], err = newErrand(ctx, fmt.Sprint("storm-", i), s, namespace)
+				stormJobs[i], err = newStormJob(ctx, fmt.Sprint("storm-", i), s, namespace)
 			}
 			return err
 		})
 	}
 	require.NoError(t, group.Wait())
-	return errands
+	return stormJobs
 }
 
 func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	const jobs, waves = 200, 5
-	ctx := patient(t)
+	ctx := testContext(t)
 	postgres, database := newDatabase(t)
 	clusters := bothClusters(t)
 	var servers balancer
@@ -126,29 +136,29 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	for i := range servers {
 		replace(i)
 	}
-	errands := newErrands(ctx, t, jobs)
+	stormJobs := newStormJobs(ctx, t, jobs)
 	clients, calls := errgroup.WithContext(ctx)
 	// Planning lists every kind, so only a few plan at once: the control planes share this machine.
 	planning := make(chan struct{}, 8)
-	for _, e := range errands {
+	for _, j := range stormJobs {
 		clients.Go(func() error {
 			planning <- struct{}{}
-			e.planned = sync.OnceFunc(func() { <-planning })
-			defer e.planned()
-			return e.run(calls, &servers)
+			j.planned = sync.OnceFunc(func() { <-planning })
+			defer j.planned()
+			return j.run(calls, &servers)
 		})
 	}
 
 	began := time.Now()
-	until := func(what string, want int, holds func(*errand) bool) {
+	until := func(what string, want int, holds func(*stormJob) bool) {
 		t.Helper()
 		await(t, what, func() bool {
 			if calls.Err() != nil {
 				require.NoError(t, clients.Wait())
 			}
 			count := 0
-			for _, e := range errands {
-				if holds(e) {
+			for _, j := range stormJobs {
+				if holds(j) {
 					count++
 				}
 			}
@@ -156,14 +166,14 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 		})
 		t.Logf("%v: %s", time.Since(began).Round(time.Second), what)
 	}
-	// Each fault strikes as a wave of jobs is let go, so that it lands among commits and DELETEs.
-	waiting := errands
+	// Each fault comes just as a wave of jobs is unblocked, so that it lands among commits and DELETEs.
+	waiting := stormJobs
 	wave := func(fault func()) {
 		var opening sync.WaitGroup
-		for _, e := range waiting[:jobs/waves] {
-			e.opened = time.Now()
+		for _, j := range waiting[:jobs/waves] {
+			j.opened = time.Now()
 			opening.Go(func() {
-				if err := e.site.release(ctx, e.gate); err != nil {
+				if err := j.cluster.release(ctx, j.gate); err != nil {
 					t.Error(err)
 				}
 			})
@@ -174,7 +184,7 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	}
 	finished := func(what string) {
 		t.Helper()
-		until(what, jobs-len(waiting), func(e *errand) bool { return e.done.Load() })
+		until(what, jobs-len(waiting), func(j *stormJob) bool { return j.done.Load() })
 	}
 	busiest := func() (most int) {
 		for i := range servers {
@@ -185,10 +195,10 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 		return most
 	}
 
-	until("some jobs are accepted", jobs/10, func(e *errand) bool { return e.accepted.Load() })
+	until("some jobs are accepted", jobs/10, func(j *stormJob) bool { return j.accepted.Load() })
 	servers[0].Load().kill()
 	replace(0)
-	until("all jobs run at once", jobs, func(e *errand) bool { return e.asked.Load() })
+	until("all jobs run at once", jobs, func(j *stormJob) bool { return j.asked.Load() })
 
 	victim := busiest()
 	wave(servers[victim].Load().kill)
@@ -199,7 +209,7 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	wave(func() { servers[victim].Load().signal(syscall.SIGSTOP) })
 	await(t, "the others to take every job", func() bool {
 		return servers[(victim+1)%3].Load().running()+servers[(victim+2)%3].Load().running() == len(waiting) &&
-			gone(ctx, errands[:jobs-len(waiting)])
+			allGone(ctx, stormJobs[:jobs-len(waiting)])
 	})
 	servers[victim].Load().signal(syscall.SIGCONT)
 	finished("a wave ends without a paused replica")
@@ -210,7 +220,9 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	wave(func() { require.NoError(t, postgres.Down()) })
 	servers[0].Load().kill()
 	servers[1].Load().awaitReadiness(http.StatusServiceUnavailable)
-	await(t, "every job to be put down", func() bool { return servers[1].Load().running()+servers[2].Load().running() == 0 })
+	await(t, "every job to be put down", func() bool {
+		return servers[1].Load().running()+servers[2].Load().running() == 0
+	})
 	require.NoError(t, postgres.Up(ctx))
 	replace(0)
 	finished("a wave ends after a long outage")
@@ -221,14 +233,14 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	t.Logf("%v: all are done", time.Since(began).Round(time.Second))
 
 	replace(victim)
-	for _, s := range []*site{east, west} {
-		requirePromises(ctx, t, s, errands, &servers)
+	for _, s := range []*namedCluster{east, west} {
+		requirePromises(ctx, t, s, stormJobs, &servers)
 	}
 }
 
-func gone(ctx context.Context, errands []*errand) bool {
-	for _, e := range errands {
-		if exists, err := e.site.Exists(ctx, e.after); exists || err != nil {
+func allGone(ctx context.Context, stormJobs []*stormJob) bool {
+	for _, j := range stormJobs {
+		if exists, err := j.cluster.Exists(ctx, j.after); exists || err != nil {
 			return false
 		}
 	}
@@ -236,34 +248,34 @@ func gone(ctx context.Context, errands []*errand) bool {
 }
 
 // requirePromises checks one cluster's jobs against its own state and audit log.
-func requirePromises(ctx context.Context, t *testing.T, s *site, errands []*errand, servers *balancer) {
-	// allowed has the earliest time at which each object may be asked to go.
+func requirePromises(ctx context.Context, t *testing.T, s *namedCluster, stormJobs []*stormJob, servers *balancer) {
+	// allowed has the earliest time at which each object's DELETE may be sent.
 	allowed := map[string]time.Time{}
-	var spared testcluster.Refs
-	for _, e := range errands {
-		if e.site != s {
+	var kept testcluster.Refs
+	for _, j := range stormJobs {
+		if j.cluster != s {
 			continue
 		}
-		spared = append(spared, e.spared...)
-		for _, ref := range e.toDelete {
+		kept = append(kept, j.kept...)
+		for _, ref := range j.toDelete {
 			allowed[ref.Name] = time.Time{}
 		}
-		allowed[e.after.Name] = e.opened
+		allowed[j.after.Name] = j.opened
 
-		// What was heard piecemeal from several replicas is what is stored, and ends once.
+		// The events that the client got from several replicas are those that are stored, and only the last ends the job.
 		var stored []*v1.Event
 		require.NoError(t, servers.call(ctx, func(r *replica) error {
 			stored = nil
-			return r.follow(s.admin(ctx), e.id, 0, func(event *v1.Event) { stored = append(stored, event) })
+			return r.follow(s.admin(ctx), j.id, 0, func(event *v1.Event) { stored = append(stored, event) })
 		}))
-		storetest.Same(t, stored, e.events)
+		storetest.Same(t, stored, j.events)
 		for i, event := range stored {
 			require.EqualValues(t, i+1, event.GetSequence())
 			require.Equal(t, i == len(stored)-1, event.GetJob().GetDone())
 		}
 		storetest.Same(t, &v1.Counts{Total: 4, Deleted: 3, Kept: 1}, stored[len(stored)-1].GetCounts())
 	}
-	require.Len(t, must(s.Remaining(ctx, spared))(t), len(spared))
+	require.Len(t, must(s.Remaining(ctx, kept))(t), len(kept))
 
 	deleted := map[string]bool{}
 	for _, entry := range must(s.Audit())(t) {
