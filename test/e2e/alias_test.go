@@ -16,7 +16,7 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// alias plays an aggregated server, which offers a built-in resource under another name.
+// alias stands in for an aggregated server, which offers a built-in resource under another name.
 type alias struct {
 	group, kind, resource, builtIn string
 	scope                          apidiscovery.ResourceScope
@@ -75,9 +75,12 @@ func TestAProjectIsItsNamespace(t *testing.T) {
 	named := "targets: [{object: {kind: project, name: " + w.namespace + "}}]\n"
 
 	w.refuse(w.spec(named), v1.Refusal_KEPT_INSIDE, "Secret/precious")
-	w.refuse(w.spec("", bare("project.openshift.io/v1", "Project", w.namespace)), v1.Refusal_KEPT_INSIDE, "Secret/precious")
-	w.refuse(w.spec("targets: [{selector: {kinds: [projects], labels: preview="+w.namespace+"}}]"), v1.Refusal_KEPT_INSIDE, "Secret/precious")
-	w.run(w.spec(named+"rules: [{match: {kind: project}, keep: true}]"), v1.Job_SUCCEEDED).expect("Namespace", w.namespace, v1.Resource_KEPT)
+	project := bare("project.openshift.io/v1", "Project", w.namespace)
+	w.refuse(w.spec("", project), v1.Refusal_KEPT_INSIDE, "Secret/precious")
+	selected := w.spec("targets: [{selector: {kinds: [projects], labels: preview=" + w.namespace + "}}]")
+	w.refuse(selected, v1.Refusal_KEPT_INSIDE, "Secret/precious")
+	job := w.run(w.spec(named+"rules: [{match: {kind: project}, keep: true}]"), v1.Job_SUCCEEDED)
+	job.expect("Namespace", w.namespace, v1.Resource_KEPT)
 	w.requireAlive(refs...)
 
 	w.patch(refs[1], "metadata: {annotations: null}")
@@ -110,6 +113,7 @@ func TestWhySendsNoDryRunToAnAggregatedServer(t *testing.T) {
 	thing := w.why(testcluster.Ref{Kind: "things", Namespace: w.namespace, Name: "thing"})
 
 	require.Equal(t, "it is not being deleted", thing.GetReason())
-	require.Zero(t, w.proxy.Count(testcluster.Request{Verb: testcluster.DryRun})+w.proxy.Count(testcluster.Request{Verb: "delete"}))
+	dryRuns := w.proxy.Count(testcluster.Request{Verb: testcluster.DryRun})
+	require.Zero(t, dryRuns+w.proxy.Count(testcluster.Request{Verb: "delete"}))
 	require.Contains(t, w.why(widget).GetReason(), "nothing would refuse a DELETE")
 }

@@ -23,17 +23,23 @@ func TestAnApplySetGoesBeforeItsParent(t *testing.T) {
 	id := w.applySetID("Secret.")
 	partOf := "labels: {applyset.kubernetes.io/part-of: " + id + "}"
 	parent := func(name string) string {
-		return bare("v1", "Secret", name, "labels: {applyset.kubernetes.io/id: "+id+"}", "annotations: {applyset.kubernetes.io/additional-namespaces: "+elsewhere+
-			", applyset.kubernetes.io/contains-group-kinds: 'ClusterRole.rbac.authorization.k8s.io,ConfigMap,Gone.example.com'}")
+		return bare("v1", "Secret", name, "labels: {applyset.kubernetes.io/id: "+id+"}",
+			"annotations: {applyset.kubernetes.io/additional-namespaces: "+elsewhere+
+				", applyset.kubernetes.io/contains-group-kinds: "+
+				"'ClusterRole.rbac.authorization.k8s.io,ConfigMap,Gone.example.com'}")
 	}
-	members := w.apply(configMap("near", partOf) + configMap("far", partOf, "namespace: "+elsewhere) + bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, partOf))
+	members := w.apply(configMap("near", partOf) + configMap("far", partOf, "namespace: "+elsewhere) +
+		bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, partOf))
 	others := w.apply(configMap("controller") + configMap("outside", partOf, "namespace: "+w.newNamespace()))
-	others = append(others, w.apply(configMap("copy", partOf, "ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: controller, controller: true, uid: "+string(others[0].UID)+"}]"))...)
+	controlled := "ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: controller, controller: true, uid: " +
+		string(others[0].UID) + "}]"
+	others = append(others, w.apply(configMap("copy", partOf, controlled))...)
 
 	w.run(w.managerSpec(w.apply(parent("copied-parent"))[0]), v1.Job_SUCCEEDED)
 	w.requireAlive(members...)
 
-	w.run(w.managerSpec(w.apply(parent("shop"))[0], "prune: false"), v1.Job_SUCCEEDED).expect("ConfigMap", "near", v1.Resource_KEPT)
+	unpruned := w.run(w.managerSpec(w.apply(parent("shop"))[0], "prune: false"), v1.Job_SUCCEEDED)
+	unpruned.expect("ConfigMap", "near", v1.Resource_KEPT)
 	w.requireAlive(members...)
 
 	set := w.apply(parent("shop"))[0]
@@ -41,7 +47,9 @@ func TestAnApplySetGoesBeforeItsParent(t *testing.T) {
 	w.requireGone(append(members, set)...)
 	w.requireAlive(others...)
 	require.Contains(t, job.leftBehind(), "copy")
-	require.False(t, job.expect("Secret", "shop", v1.Resource_DELETED).GetStartTime().AsTime().Before(job.expect("ConfigMap", "far", v1.Resource_DELETED).GetEndTime().AsTime()))
+	parentStart := job.expect("Secret", "shop", v1.Resource_DELETED).GetStartTime().AsTime()
+	memberEnd := job.expect("ConfigMap", "far", v1.Resource_DELETED).GetEndTime().AsTime()
+	require.False(t, parentStart.Before(memberEnd))
 }
 
 func TestAnApplySetThatIsNotNamedBringsNothing(t *testing.T) {
@@ -52,9 +60,11 @@ func TestAnApplySetThatIsNotNamedBringsNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			id := w.applySetID("Secret.")
-			all := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
+			partOf := "labels: {applyset.kubernetes.io/part-of: " + id + "}"
+			all := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace, partOf) +
 				bare("v1", "Secret", "shop", "labels: {applyset.kubernetes.io/id: "+id+"}",
-					"annotations: {applyset.kubernetes.io/tooling: kubectl/v1.34.0, applyset.kubernetes.io/contains-group-kinds: ClusterRole.rbac.authorization.k8s.io}"))
+					"annotations: {applyset.kubernetes.io/tooling: kubectl/v1.34.0, "+
+						"applyset.kubernetes.io/contains-group-kinds: ClusterRole.rbac.authorization.k8s.io}"))
 			w.patch(all[1], "metadata: {"+held+"}")
 			w.apply(configMap("child", ownedBy(all[1])))
 
@@ -73,7 +83,8 @@ func TestAnApplySetThatIsNotNamedBringsNothing(t *testing.T) {
 func TestAControllersApplySetIsLeftToThatController(t *testing.T) {
 	w := newWorld(t)
 	id := w.applySetID("Widget." + w.group)
-	all := w.apply(testcluster.WidgetCRD(w.group) + configMap("member", "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
+	all := w.apply(testcluster.WidgetCRD(w.group) +
+		configMap("member", "labels: {applyset.kubernetes.io/part-of: "+id+"}") +
 		bare(w.group+"/v1", "Widget", "shop", held, "labels: {applyset.kubernetes.io/id: "+id+"}",
 			"annotations: {applyset.kubernetes.io/tooling: kro/v0.8.0, applyset.kubernetes.io/contains-group-kinds: ConfigMap}"))
 

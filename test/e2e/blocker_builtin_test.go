@@ -26,7 +26,7 @@ func TestF8APodOnADeadNodeIsNotForced(t *testing.T) {
 	stuck := job.expect("Pod", "web", v1.Resource_TIMED_OUT)
 	require.Contains(t, stuck.GetReason(), "Node "+node+" is not ready")
 	require.EqualValues(t, 30, *must(w.cluster.Get(w.ctx, pod))(t).GetDeletionGracePeriodSeconds())
-	w.takeStep(w.blocker(stuck, v1.Blocker_NODE_DOWN), "teardown run "+commandArgs(pod)+" --grace-period 0s", func() {
+	w.followStep(w.blocker(stuck, v1.Blocker_NODE_DOWN), "teardown run "+commandArgs(pod)+" --grace-period 0s", func() {
 		w.run(w.specFor(pod, "rules: [{gracePeriod: 0s}]"), v1.Job_SUCCEEDED)
 	})
 	w.requireGone(pod)
@@ -42,7 +42,9 @@ func TestBlockerSaysThatAPodIsInItsGracePeriod(t *testing.T) {
 	id := w.submit(w.specFor(pod, ""))
 	b := w.awaitBlocker(id, v1.Blocker_GRACE_PERIOD)
 
-	w.takeStep(b, "teardown run "+commandArgs(pod)+" --grace-period 1s", func() { w.submit(w.specFor(pod, "rules: [{gracePeriod: 1s}]")) })
+	w.followStep(b, "teardown run "+commandArgs(pod)+" --grace-period 1s", func() {
+		w.submit(w.specFor(pod, "rules: [{gracePeriod: 1s}]"))
+	})
 	// Nothing changes in the cluster when the grace period runs out, but the cause does.
 	require.True(t, w.awaitBlocker(id, v1.Blocker_NODE_DOWN).GetGuess())
 	kubelet.SetBusy(false)
@@ -60,12 +62,13 @@ func TestBlockersLeadFromAVolumeToThePodThatHoldsItsClaim(t *testing.T) {
 	require.NoError(t, w.cluster.AwaitRunning(w.ctx, w.namespace, 1))
 
 	w.beginDeleting(volume)
-	require.Equal(t, claim.String()+" is bound to it", w.blocker(w.why(volume), v1.Blocker_VOLUME, v1.Blocker_VOLUME).GetSummary())
+	bound := w.blocker(w.why(volume), v1.Blocker_VOLUME, v1.Blocker_VOLUME)
+	require.Equal(t, claim.String()+" is bound to it", bound.GetSummary())
 	w.beginDeleting(claim)
 
 	b := w.blocker(w.why(volume), v1.Blocker_VOLUME, v1.Blocker_VOLUME, v1.Blocker_CLAIM_IN_USE, v1.Blocker_CLAIM_IN_USE)
 	require.Equal(t, pod.String()+" mounts it", b.GetSummary())
-	w.takeRunStep(b, pod)
+	w.followRunStep(b, pod)
 	require.NoError(t, w.cluster.AwaitGone(w.ctx, claim, volume))
 }
 
@@ -78,7 +81,7 @@ func TestBlockerNamesAVolumeThatItsDriverDoesNotReclaim(t *testing.T) {
 	b := w.awaitBlocker(id, v1.Blocker_VOLUME)
 
 	require.Contains(t, b.GetSummary(), "its storage driver has not deleted it")
-	w.takeStep(b, "kubectl describe "+commandArgs(volume), func() {})
+	w.followStep(b, "kubectl describe "+commandArgs(volume), func() {})
 	t.Cleanup(must(w.cluster.StartProvisioner(w.ctx, w.namespace))(t).Stop)
 	w.finish(id, v1.Job_SUCCEEDED)
 	w.requireGone(claim, volume)
@@ -88,16 +91,17 @@ func TestBlockersLeadThroughSomebodyElsesForegroundDeletion(t *testing.T) {
 	w := newWorld(t)
 	owner := w.apply(configMap("owner"))[0]
 	child := w.apply(configMap("child", held, ownedBy(owner)))[0]
-	// The collector lets the owner go at once if it has yet to hear of the child.
+	// The garbage collector lets the owner go at once if it has not seen the child yet. The probe shows that it has.
 	probe := w.apply(configMap("probe"))[0]
 	collected := w.apply(configMap("collected", ownedBy(probe)))[0]
 	w.beginDeleting(probe)
 	require.NoError(t, w.cluster.AwaitGone(w.ctx, collected))
-	require.NoError(t, w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "owner", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
+	foreground := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}
+	require.NoError(t, w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "owner", foreground))
 
 	b := w.awaitWhy(owner, v1.Blocker_FOREGROUND_DELETION, v1.Blocker_FOREGROUND_DELETION, v1.Blocker_FINALIZER)
 
-	w.takeStep(b, "teardown run "+commandArgs(child)+" --remove-finalizer "+hold+" --resource-timeout 30s", func() {
+	w.followStep(b, "teardown run "+commandArgs(child)+" --remove-finalizer "+hold+" --resource-timeout 30s", func() {
 		w.run(w.specFor(child, "rules: [{timeout: 1s, removeFinalizers: ["+hold+"]}]"), v1.Job_SUCCEEDED)
 	})
 	require.NoError(t, w.cluster.AwaitGone(w.ctx, owner, child))
@@ -110,12 +114,16 @@ func (w *world) releaseWithHook(kind, name, hook string) testcluster.Refs {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
 	require.NoError(w, json.NewEncoder(packer).Encode(map[string]any{
-		"name": "web", "namespace": w.namespace, "version": 1, "info": map[string]any{"status": "deployed"}, "manifest": member,
-		"hooks": []any{map[string]any{"name": name, "kind": kind, "events": []string{"pre-delete"}, "manifest": hook}},
+		"name": "web", "namespace": w.namespace, "version": 1,
+		"info":     map[string]any{"status": "deployed"},
+		"manifest": member,
+		"hooks":    []any{map[string]any{"name": name, "kind": kind, "events": []string{"pre-delete"}, "manifest": hook}},
 	}))
 	require.NoError(w, packer.Close())
-	return w.apply(member + bare("v1", "Secret", "sh.helm.release.v1.web.v1", `labels: {owner: helm, name: web, status: deployed, version: "1"}`) +
-		fmt.Sprintf("type: helm.sh/release.v1\nstringData: {release: %q}\n", base64.StdEncoding.EncodeToString(packed.Bytes())))
+	labels := `labels: {owner: helm, name: web, status: deployed, version: "1"}`
+	return w.apply(member + bare("v1", "Secret", "sh.helm.release.v1.web.v1", labels) +
+		fmt.Sprintf("type: helm.sh/release.v1\nstringData: {release: %q}\n",
+			base64.StdEncoding.EncodeToString(packed.Bytes())))
 }
 
 func TestBlockerExplainsAHookWhileItRuns(t *testing.T) {
@@ -127,7 +135,7 @@ func TestBlockerExplainsAHookWhileItRuns(t *testing.T) {
 
 	require.Equal(t, "the hook has no running Pod", b.GetSummary())
 	w.requireAlive(release...)
-	w.takeStep(b, fmt.Sprintf("teardown cancel %[1]s; teardown retry %[1]s --no-hooks", id), func() {
+	w.followStep(b, fmt.Sprintf("teardown cancel %[1]s; teardown retry %[1]s --no-hooks", id), func() {
 		must(w.client.CancelJob(w.ctx, &v1.CancelJobRequest{Id: id}))(t)
 		w.finish(w.retryJob(id, func(r *v1.RetryJobRequest) { r.NoHooks = true }), v1.Job_SUCCEEDED)
 	})

@@ -43,7 +43,7 @@ func deadAPIServiceIsNamed(w *world) {
 	w.blocker(w.why(w.ownNamespace()), v1.Blocker_API_SERVICE, v1.Blocker_SERVICE_DOWN)
 	w.requireAlive(w.ownNamespace())
 	command := "teardown run " + commandArgs(apiService) + " && teardown retry " + job.GetId()
-	w.takeStep(w.blocker(namespace, v1.Blocker_API_SERVICE), command, func() {
+	w.followStep(w.blocker(namespace, v1.Blocker_API_SERVICE), command, func() {
 		w.run(w.specFor(apiService, ""), v1.Job_SUCCEEDED)
 		w.retried(&v1.RetryJobRequest{Id: job.GetId(), ResourceTimeout: "2m"}, v1.Job_SUCCEEDED)
 	})
@@ -61,15 +61,16 @@ func conversionWebhookIsNamed(w *world) {
 	require.Equal(w, v1.Resource_UNVERIFIED, w.why(widget).GetState())
 	require.Equal(w, "Service "+w.namespace+"/converter does not exist", b.GetCauses()[0].GetSummary())
 	const patch = `{"spec":{"conversion":{"strategy":"None","webhook":null}}}`
-	w.takeStep(b, "kubectl patch "+commandArgs(crd)+" --type=merge -p '"+patch+"'", func() { w.patch(crd, patch) })
-	w.awaitUnrefused(widget)
+	w.followStep(b, "kubectl patch "+commandArgs(crd)+" --type=merge -p '"+patch+"'", func() { w.patch(crd, patch) })
+	w.awaitDeleteAllowed(widget)
 	w.run(w.specFor(widget, ""), v1.Job_SUCCEEDED)
 	w.requireGone(widget)
 }
 
 func orphanDeletionIsNamed(w *world) {
 	owner := w.apply(configMap("owner"))[0]
-	require.NoError(w, w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "owner", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	orphan := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}
+	require.NoError(w, w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "owner", orphan))
 
 	b := w.blocker(w.why(owner), v1.Blocker_ORPHAN_DELETION)
 
@@ -83,9 +84,10 @@ func manyStuckObjectsAreOneProblem(w *world) {
 	creating.SetLimit(32)
 	for i := range many {
 		creating.Go(func() error {
-			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 				Name: fmt.Sprint("stuck-", i), Labels: map[string]string{"app": "stuck"}, Finalizers: []string{hold},
-			}}, metav1.CreateOptions{})
+			}}
+			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, object, metav1.CreateOptions{})
 			return err
 		})
 	}
@@ -100,11 +102,13 @@ func manyStuckObjectsAreOneProblem(w *world) {
 	require.Contains(w, job.GetProblems()[0].GetReason(), hold)
 	require.Less(w, proto.Size(job), 4000)
 
-	// Requests that went on at any pace would never leave such a gap.
-	count, since := 0, time.Now()
+	// A job that polled the stuck objects would never be quiet for this long.
+	count := 0
+	since := time.Now()
 	w.await("the job to send no requests", func() bool {
 		if now := len(w.proxy.Requests()); now != count {
-			count, since = now, time.Now()
+			count = now
+			since = time.Now()
 		}
 		return time.Since(since) > 20*time.Second
 	})

@@ -15,12 +15,14 @@ import (
 // blockerAt follows a path of types through a tree of blockers, or returns nil.
 func blockerAt(blockers []*v1.Blocker, path ...v1.Blocker_Type) *v1.Blocker {
 	for _, b := range blockers {
-		if b.GetType() == path[0] && len(path) == 1 {
+		if b.GetType() != path[0] {
+			continue
+		}
+		if len(path) == 1 {
 			return b
-		} else if b.GetType() == path[0] {
-			if found := blockerAt(b.GetCauses(), path[1:]...); found != nil {
-				return found
-			}
+		}
+		if found := blockerAt(b.GetCauses(), path[1:]...); found != nil {
+			return found
 		}
 	}
 	return nil
@@ -42,18 +44,18 @@ func (w *world) awaitBlocker(id string, path ...v1.Blocker_Type) *v1.Blocker {
 	}).GetResource(), path...)
 }
 
-// takeStep requires a blocker to suggest a command, and does the same through the APIs.
-func (w *world) takeStep(b *v1.Blocker, command string, equivalent func()) {
+// followStep requires a blocker to suggest a command, and does the same through the APIs.
+func (w *world) followStep(b *v1.Blocker, command string, equivalent func()) {
 	w.Helper()
 	require.True(w, slices.ContainsFunc(b.GetNextSteps(), func(s *v1.NextStep) bool { return s.GetCommand() == command }),
 		"no step %q in %s", command, protojson.Format(b))
 	equivalent()
 }
 
-// takeRunStep is takeStep for "teardown run" of one object.
-func (w *world) takeRunStep(b *v1.Blocker, ref testcluster.Ref) {
+// followRunStep is followStep for "teardown run" of one object.
+func (w *world) followRunStep(b *v1.Blocker, ref testcluster.Ref) {
 	w.Helper()
-	w.takeStep(b, "teardown run "+commandArgs(ref), func() { w.run(w.specFor(ref, ""), v1.Job_SUCCEEDED) })
+	w.followStep(b, "teardown run "+commandArgs(ref), func() { w.run(w.specFor(ref, ""), v1.Job_SUCCEEDED) })
 }
 
 // commandArgs names an object as kubectl and teardown take it.
@@ -71,7 +73,8 @@ func commandArgs(ref testcluster.Ref) string {
 
 // specFor targets one object, with more lines of spec.
 func (w *world) specFor(ref testcluster.Ref, more string) *v1.Spec {
-	return w.spec(fmt.Sprintf("targets: [{object: {apiVersion: %s, kind: %s, name: %q, namespace: %q}}]\n%s", ref.APIVersion, ref.Kind, ref.Name, ref.Namespace, more))
+	return w.spec(fmt.Sprintf("targets: [{object: {apiVersion: %s, kind: %s, name: %q, namespace: %q}}]\n%s",
+		ref.APIVersion, ref.Kind, ref.Name, ref.Namespace, more))
 }
 
 // retryJob returns the new job's ID.
@@ -86,7 +89,13 @@ func (w *world) retryJob(id string, change func(*v1.RetryJobRequest)) string {
 
 func (w *world) why(ref testcluster.Ref) *v1.Resource {
 	w.Helper()
-	answer := must(w.client.ExplainResources(w.ctx, &v1.ExplainResourcesRequest{ApiVersion: ref.APIVersion, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}))(w)
+	request := &v1.ExplainResourcesRequest{
+		ApiVersion: ref.APIVersion,
+		Kind:       ref.Kind,
+		Namespace:  ref.Namespace,
+		Name:       ref.Name,
+	}
+	answer := must(w.client.ExplainResources(w.ctx, request))(w)
 	require.Len(w, answer.GetResources(), 1)
 	return answer.GetResources()[0]
 }
@@ -126,9 +135,12 @@ func (w *world) installWidgets(options testcluster.OperatorOptions) widgetInstal
 	in := widgetInstallation{home: w.newNamespace()}
 	in.kubelet = must(w.cluster.StartKubelet(w.ctx, testcluster.KubeletOptions{Namespaces: []string{in.home}}))(w)
 	w.Cleanup(in.kubelet.Stop)
-	refs := w.apply(testcluster.WidgetCRD(w.group) + testcluster.OperatorManifest(w.group, in.home) + testcluster.Widget(w.group, "db"))
-	in.widget, in.deployment = refs.Find("Widget", "db"), refs.OfKind("Deployment")[0]
-	in.binding, in.account = refs.OfKind("ClusterRoleBinding")[0], refs.OfKind("ServiceAccount")[0]
+	refs := w.apply(testcluster.WidgetCRD(w.group) + testcluster.OperatorManifest(w.group, in.home) +
+		testcluster.Widget(w.group, "db"))
+	in.widget = refs.Find("Widget", "db")
+	in.deployment = refs.OfKind("Deployment")[0]
+	in.binding = refs.OfKind("ClusterRoleBinding")[0]
+	in.account = refs.OfKind("ServiceAccount")[0]
 	require.NoError(w, w.cluster.AwaitRunning(w.ctx, in.home, 1))
 	options.Group, options.Namespace = w.group, in.home
 	in.operator = must(w.cluster.StartOperator(w.ctx, options))(w)
@@ -138,10 +150,13 @@ func (w *world) installWidgets(options testcluster.OperatorOptions) widgetInstal
 
 func (w *world) awaitNoPods(namespace string) {
 	w.Helper()
-	w.await("the Pods to go", func() bool { return len(must(w.cluster.Inventory(w.ctx, namespace))(w).OfKind("Pod")) == 0 })
+	w.await("the Pods to go", func() bool {
+		return len(must(w.cluster.Inventory(w.ctx, namespace))(w).OfKind("Pod")) == 0
+	})
 }
 
 // podOnNode is a manifest, with more lines of spec.
 func podOnNode(name, node string, spec ...string) string {
-	return bare("v1", "Pod", name) + "spec:\n  nodeName: " + node + "\n  containers: [{name: app, image: example.com/app}]\n  " + strings.Join(spec, "\n  ") + "\n"
+	return bare("v1", "Pod", name) + "spec:\n  nodeName: " + node + "\n" +
+		"  containers: [{name: app, image: example.com/app}]\n  " + strings.Join(spec, "\n  ") + "\n"
 }

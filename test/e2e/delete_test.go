@@ -113,7 +113,7 @@ func TestF38NoGarbageCollectorIsNeeded(t *testing.T) {
 	w.run(w.spec("targets: [{object: {kind: deploy, name: web}}]"), v1.Job_SUCCEEDED)
 	w.requireGone(all...)
 
-	// Without a collector, only the last look can remove what a controller makes meanwhile.
+	// Without a collector, only the job's final scan can remove what a controller makes meanwhile.
 	w.apply(testcluster.Deployment("growing", 300))
 	w.inventory(10)
 	w.run(w.spec("targets: [{object: {kind: deploy, name: growing}}]"), v1.Job_SUCCEEDED)
@@ -180,7 +180,8 @@ func TestATerminatingObjectIsOnlyAwaited(t *testing.T) {
 	going := w.apply(configMap("going", held))[0]
 	require.NoError(t, w.cluster.Delete(w.ctx, going))
 
-	w.run(w.spec("resourceTimeout: 1s", configMap("going")), v1.Job_FAILED).expect("ConfigMap", "going", v1.Resource_TIMED_OUT)
+	job := w.run(w.spec("resourceTimeout: 1s", configMap("going")), v1.Job_FAILED)
+	job.expect("ConfigMap", "going", v1.Resource_TIMED_OUT)
 
 	require.Zero(t, w.proxy.Count(testcluster.Request{Verb: "delete"}))
 }
@@ -215,7 +216,8 @@ func TestAJobResumesWithItsDeadlinesAndWithoutItsSelector(t *testing.T) {
 	w := newWorld(t)
 	const label = "labels: {app: web}"
 	refs := w.apply(configMap("stuck", held, label) + configMap("next", label))
-	id := w.submit(w.spec(`{targets: [{selector: {kinds: [cm], labels: app=web}}], rules: [{match: {name: stuck}, before: [{name: next}]}]}`))
+	id := w.submit(w.spec(`{targets: [{selector: {kinds: [cm], labels: app=web}}], ` +
+		`rules: [{match: {name: stuck}, before: [{name: next}]}]}`))
 	before := w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_BLOCKED }).GetResource()
 
 	w.stopServer()
@@ -233,7 +235,8 @@ func TestF31EmptyAndBroadSelectors(t *testing.T) {
 	w := newWorld(t)
 	refs := w.apply(testcluster.ConfigMaps(5))
 
-	_, err := w.client.CreateJob(w.ctx, &v1.CreateJobRequest{Spec: w.spec(`targets: [{selector: {kinds: [cm], labels: " "}}]`)})
+	blank := w.spec(`targets: [{selector: {kinds: [cm], labels: " "}}]`)
+	_, err := w.client.CreateJob(w.ctx, &v1.CreateJobRequest{Spec: blank})
 	require.ErrorContains(t, err, "the label selector is empty")
 
 	const broad = "{maxObjects: %d, targets: [{selector: {kinds: [cm], labels: app=config}}]}"
@@ -250,7 +253,8 @@ func TestOneWatchServesManyNamespaces(t *testing.T) {
 	w := newWorld(t)
 	var refs testcluster.Refs
 	for range 24 {
-		refs = append(refs, must(w.cluster.Apply(w.ctx, w.newNamespace(), configMap("slow", held, "labels: {test: "+w.namespace+"}")))(t)...)
+		manifest := configMap("slow", held, "labels: {test: "+w.namespace+"}")
+		refs = append(refs, must(w.cluster.Apply(w.ctx, w.newNamespace(), manifest))(t)...)
 	}
 	id := w.submit(w.spec("targets: [{selector: {kinds: [cm], allNamespaces: true, labels: test=" + w.namespace + "}}]"))
 	w.awaitEvent(id, func(e *v1.Event) bool { return e.GetJob().GetAllAsked() })

@@ -135,11 +135,11 @@ func TestDifferentialComparison(t *testing.T) {
 		"ours deletes less where theirs is stuck": {
 			result: twinResult{theirs: stuck, ours: roleGone, state: v1.Job_FAILED},
 		},
-		"ours empties a Namespace that theirs spares": {
+		"ours empties a Namespace that theirs keeps": {
 			result: twinResult{theirs: roleGone, ours: emptied, state: v1.Job_FAILED},
 			want:   []string{"keys is gone after teardown, but alive after kubectl"},
 		},
-		"ours starts to delete what theirs spares": {
+		"ours starts to delete what theirs keeps": {
 			result: twinResult{denied: s.targets, ours: twinStates{role: twinTerminating}, state: v1.Job_FAILED},
 			want:   []string{"role is terminating after teardown, but alive after kubectl"},
 		},

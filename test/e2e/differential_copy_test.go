@@ -24,7 +24,7 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// twinPollInterval keeps the tests' own reads from crowding out the controllers that they wait for.
+// twinPollInterval is long enough that the tests' own reads do not slow the controllers that they wait for.
 const twinPollInterval = 300 * time.Millisecond
 
 // A twin is one copy of a scene in the shared cluster.

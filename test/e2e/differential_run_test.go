@@ -94,7 +94,7 @@ func twinDeleteBoth(theirs, ours *twin) twinResult {
 	require.True(theirs, settled, "the test is wrong about Kubernetes: it predicted %v, and found %v",
 		predicted, result.theirs)
 
-	// The prediction alone never proves that kubectl spares an object.
+	// Wait a while longer before concluding that kubectl keeps an object: the prediction alone does not prove it.
 	theirs.poll(twinCatchUpTimeout, func() bool {
 		result.theirs = theirs.observe()
 		return len(result.deletedOnlyInOurs()) == 0

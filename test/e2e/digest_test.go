@@ -46,7 +46,7 @@ func TestTheDigestCoversDataLoss(t *testing.T) {
 	w.requireAlive(claim, volume)
 }
 
-func TestAClaimThatIsBoundWhileAConfirmedJobWaitsIsSpared(t *testing.T) {
+func TestAClaimThatIsBoundWhileAConfirmedJobWaitsIsKept(t *testing.T) {
 	w := newWorld(t)
 	claim, bind := w.unboundClaim()
 	slow := w.apply(configMap("slow", held))[0]

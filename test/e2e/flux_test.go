@@ -28,7 +28,8 @@ func TestFluxDoesNotUndoAJob(t *testing.T) {
 		configMap("unpruned", "labels: {kustomize.toolkit.fluxcd.io/prune: disabled}")+
 		bare("rbac.authorization.k8s.io/v1", "Role", "shop:reader")+testcluster.Service("web"))
 	w.patch(flux.Members[1], "metadata: {labels: {kustomize.toolkit.fluxcd.io/name: other}}")
-	copied := w.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}"))
+	copied := w.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, "+
+		"kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}"))
 
 	job := w.run(w.managerSpec(kustomization, "rules: [{match: {kind: cm, name: kept}, keep: true}]"), v1.Job_SUCCEEDED)
 
@@ -52,9 +53,11 @@ func TestF35ABusyFluxIsNotWaitedFor(t *testing.T) {
 func TestF35ABusyOperatorHoldsOnlyWhatItNeeds(t *testing.T) {
 	w := newWorld(t)
 	w.apply(testcluster.WidgetCRD(w.group))
-	manifest := testcluster.OperatorManifest(w.group, w.namespace) + testcluster.Widget(w.group, "db") + configMap("unrelated")
+	manifest := testcluster.OperatorManifest(w.group, w.namespace) + testcluster.Widget(w.group, "db") +
+		configMap("unrelated")
 	all := w.apply(manifest)
-	operator := must(w.cluster.StartOperator(w.ctx, testcluster.OperatorOptions{Group: w.group, Namespace: w.namespace, SingleWorker: true}))(t)
+	options := testcluster.OperatorOptions{Group: w.group, Namespace: w.namespace, SingleWorker: true}
+	operator := must(w.cluster.StartOperator(w.ctx, options))(t)
 	t.Cleanup(operator.Stop)
 	operator.SetBusy(true)
 
@@ -73,7 +76,8 @@ func TestF35ABusyOperatorHoldsOnlyWhatItNeeds(t *testing.T) {
 
 func TestNestedKustomizationsStopFromTheTopAndGoAgainstDependsOn(t *testing.T) {
 	w := newWorld(t)
-	root, flux := w.kustomize("root", testcluster.Kustomization("base")+testcluster.Kustomization("web")+testcluster.Kustomization("data"))
+	root, flux := w.kustomize("root",
+		testcluster.Kustomization("base")+testcluster.Kustomization("web")+testcluster.Kustomization("data"))
 	base, web, data := flux.Members[0], flux.Members[1], flux.Members[2]
 	w.patch(web, "spec: {dependsOn: [{name: base}]}")
 	w.patch(data, "spec: {prune: false}")
@@ -84,7 +88,8 @@ func TestNestedKustomizationsStopFromTheTopAndGoAgainstDependsOn(t *testing.T) {
 	w.run(w.managerSpec(root), v1.Job_SUCCEEDED)
 
 	require.Equal(t, kept, w.inventory(0))
-	w.requireChanges("patch kustomizations/root", "patch kustomizations/web", "delete configmaps/b-web", "delete kustomizations/web",
+	w.requireChanges("patch kustomizations/root", "patch kustomizations/web",
+		"delete configmaps/b-web", "delete kustomizations/web",
 		"delete configmaps/a-base", "delete kustomizations/base", "delete kustomizations/root")
 }
 
@@ -95,7 +100,8 @@ func TestASuspendedKustomizationIsRefusedHoweverItEnters(t *testing.T) {
 
 	for _, spec := range []*v1.Spec{
 		w.managerSpec(kustomization), w.spec("", testcluster.Kustomization("shop")),
-		w.spec("targets: [{selector: {kinds: [kustomizations], all: true}}]"), w.spec("targets: [{object: {kind: ns, name: " + w.namespace + "}}]"),
+		w.spec("targets: [{selector: {kinds: [kustomizations], all: true}}]"),
+		w.spec("targets: [{object: {kind: ns, name: " + w.namespace + "}}]"),
 	} {
 		resolution := w.refusedFor(spec, v1.Refusal_SUSPENDED).GetResolution()
 		require.Contains(t, resolution, "--prune to delete")
@@ -166,12 +172,12 @@ func TestCancellingTooLateDoesNotLetFluxPruneWhatIsKept(t *testing.T) {
 func TestARetryGoesByAKustomizationsOriginalPolicy(t *testing.T) {
 	w := newWorld(t)
 	kustomization, flux := w.kustomize("shop", configMap("stuck", held))
-	impatient := w.managerSpec(kustomization, "rules: [{match: {kind: cm}, timeout: 1s}]")
+	shortTimeout := w.managerSpec(kustomization, "rules: [{match: {kind: cm}, timeout: 1s}]")
 
-	job := w.run(impatient, v1.Job_FAILED)
+	job := w.run(shortTimeout, v1.Job_FAILED)
 	require.Contains(t, job.leftBehind()["shop"], "stays stopped")
 	require.Equal(t, true, w.liveField(kustomization, "spec", "suspend"))
-	job = w.run(impatient, v1.Job_FAILED)
+	job = w.run(shortTimeout, v1.Job_FAILED)
 
 	w.release(flux.Members[0])
 	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
@@ -181,14 +187,16 @@ func TestARetryGoesByAKustomizationsOriginalPolicy(t *testing.T) {
 func TestACorruptInventoryDeletesNothing(t *testing.T) {
 	w := newWorld(t)
 	kustomization, _ := w.kustomize("shop", configMap("settings"))
-	require.NoError(t, w.cluster.Patch(w.ctx, kustomization, "status: {inventory: {entries: [{id: nonsense, v: v1}]}}", "status"))
+	corrupt := "status: {inventory: {entries: [{id: nonsense, v: v1}]}}"
+	require.NoError(t, w.cluster.Patch(w.ctx, kustomization, corrupt, "status"))
 
 	require.Contains(t, w.refusedFor(w.managerSpec(kustomization), v1.Refusal_INVALID_TARGET).GetMessage(), "nonsense")
 }
 
 // fluxHelmRelease makes the HelmRelease of the release "web". Its controller never answers.
 func (w *world) fluxHelmRelease(spec string, installed bool) testcluster.Ref {
-	manifest := bare("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop", "finalizers: [finalizers.fluxcd.io]") + "spec: {releaseName: web, " + spec + "}\n"
+	manifest := bare("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop", "finalizers: [finalizers.fluxcd.io]") +
+		"spec: {releaseName: web, " + spec + "}\n"
 	if installed {
 		manifest += "status: {storageNamespace: " + w.namespace + ", history: [{name: web, version: 1}]}\n"
 	}
@@ -203,14 +211,16 @@ func TestAHelmReleaseObjectTakesItsRelease(t *testing.T) {
 
 	w.run(w.spec("targets: [{helmRelease: {name: web}}, {object: {kind: helmrelease, name: shop}}]"), v1.Job_SUCCEEDED)
 
-	w.requireChanges("patch helmreleases/shop", "create jobs/drain", "delete configmaps/settings", "delete secrets/sh.helm.release.v1.web.v1", "delete helmreleases/shop")
+	w.requireChanges("patch helmreleases/shop", "create jobs/drain", "delete configmaps/settings",
+		"delete secrets/sh.helm.release.v1.web.v1", "delete helmreleases/shop")
 	require.Equal(t, 1, w.timesChanged("create jobs/drain"))
 	require.Empty(t, w.inventory(0))
 }
 
 func TestAStoppedHelmReleaseCanBeUpgradedAgain(t *testing.T) {
 	w := newHelmWorld(t)
-	chart := configMap("quick") + configMap("stuck", held) + configMap("script", hookAnnotations("pre-delete", 0, "hook-succeeded"))
+	chart := configMap("quick") + configMap("stuck", held) +
+		configMap("script", hookAnnotations("pre-delete", 0, "hook-succeeded"))
 	w.installChart("web", chart)
 	manager := w.fluxHelmRelease("", true)
 
@@ -260,6 +270,7 @@ func TestAHelmReleaseObjectLeavesWhatIsNotItsToDelete(t *testing.T) {
 	require.Equal(t, v1.Refusal_SUSPENDED, w.run(w.managerSpec(suspended), v1.Job_REFUSED).GetRefusals()[0].GetReason())
 	goesAlone(w.managerSpec(suspended, "prune: false"))
 
-	w.patch(w.configMapNamed("settings"), "metadata: {labels: {helm.toolkit.fluxcd.io/name: other, helm.toolkit.fluxcd.io/namespace: "+w.namespace+"}}")
+	w.patch(w.configMapNamed("settings"), "metadata: {labels: {helm.toolkit.fluxcd.io/name: other, "+
+		"helm.toolkit.fluxcd.io/namespace: "+w.namespace+"}}")
 	goesAlone(w.managerSpec(w.fluxHelmRelease("", true)))
 }

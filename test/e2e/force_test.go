@@ -15,9 +15,11 @@ import (
 func TestF11OnlyTheNamedFinalizerIsForced(t *testing.T) {
 	w := newWorld(t)
 	const other = "example.com/other"
-	widget := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", "finalizers: ["+hold+", "+other+"]"))[1]
+	widget := w.apply(testcluster.WidgetCRD(w.group) +
+		bare(w.group+"/v1", "Widget", "db", "finalizers: ["+hold+", "+other+"]"))[1]
 
-	job := w.run(w.specFor(w.ownNamespace(), "rules: [{match: {name: db}, timeout: 2s, removeFinalizers: ["+hold+"]}]"), v1.Job_FAILED)
+	rules := "rules: [{match: {name: db}, timeout: 2s, removeFinalizers: [" + hold + "]}]"
+	job := w.run(w.specFor(w.ownNamespace(), rules), v1.Job_FAILED)
 
 	stuck := job.expect("Widget", "db", v1.Resource_TIMED_OUT)
 	require.Equal(t, []string{other}, must(w.cluster.Get(w.ctx, widget))(t).GetFinalizers())
@@ -27,8 +29,12 @@ func TestF11OnlyTheNamedFinalizerIsForced(t *testing.T) {
 	require.Len(t, patches, 1)
 	require.False(t, patches[0].Time.Before(stuck.GetDeadline().AsTime()), "it was forced before its timeout")
 
-	w.takeStep(w.blocker(stuck, v1.Blocker_FINALIZER), "teardown retry "+job.GetId()+" --remove-finalizer "+other+" --resource-timeout 30s", func() {
-		w.finish(w.retryJob(job.GetId(), func(r *v1.RetryJobRequest) { r.Rules = []*v1.Rule{{RemoveFinalizers: []string{other}}} }), v1.Job_SUCCEEDED)
+	command := "teardown retry " + job.GetId() + " --remove-finalizer " + other + " --resource-timeout 30s"
+	w.followStep(w.blocker(stuck, v1.Blocker_FINALIZER), command, func() {
+		retry := w.retryJob(job.GetId(), func(r *v1.RetryJobRequest) {
+			r.Rules = []*v1.Rule{{RemoveFinalizers: []string{other}}}
+		})
+		w.finish(retry, v1.Job_SUCCEEDED)
 	})
 	w.requireGone(widget, w.ownNamespace())
 	require.Zero(t, w.proxy.Count(testcluster.Request{Subresource: "finalize"}))
@@ -37,16 +43,19 @@ func TestF11OnlyTheNamedFinalizerIsForced(t *testing.T) {
 func TestForcingIsRecordedFirstAndReported(t *testing.T) {
 	w := newWorld(t)
 	refs := w.apply(configMap("stuck", held) + configMap("free"))
-	account := must(w.cluster.Account(w.ctx, w.namespace, "on-call", testcluster.Rule("", "configmaps", "get,list,watch,patch,delete")))(t)
+	rights := testcluster.Rule("", "configmaps", "get,list,watch,patch,delete")
+	account := must(w.cluster.Account(w.ctx, w.namespace, "on-call", rights))(t)
 	w = w.as(account.Token)
 	gate := testcluster.NewGate()
 	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "patch"}, gate.Hold))
 
-	id := w.submit(w.spec("rules: [{match: {name: stuck}, timeout: 1s}, {removeFinalizers: ["+hold+"]}]", configMap("stuck")+configMap("free")))
+	rules := "rules: [{match: {name: stuck}, timeout: 1s}, {removeFinalizers: [" + hold + "]}]"
+	id := w.submit(w.spec(rules, configMap("stuck")+configMap("free")))
 	<-gate.Reached()
 
 	require.Equal(t, []string{hold}, w.status(id).expect("ConfigMap", "stuck", v1.Resource_DELETING).GetForcedFinalizers())
-	require.Contains(t, w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_FORCED }).GetMessage(), account.User)
+	forced := w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_FORCED })
+	require.Contains(t, forced.GetMessage(), account.User)
 	gate.Release()
 	job := w.finish(id, v1.Job_SUCCEEDED)
 	w.requireGone(refs...)
@@ -59,7 +68,8 @@ func TestForcingHasNoWildcardAndDoesNotComeEarly(t *testing.T) {
 	w := newWorld(t)
 	stuck := w.apply(configMap("stuck", held))[0]
 
-	_, err := w.client.CreateJob(w.ctx, &v1.CreateJobRequest{Spec: w.specFor(stuck, `rules: [{removeFinalizers: ["example.com/*"]}]`)})
+	wildcard := w.specFor(stuck, `rules: [{removeFinalizers: ["example.com/*"]}]`)
+	_, err := w.client.CreateJob(w.ctx, &v1.CreateJobRequest{Spec: wildcard})
 	require.Equal(t, codes.InvalidArgument, status.Code(err))
 
 	// The job's deadline is not the object's timeout.
@@ -72,14 +82,17 @@ func TestF21AWebhookDeniesTheFinalizersRemoval(t *testing.T) {
 	w := newWorld(t)
 	in := w.installWidgets(testcluster.OperatorOptions{})
 	hook := must(w.cluster.StartWebhook(testcluster.WebhookOptions{}))(t)
-	configuration := w.apply(hook.Configuration(w.namespace, testcluster.Coverage{Groups: w.group, Resources: "widgets", Operations: "UPDATE"}))[0]
+	coverage := testcluster.Coverage{Groups: w.group, Resources: "widgets", Operations: "UPDATE"}
+	configuration := w.apply(hook.Configuration(w.namespace, coverage))[0]
 	require.NoError(t, hook.AwaitAdmission(w.ctx, in.widget))
 	hook.Decide(testcluster.Deny(403, "widgets are immutable"))
 
 	waited := w.run(w.specFor(in.widget, "resourceTimeout: 1s"), v1.Job_FAILED)
-	suspect := w.blocker(waited.expect("Widget", "db", v1.Resource_TIMED_OUT), v1.Blocker_FINALIZER, v1.Blocker_WEBHOOK_DENIED)
+	timedOut := waited.expect("Widget", "db", v1.Resource_TIMED_OUT)
+	suspect := w.blocker(timedOut, v1.Blocker_FINALIZER, v1.Blocker_WEBHOOK_DENIED)
 	require.True(t, suspect.GetGuess())
-	w.takeStep(suspect, "kubectl patch "+commandArgs(in.widget)+` --dry-run=server --type=merge -p '{"metadata":{"finalizers":null}}'`, func() {})
+	const dryRun = ` --dry-run=server --type=merge -p '{"metadata":{"finalizers":null}}'`
+	w.followStep(suspect, "kubectl patch "+commandArgs(in.widget)+dryRun, func() {})
 
 	forced := w.finish(w.retryJob(waited.GetId(), func(r *v1.RetryJobRequest) {
 		r.Rules = []*v1.Rule{{RemoveFinalizers: []string{testcluster.WidgetFinalizer(w.group)}}}
@@ -90,6 +103,6 @@ func TestF21AWebhookDeniesTheFinalizersRemoval(t *testing.T) {
 	require.Contains(t, forced.GetMessage(), "widgets are immutable")
 	require.Empty(t, widget.GetForcedFinalizers(), "nothing was removed, so nothing can have leaked")
 	require.Zero(t, forced.GetCounts().GetForced())
-	w.takeRunStep(w.blocker(widget, v1.Blocker_WEBHOOK_DENIED), configuration)
+	w.followRunStep(w.blocker(widget, v1.Blocker_WEBHOOK_DENIED), configuration)
 	require.NoError(t, w.cluster.AwaitGone(w.ctx, in.widget))
 }

@@ -53,7 +53,8 @@ func TestADependentDoesNotGoAheadOfAnOwnerThatIsProtected(t *testing.T) {
 	w.requireAlive(owner, pod)
 }
 
-// ownedScenes each give an owner something that the job must empty itself. They return what it brings along.
+// ownedScenes each give an owner a dependent that the job must empty itself.
+// They return the objects that would be deleted with the owner.
 var ownedScenes = map[string]func(w *world, owner testcluster.Ref) testcluster.Refs{
 	"a Namespace with a manager of its own objects": func(w *world, owner testcluster.Ref) testcluster.Refs {
 		w.patch(w.namespaceRef(), "metadata: {"+ownedBy(owner)+"}")
@@ -71,7 +72,8 @@ var ownedScenes = map[string]func(w *world, owner testcluster.Ref) testcluster.R
 		return append(refs, w.apply(configMap("data", ownedBy(refs[0])))...)
 	},
 	"a CRD whose instance has a kept dependent": func(w *world, owner testcluster.Ref) testcluster.Refs {
-		refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db") + bare(w.group+"/v1", "Widget", "cache"))
+		refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db") +
+			bare(w.group+"/v1", "Widget", "cache"))
 		w.patch(refs[0], "metadata: {"+ownedBy(owner)+"}")
 		w.apply(configMap("data", ownedBy(refs[1]), keptByMarker))
 		return refs

@@ -14,7 +14,7 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// guardedScene is an object on whose behalf others would be deleted.
+// guardedScene has a parent, and the others that would be deleted only because of it.
 type guardedScene struct {
 	parent testcluster.Ref
 	others testcluster.Refs
@@ -26,7 +26,11 @@ var guardedScenes = map[string]func(w *world) guardedScene{
 		return guardedScene{w.live(w.namespaceRef()), w.apply(testcluster.Service("web")), w.spec(w.namespaceTarget())}
 	},
 	"a Namespace that holds a finalizer": func(w *world) guardedScene {
-		return guardedScene{w.live(w.namespaceRef()), w.apply(configMap("a") + configMap("b", held)), w.spec(w.namespaceTarget())}
+		return guardedScene{
+			parent: w.live(w.namespaceRef()),
+			others: w.apply(configMap("a") + configMap("b", held)),
+			spec:   w.spec(w.namespaceTarget()),
+		}
 	},
 	"a CRD": func(w *world) guardedScene {
 		refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db"))
@@ -38,7 +42,11 @@ var guardedScenes = map[string]func(w *world) guardedScene{
 	},
 	"a Helm record": func(w *world) guardedScene {
 		w.installChart("web", configMap("member"))
-		return guardedScene{w.live(w.helmRecord("web", 1)), testcluster.Refs{w.live(w.configMapNamed("member"))}, w.spec(webRelease)}
+		return guardedScene{
+			parent: w.live(w.helmRecord("web", 1)),
+			others: testcluster.Refs{w.live(w.configMapNamed("member"))},
+			spec:   w.spec(webRelease),
+		}
 	},
 }
 
@@ -66,7 +74,8 @@ func TestNothingIsDeletedForWhatTheCallerMayNotDelete(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newHelmWorld(t)
 			scene := build(w)
-			account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci", testcluster.Rule("*", "*", "get,list,watch,patch"),
+			account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci",
+				testcluster.Rule("*", "*", "get,list,watch,patch"),
 				testcluster.Rule(",apps,"+w.group, "configmaps,services,deployments,widgets", "delete")))(t)
 			caller := w.as(account.Token)
 
@@ -86,7 +95,8 @@ func TestNothingIsDeletedForAReleaseWhoseRecordMayNotChange(t *testing.T) {
 	w.runHooks()
 	w.installChart("web", configMap("settings")+hookJob("drain", "pre-delete", 0, ""))
 	record := w.live(w.helmRecord("web", 1))
-	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("*", "*", "get,list,watch,create,delete")))(t)
+	noPatch := testcluster.Rule("*", "*", "get,list,watch,create,delete")
+	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", noPatch))(t)
 
 	w.as(account.Token).requireDenied(w.spec(webRelease), "cannot patch resource", record)
 	w.guard(record, "UPDATE", nobody)
@@ -122,7 +132,7 @@ func TestAGuardThatArrivesWhileTheJobWaitsHolds(t *testing.T) {
 			refs := w.apply(configMap("slow", held) + configMap("data"))
 			id := w.submit(w.spec(w.namespaceTarget() + "rules: [{match: {name: slow}, before: [{name: data}]}]"))
 			w.awaitTerminating(refs[0])
-			// A dry run still speaks for a turn that begins within 250 ms of it.
+			// The job trusts a dry run for 250 ms, so let the last one expire.
 			outdated := time.After(250 * time.Millisecond)
 			if restarts {
 				w.stopServer()
@@ -204,10 +214,11 @@ func TestSlowDryRunsDoNotOutlastEachOther(t *testing.T) {
 	}
 	w.patch(w.namespaceRef(), "metadata: {"+ownedBy(owner)+"}")
 	data := w.apply(configMap("data"))[0]
-	w.proxy.Use(testcluster.When(testcluster.Request{Verb: testcluster.DryRun}, func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+	delay := func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
 		time.Sleep(300 * time.Millisecond)
 		next.ServeHTTP(rw, r)
-	}))
+	}
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: testcluster.DryRun}, delay))
 
 	w.run(w.specFor(top, ""), v1.Job_SUCCEEDED)
 
@@ -217,7 +228,8 @@ func TestSlowDryRunsDoNotOutlastEachOther(t *testing.T) {
 func TestTheRightToUpdateARecordIsEnough(t *testing.T) {
 	w := newHelmWorld(t)
 	w.installChart("web", configMap("settings"))
-	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("*", "*", "get,list,watch,update,delete")))(t)
+	noPatch := testcluster.Rule("*", "*", "get,list,watch,update,delete")
+	account := must(w.cluster.Account(w.ctx, w.namespace, "ci", noPatch))(t)
 
 	w.as(account.Token).run(w.spec(webRelease+"keepHistory: true"), v1.Job_SUCCEEDED)
 

@@ -26,14 +26,16 @@ const guardMessage = "this object is protected"
 func (w *world) guard(ref testcluster.Ref, operation, allowed string) {
 	w.Helper()
 	name := fmt.Sprint(w.namespace, "-", strings.ToLower(ref.Kind), "-", ref.UID)
-	resource := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupVersion().WithResource(deletionOf(ref).Resource)
+	groupVersion := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupVersion()
+	resource := groupVersion.WithResource(deletionOf(ref).Resource)
 	const version = "admissionregistration.k8s.io/v1"
 	w.apply(bare(version, "ValidatingAdmissionPolicy", name) + fmt.Sprintf(`spec:
   matchConstraints:
     resourceRules: [{apiGroups: [%q], apiVersions: ["*"], operations: [%s], resources: [%s]}]
   validations: [{expression: "oldObject.metadata.uid != '%s' || %s", message: %s}]
 `, resource.Group, operation, resource.Resource, ref.UID, allowed, guardMessage) +
-		bare(version, "ValidatingAdmissionPolicyBinding", name) + "spec: {policyName: " + name + ", validationActions: [Deny]}\n")
+		bare(version, "ValidatingAdmissionPolicyBinding", name) +
+		"spec: {policyName: " + name + ", validationActions: [Deny]}\n")
 
 	client := w.cluster.Dynamic.Resource(resource).Namespace(ref.Namespace)
 	dryRun := []string{metav1.DryRunAll}

@@ -14,21 +14,23 @@ import (
 
 const argoPreDelete = "pre-delete-finalizer.argocd.argoproj.io"
 
-// letGo plays a controller that lets a manager go, and spares its members.
-func (w *world) letGo(manager testcluster.Ref) {
+// releaseOnceTerminating acts as a controller that removes a manager's finalizer without deleting its members.
+func (w *world) releaseOnceTerminating(manager testcluster.Ref) {
 	w.awaitTerminating(manager)
 	w.release(manager)
 }
 
 func TestWhatAControllerLeavesGoesOnlyWithPrune(t *testing.T) {
 	w := newWorld(t)
-	members := w.applyManagers(configMap("direct", w.trackingID("/ConfigMap", "direct")) + configMap("nested", w.fluxLabels()) +
+	members := w.applyManagers(configMap("direct", w.trackingID("/ConfigMap", "direct")) +
+		configMap("nested", w.fluxLabels()) +
 		w.unattendedKustomization("", "nested__ConfigMap"))
 	w.patch(members[2], "metadata: {"+w.trackingID("kustomize.toolkit.fluxcd.io/Kustomization", "shop")+"}")
 	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
 
-	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: kustomization}, timeout: 1s}]"))
-	w.letGo(app)
+	rules := "rules: [{match: {kind: cm}, timeout: 1s}, {match: {kind: kustomization}, timeout: 1s}]"
+	id := w.submit(w.managerSpec(app, rules))
+	w.releaseOnceTerminating(app)
 
 	w.finish(id, v1.Job_FAILED)
 	id = w.retried(&v1.RetryJobRequest{Id: id}, v1.Job_FAILED).GetId()
@@ -46,7 +48,7 @@ func TestAManagerThatAnAwaitedMemberOwnsIsLeftToItsControllerToo(t *testing.T) {
 	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
 
 	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: cm}, timeout: 1s}]"))
-	w.letGo(app)
+	w.releaseOnceTerminating(app)
 
 	w.finish(id, v1.Job_FAILED)
 	w.requireAlive(append(below, owner)...)
@@ -66,16 +68,18 @@ func TestAnAwaitedNamespaceIsNeverEmptied(t *testing.T) {
 			tracked("operators.coreos.com/ClusterServiceVersion", other, "widgets")) +
 		"spec: {customresourcedefinitions: {owned: [{name: widgets." + w.group + "}]}}\n")
 	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{version: v1, kind: Namespace, name: "+other+"}, "+
-		"{group: operators.coreos.com, version: v1alpha1, kind: ClusterServiceVersion, namespace: "+other+", name: widgets}]"))[0]
+		"{group: operators.coreos.com, version: v1alpha1, kind: ClusterServiceVersion, "+
+		"namespace: "+other+", name: widgets}]"))[0]
 
-	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: ns}, timeout: 2s}, {match: {kind: clusterserviceversion}, timeout: 2s}]"))
-	w.letGo(app)
+	rules := "rules: [{match: {kind: ns}, timeout: 2s}, {match: {kind: clusterserviceversion}, timeout: 2s}]"
+	id := w.submit(w.managerSpec(app, rules))
+	w.releaseOnceTerminating(app)
 
 	w.finish(id, v1.Job_FAILED)
 	w.requireAlive(all...)
 }
 
-func TestARetryLeavesTheRecordOfAReleaseThatItsControllerSpared(t *testing.T) {
+func TestARetryLeavesTheRecordOfAReleaseThatItsControllerKept(t *testing.T) {
 	w := newHelmWorld(t)
 	w.installChart("web", settings)
 	release := w.fluxHelmRelease("", true)
@@ -155,7 +159,8 @@ func (w *world) farKustomization() (namespace, kustomization testcluster.Ref) {
 	labels := "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: " + name + "}"
 	w.applyManagers(configMap("far", labels) + configMap("precious", labels))
 	manifest := w.unattendedKustomization("", "far__ConfigMap", "precious__ConfigMap")
-	return testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: name}, must(w.cluster.Apply(w.ctx, name, manifest))(w)[0]
+	kustomization = must(w.cluster.Apply(w.ctx, name, manifest))(w)[0]
+	return testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: name}, kustomization
 }
 
 func TestAManagerInAnAwaitedNamespaceIsStillStoppedForItsOwner(t *testing.T) {
@@ -164,7 +169,8 @@ func TestAManagerInAnAwaitedNamespaceIsStillStoppedForItsOwner(t *testing.T) {
 	owner := w.apply(configMap("owner", "namespace: "+namespace.Name))[0]
 	w.patch(kustomization, ownerPatch(owner))
 	w.patch(namespace, "metadata: {"+w.trackingID("/Namespace", namespace.Name)+"}")
-	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{version: v1, kind: Namespace, name: "+namespace.Name+"}]"))[0]
+	resources := "resources: [{version: v1, kind: Namespace, name: " + namespace.Name + "}]"
+	app := w.apply(w.unattendedApplication(argoPreDelete, resources))[0]
 	spec := w.managerSpec(app, "rules: [{match: {kind: cm, name: precious}, keep: true}]")
 	spec.Targets = append(spec.Targets, w.managerSpec(owner).GetTargets()...)
 
@@ -188,13 +194,15 @@ func TestANamespaceWhoseOwnerIsAwaitedIsNeverEmptied(t *testing.T) {
 	w := newWorld(t)
 	namespace := testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.newNamespace()}
 	const rbac = "rbac.authorization.k8s.io"
-	all := w.applyManagers(bare(rbac+"/v1", "ClusterRole", namespace.Name, w.trackingID(rbac+"/ClusterRole", namespace.Name)) +
+	tracked := w.trackingID(rbac+"/ClusterRole", namespace.Name)
+	all := w.applyManagers(bare(rbac+"/v1", "ClusterRole", namespace.Name, tracked) +
 		configMap("data", "namespace: "+namespace.Name))
 	w.patch(namespace, ownerPatch(all[0]))
-	app := w.apply(w.unattendedApplication(argoPreDelete, "resources: [{group: "+rbac+", version: v1, kind: ClusterRole, name: "+namespace.Name+"}]"))[0]
+	resources := "resources: [{group: " + rbac + ", version: v1, kind: ClusterRole, name: " + namespace.Name + "}]"
+	app := w.apply(w.unattendedApplication(argoPreDelete, resources))[0]
 
 	id := w.submit(w.managerSpec(app, "rules: [{match: {kind: clusterrole}, timeout: 2s}]"))
-	w.letGo(app)
+	w.releaseOnceTerminating(app)
 
 	w.finish(id, v1.Job_FAILED)
 	w.requireAlive(all...)

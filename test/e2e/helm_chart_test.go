@@ -31,7 +31,8 @@ func newHelmWorld(t *testing.T) *world {
 func (w *world) tryHelm(environment []string, args ...string) (string, error) {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(w.ctx, must(helmProgram())(w), append(args, "--namespace", w.namespace)...)
-	cmd.Env, cmd.Stderr = append([]string{"KUBECONFIG=" + w.cluster.Kubeconfig, "HOME=" + w.TempDir()}, environment...), &stderr
+	cmd.Env = append([]string{"KUBECONFIG=" + w.cluster.Kubeconfig, "HOME=" + w.TempDir()}, environment...)
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("helm %s: %w: %s", args[0], err, stderr.String())

@@ -36,8 +36,10 @@ func TestHooksRunByWeightAroundTheObjects(t *testing.T) {
 
 	job := w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 
-	w.requireChanges("delete configmaps/script", "create configmaps/script", "create jobs/b-early", "create jobs/a-late", "delete jobs/a-late",
-		"delete configmaps/settings", "create jobs/farewell", "delete jobs/farewell", "delete secrets/sh.helm.release.v1.web.v1")
+	w.requireChanges("delete configmaps/script", "create configmaps/script",
+		"create jobs/b-early", "create jobs/a-late", "delete jobs/a-late",
+		"delete configmaps/settings", "create jobs/farewell", "delete jobs/farewell",
+		"delete secrets/sh.helm.release.v1.web.v1")
 	w.requireAlive(installed.Find("ConfigMap", "precious"))
 	require.Len(t, w.inventory(0).OfKind("Job"), 1)
 	require.Len(t, w.inventory(0).OfKind("Pod"), 1)
@@ -92,7 +94,12 @@ func TestF26ARetryRunsOnlyTheHooksThatFailed(t *testing.T) {
 	runner.set("farewell", corev1.PodSucceeded)
 	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
 	w.requireChanges("delete secrets/sh.helm.release.v1.web.v1")
-	for change, want := range map[string]int{"create jobs/backup": 1, "create configmaps/script": 2, "create jobs/drain": 2, "create jobs/farewell": 2} {
+	for change, want := range map[string]int{
+		"create jobs/backup":       1,
+		"create configmaps/script": 2,
+		"create jobs/drain":        2,
+		"create jobs/farewell":     2,
+	} {
 		require.Equal(t, want, w.timesChanged(change), change)
 	}
 }
@@ -101,7 +108,8 @@ func TestARestartRunsNoHookTwice(t *testing.T) {
 	w := newHelmWorld(t)
 	runner := w.runHooks()
 	runner.set("drain", corev1.PodPending)
-	w.installChart("web", configMap("stuck", held)+hookJob("backup", "pre-delete", 0, "hook-succeeded")+hookJob("drain", "pre-delete", 1, ""))
+	w.installChart("web", configMap("stuck", held)+
+		hookJob("backup", "pre-delete", 0, "hook-succeeded")+hookJob("drain", "pre-delete", 1, ""))
 	restart := func() {
 		w.stopServer()
 		w.startServer()
@@ -115,7 +123,7 @@ func TestARestartRunsNoHookTwice(t *testing.T) {
 	restart()
 	w.cancelled(id)
 
-	// A new job has only the record to go by.
+	// A new job knows which hooks have run only from the release's record.
 	w.release(w.configMapNamed("stuck"))
 	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 	w.requireChanges("delete secrets/sh.helm.release.v1.web.v1")
@@ -126,9 +134,11 @@ func TestARestartRunsNoHookTwice(t *testing.T) {
 func TestAnUninstallThatHelmLeftHalfDoneIsFinished(t *testing.T) {
 	w := newHelmWorld(t)
 	w.runHooks()
-	w.installChart("web", configMap("guarded")+hookJob("backup", "pre-delete", 0, "hook-succeeded")+hookJob("both", "pre-delete,post-delete", 1, "hook-succeeded"))
+	w.installChart("web", configMap("guarded")+hookJob("backup", "pre-delete", 0, "hook-succeeded")+
+		hookJob("both", "pre-delete,post-delete", 1, "hook-succeeded"))
 	forbidden := must(w.cluster.Account(w.ctx, w.namespace, "no-delete", testcluster.Rule("", "secrets", "*"),
-		testcluster.Rule("", "configmaps", "get"), testcluster.Rule("batch", "jobs", "*"), testcluster.Rule("", "pods", "*")))(t)
+		testcluster.Rule("", "configmaps", "get"), testcluster.Rule("batch", "jobs", "*"),
+		testcluster.Rule("", "pods", "*")))(t)
 	_, err := w.tryHelm(nil, "uninstall", "web", "--kube-token", forbidden.Token)
 	require.ErrorContains(t, err, "failed to delete release")
 	require.Equal(t, "uninstalling", w.helmList()["web"])
@@ -143,13 +153,16 @@ func TestAnUninstallThatHelmLeftHalfDoneIsFinished(t *testing.T) {
 func TestHooksRunBeforeTheirNamespaceGoes(t *testing.T) {
 	w := newHelmWorld(t)
 	w.runHooks()
-	w.installChart("web", configMap("settings")+hookJob("drain", "pre-delete", 0, "")+hookJob("farewell", "post-delete", 0, ""))
+	w.installChart("web", configMap("settings")+
+		hookJob("drain", "pre-delete", 0, "")+hookJob("farewell", "post-delete", 0, ""))
 	w.apply(configMap("credentials"))
 
-	job := w.run(w.spec("targets: [{helmRelease: {name: web}}, {object: {kind: ns, name: "+w.namespace+"}}]"), v1.Job_SUCCEEDED)
+	targets := "targets: [{helmRelease: {name: web}}, {object: {kind: ns, name: " + w.namespace + "}}]"
+	job := w.run(w.spec(targets), v1.Job_SUCCEEDED)
 
 	w.requireChanges("create jobs/drain", "delete configmaps/credentials")
-	w.requireChanges("create jobs/drain", "delete configmaps/settings", "create jobs/farewell", "delete namespaces/"+w.namespace)
+	w.requireChanges("create jobs/drain", "delete configmaps/settings", "create jobs/farewell",
+		"delete namespaces/"+w.namespace)
 	w.requireGone(testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.namespace})
 	require.Empty(t, job.GetLeftovers())
 }
@@ -197,9 +210,11 @@ func TestAHookIsCreatedAsHelm3Would(t *testing.T) {
 	w := newHelmWorld(t)
 	w.runHooks()
 	// Server-side apply rejects both an unknown field and a repeated key.
-	hook := strings.Replace(hookJob("drain", "pre-delete", 0, "hook-succeeded"), "name: main,", "name: main, colour: red, env: [{name: A}, {name: A}],", 1)
+	hook := strings.Replace(hookJob("drain", "pre-delete", 0, "hook-succeeded"),
+		"name: main,", "name: main, colour: red, env: [{name: A}, {name: A}],", 1)
 	w.installChart("web", settings+hook)
-	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "create", Resource: "jobs"}, testcluster.First(1, testcluster.LoseAnswer())))
+	createJob := testcluster.Request{Verb: "create", Resource: "jobs"}
+	w.proxy.Use(testcluster.When(createJob, testcluster.First(1, testcluster.LoseAnswer())))
 
 	w.run(w.spec(webRelease), v1.Job_SUCCEEDED)
 
@@ -224,7 +239,8 @@ func TestARejectedHookIsSentOnce(t *testing.T) {
 
 	w.run(w.spec(webRelease), v1.Job_FAILED).expect("ConfigMap", "script", v1.Resource_FAILED)
 
-	sent := w.proxy.Count(testcluster.Request{Verb: "create", Resource: "configmaps"}) + w.proxy.Count(testcluster.Request{Verb: "patch", Resource: "configmaps"})
+	sent := w.proxy.Count(testcluster.Request{Verb: "create", Resource: "configmaps"}) +
+		w.proxy.Count(testcluster.Request{Verb: "patch", Resource: "configmaps"})
 	require.Equal(t, 1, sent)
 	w.requireAlive(w.configMapNamed("settings"))
 }

@@ -11,7 +11,8 @@ import (
 
 // helmOperand makes a Widget that owns a release of its own name. Its operator never answers.
 func (w *world) helmOperand(template string) testcluster.Ref {
-	operand := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "web", "finalizers: [helm.sdk.operatorframework.io/uninstall-release]"))[1]
+	finalizer := "finalizers: [helm.sdk.operatorframework.io/uninstall-release]"
+	operand := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "web", finalizer))[1]
 	w.installChart("web", template+configMap("owned", ownedBy(operand)))
 	w.patch(w.helmRecord("web", 1), "metadata: {"+ownedBy(operand)+"}")
 	return operand
@@ -31,7 +32,8 @@ func TestAHelmOperatorsReleaseGoesWithoutIt(t *testing.T) {
 
 	w.release(w.configMapNamed("stuck"))
 	w.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
-	w.requireChanges("delete widgets/web", "delete configmaps/owned", "delete secrets/sh.helm.release.v1.web.v1", "patch widgets/web")
+	w.requireChanges("delete widgets/web", "delete configmaps/owned",
+		"delete secrets/sh.helm.release.v1.web.v1", "patch widgets/web")
 	require.Len(t, w.inventory(0), 1)
 	w.requireAlive(w.configMapNamed("kept"))
 }
@@ -65,10 +67,12 @@ func TestAReleaseThatOnlySharesAnOperandsNameStays(t *testing.T) {
 func TestACallerWhoMayNotReadCRDsDeletesAnOperand(t *testing.T) {
 	w := newHelmWorld(t)
 	operand := w.helmOperand("")
-	account := must(w.cluster.Account(w.ctx, w.namespace, "developer", testcluster.Rule("*", "*", "get,list,watch,patch,delete")))(t)
+	rights := testcluster.Rule("*", "*", "get,list,watch,patch,delete")
+	account := must(w.cluster.Account(w.ctx, w.namespace, "developer", rights))(t)
 
 	// The wait for the operator is longer than this timeout, and is no failure.
-	w.as(account.Token).run(w.managerSpec(operand, "rules: [{match: {kind: Widget."+w.group+"}, timeout: 2s}]"), v1.Job_SUCCEEDED)
+	rules := "rules: [{match: {kind: Widget." + w.group + "}, timeout: 2s}]"
+	w.as(account.Token).run(w.managerSpec(operand, rules), v1.Job_SUCCEEDED)
 
 	w.requireGone(operand, w.configMapNamed("owned"))
 }

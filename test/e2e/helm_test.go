@@ -29,7 +29,8 @@ func TestAHelmReleaseGoesAndInstallsAgain(t *testing.T) {
 
 	w.requireGone(all...)
 	w.requireAlive(w.configMapNamed("neighbour"))
-	w.requireChanges("delete deployments/service-1", "delete secrets/sh.helm.release.v1.web.v1", "delete secrets/sh.helm.release.v1.web.v2")
+	w.requireChanges("delete deployments/service-1",
+		"delete secrets/sh.helm.release.v1.web.v1", "delete secrets/sh.helm.release.v1.web.v2")
 	require.Equal(t, map[string]string{"web-2": "deployed"}, w.helmList())
 	w.runHelm("install", "web", w.writeChart(testcluster.Services(2)))
 	require.Equal(t, "deployed", w.helmList()["web"])
@@ -53,7 +54,11 @@ func TestTeardownRemovesWhatHelmUninstallRemoves(t *testing.T) {
 		uninstall()
 
 		w.requireGone(testcluster.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRole", Name: w.namespace})
-		w.requireAlive(testcluster.Ref{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition", Name: "widgets." + w.group})
+		w.requireAlive(testcluster.Ref{
+			APIVersion: "apiextensions.k8s.io/v1",
+			Kind:       "CustomResourceDefinition",
+			Name:       "widgets." + w.group,
+		})
 		for _, ref := range w.inventory(0) {
 			names = append(names, ref.Kind+" "+ref.Name)
 		}
@@ -93,7 +98,8 @@ var statefulSet = bare("apps/v1", "StatefulSet", "db") + `spec:
 
 func TestF4WhatHelmLeavesIsReported(t *testing.T) {
 	w := newHelmWorld(t)
-	w.installChart("web", configMap("migrated", hookAnnotations("post-install", 0, ""))+statefulSet, testcluster.WidgetCRD(w.group))
+	template := configMap("migrated", hookAnnotations("post-install", 0, "")) + statefulSet
+	w.installChart("web", template, testcluster.WidgetCRD(w.group))
 	claim := w.inNamespace("v1", "PersistentVolumeClaim", "data-db-0")
 	w.await("the claim", func() bool { return must(w.cluster.Exists(w.ctx, claim))(t) })
 
@@ -124,7 +130,7 @@ func TestF33TheRecordOutlivesItsObjects(t *testing.T) {
 	require.Empty(t, w.inventory(0))
 }
 
-func TestARetrySparesAReleaseThatWasInstalledAgain(t *testing.T) {
+func TestARetryKeepsAReleaseThatWasInstalledAgain(t *testing.T) {
 	w := newHelmWorld(t)
 	w.installChart("web", configMap("stuck", held))
 	job := w.run(w.spec(webRelease+"resourceTimeout: 1s"), v1.Job_FAILED)
@@ -171,7 +177,10 @@ func TestWhatASupersededRevisionLeftStays(t *testing.T) {
 }
 
 func TestKeptHistoryReadsAsHelmsOwn(t *testing.T) {
-	for name, option := range map[string]string{"on request": "keepHistory: true", "by a rule": "rules: [{match: {kind: Secret}, keep: true}]"} {
+	for name, option := range map[string]string{
+		"on request": "keepHistory: true",
+		"by a rule":  "rules: [{match: {kind: Secret}, keep: true}]",
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := newHelmWorld(t)
 			w.failUpgrade()
@@ -233,11 +242,16 @@ func TestABadHelmRecordDeletesNothing(t *testing.T) {
 	must(packer.Write(make([]byte, helm.MaxRecordBytes+1)))(t)
 	require.NoError(t, packer.Close())
 
-	for _, bad := range []struct{ record, want string }{{`{"config": {"password": hunter2`, "corrupt"}, {"{}", "corrupt"}, {bomb.String(), "more than 64 MiB"}} {
+	for _, bad := range []struct{ record, want string }{
+		{`{"config": {"password": hunter2`, "corrupt"},
+		{"{}", "corrupt"},
+		{bomb.String(), "more than 64 MiB"},
+	} {
 		encode := base64.StdEncoding.EncodeToString
 		w.patch(w.helmRecord("web", 1), `{"data": {"release": "`+encode([]byte(encode([]byte(bad.record))))+`"}}`)
 
-		refusal := w.refusedFor(w.spec("targets: [{helmRelease: {name: sound}}, {helmRelease: {name: web}}]"), v1.Refusal_INVALID_TARGET)
+		targets := "targets: [{helmRelease: {name: sound}}, {helmRelease: {name: web}}]"
+		refusal := w.refusedFor(w.spec(targets), v1.Refusal_INVALID_TARGET)
 
 		require.Contains(t, refusal.GetMessage(), bad.want)
 		require.NotContains(t, protojson.Format(refusal), "hunter2")
@@ -251,7 +265,9 @@ func TestReleasesInOneJobDoNotWaitForEachOther(t *testing.T) {
 	must(w.tryHelm([]string{"HELM_DRIVER=configmap"}, "install", "web", w.writeChart(configMap("web"))))(t)
 	app := w.deployKappApp("shop", "shop", configMap("cart"))
 
-	id := w.submit(w.spec("targets: [{helmRelease: {name: stuck}}, {helmRelease: {name: web}}, {helmRelease: {name: web}}, {kappApp: {name: shop}}]"))
+	const targets = "targets: [{helmRelease: {name: stuck}}, {helmRelease: {name: web}}, " +
+		"{helmRelease: {name: web}}, {kappApp: {name: shop}}]"
+	id := w.submit(w.spec(targets))
 	w.awaitState(id, "ConfigMap", w.helmRecord("web", 1).Name, v1.Resource_DELETED)
 	w.awaitState(id, "ConfigMap", "shop", v1.Resource_DELETED)
 	w.requireGone(append(app, w.configMapNamed("web"))...)
@@ -267,18 +283,19 @@ func TestAReleaseGoesWithItsCallersRights(t *testing.T) {
 	w.runHooks()
 	w.installChart("web", configMap("settings")+hookJob("drain", "pre-delete", 0, "hook-succeeded"))
 	own := testcluster.Rule("", "configmaps", "get,list,watch,delete")
-	blind := must(w.cluster.Account(w.ctx, w.namespace, "blind", own))(t)
-	modest := must(w.cluster.Account(w.ctx, w.namespace, "modest", own,
+	restricted := must(w.cluster.Account(w.ctx, w.namespace, "blind", own))(t)
+	limited := must(w.cluster.Account(w.ctx, w.namespace, "modest", own,
 		testcluster.Rule("", "secrets", "get,list,watch,update,delete"), testcluster.Rule("batch", "jobs", "get")))(t)
 
-	require.Contains(t, w.as(blind.Token).run(w.spec(webRelease+"ignoreNotFound: true"), v1.Job_FAILED).GetMessage(), "forbidden")
+	unreadable := w.as(restricted.Token).run(w.spec(webRelease+"ignoreNotFound: true"), v1.Job_FAILED)
+	require.Contains(t, unreadable.GetMessage(), "forbidden")
 
-	job := w.as(modest.Token).run(w.spec(webRelease), v1.Job_FAILED)
-	require.Contains(t, job.expect("Job", "drain", v1.Resource_FAILED).GetReason(), modest.User)
+	job := w.as(limited.Token).run(w.spec(webRelease), v1.Job_FAILED)
+	require.Contains(t, job.expect("Job", "drain", v1.Resource_FAILED).GetReason(), limited.User)
 	w.requireAlive(w.configMapNamed("settings"), w.helmRecord("web", 1))
 	w.requireGone(w.inNamespace("batch/v1", "Job", "drain"))
 
-	w.as(modest.Token).retried(&v1.RetryJobRequest{Id: job.GetId(), NoHooks: true}, v1.Job_SUCCEEDED)
+	w.as(limited.Token).retried(&v1.RetryJobRequest{Id: job.GetId(), NoHooks: true}, v1.Job_SUCCEEDED)
 	w.requireGone(w.configMapNamed("settings"), w.helmRecord("web", 1))
 }
 

@@ -19,14 +19,14 @@ import (
 type helmRow struct {
 	// chart is its template, in which NAMESPACE stands for its namespace. crds is for crds/.
 	chart, crds string
-	// prepare changes the scene.
+	// prepare changes the cluster before the uninstall.
 	prepare func(w *world)
 	// rights are the caller's, if that is no administrator.
 	rights []rbacv1.PolicyRule
 	// flags are for `helm uninstall web`, and options the same for teardown.
 	flags   []string
 	options string
-	// helmFails and state are how each ends, where that is no success.
+	// helmFails and state say how Helm and the job end, if they do not succeed.
 	helmFails bool
 	state     v1.Job_State
 	// left is what Helm leaves, and leftByTeardown is set where the page lists a difference.
@@ -40,10 +40,24 @@ func editing(name, patch string) func(*world) {
 }
 
 var helmRows = map[string]helmRow{
-	"uninstall":      {chart: settings + testcluster.Service("web"), flags: []string{"--wait"}},
-	"--dry-run":      {chart: settings, flags: []string{"--dry-run"}, options: "plan", left: []string{"ConfigMap settings", webRecord}},
-	"--no-hooks":     {chart: settings + configMap("hook", hookAnnotations("pre-delete", 0, "")), flags: []string{"--no-hooks"}, options: "noHooks: true"},
-	"--keep-history": {chart: settings, flags: []string{"--keep-history"}, options: "keepHistory: true", left: []string{webRecord}},
+	"uninstall": {chart: settings + testcluster.Service("web"), flags: []string{"--wait"}},
+	"--dry-run": {
+		chart:   settings,
+		flags:   []string{"--dry-run"},
+		options: "plan",
+		left:    []string{"ConfigMap settings", webRecord},
+	},
+	"--no-hooks": {
+		chart:   settings + configMap("hook", hookAnnotations("pre-delete", 0, "")),
+		flags:   []string{"--no-hooks"},
+		options: "noHooks: true",
+	},
+	"--keep-history": {
+		chart:   settings,
+		flags:   []string{"--keep-history"},
+		options: "keepHistory: true",
+		left:    []string{webRecord},
+	},
 	"--ignore-not-found": {
 		chart: settings, flags: []string{"--ignore-not-found"}, options: "ignoreNotFound: true",
 		prepare: func(w *world) { w.runHelm("uninstall", "web") },
@@ -53,16 +67,19 @@ var helmRows = map[string]helmRow{
 		prepare: func(w *world) { w.installChart("db", configMap("db")) },
 	},
 	"hooks": {
-		chart: settings + configMap("stays", hookAnnotations("pre-delete", 0, "")) + configMap("goes", hookAnnotations("post-delete", 0, "hook-succeeded")) +
+		chart: settings + configMap("stays", hookAnnotations("pre-delete", 0, "")) +
+			configMap("goes", hookAnnotations("post-delete", 0, "hook-succeeded")) +
 			hookJob("drain", "pre-delete", 1, "hook-succeeded"),
 		left: []string{"ConfigMap stays"},
 	},
 	"a hook is rejected": {
-		chart: settings + bare("v1", "Service", "portless", hookAnnotations("pre-delete", 0, "")), options: "resourceTimeout: 1h",
+		chart:     settings + bare("v1", "Service", "portless", hookAnnotations("pre-delete", 0, "")),
+		options:   "resourceTimeout: 1h",
 		helmFails: true, state: v1.Job_FAILED, left: []string{"ConfigMap settings", webRecord},
 	},
 	"an object gets stuck": {
-		chart: configMap("stuck", held), flags: []string{"--wait", "--timeout=1s"}, options: "resourceTimeout: 1s", helmFails: true, state: v1.Job_FAILED,
+		chart: configMap("stuck", held), flags: []string{"--wait", "--timeout=1s"}, options: "resourceTimeout: 1s",
+		helmFails: true, state: v1.Job_FAILED,
 		left: []string{"ConfigMap stuck"}, leftByTeardown: []string{"ConfigMap stuck", webRecord},
 	},
 	"after a failed upgrade": {
@@ -71,17 +88,30 @@ var helmRows = map[string]helmRow{
 	},
 	"an operation is pending": {
 		chart: settings, prepare: func(w *world) { w.interruptHelm("upgrade", settings) }, state: v1.Job_REFUSED,
-		left: []string{"Job migrate"}, leftByTeardown: []string{"ConfigMap settings", "Job migrate", webRecord, "Secret sh.helm.release.v1.web.v2"},
+		left:           []string{"Job migrate"},
+		leftByTeardown: []string{"ConfigMap settings", "Job migrate", webRecord, "Secret sh.helm.release.v1.web.v2"},
 	},
 	"an operation is pending, and that is allowed": {
 		chart: settings, prepare: func(w *world) { w.interruptHelm("upgrade", settings) },
 		options: "allow: [OPERATION_IN_PROGRESS]", left: []string{"Job migrate"},
 	},
-	"the manifest keeps it": {chart: configMap("kept", "annotations: {helm.sh/resource-policy: keep}"), left: []string{"ConfigMap kept"}},
-	"a marker keeps it":     {chart: settings, prepare: editing("settings", "metadata: {labels: {teardown.dev/keep: 'true'}}"), leftByTeardown: settingsLeft},
-	"it is another's":       {chart: settings, prepare: editing("settings", "metadata: {annotations: {meta.helm.sh/release-name: other}}"), left: settingsLeft},
+	"the manifest keeps it": {
+		chart: configMap("kept", "annotations: {helm.sh/resource-policy: keep}"),
+		left:  []string{"ConfigMap kept"},
+	},
+	"a marker keeps it": {
+		chart:          settings,
+		prepare:        editing("settings", "metadata: {labels: {teardown.dev/keep: 'true'}}"),
+		leftByTeardown: settingsLeft,
+	},
+	"it is another's": {
+		chart:   settings,
+		prepare: editing("settings", "metadata: {annotations: {meta.helm.sh/release-name: other}}"),
+		left:    settingsLeft,
+	},
 	"a templated CRD has others' objects": {
-		chart: testcluster.WidgetCRD("NAMESPACE.example.com"), state: v1.Job_REFUSED, leftByTeardown: []string{"CRD", webRecord, "Widget other"},
+		chart: testcluster.WidgetCRD("NAMESPACE.example.com"), state: v1.Job_REFUSED,
+		leftByTeardown: []string{"CRD", webRecord, "Widget other"},
 		prepare: func(w *world) {
 			// Applying the CRD again waits until it is served.
 			w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "other"))
@@ -96,17 +126,20 @@ var helmRows = map[string]helmRow{
 		prepare: func(w *world) { w.awaitExists(w.inNamespace("v1", "PersistentVolumeClaim", "data-db-0")) },
 	},
 	"the record may not be changed": {
-		chart: settings, helmFails: true, state: v1.Job_REFUSED, left: []string{webRecord}, leftByTeardown: []string{"ConfigMap settings", webRecord},
+		chart: settings, helmFails: true, state: v1.Job_REFUSED,
+		left: []string{webRecord}, leftByTeardown: []string{"ConfigMap settings", webRecord},
 		rights: []rbacv1.PolicyRule{testcluster.Rule("", "secrets", "get,list"), testcluster.Rule("", "configmaps", "*")},
 	},
 	"an API version is no longer served": {
-		chart: bare("NAMESPACE.example.com/v1", "Widget", "old"), crds: testcluster.WidgetCRD("NAMESPACE.example.com"), helmFails: true,
-		left: []string{"CRD", webRecord, "Widget old"}, leftByTeardown: []string{"CRD"},
+		chart: bare("NAMESPACE.example.com/v1", "Widget", "old"), crds: testcluster.WidgetCRD("NAMESPACE.example.com"),
+		helmFails: true,
+		left:      []string{"CRD", webRecord, "Widget old"}, leftByTeardown: []string{"CRD"},
 		prepare: func(w *world) { w.moveWidgetsToV2() },
 	},
 	"crds/ and hook objects": {
-		chart: settings + configMap("migrated", hookAnnotations("post-install", 0, "")), crds: testcluster.WidgetCRD("NAMESPACE.example.com"),
-		left: []string{"CRD", "ConfigMap migrated"},
+		chart: settings + configMap("migrated", hookAnnotations("post-install", 0, "")),
+		crds:  testcluster.WidgetCRD("NAMESPACE.example.com"),
+		left:  []string{"CRD", "ConfigMap migrated"},
 	},
 }
 
@@ -182,7 +215,8 @@ func (w *world) interruptHelm(operation, template string) {
 // moveWidgetsToV2 has the world's CRD serve v2 alone.
 func (w *world) moveWidgetsToV2() {
 	const schema = "schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}"
-	w.patch(w.widgetCRDRef(), "spec: {versions: [{name: v1, served: false, storage: true, "+schema+"}, {name: v2, served: true, storage: false, "+schema+"}]}")
+	w.patch(w.widgetCRDRef(), "spec: {versions: [{name: v1, served: false, storage: true, "+schema+"}, "+
+		"{name: v2, served: true, storage: false, "+schema+"}]}")
 	w.await("discovery to follow", func() bool {
 		_, oldErr := w.cluster.Typed.Discovery().ServerResourcesForGroupVersion(w.group + "/v1")
 		_, newErr := w.cluster.Typed.Discovery().ServerResourcesForGroupVersion(w.group + "/v2")
@@ -199,9 +233,11 @@ func TestAReleaseAndItsNamespaceGoAsWithHelmAndKubectl(t *testing.T) {
 	ours, theirs := newHelmWorld(t), worldOn(t, shared)
 	ourHook, theirHook := build(ours), build(theirs)
 
-	skipped := ours.warningOf(ours.plan(ours.spec(ours.namespaceTarget())).GetWarnings(), v1.Warning_HOOKS_SKIPPED, "Secret/sh.helm.release.v1.web.v1")
+	plan := ours.plan(ours.spec(ours.namespaceTarget()))
+	skipped := ours.warningOf(plan.GetWarnings(), v1.Warning_HOOKS_SKIPPED, "Secret/sh.helm.release.v1.web.v1")
 	require.Contains(t, skipped, "name the release")
-	job := ours.run(ours.spec("targets: [{helmRelease: {name: web}}, {object: {kind: ns, name: "+ours.namespace+"}}]"), v1.Job_SUCCEEDED)
+	targets := "targets: [{helmRelease: {name: web}}, {object: {kind: ns, name: " + ours.namespace + "}}]"
+	job := ours.run(ours.spec(targets), v1.Job_SUCCEEDED)
 	theirs.runHelm("uninstall", "web")
 	theirs.beginDeleting(theirs.namespaceRef())
 

@@ -27,14 +27,17 @@ func (w *world) deployKappApp(app, record, manifest string) testcluster.Refs {
 	for _, ref := range members {
 		group := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).Group
 		kinds = append(kinds, fmt.Sprintf(`{"Group":%q,"Kind":%q}`, group, ref.Kind))
-		w.patch(ref, fmt.Sprintf(`metadata: {labels: {kapp.k14s.io/app: %q}, annotations: {kapp.k14s.io/identity: "v1;%s/%s/%s/%s;%s"}}`,
+		w.patch(ref, fmt.Sprintf(`metadata: {labels: {kapp.k14s.io/app: %q}, `+
+			`annotations: {kapp.k14s.io/identity: "v1;%s/%s/%s/%s;%s"}}`,
 			value, ref.Namespace, group, ref.Kind, ref.Name, ref.APIVersion))
 	}
 	return append(members, w.apply(
-		configMap(app+"-change-new", `labels: {kapp.k14s.io/is-app-change: "", kapp.k14s.io/app-change-app-label: "`+value+`"}`)+
+		configMap(app+"-change-new",
+			`labels: {kapp.k14s.io/is-app-change: "", kapp.k14s.io/app-change-app-label: "`+value+`"}`)+
 			configMap(app+"-change-old", `labels: {kapp.k14s.io/is-app-change: "", kapp.k14s.io/app-change-app: `+app+`}`)+
 			configMap(record, `labels: {kapp.k14s.io/is-app: ""}`)+
-			fmt.Sprintf(`data: {spec: '{"labelKey":"kapp.k14s.io/app","labelValue":%q,"lastChange":{"namespaces":["(cluster)",%q]},"usedGKs":[%s]}'}`,
+			fmt.Sprintf(`data: {spec: '{"labelKey":"kapp.k14s.io/app","labelValue":%q,`+
+				`"lastChange":{"namespaces":["(cluster)",%q]},"usedGKs":[%s]}'}`,
 				value, w.namespace, strings.Join(kinds, ",")))...)
 }
 
@@ -43,20 +46,23 @@ func TestAKappAppGoesUnderEitherRecordName(t *testing.T) {
 		t.Run(record, func(t *testing.T) {
 			w := newWorld(t)
 			label := `labels: {kapp.k14s.io/app: "` + w.kappValue("shop") + `"}`
-			app := w.deployKappApp("shop", record, testcluster.Deployment("web", 2)+bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace)+
+			app := w.deployKappApp("shop", record, testcluster.Deployment("web", 2)+
+				bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.namespace)+
 				configMap("elsewhere", "namespace: "+w.newNamespace())+
 				configMap("a-database", "annotations: {kapp.k14s.io/change-group: db}")+
 				configMap("b-client", "annotations: {kapp.k14s.io/change-rule: delete before deleting db}"))
 			w.apply(configMap("claimed", label, `annotations: {kapp.k14s.io/owned-for-deletion: ""}`))
 			all := append(w.inventory(10), app...)
 			others := append(w.deployKappApp("other", "other", configMap("neighbour")),
-				w.apply(configMap("copy", label, "annotations: {kapp.k14s.io/identity: 'v1;"+w.namespace+"//ConfigMap/b-client;v1'}"))...)
+				w.apply(configMap("copy", label,
+					"annotations: {kapp.k14s.io/identity: 'v1;"+w.namespace+"//ConfigMap/b-client;v1'}"))...)
 
 			job := w.run(w.spec(shopApp), v1.Job_SUCCEEDED)
 
 			w.requireGone(all...)
 			w.requireAlive(others...)
-			w.requireChanges("delete configmaps/b-client", "delete configmaps/a-database", "delete configmaps/shop-change-old", "delete configmaps/"+record)
+			w.requireChanges("delete configmaps/b-client", "delete configmaps/a-database",
+				"delete configmaps/shop-change-old", "delete configmaps/"+record)
 			require.Contains(t, job.leftBehind()["copy"], "not marked as belonging")
 			require.Len(t, job.GetLeftovers(), 1)
 		})
@@ -66,7 +72,8 @@ func TestAKappAppGoesUnderEitherRecordName(t *testing.T) {
 func TestWhatKappOrphansKeepsItsPodsAndLosesItsLabel(t *testing.T) {
 	w := newWorld(t)
 	label := `kapp.k14s.io/app: "` + w.kappValue("shop") + `"`
-	app := w.deployKappApp("shop", "shop", bare("apps/v1", "Deployment", "db", "annotations: {kapp.k14s.io/delete-strategy: orphan}")+`spec:
+	orphan := "annotations: {kapp.k14s.io/delete-strategy: orphan}"
+	app := w.deployKappApp("shop", "shop", bare("apps/v1", "Deployment", "db", orphan)+`spec:
   selector: {matchLabels: {`+label+`}}
   template:
     metadata: {labels: {`+label+`}}
@@ -87,12 +94,13 @@ func TestAKappRecordSurvivesFailure(t *testing.T) {
 	app := w.deployKappApp("shop", "shop", configMap("stuck", held)+bare("v1", "Secret", "password"))
 	record := app[len(app)-1]
 
-	blind := must(w.cluster.Account(w.ctx, w.namespace, "blind", testcluster.Rule("", "configmaps", "*")))(t)
-	require.Contains(t, w.as(blind.Token).run(w.spec(shopApp), v1.Job_FAILED).GetMessage(), "secrets is forbidden")
+	restricted := must(w.cluster.Account(w.ctx, w.namespace, "blind", testcluster.Rule("", "configmaps", "*")))(t)
+	require.Contains(t, w.as(restricted.Token).run(w.spec(shopApp), v1.Job_FAILED).GetMessage(), "secrets is forbidden")
 	w.requireAlive(app...)
 
-	modest := w.as(must(w.cluster.Account(w.ctx, w.namespace, "modest", testcluster.Rule("", "configmaps,secrets", "*")))(t).Token)
-	job := modest.run(w.spec(shopApp+"rules: [{match: {kind: cm, name: stuck}, timeout: 1s}]"), v1.Job_FAILED)
+	rights := testcluster.Rule("", "configmaps,secrets", "*")
+	limited := w.as(must(w.cluster.Account(w.ctx, w.namespace, "modest", rights))(t).Token)
+	job := limited.run(w.spec(shopApp+"rules: [{match: {kind: cm, name: stuck}, timeout: 1s}]"), v1.Job_FAILED)
 	w.requireGone(app[1])
 	w.requireAlive(app[2:]...)
 
@@ -102,6 +110,6 @@ func TestAKappRecordSurvivesFailure(t *testing.T) {
 
 	w.patch(record, fmt.Sprintf("data: {spec: %q}", spec))
 	w.release(app[0])
-	modest.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
+	limited.retried(&v1.RetryJobRequest{Id: job.GetId()}, v1.Job_SUCCEEDED)
 	w.requireGone(app...)
 }

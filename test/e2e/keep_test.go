@@ -49,7 +49,8 @@ func TestEveryToolsMarkerKeeps(t *testing.T) {
 	}
 	kept := w.apply(manifest)
 	others := w.apply(configMap("unpruned", `annotations: {argocd.argoproj.io/sync-options: Prune=false}`) +
-		configMap("merged", `annotations: {kustomize.toolkit.fluxcd.io/ssa: Merge}`) + configMap("unmarked", `annotations: {teardown.dev/keep: "false"}`))
+		configMap("merged", `annotations: {kustomize.toolkit.fluxcd.io/ssa: Merge}`) +
+		configMap("unmarked", `annotations: {teardown.dev/keep: "false"}`))
 
 	job := w.run(w.spec("targets: [{selector: {kinds: [cm], all: true}}]"), v1.Job_SUCCEEDED)
 
@@ -94,7 +95,8 @@ func TestOneKeptPodOutlivesItsDeployment(t *testing.T) {
 	w.apply(testcluster.Deployment("web", 3))
 	pod := w.inventory(5).OfKind("Pod")[1]
 
-	w.run(w.spec(`{targets: [{object: {kind: deploy, name: web}}], rules: [{match: {kind: po, name: `+pod.Name+`}, keep: true}]}`), v1.Job_SUCCEEDED)
+	rules := "rules: [{match: {kind: po, name: " + pod.Name + "}, keep: true}]"
+	w.run(w.spec("{targets: [{object: {kind: deploy, name: web}}], "+rules+"}"), v1.Job_SUCCEEDED)
 
 	require.Equal(t, testcluster.Refs{pod}, w.inventory(0))
 	w.requireDetached(pod)
@@ -123,21 +125,26 @@ func TestIgnoringAMarkerCoversItsCopies(t *testing.T) {
 		return must(w.cluster.Get(w.ctx, all.OfKind("ReplicaSet")[0]))(t).GetAnnotations()["teardown.dev/keep"] != ""
 	})
 
-	job := w.run(w.spec("{targets: [{object: {kind: deploy, name: web}}], rules: [{match: {kind: deploy}, keep: false}]}"), v1.Job_SUCCEEDED)
+	spec := w.spec("{targets: [{object: {kind: deploy, name: web}}], rules: [{match: {kind: deploy}, keep: false}]}")
+	job := w.run(spec, v1.Job_SUCCEEDED)
 
 	w.requireGone(all...)
 	require.Equal(t, v1.Warning_MARKER_IGNORED, job.GetWarnings()[0].GetType())
 }
 
 func TestAMarkerAddedAfterPlanningCounts(t *testing.T) {
-	for name, fault := range map[string][]testcluster.Middleware{"watched": nil, "with silent watches": {testcluster.DropWatchEvents()}} {
+	for name, fault := range map[string][]testcluster.Middleware{
+		"watched":             nil,
+		"with silent watches": {testcluster.DropWatchEvents()},
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.proxy.Use(fault...)
 			manifest := configMap("first", held) + configMap("itself") + configMap("owner") + testcluster.Deployment("web", 2)
 			refs := w.apply(manifest)
 			pods := w.inventory(7).OfKind("Pod")
-			id := w.submit(w.spec(`rules: [{match: {name: first}, timeout: 6s, before: [{name: itself}, {name: owner}, {kind: deploy}]}]`, manifest))
+			rules := `rules: [{match: {name: first}, timeout: 6s, before: [{name: itself}, {name: owner}, {kind: deploy}]}]`
+			id := w.submit(w.spec(rules, manifest))
 			w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_BLOCKED })
 
 			w.patch(refs[1], markPatch)
@@ -167,7 +174,7 @@ func TestAMarkerThatRacesTheDeleteCounts(t *testing.T) {
 	w.requireAlive(ref)
 }
 
-func TestADependentThatChangesOwnerIsSpared(t *testing.T) {
+func TestADependentThatChangesOwnerIsKept(t *testing.T) {
 	w := newWorld(t)
 	owners := w.apply(configMap("old", held) + configMap("new"))
 	child := w.apply(configMap("child", ownedBy(owners[0])))[0]
@@ -177,7 +184,8 @@ func TestADependentThatChangesOwnerIsSpared(t *testing.T) {
 	w.patch(child, ownerPatch(owners[1]))
 	w.release(owners[0])
 
-	require.Contains(t, w.finish(id, v1.Job_SUCCEEDED).expect("ConfigMap", "child", v1.Resource_KEPT).GetReason(), "ConfigMap new")
+	job := w.finish(id, v1.Job_SUCCEEDED)
+	require.Contains(t, job.expect("ConfigMap", "child", v1.Resource_KEPT).GetReason(), "ConfigMap new")
 	w.requireAlive(child)
 }
 
@@ -201,7 +209,8 @@ func TestEndpointsFollowTheirService(t *testing.T) {
 	derived := append(all.OfKind("Endpoints"), all.OfKind("EndpointSlice")...)
 
 	w.run(w.spec("targets: [{selector: {kinds: [endpoints, endpointslices], labels: app=web}}]"), v1.Job_SUCCEEDED)
-	refusal := w.run(w.spec("{targets: [{object: {kind: svc, name: web}}], rules: [{match: {kind: ep}, keep: true}]}"), v1.Job_REFUSED).GetRefusals()[0]
+	spec := w.spec("{targets: [{object: {kind: svc, name: web}}], rules: [{match: {kind: ep}, keep: true}]}")
+	refusal := w.run(spec, v1.Job_REFUSED).GetRefusals()[0]
 	require.Equal(t, v1.Refusal_KEPT_INSIDE, refusal.GetReason())
 	require.True(t, strings.HasPrefix(refusal.GetResolution(), "--keep service/web"))
 	w.requireAlive(derived...)
@@ -226,7 +235,8 @@ func TestAKeptCustomResourceIsDetachedFirst(t *testing.T) {
 // waitingJob submits a job whose objects wait behind one that is held, and returns how to let them go.
 func (w *world) waitingJob(targets string) (id string, proceed func()) {
 	gate := w.apply(configMap("gate", held))[0]
-	id = w.submit(w.spec("{targets: ["+targets+"], rules: [{match: {name: gate}, before: [{labels: waits}]}]}", configMap("gate")))
+	text := "{targets: [" + targets + "], rules: [{match: {name: gate}, before: [{labels: waits}]}]}"
+	id = w.submit(w.spec(text, configMap("gate")))
 	w.awaitEvent(id, func(e *v1.Event) bool { return e.GetType() == v1.Event_BLOCKED })
 	return id, func() { w.release(gate) }
 }
@@ -234,7 +244,8 @@ func (w *world) waitingJob(targets string) (id string, proceed func()) {
 const waits = `labels: {waits: "yes"}`
 
 func ownerPatch(owner testcluster.Ref) string {
-	return fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`, owner.APIVersion, owner.Kind, owner.Name, owner.UID)
+	return fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`,
+		owner.APIVersion, owner.Kind, owner.Name, owner.UID)
 }
 
 func TestAKeptObjectThatGainsAnOwnerInTheJobSurvives(t *testing.T) {

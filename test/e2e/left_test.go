@@ -85,7 +85,8 @@ func TestAnInstanceThatIsLeftToItsCRDKeepsItsOperator(t *testing.T) {
 	w.guard(widget, "DELETE", nobody)
 	w.enforceOrder(testcluster.Refs{widget, refs.OfKind("Deployment")[0]})
 
-	w.run(w.spec("resourceTimeout: 1m", testcluster.WidgetCRD(w.group), testcluster.Widget(w.group, "db"), operator), v1.Job_SUCCEEDED)
+	spec := w.spec("resourceTimeout: 1m", testcluster.WidgetCRD(w.group), testcluster.Widget(w.group, "db"), operator)
+	w.run(spec, v1.Job_SUCCEEDED)
 
 	w.requireGone(append(refs, widget)...)
 }
@@ -106,7 +107,8 @@ func TestTheRightToDeleteTheNamespaceIsEnough(t *testing.T) {
 func TestTwoNamespacesDoNotWaitForEachOthersContents(t *testing.T) {
 	w := newWorld(t)
 	other := w.newNamespace()
-	refs := w.apply(configMap("a") + configMap("b", "namespace: "+other) + configMap("c", "namespace: "+other) + configMap("d"))
+	refs := w.apply(configMap("a") + configMap("b", "namespace: "+other) +
+		configMap("c", "namespace: "+other) + configMap("d"))
 	account := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci",
 		testcluster.Rule("*", "*", "get,list,watch"), testcluster.Rule("", "namespaces", "delete")))(t)
 	const order = "rules: [{match: {name: a}, before: [{name: b}]}, {match: {name: c}, before: [{name: d}]}]"
@@ -129,7 +131,8 @@ func TestAnOwnerIsNotLeftToACleanupThatWouldTakeItsKeptDependent(t *testing.T) {
 
 func TestTheOrderBehindALeftObjectOutlastsARestart(t *testing.T) {
 	w := newWorld(t)
-	refs := w.apply(bare("v1", "Secret", "owner", held) + configMap("after") + podUsing("web", "secret: {secretName: owner}"))
+	refs := w.apply(bare("v1", "Secret", "owner", held) + configMap("after") +
+		podUsing("web", "secret: {secretName: owner}"))
 	owner, after, pod := refs[0], refs[1], refs[2]
 	w.patch(pod, "metadata: {"+held+", "+ownedBy(owner)+"}")
 	w.guard(pod, "DELETE", onlyGarbageCollector)

@@ -18,12 +18,18 @@ func leftoverNames(job outcome) (names []string) {
 	return names
 }
 
-// pointingInto is a ClusterRoleBinding and a webhook configuration that refer to a namespace's account and Service "app".
+// pointingInto is a ClusterRoleBinding and a webhook configuration that refer to the
+// ServiceAccount and the Service "app" of a namespace.
 func pointingInto(namespace string) string {
-	return bare("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", namespace) + fmt.Sprintf(`roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+	return bare("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", namespace) +
+		fmt.Sprintf(`roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
 subjects: [{kind: ServiceAccount, name: app, namespace: %s}]
-`, namespace) + bare("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespace) + fmt.Sprintf(`webhooks:
-- {name: app.example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {service: {name: app, namespace: %s}}}
+`, namespace) + bare("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespace) +
+		fmt.Sprintf(`webhooks:
+- name: app.example.com
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {service: {name: app, namespace: %s}}
 `, namespace)
 }
 
@@ -33,7 +39,9 @@ var pointedAt = bare("v1", "ServiceAccount", "app") + bare("v1", "Service", "app
 var setWithClaim = bare("apps/v1", "StatefulSet", "db") + `spec:
   selector: {matchLabels: {app: db}}
   template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: example.com/db}]}}
-  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]
+  volumeClaimTemplates:
+  - metadata: {name: data}
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 `
 
 func (w *world) awaitSetsClaim() testcluster.Ref {
@@ -50,7 +58,8 @@ func TestF13WhatPointsIntoANamespaceIsLeftAndReported(t *testing.T) {
 	job := w.run(w.specFor(w.ownNamespace(), ""), v1.Job_SUCCEEDED)
 
 	w.requireAlive(outside...)
-	require.Equal(t, []string{"ClusterRoleBinding/" + w.namespace, "ValidatingWebhookConfiguration/" + w.namespace}, leftoverNames(job))
+	want := []string{"ClusterRoleBinding/" + w.namespace, "ValidatingWebhookConfiguration/" + w.namespace}
+	require.Equal(t, want, leftoverNames(job))
 	require.Equal(t, "it calls Service "+w.namespace+"/app, which is gone", job.GetLeftovers()[1].GetReason())
 	names, list := w.orphansIn(w.namespace)
 	require.Equal(t, leftoverNames(job), names)
@@ -66,9 +75,12 @@ func TestLeftoversNameClaimsVolumesAndHooks(t *testing.T) {
 	require.NoError(t, err)
 	w.releaseWithHook("ConfigMap", "farewell", configMap("farewell"))
 
-	job := w.run(w.spec("targets: [{object: {kind: sts, name: db}}, {object: {kind: pvc, name: files}}, {helmRelease: {name: web}}]"), v1.Job_SUCCEEDED)
+	targets := "targets: [{object: {kind: sts, name: db}}, {object: {kind: pvc, name: files}}, " +
+		"{helmRelease: {name: web}}]"
+	job := w.run(w.spec(targets), v1.Job_SUCCEEDED)
 
-	require.ElementsMatch(t, []string{"PersistentVolumeClaim/data-db-0", "PersistentVolume/" + volume.Name, "ConfigMap/farewell"}, leftoverNames(job))
+	want := []string{"PersistentVolumeClaim/data-db-0", "PersistentVolume/" + volume.Name, "ConfigMap/farewell"}
+	require.ElementsMatch(t, want, leftoverNames(job))
 	require.EqualValues(t, 3, job.GetLeftoverCount())
 	w.requireAlive(claim, volume)
 }

@@ -19,15 +19,19 @@ type olmInstall struct {
 
 func (w *world) subscribe() olmInstall {
 	served := w.newNamespace()
-	all := w.applyManagers(testcluster.Subscription("widgets") + testcluster.WidgetCRD(w.group) + testcluster.OperatorRights(w.group, w.namespace))
+	all := w.applyManagers(testcluster.Subscription("widgets") + testcluster.WidgetCRD(w.group) +
+		testcluster.OperatorRights(w.group, w.namespace))
 	i := olmInstall{subscription: all[0], crd: all[1], role: all.OfKind("ClusterRole")[0]}
 	i.OLM = must(w.cluster.StartOLM(w.ctx, i.subscription, testcluster.WidgetCSV(w.group)))(w)
 	w.Cleanup(i.Stop)
 	w.patch(i.CSV, "metadata: {annotations: {olm.targetNamespaces: '"+w.namespace+","+served+"'}}")
 	w.patch(i.role, `{"metadata": {"labels": `+string(must(json.Marshal(i.OwnerLabels()))(w))+`}}`)
-	i.copied = w.apply(bare(i.CSV.APIVersion, i.CSV.Kind, i.CSV.Name, "namespace: "+served, "labels: {olm.copiedFrom: "+w.namespace+"}"))[0]
-	i.operands = append(w.apply(testcluster.Widget(w.group, "near")), must(w.cluster.Apply(w.ctx, served, testcluster.Widget(w.group, "far")))(w)...)
-	w.Cleanup(must(w.cluster.StartOperator(w.ctx, testcluster.OperatorOptions{Group: w.group, Namespace: w.namespace}))(w).Stop)
+	i.copied = w.apply(bare(i.CSV.APIVersion, i.CSV.Kind, i.CSV.Name,
+		"namespace: "+served, "labels: {olm.copiedFrom: "+w.namespace+"}"))[0]
+	i.operands = append(w.apply(testcluster.Widget(w.group, "near")),
+		must(w.cluster.Apply(w.ctx, served, testcluster.Widget(w.group, "far")))(w)...)
+	options := testcluster.OperatorOptions{Group: w.group, Namespace: w.namespace}
+	w.Cleanup(must(w.cluster.StartOperator(w.ctx, options))(w).Stop)
 	return i
 }
 
@@ -52,12 +56,15 @@ func TestAnOperatorGoesWithItsNamespaceAndCRD(t *testing.T) {
 	w := newWorld(t)
 	i := w.subscribe()
 
-	w.run(w.spec("includeInstances: true\ntargets: [{object: {kind: ns, name: "+w.namespace+"}}, {object: {kind: crd, name: "+i.crd.Name+"}}]"), v1.Job_SUCCEEDED)
+	targets := "targets: [{object: {kind: ns, name: " + w.namespace + "}}, " +
+		"{object: {kind: crd, name: " + i.crd.Name + "}}]"
+	w.run(w.spec("includeInstances: true\n"+targets), v1.Job_SUCCEEDED)
 
 	// The CRD's own cleanup deletes the operands.
 	w.requireGone(i.crd, i.CSV, i.role)
 	require.Zero(t, w.proxy.Count(testcluster.Request{Verb: "delete", Resource: "widgets"}))
-	w.requireChanges("delete subscriptions/widgets", "delete clusterserviceversions/"+i.CSV.Name, "delete namespaces/"+w.namespace)
+	w.requireChanges("delete subscriptions/widgets", "delete clusterserviceversions/"+i.CSV.Name,
+		"delete namespaces/"+w.namespace)
 }
 
 func TestABusyOLMIsNamedAndAwaited(t *testing.T) {
@@ -65,7 +72,8 @@ func TestABusyOLMIsNamedAndAwaited(t *testing.T) {
 	i := w.subscribe()
 	i.SetBusy(true)
 
-	job := w.run(w.managerSpec(i.subscription, "includeInstances: true", "rules: [{match: {kind: ClusterServiceVersion}, timeout: 2s}]"), v1.Job_FAILED)
+	rules := "rules: [{match: {kind: ClusterServiceVersion}, timeout: 2s}]"
+	job := w.run(w.managerSpec(i.subscription, "includeInstances: true", rules), v1.Job_FAILED)
 	require.Contains(t, job.expect(i.CSV.Kind, i.CSV.Name, v1.Resource_TIMED_OUT).GetReason(), "csv-cleanup")
 	w.requireGone(append(i.operands, i.subscription)...)
 
@@ -79,7 +87,8 @@ func TestASubscriptionCanGoAlone(t *testing.T) {
 	i := w.subscribe()
 
 	w.run(w.managerSpec(i.subscription, "prune: false"), v1.Job_SUCCEEDED)
-	w.run(w.spec("includeInstances: true\ntargets: [{object: {kind: clusterserviceversion, name: "+i.CSV.Name+", namespace: "+i.copied.Namespace+"}}]"), v1.Job_SUCCEEDED)
+	target := "{kind: clusterserviceversion, name: " + i.CSV.Name + ", namespace: " + i.copied.Namespace + "}"
+	w.run(w.spec("includeInstances: true\ntargets: [{object: "+target+"}]"), v1.Job_SUCCEEDED)
 
 	w.requireGone(i.subscription)
 	w.requireAlive(append(i.operands, i.CSV, i.Deployments[0], i.role, i.copied)...)
@@ -88,7 +97,8 @@ func TestASubscriptionCanGoAlone(t *testing.T) {
 func TestACopiedCSVGoesAfterItsOriginal(t *testing.T) {
 	w := newWorld(t)
 	i := w.subscribe()
-	kept := w.apply(configMap("kept", "namespace: "+i.copied.Namespace, "labels: {teardown.dev/keep: 'true'}", ownedBy(i.copied)))
+	kept := w.apply(configMap("kept", "namespace: "+i.copied.Namespace,
+		"labels: {teardown.dev/keep: 'true'}", ownedBy(i.copied)))
 	spec := w.managerSpec(i.subscription, "includeInstances: true")
 	spec.Targets = append(spec.Targets, w.managerSpec(i.copied).GetTargets()...)
 
@@ -101,9 +111,11 @@ func TestACopiedCSVGoesAfterItsOriginal(t *testing.T) {
 func TestCopiedCSVsAreDeletedWithTheirCRD(t *testing.T) {
 	w := newIsolatedWorld(t, testcluster.Options{})
 	const version, kind = "operators.coreos.com/v1alpha1", "ClusterServiceVersion"
-	all := w.applyManagers(bare(version, kind, "widgets") + bare(version, kind, "widgets", "namespace: "+w.newNamespace(), "labels: {olm.copiedFrom: "+w.namespace+"}"))
+	all := w.applyManagers(bare(version, kind, "widgets") +
+		bare(version, kind, "widgets", "namespace: "+w.newNamespace(), "labels: {olm.copiedFrom: "+w.namespace+"}"))
 
-	job := w.run(w.spec("includeInstances: true\ntargets: [{object: {kind: crd, name: clusterserviceversions.operators.coreos.com}}]"), v1.Job_SUCCEEDED)
+	const targets = "targets: [{object: {kind: crd, name: clusterserviceversions.operators.coreos.com}}]"
+	job := w.run(w.spec("includeInstances: true\n"+targets), v1.Job_SUCCEEDED)
 
 	require.Equal(t, "3 deleted", job.GetMessage())
 	w.requireGone(all...)
@@ -111,7 +123,8 @@ func TestCopiedCSVsAreDeletedWithTheirCRD(t *testing.T) {
 
 func TestACopyWhoseOriginalIsGoneIsAnOrdinaryObject(t *testing.T) {
 	w := newWorld(t)
-	stale := w.applyManagers(bare("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "widgets", "labels: {olm.copiedFrom: "+w.newNamespace()+"}"))[0]
+	copiedFrom := "labels: {olm.copiedFrom: " + w.newNamespace() + "}"
+	stale := w.applyManagers(bare("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "widgets", copiedFrom))[0]
 
 	w.run(w.managerSpec(stale), v1.Job_SUCCEEDED)
 

@@ -35,7 +35,9 @@ func TestAPlainNamespaceIsMarkedEarly(t *testing.T) {
 	w.proxy.Use(testcluster.When(deletionOf(refs.Find("Deployment", "web")), gate.Hold))
 
 	id := w.submit(w.spec(w.namespaceTarget()))
-	w.await("the Namespace's DELETE, while a Deployment's is held", func() bool { return w.proxy.Count(deletionOf(w.namespaceRef())) > 0 })
+	w.await("the Namespace's DELETE, while a Deployment's is held", func() bool {
+		return w.proxy.Count(deletionOf(w.namespaceRef())) > 0
+	})
 	gate.Release()
 
 	w.finish(id, v1.Job_SUCCEEDED).expect("Deployment", "web", v1.Resource_DELETED)
@@ -50,11 +52,16 @@ func TestANamespaceIsNotMarkedEarlyIfOrderMatters(t *testing.T) {
 	elsewhere := configMap("elsewhere", "namespace: "+outside)
 	require.True(t, marksEarly(w.plan(w.spec(w.namespaceTarget(), elsewhere))))
 
-	for _, rule := range []string{"{match: {name: a}, before: [{name: b}]}", "{match: {name: a}, after: [{name: elsewhere}]}", "{gracePeriod: 90s}"} {
+	for _, rule := range []string{
+		"{match: {name: a}, before: [{name: b}]}",
+		"{match: {name: a}, after: [{name: elsewhere}]}",
+		"{gracePeriod: 90s}",
+	} {
 		require.False(t, marksEarly(w.plan(w.spec(w.namespaceTarget()+"rules: ["+rule+"]", elsewhere))), rule)
 	}
 	w.patch(refs[0], "metadata: {"+held+"}")
-	w.run(w.spec(w.namespaceTarget()+"rules: [{match: {name: a}, timeout: 1s}]"), v1.Job_FAILED).expect("Namespace", w.namespace, v1.Resource_SKIPPED)
+	job := w.run(w.spec(w.namespaceTarget()+"rules: [{match: {name: a}, timeout: 1s}]"), v1.Job_FAILED)
+	job.expect("Namespace", w.namespace, v1.Resource_SKIPPED)
 	w.requireAlive(w.namespaceRef())
 }
 
@@ -82,7 +89,8 @@ func TestTheCallersOwnRightsGoLast(t *testing.T) {
 	w.enforceOrder(testcluster.Refs{work, identity, binding})
 
 	// The administrator waits, since the caller's token dies with its account.
-	w.finish(w.as(caller.Token).submit(w.spec("", bare(binding.APIVersion, binding.Kind, "ci")+bare("v1", "ServiceAccount", "ci")+configMap("work"))), v1.Job_SUCCEEDED)
+	manifest := bare(binding.APIVersion, binding.Kind, "ci") + bare("v1", "ServiceAccount", "ci") + configMap("work")
+	w.finish(w.as(caller.Token).submit(w.spec("", manifest)), v1.Job_SUCCEEDED)
 
 	w.requireGone(work, identity, binding)
 }
@@ -94,7 +102,8 @@ func TestTheCallersRightsInsideANamespaceAreLeftToIt(t *testing.T) {
 	work := w.apply(configMap("work"))[0]
 	w.enforceOrder(testcluster.Refs{work, w.namespaceRef()})
 
-	w.finish(w.as(caller.Token).submit(w.spec(w.namespaceTarget())), v1.Job_SUCCEEDED).expect("RoleBinding", "ci", v1.Resource_DELETED)
+	job := w.finish(w.as(caller.Token).submit(w.spec(w.namespaceTarget())), v1.Job_SUCCEEDED)
+	job.expect("RoleBinding", "ci", v1.Resource_DELETED)
 
 	w.requireGone(append(caller.Objects, work, w.namespaceRef())...)
 	for _, right := range caller.Objects {
@@ -110,20 +119,22 @@ func TestF37AHugeNamespace(t *testing.T) {
 	group.SetLimit(32)
 	for i := range *hugeNamespace {
 		group.Go(func() error {
-			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}, metav1.CreateOptions{})
+			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}
+			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, object, metav1.CreateOptions{})
 			return err
 		})
 	}
 	require.NoError(t, group.Wait())
-	var inFlight, crowded, unpaged atomic.Int32
+	var inFlight, overLimit, unpaged atomic.Int32
 	w.proxy.Use(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		switch request := testcluster.ParseRequest(r); {
+		request := testcluster.ParseRequest(r)
+		switch {
 		case request.Verb == "list" && request.Resource == "configmaps" && !r.URL.Query().Has("limit"):
 			unpaged.Add(1)
 		case request.Verb == "delete":
 			// A client may have its answer, and ask again, before the handler returns.
 			if inFlight.Add(1) > 2*kube.MaxInFlight {
-				crowded.Add(1)
+				overLimit.Add(1)
 			}
 			defer inFlight.Add(-1)
 		}
@@ -135,7 +146,7 @@ func TestF37AHugeNamespace(t *testing.T) {
 
 	w.requireGone(w.namespaceRef())
 	require.GreaterOrEqual(t, w.proxy.Count(testcluster.Request{Verb: "delete", Resource: "configmaps"}), *hugeNamespace)
-	require.Zero(t, crowded.Load()+unpaged.Load())
+	require.Zero(t, overLimit.Load()+unpaged.Load())
 	clocks := map[int64]bool{}
 	for _, r := range job.resources {
 		if r.GetName() != "kube-root-ca.crt" && r.GetKind() == "ConfigMap" {

@@ -25,7 +25,8 @@ func TestF1AnOperatorOutlivesItsResources(t *testing.T) {
 	manifest := testcluster.OperatorManifest(w.group, w.namespace)
 	operator, _ := w.operate(manifest, testcluster.OperatorOptions{Delay: 300 * time.Millisecond})
 	widget := w.apply(testcluster.Widget(w.group, "db"))[0]
-	w.enforceOrder(testcluster.Refs{widget, operator.OfKind("Deployment")[0], w.firstPod(), operator.OfKind("ClusterRole")[0]})
+	deployment := operator.OfKind("Deployment")[0]
+	w.enforceOrder(testcluster.Refs{widget, deployment, w.firstPod(), operator.OfKind("ClusterRole")[0]})
 
 	w.run(w.spec("", manifest, testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
 
@@ -34,14 +35,20 @@ func TestF1AnOperatorOutlivesItsResources(t *testing.T) {
 
 func TestF5AnOperatorKeepsItsAccountAndRights(t *testing.T) {
 	w := newWorld(t)
-	rights, _ := w.operate(testcluster.NamespacedOperatorManifest(w.group, w.namespace), testcluster.OperatorOptions{Delay: 300 * time.Millisecond})
+	manifest := testcluster.NamespacedOperatorManifest(w.group, w.namespace)
+	rights, _ := w.operate(manifest, testcluster.OperatorOptions{Delay: 300 * time.Millisecond})
 	widget := w.apply(testcluster.Widget(w.group, "db"))[0]
-	w.enforceOrder(testcluster.Refs{widget, rights[0]}, testcluster.Refs{widget, rights[1]}, testcluster.Refs{widget, rights[2]})
+	w.enforceOrder(
+		testcluster.Refs{widget, rights[0]},
+		testcluster.Refs{widget, rights[1]},
+		testcluster.Refs{widget, rights[2]},
+	)
 	name := testcluster.OperatorName(w.group)
 	const rbac = "rbac.authorization.k8s.io/v1"
 
 	// The Deployment is not in the job, so only the rights say that these matter.
-	w.run(w.spec("", bare("v1", "ServiceAccount", name)+bare(rbac, "Role", name)+bare(rbac, "RoleBinding", name), testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
+	targets := bare("v1", "ServiceAccount", name) + bare(rbac, "Role", name) + bare(rbac, "RoleBinding", name)
+	w.run(w.spec("", targets, testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
 
 	w.requireGone(append(rights[:3], widget)...)
 }
@@ -50,10 +57,12 @@ func TestAControllerIsGuessedWhereRBACIsUnreadable(t *testing.T) {
 	w := newWorld(t)
 	operator, _ := w.operate(testcluster.OperatorManifest(w.group, w.namespace), testcluster.OperatorOptions{})
 	widget := w.apply(testcluster.Widget(w.group, "db"))[0]
-	caller := must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule(",apps,"+w.group, "*", "get,list,watch,delete")))(t)
+	rights := testcluster.Rule(",apps,"+w.group, "*", "get,list,watch,delete")
+	caller := must(w.cluster.Account(w.ctx, w.namespace, "ci", rights))(t)
 	w.enforceOrder(testcluster.Refs{widget, operator.OfKind("Deployment")[0]})
 
-	w.as(caller.Token).run(w.spec("", bare("apps/v1", "Deployment", testcluster.OperatorName(w.group)), testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
+	deployment := bare("apps/v1", "Deployment", testcluster.OperatorName(w.group))
+	w.as(caller.Token).run(w.spec("", deployment, testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
 
 	w.requireGone(widget, operator.OfKind("Deployment")[0])
 }
@@ -66,11 +75,14 @@ func TestF7CredentialsOutliveTheResourceThatNamesThem(t *testing.T) {
 		if failing.Load() {
 			return errors.New("the cloud is away")
 		}
-		_, err := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(widget.GetNamespace()).Get(ctx, "key", metav1.GetOptions{})
+		secrets := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(widget.GetNamespace())
+		_, err := secrets.Get(ctx, "key", metav1.GetOptions{})
 		return err
 	}
-	_, operator := w.operate(testcluster.OperatorManifest(w.group, w.namespace), testcluster.OperatorOptions{Finalize: finalize})
-	refs := w.apply(testcluster.Widget(w.group, "db") + "spec: {secretRef: {name: key}}" + bare("v1", "Secret", "key") + bare("v1", "Secret", "unrelated"))
+	manifest := testcluster.OperatorManifest(w.group, w.namespace)
+	_, operator := w.operate(manifest, testcluster.OperatorOptions{Finalize: finalize})
+	refs := w.apply(testcluster.Widget(w.group, "db") + "spec: {secretRef: {name: key}}" +
+		bare("v1", "Secret", "key") + bare("v1", "Secret", "unrelated"))
 	w.enforceOrder(testcluster.Refs{refs[0], refs[1], w.namespaceRef()})
 
 	job := w.run(w.spec(w.namespaceTarget()+"rules: [{match: {name: db}, timeout: 2s}]"), v1.Job_FAILED)
@@ -90,13 +102,16 @@ func TestF7CredentialsOutliveTheResourceThatNamesThem(t *testing.T) {
 
 func TestF14AnOwnerGoesFirstAndNotInTheForeground(t *testing.T) {
 	w := newWorld(t)
-	w.operate(testcluster.OperatorManifest(w.group, w.namespace), testcluster.OperatorOptions{Delay: 300 * time.Millisecond})
+	manifest := testcluster.OperatorManifest(w.group, w.namespace)
+	w.operate(manifest, testcluster.OperatorOptions{Delay: 300 * time.Millisecond})
 	widget := w.apply(testcluster.Widget(w.group, "db"))[0]
-	controller := must(w.cluster.StartReapplier(w.ctx, w.namespace, configMap("child", ownedBy(widget)), w.cluster.WhileExists(widget)))(t)
+	child := configMap("child", ownedBy(widget))
+	controller := must(w.cluster.StartReapplier(w.ctx, w.namespace, child, w.cluster.WhileExists(widget)))(t)
 	t.Cleanup(controller.Stop)
 	w.enforceOrder(testcluster.Refs{widget, controller.Objects[0]})
 
-	w.run(w.spec("", testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED).expect("ConfigMap", "child", v1.Resource_DELETED)
+	job := w.run(w.spec("", testcluster.Widget(w.group, "db")), v1.Job_SUCCEEDED)
+	job.expect("ConfigMap", "child", v1.Resource_DELETED)
 
 	w.requireGone(widget, controller.Objects[0].Named())
 	require.Zero(t, controller.Attempts())
@@ -105,7 +120,8 @@ func TestF14AnOwnerGoesFirstAndNotInTheForeground(t *testing.T) {
 func TestF19WhatIsPutBackIsReportedAndLeft(t *testing.T) {
 	w := newWorld(t)
 	others := w.apply(configMap("manager") + configMap("slow", held))
-	controller := must(w.cluster.StartReapplier(w.ctx, w.namespace, configMap("settings"), w.cluster.WhileExists(others[0])))(t)
+	whileManaged := w.cluster.WhileExists(others[0])
+	controller := must(w.cluster.StartReapplier(w.ctx, w.namespace, configMap("settings"), whileManaged))(t)
 	t.Cleanup(controller.Stop)
 	settings := controller.Objects[0]
 
@@ -118,7 +134,8 @@ func TestF19WhatIsPutBackIsReportedAndLeft(t *testing.T) {
 	w.finish(id, v1.Job_FAILED).expect("ConfigMap", "settings", v1.Resource_RECREATED)
 	w.requireAlive(settings.Named())
 
-	w.run(w.spec("rules: [{match: {name: settings}, after: [{name: manager}]}]", configMap("settings")+configMap("manager")), v1.Job_SUCCEEDED)
+	rules := "rules: [{match: {name: settings}, after: [{name: manager}]}]"
+	w.run(w.spec(rules, configMap("settings")+configMap("manager")), v1.Job_SUCCEEDED)
 	w.requireGone(settings.Named(), others[0])
 }
 
@@ -127,7 +144,8 @@ func TestF20CleanUpCanStillCreateInTheNamespace(t *testing.T) {
 	var cleanup unstructured.Unstructured
 	require.NoError(t, yaml.Unmarshal([]byte(testcluster.Job("cleanup")), &cleanup))
 	finalize := func(ctx context.Context, client dynamic.Interface, widget *unstructured.Unstructured) error {
-		_, err := client.Resource(batchv1.SchemeGroupVersion.WithResource("jobs")).Namespace(widget.GetNamespace()).Create(ctx, cleanup.DeepCopy(), metav1.CreateOptions{})
+		jobs := client.Resource(batchv1.SchemeGroupVersion.WithResource("jobs")).Namespace(widget.GetNamespace())
+		_, err := jobs.Create(ctx, cleanup.DeepCopy(), metav1.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
 			return nil
 		}
@@ -146,7 +164,8 @@ func TestF20CleanUpCanStillCreateInTheNamespace(t *testing.T) {
 func TestF32ALoadBalancersControllerOutlivesItsService(t *testing.T) {
 	w := newWorld(t)
 	const finalizer = "service.kubernetes.io/load-balancer-cleanup"
-	manifest := testcluster.NamespacedOperatorManifest(w.group, w.namespace, testcluster.Rule("", "services", "get,list,watch,update,patch"))
+	rights := testcluster.Rule("", "services", "get,list,watch,update,patch")
+	manifest := testcluster.NamespacedOperatorManifest(w.group, w.namespace, rights)
 	var released atomic.Bool
 	refs, controller := w.operate(manifest, testcluster.OperatorOptions{
 		Resource: corev1.SchemeGroupVersion.WithResource("services"), Finalizer: finalizer, Delay: 300 * time.Millisecond,
@@ -157,12 +176,14 @@ func TestF32ALoadBalancersControllerOutlivesItsService(t *testing.T) {
 			return nil
 		},
 	})
-	manifest += bare("v1", "Service", "front", "finalizers: ["+finalizer+"]") + "spec: {type: LoadBalancer, ports: [{port: 80}]}\n"
+	manifest += bare("v1", "Service", "front", "finalizers: ["+finalizer+"]") +
+		"spec: {type: LoadBalancer, ports: [{port: 80}]}\n"
 	service := w.apply(manifest).Find("Service", "front")
 	w.enforceOrder(testcluster.Refs{service, refs.OfKind("Deployment")[0]})
 
 	controller.SetBusy(true)
-	w.run(w.spec("rules: [{match: {kind: Service}, timeout: 2s}]", manifest), v1.Job_FAILED).expect("Service", "front", v1.Resource_TIMED_OUT)
+	job := w.run(w.spec("rules: [{match: {kind: Service}, timeout: 2s}]", manifest), v1.Job_FAILED)
+	job.expect("Service", "front", v1.Resource_TIMED_OUT)
 	w.requireAlive(refs...)
 	require.Equal(t, []string{finalizer}, must(w.cluster.Get(w.ctx, service))(t).GetFinalizers())
 
@@ -174,7 +195,8 @@ func TestF32ALoadBalancersControllerOutlivesItsService(t *testing.T) {
 
 func TestAPodStopsWithEverythingThatItUses(t *testing.T) {
 	w := newWorld(t)
-	manifest := testcluster.Service("web") + bare("networking.k8s.io/v1", "NetworkPolicy", "web") + "spec: {podSelector: {matchLabels: {app: web}}}\n"
+	manifest := testcluster.Service("web") + bare("networking.k8s.io/v1", "NetworkPolicy", "web") +
+		"spec: {podSelector: {matchLabels: {app: web}}}\n"
 	refs := w.apply(manifest)
 	w.runPods(3)
 	pod := w.firstPod()
@@ -195,12 +217,14 @@ func TestAPodThenItsClaimThenTheVolumeThenTheDriver(t *testing.T) {
 	t.Cleanup(must(w.cluster.StartProvisioner(w.ctx, w.namespace))(t).Stop)
 	claim, volume, err := w.cluster.BoundClaim(w.ctx, w.namespace, "data", corev1.PersistentVolumeReclaimDelete)
 	require.NoError(t, err)
-	manifest := podClaiming("db", "data") + testcluster.OperatorManifest(w.group, w.namespace, testcluster.Rule("", "persistentvolumes", "delete"))
+	manifest := podClaiming("db", "data") +
+		testcluster.OperatorManifest(w.group, w.namespace, testcluster.Rule("", "persistentvolumes", "delete"))
 	refs := w.apply(manifest)
 	w.runPods(2)
 	w.enforceOrder(testcluster.Refs{refs[0], claim, volume, refs.OfKind("Deployment")[0]})
 
-	w.run(w.spec("", manifest, bare("v1", "PersistentVolumeClaim", "data")), v1.Job_SUCCEEDED).expect("PersistentVolume", volume.Name, v1.Resource_DELETED)
+	job := w.run(w.spec("", manifest, bare("v1", "PersistentVolumeClaim", "data")), v1.Job_SUCCEEDED)
+	job.expect("PersistentVolume", volume.Name, v1.Resource_DELETED)
 
 	w.requireGone(append(refs, claim, volume)...)
 	require.Zero(t, w.proxy.Count(deletionOf(volume)), "only its driver may delete a volume, or the disk leaks")
@@ -219,7 +243,8 @@ func TestAControllerKeepsTheWorkloadsBehindTheServicesThatItCalls(t *testing.T) 
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			manifest := testcluster.OperatorManifest(w.group, w.namespace) + testcluster.Widget(w.group, "app") + settings + c.settings +
+			manifest := testcluster.OperatorManifest(w.group, w.namespace) + testcluster.Widget(w.group, "app") +
+				settings + c.settings +
 				testcluster.Deployment("repos", 1) + testcluster.Deployment("unrelated", 1) +
 				bare("v1", "Service", "repo-server", c.service) + "spec: {selector: {app: repos}, ports: [{port: 8081}]}\n"
 			all := w.apply(testcluster.WidgetCRD(w.group) + manifest)

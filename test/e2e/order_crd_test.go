@@ -14,12 +14,18 @@ import (
 )
 
 func (w *world) widgetCRDRef() testcluster.Ref {
-	return testcluster.Ref{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition", Name: "widgets." + w.group}
+	return testcluster.Ref{
+		APIVersion: "apiextensions.k8s.io/v1",
+		Kind:       "CustomResourceDefinition",
+		Name:       "widgets." + w.group,
+	}
 }
 
-// operateWatchingCRD starts an operator, and records for each Widget whether its CRD was terminating when it was finalized.
+// operateWatchingCRD starts an operator. It records for each Widget whether the CRD
+// was terminating when the Widget was finalized.
 func (w *world) operateWatchingCRD() (operator string, uninstalling *sync.Map) {
-	operator, uninstalling = testcluster.OperatorManifest(w.group, w.namespace), &sync.Map{}
+	operator = testcluster.OperatorManifest(w.group, w.namespace)
+	uninstalling = &sync.Map{}
 	w.operate(operator, testcluster.OperatorOptions{
 		Finalize: func(_ context.Context, _ dynamic.Interface, widget *unstructured.Unstructured) error {
 			uninstalling.LoadOrStore(widget.GetName(), w.isTerminating(w.widgetCRDRef()))
@@ -36,7 +42,8 @@ func TestACRDIsAskedBeforeTheInstancesThatComeOnlyWithIt(t *testing.T) {
 		testcluster.Widget(w.group, "late") + testcluster.Widget(w.group, "named"))
 	const order = "includeInstances: true\nrules: [{match: {name: early}, before: [{name: late}]}]"
 
-	job := w.run(w.spec(order, testcluster.WidgetCRD(w.group), operator, testcluster.Widget(w.group, "named")), v1.Job_SUCCEEDED)
+	spec := w.spec(order, testcluster.WidgetCRD(w.group), operator, testcluster.Widget(w.group, "named"))
+	job := w.run(spec, v1.Job_SUCCEEDED)
 
 	w.requireGone(append(widgets, w.widgetCRDRef())...)
 	for name, want := range map[string]bool{"plain": true, "late": true, "early": false, "named": false} {

@@ -19,10 +19,16 @@ func TestExplicitOrder(t *testing.T) {
 	for name, c := range map[string]struct{ manifest, spec string }{
 		"depends-on": {manifest: annotated("z", "config.kubernetes.io/depends-on: /namespaces/NS/ConfigMap/m") +
 			annotated("m", "config.kubernetes.io/depends-on: /namespaces/NS/ConfigMap/a") + configMap("a")},
-		"kapp": {manifest: annotated("z", "kapp.k14s.io/change-rule: delete before deleting middle") + annotated("m", "kapp.k14s.io/change-group: middle") +
-			annotated("a", "kapp.k14s.io/change-rule.1: delete after deleting middle, kapp.k14s.io/change-rule.2: upsert before upserting middle")},
-		"waves": {manifest: annotated("z", `argocd.argoproj.io/sync-wave: "2"`) + configMap("m") + annotated("a", `argocd.argoproj.io/sync-wave: "-1"`)},
-		"rules": {configMap("z") + configMap("m") + configMap("a"), "rules: [{match: {name: m}, after: [{name: z}], before: [{name: a}]}]"},
+		"kapp": {manifest: annotated("z", "kapp.k14s.io/change-rule: delete before deleting middle") +
+			annotated("m", "kapp.k14s.io/change-group: middle") +
+			annotated("a", "kapp.k14s.io/change-rule.1: delete after deleting middle, "+
+				"kapp.k14s.io/change-rule.2: upsert before upserting middle")},
+		"waves": {manifest: annotated("z", `argocd.argoproj.io/sync-wave: "2"`) + configMap("m") +
+			annotated("a", `argocd.argoproj.io/sync-wave: "-1"`)},
+		"rules": {
+			configMap("z") + configMap("m") + configMap("a"),
+			"rules: [{match: {name: m}, after: [{name: z}], before: [{name: a}]}]",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -56,18 +62,22 @@ func TestAStuckObjectHoldsBackExactlyWhatFollowsIt(t *testing.T) {
 			w := newWorld(t)
 			const size = 24
 			random := rand.New(rand.NewPCG(seed, 0))
-			names, stuck := random.Perm(size), random.IntN(size/3)
-			behind, manifest := map[int]bool{stuck: true}, ""
+			names := random.Perm(size)
+			stuck := random.IntN(size / 3)
+			behind := map[int]bool{stuck: true}
+			var manifest string
 			var edges [][2]int
 			for i := range size {
 				var needs []string
 				for j := i + 1; j < size; j++ {
 					if random.IntN(8) == 0 || i == stuck && j == size/2 {
-						needs, edges = append(needs, fmt.Sprintf("/namespaces/%s/ConfigMap/c%d", w.namespace, names[j])), append(edges, [2]int{i, j})
+						needs = append(needs, fmt.Sprintf("/namespaces/%s/ConfigMap/c%d", w.namespace, names[j]))
+						edges = append(edges, [2]int{i, j})
 						behind[j] = behind[j] || behind[i]
 					}
 				}
-				manifest += configMap(fmt.Sprint("c", names[i]), `annotations: {config.kubernetes.io/depends-on: "`+strings.Join(needs, ",")+`"}`)
+				dependsOn := `annotations: {config.kubernetes.io/depends-on: "` + strings.Join(needs, ",") + `"}`
+				manifest += configMap(fmt.Sprint("c", names[i]), dependsOn)
 			}
 			refs := w.apply(manifest)
 			w.patch(refs[stuck], "metadata: {"+held+"}")
@@ -102,8 +112,8 @@ func TestRulesSetTimeoutGraceAndOrphaning(t *testing.T) {
 	w.runPods(1)
 	pod := w.firstPod()
 
-	job := w.run(w.spec("rules: [{match: {name: owner}, orphan: true, timeout: 7m}, {match: {kind: deploy}, gracePeriod: 77s}]",
-		configMap("owner"), testcluster.Deployment("web", 1)), v1.Job_SUCCEEDED)
+	rules := "rules: [{match: {name: owner}, orphan: true, timeout: 7m}, {match: {kind: deploy}, gracePeriod: 77s}]"
+	job := w.run(w.spec(rules, configMap("owner"), testcluster.Deployment("web", 1)), v1.Job_SUCCEEDED)
 
 	w.requireGone(owner, pod)
 	w.requireAlive(dependent)

@@ -13,7 +13,7 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// runReleasing runs a job, and plays the controller that lets one object go.
+// runReleasing runs a job, and acts as the controller that removes one object's finalizer.
 func (w *world) runReleasing(spec *v1.Spec, finalized testcluster.Ref) {
 	w.Helper()
 	id := w.submit(spec)
@@ -25,9 +25,11 @@ func (w *world) runReleasing(spec *v1.Spec, finalized testcluster.Ref) {
 func TestTheRightsOfANamedAccountOutlastWhatNamesIt(t *testing.T) {
 	w := newWorld(t)
 	const rbac = "rbac.authorization.k8s.io"
-	deployer := w.apply(bare("v1", "ServiceAccount", "deployer") + bare(rbac+"/v1", "Role", "rights") + bare(rbac+"/v1", "RoleBinding", "grant") +
+	deployer := w.apply(bare("v1", "ServiceAccount", "deployer") + bare(rbac+"/v1", "Role", "rights") +
+		bare(rbac+"/v1", "RoleBinding", "grant") +
 		"roleRef: {apiGroup: " + rbac + ", kind: Role, name: rights}\nsubjects: [{kind: ServiceAccount, name: deployer}]\n")
-	app := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "app", held) + "spec: {serviceAccountName: deployer}\n")[1]
+	app := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "app", held) +
+		"spec: {serviceAccountName: deployer}\n")[1]
 	var chains []testcluster.Refs
 	for _, needed := range deployer {
 		chains = append(chains, testcluster.Refs{app, needed})
@@ -46,7 +48,8 @@ func TestTheParametersOfAClassOutlastWhatUsesIt(t *testing.T) {
 			w := newWorld(t)
 			parameters := configMap("parameters")
 			class := bare("networking.k8s.io/v1", "IngressClass", "class-"+w.namespace) +
-				"spec: {controller: example.com/lb, parameters: {kind: ConfigMap, name: parameters, scope: Namespace, namespace: " + w.namespace + "}}\n"
+				"spec: {controller: example.com/lb, parameters: {kind: ConfigMap, name: parameters, " +
+				"scope: Namespace, namespace: " + w.namespace + "}}\n"
 			ingress := bare("networking.k8s.io/v1", "Ingress", "web", held) +
 				"spec: {ingressClassName: class-" + w.namespace + ", defaultBackend: {service: {name: web, port: {number: 80}}}}\n"
 			refs := w.apply(parameters + class + ingress)
@@ -69,10 +72,12 @@ func TestADeviceDriverOutlastsThePodsThatUseIt(t *testing.T) {
 	if err != nil {
 		t.Skip("this version of Kubernetes does not serve dynamic resource allocation by default")
 	}
-	must(w.cluster.ClusterAccount(w.ctx, w.namespace, "driver", testcluster.Rule("resource.k8s.io", "resourceslices", "create,update")))(t)
+	rights := testcluster.Rule("resource.k8s.io", "resourceslices", "create,update")
+	must(w.cluster.ClusterAccount(w.ctx, w.namespace, "driver", rights))(t)
 	const containers = "containers: [{name: app, image: example.invalid/app}]"
 	manifest := bare("v1", "Pod", "driver") + "spec: {serviceAccountName: driver, " + containers + "}\n" +
-		bare("resource.k8s.io/v1", "ResourceClaim", "gpu") + "spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu}}]}}\n" +
+		bare("resource.k8s.io/v1", "ResourceClaim", "gpu") +
+		"spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu}}]}}\n" +
 		bare("v1", "Pod", "trainer") + "spec: {resourceClaims: [{name: gpu, resourceClaimName: gpu}], " + containers + "}\n"
 	refs := w.apply(manifest)
 	w.enforceOrder(testcluster.Refs{refs[2], refs[1], refs[0]})
@@ -92,7 +97,8 @@ func (w *world) handMadeVolume(source string) (manifest string, claim, volume te
 	refs := w.apply(manifest)
 	w.await("the claim to be bound", func() bool {
 		// A change makes the volume controller look again at once.
-		w.patch(refs[0], "metadata: {annotations: {example.com/seen: '"+must(w.cluster.Get(w.ctx, refs[1]))(w).GetResourceVersion()+"'}}")
+		version := must(w.cluster.Get(w.ctx, refs[1]))(w).GetResourceVersion()
+		w.patch(refs[0], "metadata: {annotations: {example.com/seen: '"+version+"'}}")
 		return w.phaseOf(refs[0]) == string(corev1.ClaimBound)
 	})
 	return manifest, refs[0], refs[1]
@@ -143,7 +149,8 @@ func TestAVolumeThatIsNamedWithItsClaimIsStillReclaimed(t *testing.T) {
 func TestANamespaceIsNotMarkedWhileItsPodsShutDown(t *testing.T) {
 	w := newWorld(t)
 	node := must(w.cluster.DeadNode(w.ctx))(t)
-	refs := w.apply(bare("v1", "Secret", "password") + podOnNode("web", node, "volumes: [{name: v, secret: {secretName: password}}]"))
+	refs := w.apply(bare("v1", "Secret", "password") +
+		podOnNode("web", node, "volumes: [{name: v, secret: {secretName: password}}]"))
 
 	id := w.submit(w.spec(w.namespaceTarget()))
 	w.awaitBlocker(id, v1.Blocker_NODE_DOWN)

@@ -12,19 +12,22 @@ import (
 
 // backedWebhook answers while its Service and Pod exist.
 func (w *world) backedWebhook() (*testcluster.Webhook, testcluster.Refs) {
-	webhook := must(w.cluster.StartWebhook(testcluster.WebhookOptions{Namespace: w.namespace, Service: "hook", NeedsPod: true}))(w)
+	options := testcluster.WebhookOptions{Namespace: w.namespace, Service: "hook", NeedsPod: true}
+	webhook := must(w.cluster.StartWebhook(options))(w)
 	w.Cleanup(func() { require.NoError(w, webhook.Stop()) })
 	return webhook, w.apply(webhook.Backend())
 }
 
 // readyEndpoint makes the webhook's Service look healthy. Nothing connects to the address.
-var readyEndpoint = bare("discovery.k8s.io/v1", "EndpointSlice", "hook-ready", "labels: {kubernetes.io/service-name: hook}") +
+var readyEndpoint = bare("discovery.k8s.io/v1", "EndpointSlice", "hook-ready",
+	"labels: {kubernetes.io/service-name: hook}") +
 	"addressType: IPv4\nendpoints: [{addresses: [192.0.2.1], conditions: {ready: true}}]\n"
 
 func TestF6AWebhookOutlastsWhatItGuards(t *testing.T) {
 	w := newWorld(t)
 	webhook, backend := w.backedWebhook()
-	manifest := configMap("guarded") + webhook.Configuration(w.namespace, testcluster.Coverage{Resources: "configmaps", Operations: "UPDATE,DELETE", Namespace: w.namespace})
+	coverage := testcluster.Coverage{Resources: "configmaps", Operations: "UPDATE,DELETE", Namespace: w.namespace}
+	manifest := configMap("guarded") + webhook.Configuration(w.namespace, coverage)
 	refs := w.apply(manifest + readyEndpoint)
 	require.NoError(t, webhook.AwaitAdmission(w.ctx, refs[0]))
 	w.enforceOrder(testcluster.Refs{refs[0], refs[1], backend[0]}, testcluster.Refs{refs[1], backend[1]})
@@ -42,7 +45,12 @@ func TestF6AWebhookOutlastsWhatItGuards(t *testing.T) {
 func TestAWebhookThatCoversItsOwnBackendGoesBeforeIt(t *testing.T) {
 	w := newWorld(t)
 	webhook, backend := w.backedWebhook()
-	manifest := configMap("guarded") + webhook.Configuration(w.namespace, testcluster.Coverage{Groups: ",apps", Resources: "configmaps,services,deployments", Namespace: w.namespace})
+	coverage := testcluster.Coverage{
+		Groups:    ",apps",
+		Resources: "configmaps,services,deployments",
+		Namespace: w.namespace,
+	}
+	manifest := configMap("guarded") + webhook.Configuration(w.namespace, coverage)
 	refs := w.apply(manifest + readyEndpoint)
 	require.NoError(t, webhook.AwaitAdmission(w.ctx, refs[0]))
 	w.enforceOrder(testcluster.Refs{refs[0], refs[1], backend[0]}, testcluster.Refs{refs[1], backend[1]})
@@ -50,13 +58,15 @@ func TestAWebhookThatCoversItsOwnBackendGoesBeforeIt(t *testing.T) {
 	job := w.run(w.spec("", webhook.Backend(), manifest), v1.Job_SUCCEEDED)
 
 	w.requireGone(append(backend, refs[:2]...)...)
-	w.warningOf(job.GetWarnings(), v1.Warning_ORDER_DROPPED, "ValidatingWebhookConfiguration/"+w.namespace, "Service/hook", "Deployment/hook")
+	w.warningOf(job.GetWarnings(), v1.Warning_ORDER_DROPPED,
+		"ValidatingWebhookConfiguration/"+w.namespace, "Service/hook", "Deployment/hook")
 }
 
 func TestAWebhookWithoutABackendGoesFirst(t *testing.T) {
 	w := newWorld(t)
 	webhook, backend := w.backedWebhook()
-	manifest := configMap("guarded") + webhook.Configuration(w.namespace, testcluster.Coverage{Resources: "configmaps", Namespace: w.namespace})
+	coverage := testcluster.Coverage{Resources: "configmaps", Namespace: w.namespace}
+	manifest := configMap("guarded") + webhook.Configuration(w.namespace, coverage)
 	refs := w.apply(manifest)
 	require.NoError(t, webhook.AwaitAdmission(w.ctx, refs[0]))
 	require.NoError(t, w.cluster.Delete(w.ctx, backend[0]))
@@ -65,7 +75,8 @@ func TestAWebhookWithoutABackendGoesFirst(t *testing.T) {
 	job := w.run(w.spec("", manifest), v1.Job_SUCCEEDED)
 
 	w.requireGone(refs...)
-	require.Contains(t, w.warningOf(job.GetWarnings(), v1.Warning_ORDER_DROPPED, "ValidatingWebhookConfiguration/"+w.namespace), "no backend")
+	warning := w.warningOf(job.GetWarnings(), v1.Warning_ORDER_DROPPED, "ValidatingWebhookConfiguration/"+w.namespace)
+	require.Contains(t, warning, "no backend")
 }
 
 // Both parts break discovery or lists for everybody, so they share a cluster of their own.

@@ -22,26 +22,27 @@ func deletionOf(ref testcluster.Ref) testcluster.Request {
 	return testcluster.Request{Verb: "delete", Resource: resource.Resource, Namespace: ref.Namespace, Name: ref.Name}
 }
 
-// enforceOrder fails the test if a job asks an object to go while an earlier one
-// of its chain is there. Earlier ones are slowed, so that luck does not pass it.
+// enforceOrder fails the test if a job sends an object's DELETE while an earlier object of its
+// chain still exists. The earlier DELETEs are delayed, so that a wrong order cannot pass by luck.
 func (w *world) enforceOrder(chains ...testcluster.Refs) {
 	var mu sync.Mutex
 	var early []string
 	w.proxy.Use(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		request, leads := testcluster.ParseRequest(r), false
+		request := testcluster.ParseRequest(r)
+		hasSuccessor := false
 		for _, chain := range chains {
 			i := slices.IndexFunc(chain, func(ref testcluster.Ref) bool { return request.Matches(deletionOf(ref)) })
 			if i < 0 {
 				continue
 			}
-			leads = leads || i < len(chain)-1
+			hasSuccessor = hasSuccessor || i < len(chain)-1
 			if left, err := w.cluster.Remaining(w.ctx, chain[:i]); len(left) > 0 || err != nil {
 				mu.Lock()
 				early = append(early, fmt.Sprint(chain[i], " was asked before ", left, err))
 				mu.Unlock()
 			}
 		}
-		if leads {
+		if hasSuccessor {
 			time.Sleep(200 * time.Millisecond)
 		}
 		next.ServeHTTP(rw, r)
@@ -60,7 +61,7 @@ func (w *world) namespaceRef() testcluster.Ref {
 	return testcluster.Ref{APIVersion: "v1", Kind: "Namespace", Name: w.namespace}
 }
 
-// namespaceTarget names the world's Namespace on purpose, and namespaceManifest only brings it along.
+// namespaceTarget names the world's Namespace as a target. namespaceManifest only has it in a manifest.
 func (w *world) namespaceTarget() string {
 	return "targets: [{object: {kind: Namespace, name: " + w.namespace + "}}]\n"
 }
@@ -68,7 +69,9 @@ func (w *world) namespaceTarget() string {
 func (w *world) namespaceManifest() string { return bare("v1", "Namespace", w.namespace) }
 
 // operate installs the Widget CRD and an operator's manifest, and returns the manifest's objects.
-func (w *world) operate(manifest string, options testcluster.OperatorOptions) (testcluster.Refs, *testcluster.Operator) {
+func (w *world) operate(
+	manifest string, options testcluster.OperatorOptions,
+) (testcluster.Refs, *testcluster.Operator) {
 	w.apply(testcluster.WidgetCRD(w.group))
 	refs := w.apply(manifest)
 	options.Group, options.Namespace = w.group, w.namespace
@@ -90,14 +93,16 @@ func (w *world) firstPod() (pod testcluster.Ref) {
 
 // runPods serves the namespace's Pods, and waits until this many run.
 func (w *world) runPods(n int) {
-	kubelet := must(w.cluster.StartKubelet(w.ctx, testcluster.KubeletOptions{Namespaces: []string{w.namespace}, ShutdownDelay: 300 * time.Millisecond}))(w)
+	options := testcluster.KubeletOptions{Namespaces: []string{w.namespace}, ShutdownDelay: 300 * time.Millisecond}
+	kubelet := must(w.cluster.StartKubelet(w.ctx, options))(w)
 	w.Cleanup(kubelet.Stop)
 	require.NoError(w, w.cluster.AwaitRunning(w.ctx, w.namespace, n))
 }
 
 // podUsing is a Pod with one volume, such as "configMap: {name: settings}".
 func podUsing(name, volume string) string {
-	return bare("v1", "Pod", name) + "spec: {containers: [{name: app, image: example.invalid/app}], volumes: [{name: v, " + volume + "}]}\n"
+	return bare("v1", "Pod", name) +
+		"spec: {containers: [{name: app, image: example.invalid/app}], volumes: [{name: v, " + volume + "}]}\n"
 }
 
 func podClaiming(name, claim string) string {
@@ -122,7 +127,9 @@ func (w *world) warningOf(warnings []*v1.Warning, kind v1.Warning_Type, objects 
 }
 
 func marksEarly(plan *v1.Plan) bool {
-	return slices.ContainsFunc(plan.GetPreparations(), func(p *v1.Preparation) bool { return strings.HasPrefix(p.GetDescription(), "mark Namespace") })
+	return slices.ContainsFunc(plan.GetPreparations(), func(p *v1.Preparation) bool {
+		return strings.HasPrefix(p.GetDescription(), "mark Namespace")
+	})
 }
 
 // needsNamespaceWatch skips a test whose caller can see its Namespace go only by watching that one Namespace.

@@ -16,7 +16,8 @@ import (
 // orphansIn asks over REST, and returns the orphans' kinds and names, and the answer as it came.
 func (w *world) orphansIn(namespace string) (names []string, answer string) {
 	w.Helper()
-	request := must(http.NewRequestWithContext(w.ctx, http.MethodGet, "http://"+w.daemon.HTTPAddr()+"/v1/orphans?namespace="+namespace, nil))(w)
+	url := "http://" + w.daemon.HTTPAddr() + "/v1/orphans?namespace=" + namespace
+	request := must(http.NewRequestWithContext(w.ctx, http.MethodGet, url, nil))(w)
 	request.Header.Set("Authorization", "Bearer "+w.cluster.Token)
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
@@ -48,9 +49,13 @@ func TestOrphansAppearOnlyOnceTheirReasonIsGone(t *testing.T) {
 	release := w.releaseWithHook("ConfigMap", "hook", configMap("hook"))
 	w.apply(configMap("hook", "labels: {app.kubernetes.io/instance: web}", "annotations: {helm.sh/hook: pre-install}"))
 	manager := w.apply(testcluster.ManagerCRDs()+bare("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps")+
-		configMap("synced", "labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}")).Find("Kustomization", "apps")
-	roles := w.apply(bare("rbac.authorization.k8s.io/v1", "Role", "reader") + bare("rbac.authorization.k8s.io/v1", "RoleBinding", "reader") +
-		"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reader}\nsubjects: [{kind: Group, name: readers}]\n")
+		configMap("synced", "labels: {kustomize.toolkit.fluxcd.io/name: apps, "+
+			"kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}"),
+	).Find("Kustomization", "apps")
+	roles := w.apply(bare("rbac.authorization.k8s.io/v1", "Role", "reader") +
+		bare("rbac.authorization.k8s.io/v1", "RoleBinding", "reader") +
+		"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reader}\n" +
+		"subjects: [{kind: Group, name: readers}]\n")
 
 	names, empty := w.orphansIn(w.namespace)
 	require.Empty(t, names)
@@ -58,10 +63,13 @@ func TestOrphansAppearOnlyOnceTheirReasonIsGone(t *testing.T) {
 
 	w.beginDeleting(append(backends, in.deployment, claim, release[1], manager, roles[0])...)
 	// The collector never acts on an owner whose kind is no longer served.
-	w.apply(configMap("child", ownedBy(testcluster.Ref{APIVersion: "gone." + w.group + "/v1", Kind: "Gadget", Name: "parent", UID: "no-such-uid"})))
+	unserved := testcluster.Ref{APIVersion: "gone." + w.group + "/v1", Kind: "Gadget", Name: "parent", UID: "no-such-uid"}
+	w.apply(configMap("child", ownedBy(unserved)))
 	want := []string{
-		"ClusterRoleBinding/" + w.namespace, "PersistentVolume/" + volume.Name, "ValidatingWebhookConfiguration/" + w.namespace,
-		"ConfigMap/child", "ConfigMap/hook", "ConfigMap/synced", "ConfigMap/web", "PersistentVolumeClaim/data-db-0", "RoleBinding/reader", "Widget/db",
+		"ClusterRoleBinding/" + w.namespace, "PersistentVolume/" + volume.Name,
+		"ValidatingWebhookConfiguration/" + w.namespace,
+		"ConfigMap/child", "ConfigMap/hook", "ConfigMap/synced", "ConfigMap/web",
+		"PersistentVolumeClaim/data-db-0", "RoleBinding/reader", "Widget/db",
 	}
 	var list string
 	w.await("the volume to be released", func() bool {
@@ -86,10 +94,11 @@ func TestOrphansNeedProof(t *testing.T) {
 	w := newWorld(t)
 	w.apply(pointedAt + pointingInto(w.namespace))
 	w.releaseWithHook("ConfigMap", "hook", configMap("hook"))
-	blind := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "blind", testcluster.Rule("", "configmaps", "get,list"),
+	restricted := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "blind",
+		testcluster.Rule("", "configmaps", "get,list"),
 		testcluster.Rule("rbac.authorization.k8s.io,admissionregistration.k8s.io", "*", "get,list")))(t)
 
-	answer := must(w.client.ListOrphans(w.as(blind.Token).ctx, &v1.ListOrphansRequest{Namespace: w.namespace}))(t)
+	answer := must(w.client.ListOrphans(w.as(restricted.Token).ctx, &v1.ListOrphansRequest{Namespace: w.namespace}))(t)
 
 	require.Empty(t, answer.GetItems())
 	require.Subset(t, answer.GetUninspected(), []string{"secrets", "serviceaccounts", "services"})

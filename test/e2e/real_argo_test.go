@@ -27,14 +27,20 @@ func (w realWorld) commit(name, manifest string) string {
 
 // applicationSpec is the spec of an Application that heals itself, in flow style.
 func (w realWorld) applicationSpec(name, manifest, server string) string {
-	return fmt.Sprintf("{project: default, source: {repoURL: %q, path: ., targetRevision: main}, destination: {server: %q, namespace: %s}, "+
+	return fmt.Sprintf("{project: default, source: {repoURL: %q, path: ., targetRevision: main}, "+
+		"destination: {server: %q, namespace: %s}, "+
 		"syncPolicy: {automated: {prune: true, selfHeal: true}}}", w.commit(name, manifest), server, w.namespace)
 }
 
 const inCluster = "https://kubernetes.default.svc"
 
 func (w realWorld) applicationRef(name string) testcluster.Ref {
-	return testcluster.Ref{APIVersion: argoVersion, Kind: "Application", Namespace: testcluster.ArgoCDNamespace, Name: w.namespace + "-" + name}
+	return testcluster.Ref{
+		APIVersion: argoVersion,
+		Kind:       "Application",
+		Namespace:  testcluster.ArgoCDNamespace,
+		Name:       w.namespace + "-" + name,
+	}
 }
 
 func (w realWorld) applicationManifest(name, manifest, server string) string {
@@ -55,8 +61,12 @@ func (w realWorld) awaitSynced(app testcluster.Ref) {
 // addRemoteCluster tells Argo CD of a cluster that is really this one, and returns its address.
 func (w realWorld) addRemoteCluster() string {
 	config := w.controllers.Proxy.Config
-	credentials := must(json.Marshal(map[string]any{"bearerToken": config.BearerToken, "tlsClientConfig": map[string]any{"caData": config.CAData}}))(w)
-	w.apply(bare("v1", "Secret", "remote", "namespace: "+testcluster.ArgoCDNamespace, "labels: {argocd.argoproj.io/secret-type: cluster}") +
+	credentials := must(json.Marshal(map[string]any{
+		"bearerToken":     config.BearerToken,
+		"tlsClientConfig": map[string]any{"caData": config.CAData},
+	}))(w)
+	w.apply(bare("v1", "Secret", "remote", "namespace: "+testcluster.ArgoCDNamespace,
+		"labels: {argocd.argoproj.io/secret-type: cluster}") +
 		fmt.Sprintf("stringData: {name: remote, server: %q, config: %q}\n", config.Host, credentials))
 	return config.Host
 }
@@ -86,7 +96,9 @@ func syncWave(wave string) string {
 }
 
 func argoHook(name, event string) string {
-	return bare("batch/v1", "Job", name, "annotations: {argocd.argoproj.io/hook: "+event+", argocd.argoproj.io/hook-delete-policy: HookSucceeded}") +
+	annotations := "annotations: {argocd.argoproj.io/hook: " + event + ", " +
+		"argocd.argoproj.io/hook-delete-policy: HookSucceeded}"
+	return bare("batch/v1", "Job", name, annotations) +
 		"spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: example.invalid/hook}]}}}\n"
 }
 
@@ -95,7 +107,8 @@ func syncOption(name, option string) string {
 }
 
 func approving(in installation) {
-	in.patch(in.manager, "metadata: {annotations: {argocd.argoproj.io/deletion-approved: '"+time.Now().Add(time.Second).Format(time.RFC3339)+"'}}")
+	approved := time.Now().Add(time.Second).Format(time.RFC3339)
+	in.patch(in.manager, "metadata: {annotations: {argocd.argoproj.io/deletion-approved: '"+approved+"'}}")
 }
 
 func adoptingAndCopying(in installation) {
@@ -107,7 +120,7 @@ func adoptingAndCopying(in installation) {
 	})
 }
 
-// movedMember is of a kind that Argo CD applies before late, so that a sync that is held does not take it back.
+// movedMember is of a kind that Argo CD applies before lateMember, so a sync that is held does not take it back.
 var movedMember = bare("networking.k8s.io/v1", "NetworkPolicy", "moved") + "spec: {podSelector: {}}\n"
 
 // moveMember gives the member "moved" to another Application, and waits until Argo CD has seen that.
@@ -123,28 +136,45 @@ func TestRealApplicationRows(t *testing.T) {
 	noFinalizer := patching("metadata: {finalizers: null}")
 	skipping := patching("metadata: {annotations: {" + argoSkip + ": 'true'}}")
 	noDelete := patching("spec: {syncPolicy: {syncOptions: [Delete=false]}}")
-	cascading := patching("{metadata: {finalizers: [" + argoCascade + "], annotations: {" + argoSkip + ": null}}, spec: {syncPolicy: {syncOptions: null}}}")
+	cascading := patching("{metadata: {finalizers: [" + argoCascade + "], annotations: {" + argoSkip + ": null}}, " +
+		"spec: {syncPolicy: {syncOptions: null}}}")
 	farewell := configMap("farewell", "annotations: {argocd.argoproj.io/hook: PostDelete}")
 	crd := testcluster.WidgetCRD("NAMESPACE.example.com")
 	testRows(t, application, map[string]row{
-		"cascades":                     {members: settings + crd + testcluster.Service("web"), left: []string{"CRD"}},
-		"cascades, with --prune":       {members: settings + crd, options: "prune: true", left: []string{"CRD"}, onlyTheToolLeaves: []string{"CRD"}},
+		"cascades": {members: settings + crd + testcluster.Service("web"), left: []string{"CRD"}},
+		"cascades, with --prune": {
+			members:           settings + crd,
+			options:           "prune: true",
+			left:              []string{"CRD"},
+			onlyTheToolLeaves: []string{"CRD"},
+		},
 		"cascades, with --prune=false": {members: settings, native: noFinalizer, options: "prune: false", left: settingsLeft},
 		"no finalizer":                 {members: settings, prepare: noFinalizer, left: settingsLeft},
 		"no finalizer, with --prune":   {members: settings, prepare: noFinalizer, native: cascading, options: "prune: true"},
 		"Delete=false":                 {members: settings, prepare: noDelete, left: settingsLeft},
 		"Delete=false, with --prune":   {members: settings, prepare: noDelete, native: cascading, options: "prune: true"},
 		"skipped, with --prune":        {members: settings, prepare: skipping, native: cascading, options: "prune: true"},
-		"skipped, with --prune=false":  {members: settings, prepare: skipping, native: noFinalizer, options: "prune: false", left: settingsLeft},
-		"a member has Delete=false":    {members: settings + syncOption("kept", "Delete=false"), options: "prune: true", left: []string{"ConfigMap kept"}},
-		"a member has Delete=confirm":  {members: settings + syncOption("precious", "Delete=confirm"), meanwhile: approving},
-		"PreDelete hooks":              {members: settings + argoHook("drain", "PreDelete"), runs: []string{"jobs/drain"}},
-		"PostDelete hooks":             {members: settings + farewell, left: []string{"ConfigMap farewell"}},
-		"remote":                       {members: settings, spec: argoRemote},
+		"skipped, with --prune=false": {
+			members: settings,
+			prepare: skipping,
+			native:  noFinalizer,
+			options: "prune: false",
+			left:    settingsLeft,
+		},
+		"a member has Delete=false": {
+			members: settings + syncOption("kept", "Delete=false"),
+			options: "prune: true",
+			left:    []string{"ConfigMap kept"},
+		},
+		"a member has Delete=confirm": {members: settings + syncOption("precious", "Delete=confirm"), meanwhile: approving},
+		"PreDelete hooks":             {members: settings + argoHook("drain", "PreDelete"), runs: []string{"jobs/drain"}},
+		"PostDelete hooks":            {members: settings + farewell, left: []string{"ConfigMap farewell"}},
+		"remote":                      {members: settings, spec: argoRemote},
 		"a member has moved": {
 			members: settings + movedMember, left: []string{"NetworkPolicy moved"},
 			prepare: func(in installation) {
-				in.moveMember("annotations: {argocd.argoproj.io/tracking-id: 'other:networking.k8s.io/NetworkPolicy:" + in.namespace + "/moved'}")
+				in.moveMember("annotations: {argocd.argoproj.io/tracking-id: " +
+					"'other:networking.k8s.io/NetworkPolicy:" + in.namespace + "/moved'}")
 			},
 		},
 		"a member has an owner, and a stranger its tracking ID": {
@@ -159,7 +189,7 @@ func TestRealArgoCDTrackingByLabel(t *testing.T) {
 	newWorld := startOwn(t, func(c *testcluster.Controllers) error {
 		return c.StartArgoCD(t.Context(), "application.resourceTrackingMethod: label, application.instanceLabelKey: "+key)
 	})
-	playRows(t, newWorld, application, map[string]row{
+	runRows(t, newWorld, application, map[string]row{
 		"a member has moved, and a stranger has the usual label": {
 			members: settings + movedMember, left: []string{"NetworkPolicy moved", "ConfigMap stranger"},
 			prepare: func(in installation) {
@@ -181,7 +211,8 @@ func TestRealAnAppOfAppsGoesWaveByWave(t *testing.T) {
 	for _, r := range w.plan(w.managerSpec(in.manager)).GetResources() {
 		planned = append(planned, r.GetName())
 	}
-	require.ElementsMatch(t, []string{in.manager.Name, w.applicationRef("child").Name, "inner", "a-first", "b-last"}, planned)
+	want := []string{in.manager.Name, w.applicationRef("child").Name, "inner", "a-first", "b-last"}
+	require.ElementsMatch(t, want, planned)
 	w.run(w.managerSpec(in.manager), v1.Job_SUCCEEDED)
 
 	require.Empty(t, w.inventory(0))
@@ -197,9 +228,12 @@ func TestRealDeleteConfirmIsNeverBypassed(t *testing.T) {
 	members := w.inventory(3)
 
 	// Argo CD would delete what only teardown knows to keep.
-	w.refusedFor(w.managerSpec(in.manager, "rules: [{match: {kind: cm, name: inner}, keep: true}]"), v1.Refusal_KEPT_INSIDE)
+	keepInner := "rules: [{match: {kind: cm, name: inner}, keep: true}]"
+	w.refusedFor(w.managerSpec(in.manager, keepInner), v1.Refusal_KEPT_INSIDE)
 
-	job := w.run(w.managerSpec(in.manager, "resourceTimeout: 2s", "prune: true", "noHooks: true", "rules: [{match: {kind: cm}, keep: false}]"), v1.Job_FAILED)
+	spec := w.managerSpec(in.manager, "resourceTimeout: 2s", "prune: true", "noHooks: true",
+		"rules: [{match: {kind: cm}, keep: false}]")
+	job := w.run(spec, v1.Job_FAILED)
 	require.Contains(t, job.expect("Application", in.manager.Name, v1.Resource_TIMED_OUT).String(), "deletion-approved")
 	w.requireAlive(members...)
 
@@ -238,7 +272,8 @@ func TestRealARetryLeavesArgoCDItsCleanupAfterPreDeleteHooks(t *testing.T) {
 	id := w.submit(w.managerSpec(in.manager))
 	w.awaitTerminating(w.configMapNamed("stuck"))
 	w.cancelled(id)
-	require.Contains(t, w.liveField(in.manager, "metadata", "finalizers"), "pre-delete-finalizer.argocd.argoproj.io/cleanup")
+	finalizers := w.liveField(in.manager, "metadata", "finalizers")
+	require.Contains(t, finalizers, "pre-delete-finalizer.argocd.argoproj.io/cleanup")
 
 	id = must(w.client.RetryJob(w.ctx, &v1.RetryJobRequest{Id: id}))(t).GetId()
 	w.awaitState(id, "ConfigMap", "stuck", v1.Resource_DELETING)
@@ -249,7 +284,7 @@ func TestRealARetryLeavesArgoCDItsCleanupAfterPreDeleteHooks(t *testing.T) {
 	require.Empty(t, w.inventory(0))
 }
 
-func TestRealARetrySparesTheMembersOfAnApplicationThatWasRemovedWithoutCascading(t *testing.T) {
+func TestRealARetryKeepsTheMembersOfAnApplicationThatWasRemovedWithoutCascading(t *testing.T) {
 	w := newRealWorld(t)
 	in := installer(application).idle(w, settings+argoHook("drain", "PreDelete"), "")
 	job := w.run(w.managerSpec(in.manager, "resourceTimeout: 2s"), v1.Job_FAILED)
@@ -303,11 +338,15 @@ func TestRealApplicationSetRows(t *testing.T) {
 	noFinalizer := patching("metadata: {finalizers: null}")
 	t.Run("without a finalizer", func(t *testing.T) {
 		testRows(t, applicationSet(), map[string]row{
-			"by default":                  {members: settings},
-			"with --prune":                {members: settings, options: "prune: true"},
-			"with --prune=false":          {members: settings, native: keeping, options: "prune: false", left: all},
-			"create-update":               {members: settings, spec: createUpdate},
-			"preserveResourcesOnDeletion": {members: settings, spec: "syncPolicy: {preserveResourcesOnDeletion: true}", left: settingsLeft},
+			"by default":         {members: settings},
+			"with --prune":       {members: settings, options: "prune: true"},
+			"with --prune=false": {members: settings, native: keeping, options: "prune: false", left: all},
+			"create-update":      {members: settings, spec: createUpdate},
+			"preserveResourcesOnDeletion": {
+				members: settings,
+				spec:    "syncPolicy: {preserveResourcesOnDeletion: true}",
+				left:    settingsLeft,
+			},
 		})
 	})
 	t.Run("with a finalizer", func(t *testing.T) {
@@ -325,7 +364,8 @@ func TestRealApplicationSetRows(t *testing.T) {
 func TestRealTheChildOfASetThatStaysIsLeftToArgoCD(t *testing.T) {
 	w := newRealWorld(t)
 	applicationSet().idle(w, settings, "")
-	child, member := w.live(w.applicationRef("shop")), w.live(w.configMapNamed("settings"))
+	child := w.live(w.applicationRef("shop"))
+	member := w.live(w.configMapNamed("settings"))
 
 	id := w.submit(w.managerSpec(child))
 	job := outcome{Job: must(w.client.WaitJob(w.ctx, &v1.WaitJobRequest{Id: id, Timeout: "3m"}))(t)}

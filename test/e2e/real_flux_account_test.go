@@ -69,10 +69,10 @@ func TestRealFluxWithADefaultAccount(t *testing.T) {
 	}
 	left := append([]string{"ServiceAccount tenant"}, tenantRights...)
 	t.Run("Kustomization", func(t *testing.T) {
-		playRows(t, newWorld, asTenant(kustomization), map[string]row{"prunes": {members: settings, left: left}})
+		runRows(t, newWorld, asTenant(kustomization), map[string]row{"prunes": {members: settings, left: left}})
 	})
 	t.Run("HelmRelease", func(t *testing.T) {
-		playRows(t, newWorld, asTenant(helmRelease), map[string]row{
+		runRows(t, newWorld, asTenant(helmRelease), map[string]row{
 			"hooks": {
 				members: settings + hookJob("drain", "pre-delete", 0, "hook-succeeded"),
 				runs:    []string{"jobs/drain"}, left: left, leftToTool: true,

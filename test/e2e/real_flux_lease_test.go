@@ -9,7 +9,7 @@ import (
 	"teardown.dev/teardown/test/testcluster"
 )
 
-// longerThanSilence is more than the 20 s for which a controller with no Lease in sight is waited for.
+// longerThanSilence is more than the 20 s for which a job waits for a controller whose Lease it cannot read.
 const longerThanSilence = "resourceTimeout: 25s"
 
 func TestRealFluxIsWaitedForWhileItRenewsItsLease(t *testing.T) {
@@ -19,7 +19,8 @@ func TestRealFluxIsWaitedForWhileItRenewsItsLease(t *testing.T) {
 
 	job := w.finish(id, v1.Job_FAILED)
 
-	require.Contains(t, job.expect("Kustomization", "shop", v1.Resource_FAILED).GetReason(), "its controller has not answered")
+	failed := job.expect("Kustomization", "shop", v1.Resource_FAILED)
+	require.Contains(t, failed.GetReason(), "its controller has not answered")
 	w.requireAlive(in.manager, w.configMapNamed("settings"))
 }
 
@@ -27,8 +28,9 @@ func TestRealFluxThatDiesInAnApplyCountsAsAbsent(t *testing.T) {
 	newWorld := startOwnFlux(t)
 	byAdministrator, _ := row{members: settings}.build(newWorld(t), kustomization, true)
 	byDeveloper, _ := row{members: settings}.build(newWorld(t), kustomization, true)
-	// This caller may not read the Lease, and goes by silence alone.
-	developer := must(byDeveloper.cluster.Account(t.Context(), byDeveloper.namespace, "developer", testcluster.Rule("*", "*", "*")))(t)
+	// This caller may not read the Lease, so its job can only wait until the controller has been silent for long enough.
+	everything := testcluster.Rule("*", "*", "*")
+	developer := must(byDeveloper.cluster.Account(t.Context(), byDeveloper.namespace, "developer", everything))(t)
 	byDeveloper.world = byDeveloper.as(developer.Token)
 	require.NoError(t, byAdministrator.controllers.Kill())
 

@@ -13,7 +13,9 @@ import (
 
 func kustomizationManifest(name, namespace, spec string) string {
 	return bare("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name) +
-		fmt.Sprintf("spec: {interval: 10m, prune: true, targetNamespace: %s, sourceRef: {kind: GitRepository, name: %s}, %s}\n", namespace, name, spec)
+		fmt.Sprintf("spec: {interval: 10m, prune: true, targetNamespace: %s, "+
+			"sourceRef: {kind: GitRepository, name: %s}, %s}\n",
+			namespace, name, spec)
 }
 
 func (w realWorld) publish(name, manifest string) {
@@ -27,7 +29,7 @@ func (w *world) awaitReady(ref testcluster.Ref) {
 	})
 }
 
-// fluxExtras are what a manager's spec may refer to.
+// fluxExtras creates the Secret or the account that a manager's spec refers to.
 func (w realWorld) fluxExtras(spec string) {
 	switch spec {
 	case fluxRemote:
@@ -54,7 +56,8 @@ func kustomization(w realWorld, manifest, spec string) installation {
 func helmRelease(w realWorld, manifest, spec string) installation {
 	w.fluxExtras(spec)
 	ref := w.apply(bare("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop") + fmt.Sprintf(
-		"spec: {interval: 10m, chart: {spec: {chart: app, sourceRef: {kind: HelmRepository, name: charts}}}, values: {manifest: %q}, %s}\n", manifest, spec))[0]
+		"spec: {interval: 10m, chart: {spec: {chart: app, sourceRef: {kind: HelmRepository, name: charts}}}, "+
+			"values: {manifest: %q}, %s}\n", manifest, spec))[0]
 	must(w.controllers.PublishChart(w.ctx, ref))(w)
 	update := func(manifest string) { w.patch(ref, fmt.Sprintf("spec: {values: {manifest: %q}}", manifest)) }
 	return installation{realWorld: w, manager: ref, update: update, awaitIdle: func() { w.awaitReady(ref) }}
@@ -73,21 +76,46 @@ func TestRealKustomizationRows(t *testing.T) {
 	finalizing := patching("metadata: {finalizers: [finalizers.fluxcd.io]}")
 	disabled := configMap("kept", "labels: {kustomize.toolkit.fluxcd.io/prune: disabled}")
 	testRows(t, kustomization, map[string]row{
-		"prunes":                        {members: settings + testcluster.Service("web")},
-		"prunes, with --prune":          {members: settings, options: "prune: true"},
-		"prunes, with --prune=false":    {members: settings, native: suspending, options: "prune: false", left: settingsLeft},
-		"does not prune":                {members: settings, prepare: notPruning, left: settingsLeft},
-		"does not prune, with --prune":  {members: settings, prepare: notPruning, native: pruning, options: "prune: true"},
-		"does not prune, but deletes":   {members: settings, prepare: patching("spec: {prune: false, deletionPolicy: Delete}")},
-		"orphans":                       {members: settings, prepare: orphaning, left: settingsLeft},
-		"orphans, with --prune=false":   {members: settings, prepare: orphaning, options: "prune: false", left: settingsLeft},
-		"suspended, with --prune":       {members: settings, prepare: suspending, native: pruning, options: "prune: true"},
-		"suspended, with --prune=false": {members: settings, prepare: suspending, options: "prune: false", left: settingsLeft},
-		"has no finalizer":              {members: settings, prepare: patching("metadata: {finalizers: null}"), left: settingsLeft},
-		"no finalizer, with --prune":    {members: settings, prepare: patching("metadata: {finalizers: null}"), native: finalizing, options: "prune: true"},
-		"remote":                        {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
-		"a tenant's":                    {members: settings, spec: fluxTenant, left: append([]string{"ServiceAccount tenant"}, tenantRights...)},
-		"a member is marked":            {members: settings + disabled, options: "prune: true", left: []string{"ConfigMap kept"}},
+		"prunes":                       {members: settings + testcluster.Service("web")},
+		"prunes, with --prune":         {members: settings, options: "prune: true"},
+		"prunes, with --prune=false":   {members: settings, native: suspending, options: "prune: false", left: settingsLeft},
+		"does not prune":               {members: settings, prepare: notPruning, left: settingsLeft},
+		"does not prune, with --prune": {members: settings, prepare: notPruning, native: pruning, options: "prune: true"},
+		"does not prune, but deletes": {
+			members: settings,
+			prepare: patching("spec: {prune: false, deletionPolicy: Delete}"),
+		},
+		"orphans":                     {members: settings, prepare: orphaning, left: settingsLeft},
+		"orphans, with --prune=false": {members: settings, prepare: orphaning, options: "prune: false", left: settingsLeft},
+		"suspended, with --prune":     {members: settings, prepare: suspending, native: pruning, options: "prune: true"},
+		"suspended, with --prune=false": {
+			members: settings,
+			prepare: suspending,
+			options: "prune: false",
+			left:    settingsLeft,
+		},
+		"has no finalizer": {
+			members: settings,
+			prepare: patching("metadata: {finalizers: null}"),
+			left:    settingsLeft,
+		},
+		"no finalizer, with --prune": {
+			members: settings,
+			prepare: patching("metadata: {finalizers: null}"),
+			native:  finalizing,
+			options: "prune: true",
+		},
+		"remote": {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
+		"a tenant's": {
+			members: settings,
+			spec:    fluxTenant,
+			left:    append([]string{"ServiceAccount tenant"}, tenantRights...),
+		},
+		"a member is marked": {
+			members: settings + disabled,
+			options: "prune: true",
+			left:    []string{"ConfigMap kept"},
+		},
 		"a member has moved": {
 			members: settings + configMap("moved"), left: []string{"ConfigMap moved"},
 			prepare: func(in installation) {
@@ -97,7 +125,8 @@ func TestRealKustomizationRows(t *testing.T) {
 		"a stranger has its labels": {
 			members: settings, left: []string{"ConfigMap copy"},
 			prepare: func(in installation) {
-				in.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: "+in.namespace+"}"))
+				in.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, "+
+					"kustomize.toolkit.fluxcd.io/namespace: "+in.namespace+"}"))
 			},
 		},
 	})
@@ -109,15 +138,32 @@ func TestRealHelmReleaseRows(t *testing.T) {
 	ran := []string{"jobs/drain", "jobs/farewell"}
 	release := []string{"ConfigMap settings", record, "HelmChart NAMESPACE-shop"}
 	testRows(t, helmRelease, map[string]row{
-		"uninstalls":                    {members: settings + configMap("kept", "annotations: {helm.sh/resource-policy: keep}"), left: []string{"ConfigMap kept"}},
-		"with --prune=false":            {members: settings, native: suspending, options: "prune: false", left: release},
-		"suspended, with --prune":       {members: settings, prepare: suspending, native: patching("spec: {suspend: false}"), options: "prune: true"},
+		"uninstalls": {
+			members: settings + configMap("kept", "annotations: {helm.sh/resource-policy: keep}"),
+			left:    []string{"ConfigMap kept"},
+		},
+		"with --prune=false": {members: settings, native: suspending, options: "prune: false", left: release},
+		"suspended, with --prune": {
+			members: settings,
+			prepare: suspending,
+			native:  patching("spec: {suspend: false}"),
+			options: "prune: true",
+		},
 		"suspended, with --prune=false": {members: settings, prepare: suspending, options: "prune: false", left: release},
 		"hooks":                         {members: settings + hooks, runs: ran},
-		"a tenant's hooks":              {members: settings + hooks, spec: fluxTenant, runs: ran, leftToTool: true, left: append([]string{"ServiceAccount tenant"}, tenantRights...)},
-		"disableHooks":                  {members: settings + configMap("hook", hookAnnotations("pre-delete", 0, "")), spec: "uninstall: {disableHooks: true}"},
-		"keepHistory":                   {members: settings, spec: "uninstall: {keepHistory: true}", left: []string{record}},
-		"remote":                        {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
+		"a tenant's hooks": {
+			members:    settings + hooks,
+			spec:       fluxTenant,
+			runs:       ran,
+			leftToTool: true,
+			left:       append([]string{"ServiceAccount tenant"}, tenantRights...),
+		},
+		"disableHooks": {
+			members: settings + configMap("hook", hookAnnotations("pre-delete", 0, "")),
+			spec:    "uninstall: {disableHooks: true}",
+		},
+		"keepHistory": {members: settings, spec: "uninstall: {keepHistory: true}", left: []string{record}},
+		"remote":      {members: settings, spec: fluxRemote, left: []string{"Secret remote"}},
 		"orphans dependents": {
 			members: settings, spec: "uninstall: {deletionPropagation: orphan}", left: []string{"ConfigMap child"},
 			prepare: func(in installation) { in.apply(configMap("child", ownedBy(in.live(in.configMapNamed("settings"))))) },
@@ -148,16 +194,20 @@ func TestRealAPlanListsWhatFluxHasInItsInventory(t *testing.T) {
 
 	w.run(w.managerSpec(in.manager), v1.Job_SUCCEEDED)
 	require.Equal(t, []string{"GitRepository child", "GitRepository shop"}, w.remains())
-	w.requireChanges("patch kustomizations/shop", "patch kustomizations/child", "delete configmaps/inner", "delete kustomizations/child", "delete kustomizations/shop")
+	w.requireChanges("patch kustomizations/shop", "patch kustomizations/child", "delete configmaps/inner",
+		"delete kustomizations/child", "delete kustomizations/shop")
 }
 
 func TestRealWhatAFailedFirstApplyMadeIsFoundByLabel(t *testing.T) {
 	w := newRealWorld(t)
 	// A definition is applied in a stage of its own, before the rest is found to be invalid.
 	in := kustomization(w, testcluster.WidgetCRD(w.group)+bare("v1", "Service", "portless"), "")
-	w.await("the apply to fail", func() bool { return w.condition(in.manager, "Ready", "reason") == "ReconciliationFailed" })
+	w.await("the apply to fail", func() bool {
+		return w.condition(in.manager, "Ready", "reason") == "ReconciliationFailed"
+	})
 	require.Nil(t, w.liveField(in.manager, "status", "inventory"))
-	copied := w.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}"))
+	copied := w.apply(configMap("copy", "labels: {kustomize.toolkit.fluxcd.io/name: shop, "+
+		"kustomize.toolkit.fluxcd.io/namespace: "+w.namespace+"}"))
 
 	job := w.run(w.managerSpec(in.manager), v1.Job_SUCCEEDED)
 
@@ -201,7 +251,8 @@ func TestRealATenantsHooksAreNeverCreatedWithTheCallersRights(t *testing.T) {
 		w := newRealWorld(t)
 		const rbac = "rbac.authorization.k8s.io/v1"
 		hook := bare(rbac, "ClusterRole", w.namespace, hookAnnotations("pre-delete", 0, ""))
-		return installer(helmRelease).idle(w, settings+hook, fluxTenant), testcluster.Ref{APIVersion: rbac, Kind: "ClusterRole", Name: w.namespace}
+		in := installer(helmRelease).idle(w, settings+hook, fluxTenant)
+		return in, testcluster.Ref{APIVersion: rbac, Kind: "ClusterRole", Name: w.namespace}
 	}
 	needControllers(t)
 	t.Parallel()
@@ -220,7 +271,8 @@ func TestRealATenantsHooksAreNeverCreatedWithTheCallersRights(t *testing.T) {
 		in, _ := build(t)
 		suspending(in)
 
-		require.Contains(t, in.refusedFor(in.managerSpec(in.manager, "prune: true"), v1.Refusal_SUSPENDED).GetResolution(), "--no-hooks")
+		refusal := in.refusedFor(in.managerSpec(in.manager, "prune: true"), v1.Refusal_SUSPENDED)
+		require.Contains(t, refusal.GetResolution(), "--no-hooks")
 	})
 	t.Run("with --keep-history", func(t *testing.T) {
 		in, _ := build(t)

@@ -22,7 +22,10 @@ func helmOperand(w realWorld, manifest, _ string) installation {
 
 func TestRealHelmOperatorRows(t *testing.T) {
 	testRows(t, helmOperand, map[string]row{
-		"uninstalls": {members: settings + configMap("kept", "annotations: {helm.sh/resource-policy: keep}"), left: []string{"ConfigMap kept"}},
-		"hooks":      {members: settings + hookJob("drain", "pre-delete", 0, "hook-succeeded"), runs: []string{"jobs/drain"}},
+		"uninstalls": {
+			members: settings + configMap("kept", "annotations: {helm.sh/resource-policy: keep}"),
+			left:    []string{"ConfigMap kept"},
+		},
+		"hooks": {members: settings + hookJob("drain", "pre-delete", 0, "hook-succeeded"), runs: []string{"jobs/drain"}},
 	})
 }

@@ -15,7 +15,11 @@ import (
 func forEachStopped(t *testing.T, test func(w realWorld, install installer)) {
 	needControllers(t)
 	t.Parallel()
-	for name, install := range map[string]installer{"Kustomization": kustomization, "HelmRelease": helmRelease, "Application": application} {
+	for name, install := range map[string]installer{
+		"Kustomization": kustomization,
+		"HelmRelease":   helmRelease,
+		"Application":   application,
+	} {
 		t.Run(name, func(t *testing.T) { test(newRealWorld(t), install) })
 	}
 }
@@ -27,7 +31,7 @@ func (in installation) submitIntoAnApply(manifest string, options ...string) (id
 	id = in.submit(in.managerSpec(in.manager, options...))
 	in.awaitGate(stop)
 	apply = in.holdAtLate()
-	in.update(manifest + late)
+	in.update(manifest + lateMember)
 	in.awaitApply(apply)
 	stop.Release()
 	return id, apply
@@ -63,7 +67,7 @@ func TestRealAnApplyThatOutlastsTheStopLeavesItsManagerForARetry(t *testing.T) {
 func TestRealAFirstApplyIsAwaited(t *testing.T) {
 	forEachStopped(t, func(w realWorld, install installer) {
 		gate := w.holdAtLate()
-		in := install(w, configMap("settings")+late, "")
+		in := install(w, configMap("settings")+lateMember, "")
 		w.awaitGate(gate)
 
 		row{}.byTeardown(in, gate)
@@ -102,7 +106,9 @@ func TestRealAHealthCheckIsNotWaitedFor(t *testing.T) {
 		"Kustomization": {kustomization, "wait: true, timeout: 9m", func(in installation) bool {
 			return in.condition(in.manager, "Healthy", "status") == "Unknown"
 		}},
-		"HelmRelease": {helmRelease, "timeout: 9m", func(in installation) bool { return len(in.inventory(0).OfKind("Pod")) > 0 }},
+		"HelmRelease": {helmRelease, "timeout: 9m", func(in installation) bool {
+			return len(in.inventory(0).OfKind("Pod")) > 0
+		}},
 		"Application": {application, "", func(in installation) bool {
 			message, _ := in.liveField(in.manager, "status", "operationState", "message").(string)
 			return strings.HasPrefix(message, "waiting for healthy state")
@@ -128,7 +134,8 @@ func TestRealAResumedManagerIsStoppedAgainAndKept(t *testing.T) {
 		w.awaitTerminating(w.configMapNamed("stuck"))
 		in.update(configMap("new"))
 		if in.manager.Kind == "Application" {
-			w.patch(in.manager, "{metadata: {annotations: {"+argoSkip+": null}}, spec: {syncPolicy: {automated: {selfHeal: true}}}}")
+			w.patch(in.manager, "{metadata: {annotations: {"+argoSkip+": null}}, "+
+				"spec: {syncPolicy: {automated: {selfHeal: true}}}}")
 		} else {
 			w.patch(in.manager, "spec: {suspend: false}")
 		}
@@ -155,7 +162,8 @@ func TestRealACancelledRetryGivesTheManagerBack(t *testing.T) {
 		w.awaitState(id, "ConfigMap", "stuck", v1.Resource_DELETING)
 		job = w.cancelled(id)
 
-		require.Equal(w, "the job was cancelled", job.expect(in.manager.Kind, in.manager.Name, v1.Resource_SKIPPED).GetReason())
+		skipped := job.expect(in.manager.Kind, in.manager.Name, v1.Resource_SKIPPED)
+		require.Equal(w, "the job was cancelled", skipped.GetReason())
 		require.Empty(w, job.GetLeftovers())
 		require.Equal(w, before, w.liveField(in.manager, "spec"))
 		require.Nil(w, w.liveField(in.manager, "metadata", "annotations", manager.StoppedKey))

@@ -89,10 +89,10 @@ func (install installer) idle(w realWorld, manifest, spec string) installation {
 	return in
 }
 
-// late is a member of a kind that nothing else uses, so that an apply can be held at it.
-const late = "\n---\n{apiVersion: v1, kind: LimitRange, metadata: {name: late}}\n"
+// lateMember is of a kind that nothing else uses, so that an apply can be held at it.
+const lateMember = "\n---\n{apiVersion: v1, kind: LimitRange, metadata: {name: late}}\n"
 
-// holdAtLate returns the gate at which the controllers wait before they make late.
+// holdAtLate returns the gate at which the controllers wait before they create lateMember.
 func (w realWorld) holdAtLate() *testcluster.Gate {
 	gate := w.controllers.Hold(w.namespace, "limitranges")
 	w.Cleanup(gate.Release)
@@ -131,7 +131,8 @@ func (w *world) awaitExists(ref testcluster.Ref) {
 func (w *world) condition(ref testcluster.Ref, kind, field string) string {
 	conditions, _ := w.liveField(ref, "status", "conditions").([]any)
 	for _, item := range conditions {
-		if condition, _ := item.(map[string]any); condition["type"] == kind {
+		condition, _ := item.(map[string]any)
+		if condition["type"] == kind {
 			value, _ := condition[field].(string)
 			return value
 		}
@@ -168,7 +169,7 @@ func (w *world) wasCreated(name string) bool {
 	})
 }
 
-// row is a row of a page under docs/tools: one scene, which is deleted once through its own tool and once by teardown.
+// row is a row of a page under docs/tools: one scene, deleted once through its own tool and once by teardown.
 type row struct {
 	// members and spec make the scene. NAMESPACE stands for its namespace.
 	members, spec string
@@ -177,7 +178,7 @@ type row struct {
 	// native is what a user of the tool does before the DELETE, and options are the same for teardown.
 	native  func(in installation)
 	options string
-	// meanwhile runs once the manager has been asked to go.
+	// meanwhile runs once the manager's DELETE has been sent.
 	meanwhile func(in installation)
 	// left is what the tool leaves, and runs are the hooks that both must run.
 	left, runs []string
@@ -193,15 +194,15 @@ func patching(patch string) func(installation) {
 	return func(in installation) { in.patch(in.manager, patch) }
 }
 
-// testRows is playRows on the controllers that most tests share.
+// testRows is runRows on the controllers that most tests share.
 func testRows(t *testing.T, install installer, rows map[string]row) {
 	needControllers(t)
 	t.Parallel()
-	playRows(t, realWorldOf, install, rows)
+	runRows(t, realWorldOf, install, rows)
 }
 
-// playRows plays each row with the controller idle, and in the middle of an apply.
-func playRows(t *testing.T, newWorld func(*testing.T) realWorld, install installer, rows map[string]row) {
+// runRows runs each row with the controller idle, and in the middle of an apply.
+func runRows(t *testing.T, newWorld func(*testing.T) realWorld, install installer, rows map[string]row) {
 	for name, r := range rows {
 		for when, applying := range map[string]bool{"idle": false, "applying": true} {
 			t.Run(name+"/"+when, func(t *testing.T) {
@@ -210,7 +211,9 @@ func playRows(t *testing.T, newWorld func(*testing.T) realWorld, install install
 				atOnce := ours.remains()
 				theirs := r.byTool(r.build(newWorld(t), install, applying))
 
-				want := slices.DeleteFunc(theirs.remains(), func(name string) bool { return slices.Contains(r.onlyTheToolLeaves, name) })
+				want := slices.DeleteFunc(theirs.remains(), func(name string) bool {
+					return slices.Contains(r.onlyTheToolLeaves, name)
+				})
 				want = append(want, r.onlyTeardownLeaves...)
 				atLast := ours.remains()
 				// Now and then Flux prunes by an inventory that is one apply old.
@@ -250,7 +253,7 @@ func (r row) build(w realWorld, install installer, applying bool) (installation,
 	var gate *testcluster.Gate
 	if applying {
 		gate = w.holdAtLate()
-		in.update(members + late)
+		in.update(members + lateMember)
 		in.awaitApply(gate)
 	}
 	if r.prepare != nil {
@@ -295,7 +298,7 @@ func (r row) byTool(in installation, gate *testcluster.Gate) installation {
 		// A manager without a finalizer goes before its apply ends.
 		in.awaitExists(in.inNamespace("v1", "LimitRange", "late"))
 	}
-	// These come with every scene of their sort.
+	// Any scene of this tool may leave these, so the rows do not list them.
 	incidental := []string{"GitRepository shop", "LimitRange late", "Secret sh.helm.release.v1.shop.v2"}
 	var left []string
 	err := testcluster.Await(in.ctx, "the garbage collector", func(context.Context) (bool, error) {

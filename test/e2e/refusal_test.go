@@ -45,9 +45,9 @@ func (w *world) refuse(spec *v1.Spec, reason v1.Refusal_Reason, objects ...strin
 	require.Equal(w, reason.String(), refusals[0].GetReason().String())
 	require.Subset(w, namesIn(refusals[0].GetObjects()), objects)
 	require.Zero(w, w.proxy.Count(testcluster.Request{Verb: "delete"})+w.proxy.Count(testcluster.Request{Verb: "patch"}))
-	for way := range strings.SplitSeq(refusals[0].GetResolution(), ", or ") {
-		if changed := withFlags(spec, way); !proto.Equal(changed, spec) {
-			require.Empty(w, w.plan(changed).GetRefusals(), way)
+	for resolution := range strings.SplitSeq(refusals[0].GetResolution(), ", or ") {
+		if changed := withFlags(spec, resolution); !proto.Equal(changed, spec) {
+			require.Empty(w, w.plan(changed).GetRefusals(), resolution)
 			resolved = append(resolved, changed)
 		}
 	}
@@ -61,12 +61,12 @@ func TestF22aAKeptObjectInADeletedNamespace(t *testing.T) {
 	manifest := configMap("app") + bare("v1", "Secret", "precious", keptByMarker)
 	refs := w.apply(manifest)
 
-	ways := w.refuse(w.spec("", w.namespaceManifest(), manifest), v1.Refusal_KEPT_INSIDE, "Secret/precious")
+	resolutions := w.refuse(w.spec("", w.namespaceManifest(), manifest), v1.Refusal_KEPT_INSIDE, "Secret/precious")
 
-	w.run(ways[0], v1.Job_SUCCEEDED)
+	w.run(resolutions[0], v1.Job_SUCCEEDED)
 	w.requireGone(refs[0])
 	w.requireAlive(refs[1], w.namespaceRef())
-	w.warningOf(w.run(ways[1], v1.Job_SUCCEEDED).GetWarnings(), v1.Warning_MARKER_IGNORED, "Secret/precious")
+	w.warningOf(w.run(resolutions[1], v1.Job_SUCCEEDED).GetWarnings(), v1.Warning_MARKER_IGNORED, "Secret/precious")
 	w.requireGone(refs[1], w.namespaceRef())
 }
 
@@ -76,17 +76,21 @@ func TestF12ACRDWithAnotherTeamsInstances(t *testing.T) {
 	refs := w.apply(manifest)
 	theirs := must(w.cluster.Apply(w.ctx, w.newNamespace(), bare(w.group+"/v1", "Widget", "theirs")))(t)[0]
 
-	ways := w.refuse(w.spec("", manifest), v1.Refusal_OUTSIDE_INSTANCES, "Widget/theirs")
+	resolutions := w.refuse(w.spec("", manifest), v1.Refusal_OUTSIDE_INSTANCES, "Widget/theirs")
 
-	w.run(ways[1], v1.Job_SUCCEEDED)
+	w.run(resolutions[1], v1.Job_SUCCEEDED)
 	w.requireGone(refs[1])
 	w.requireAlive(refs[0], theirs)
 
-	blind := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "ci", testcluster.Rule("apiextensions.k8s.io", "*", "get,list,watch,delete")))(t)
-	require.Len(t, w.as(blind.Token).refuse(w.spec("includeInstances: true", testcluster.WidgetCRD(w.group)), v1.Refusal_OUTSIDE_INSTANCES), 1)
+	crdsOnly := testcluster.Rule("apiextensions.k8s.io", "*", "get,list,watch,delete")
+	restricted := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "ci", crdsOnly))(t)
+	withInstances := w.spec("includeInstances: true", testcluster.WidgetCRD(w.group))
+	require.Len(t, w.as(restricted.Token).refuse(withInstances, v1.Refusal_OUTSIDE_INSTANCES), 1)
 
 	w.patch(theirs, "metadata: {"+keptByMarker+"}")
-	w.run(w.refuse(ways[0], v1.Refusal_KEPT_INSIDE, "Widget/theirs")[1], v1.Job_SUCCEEDED).expect("Widget", "theirs", v1.Resource_DELETED)
+	resolved := w.refuse(resolutions[0], v1.Refusal_KEPT_INSIDE, "Widget/theirs")
+	job := w.run(resolved[1], v1.Job_SUCCEEDED)
+	job.expect("Widget", "theirs", v1.Resource_DELETED)
 	w.requireGone(refs[0])
 }
 
@@ -95,23 +99,25 @@ func TestF17ANamespaceSharedWithAnotherTeam(t *testing.T) {
 	ours, theirs := w.apply(testcluster.Service("ours")), w.apply(testcluster.Deployment("theirs", 1))
 	require.Empty(t, w.plan(w.spec(w.namespaceTarget())).GetRefusals(), "it is named on purpose")
 
-	ways := w.refuse(w.spec("", w.namespaceManifest(), testcluster.Service("ours")), v1.Refusal_SHARED_NAMESPACE, "Deployment/theirs")
+	spec := w.spec("", w.namespaceManifest(), testcluster.Service("ours"))
+	resolutions := w.refuse(spec, v1.Refusal_SHARED_NAMESPACE, "Deployment/theirs")
 
-	w.run(ways[0], v1.Job_SUCCEEDED)
+	w.run(resolutions[0], v1.Job_SUCCEEDED)
 	w.requireGone(ours...)
 	w.requireAlive(theirs[0], w.namespaceRef())
-	w.run(ways[1], v1.Job_SUCCEEDED)
+	w.run(resolutions[1], v1.Job_SUCCEEDED)
 	w.requireGone(theirs[0], w.namespaceRef())
 }
 
 func TestANamespaceThatCannotBeInspected(t *testing.T) {
 	w := newWorld(t)
-	caller := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci", testcluster.Rule("", "namespaces,configmaps", "get,list,watch,delete")))(t)
+	rights := testcluster.Rule("", "namespaces,configmaps", "get,list,watch,delete")
+	caller := must(w.cluster.ClusterAccount(w.ctx, w.newNamespace(), "ci", rights))(t)
 	ci := w.as(caller.Token)
 
-	ways := ci.refuse(w.spec("", w.namespaceManifest()), v1.Refusal_UNINSPECTED, "Namespace/"+w.namespace)
+	resolutions := ci.refuse(w.spec("", w.namespaceManifest()), v1.Refusal_UNINSPECTED, "Namespace/"+w.namespace)
 
-	job := ci.run(ways[1], v1.Job_SUCCEEDED)
+	job := ci.run(resolutions[1], v1.Job_SUCCEEDED)
 	w.requireGone(w.namespaceRef())
 	require.Contains(t, strings.Join(job.GetUninspected(), " "), "deployments.apps")
 	w.warningOf(job.GetWarnings(), v1.Warning_UNINSPECTED)
@@ -126,9 +132,9 @@ func TestF10AClaimThatAnotherTeamsPodMounts(t *testing.T) {
 	manifest := bare("v1", "PersistentVolumeClaim", "data")
 	require.Empty(t, w.plan(w.spec("", manifest, podClaiming("theirs", "data"))).GetRefusals())
 
-	ways := w.refuse(w.spec("resourceTimeout: 3s", manifest), v1.Refusal_IN_USE, "Pod/theirs")
+	resolutions := w.refuse(w.spec("resourceTimeout: 3s", manifest), v1.Refusal_IN_USE, "Pod/theirs")
 
-	stuck := w.run(ways[1], v1.Job_FAILED).expect("PersistentVolumeClaim", "data", v1.Resource_TIMED_OUT)
+	stuck := w.run(resolutions[1], v1.Job_FAILED).expect("PersistentVolumeClaim", "data", v1.Resource_TIMED_OUT)
 	require.Contains(t, protojson.Format(stuck), "theirs")
 	require.Contains(t, must(w.cluster.Get(w.ctx, claim))(t).GetFinalizers(), "kubernetes.io/pvc-protection")
 	w.requireAlive(pod)
@@ -143,20 +149,22 @@ func TestSystemNamespacesAndNodesAreProtected(t *testing.T) {
 		refusals := w.plan(w.spec("allow: [PROTECTED]", bare("v1", "Namespace", name))).GetRefusals()
 		require.Len(t, refusals, 1)
 		require.Equal(t, v1.Refusal_PROTECTED, refusals[0].GetReason())
-		require.Empty(t, w.plan(withFlags(w.spec("", bare("v1", "Namespace", name)), refusals[0].GetResolution())).GetRefusals())
+		resolved := withFlags(w.spec("", bare("v1", "Namespace", name)), refusals[0].GetResolution())
+		require.Empty(t, w.plan(resolved).GetRefusals())
 	}
 	node := must(w.cluster.DeadNode(w.ctx))(t)
 
-	ways := w.refuse(w.spec("", bare("v1", "Node", node)), v1.Refusal_PROTECTED, "Node/"+node)
+	resolutions := w.refuse(w.spec("", bare("v1", "Node", node)), v1.Refusal_PROTECTED, "Node/"+node)
 
-	w.run(ways[1], v1.Job_SUCCEEDED)
+	w.run(resolutions[1], v1.Job_SUCCEEDED)
 	w.requireGone(testcluster.Ref{APIVersion: "v1", Kind: "Node", Name: node})
 }
 
 func TestTeardowndDoesNotDeleteItself(t *testing.T) {
 	w := newWorld(t)
 	own := w.apply(testcluster.Service("teardownd"))
-	account := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "teardownd", testcluster.Rule("", "users,groups,serviceaccounts", "impersonate"),
+	account := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "teardownd",
+		testcluster.Rule("", "users,groups,serviceaccounts", "impersonate"),
 		testcluster.Rule("authentication.k8s.io", "*", "impersonate,create"), testcluster.Rule("", "namespaces", "get")))(t)
 	w.stopServer()
 	w.proxy.Config = w.proxy.Through(account.Config)
@@ -164,21 +172,29 @@ func TestTeardowndDoesNotDeleteItself(t *testing.T) {
 	other := w.apply(configMap("other"))
 	binding := account.Objects[2]
 
-	w.refuse(w.spec("allow: [PROTECTED]", bare(binding.APIVersion, binding.Kind, binding.Name)), v1.Refusal_PROTECTED, binding.Kind+"/"+binding.Name)
+	allowed := w.spec("allow: [PROTECTED]", bare(binding.APIVersion, binding.Kind, binding.Name))
+	w.refuse(allowed, v1.Refusal_PROTECTED, binding.Kind+"/"+binding.Name)
 	w.refuse(w.spec("", bare("v1", "Secret", "teardownd")), v1.Refusal_PROTECTED, "Secret/teardownd")
 	w.refuse(w.spec(w.namespaceTarget()), v1.Refusal_PROTECTED, "Namespace/"+w.namespace)
-	ways := w.refuse(w.spec("", testcluster.Service("teardownd"), configMap("other")), v1.Refusal_PROTECTED, "Deployment/teardownd", "ServiceAccount/teardownd")
+	resolutions := w.refuse(w.spec("", testcluster.Service("teardownd"), configMap("other")), v1.Refusal_PROTECTED,
+		"Deployment/teardownd", "ServiceAccount/teardownd")
 
-	w.run(ways[0], v1.Job_SUCCEEDED)
+	w.run(resolutions[0], v1.Job_SUCCEEDED)
 	w.requireGone(other...)
-	w.requireAlive(own.Find("Deployment", "teardownd"), own.Find("Secret", "teardownd"), own.Find("ServiceAccount", "teardownd"))
+	w.requireAlive(
+		own.Find("Deployment", "teardownd"),
+		own.Find("Secret", "teardownd"),
+		own.Find("ServiceAccount", "teardownd"),
+	)
 }
 
 func TestAllRefusalsAreReportedAtOnce(t *testing.T) {
 	w := newWorld(t)
-	refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "theirs") + testcluster.Deployment("theirs", 0) +
+	refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "theirs") +
+		testcluster.Deployment("theirs", 0) +
 		configMap("precious", keptByMarker) + configMap("a") + configMap("b"))
-	spec := w.spec("{maxObjects: 2, planDigest: stale, rules: [{match: {name: a}, before: [{name: b}], after: [{name: b}]}]}",
+	spec := w.spec("{maxObjects: 2, planDigest: stale, "+
+		"rules: [{match: {name: a}, before: [{name: b}], after: [{name: b}]}]}",
 		w.namespaceManifest(), testcluster.WidgetCRD(w.group))
 
 	var reasons []v1.Refusal_Reason
@@ -187,7 +203,8 @@ func TestAllRefusalsAreReportedAtOnce(t *testing.T) {
 	}
 
 	require.Equal(t, []v1.Refusal_Reason{
-		v1.Refusal_KEPT_INSIDE, v1.Refusal_OUTSIDE_INSTANCES, v1.Refusal_SHARED_NAMESPACE, v1.Refusal_TOO_MANY, v1.Refusal_PLAN_CHANGED, v1.Refusal_CYCLE,
+		v1.Refusal_KEPT_INSIDE, v1.Refusal_OUTSIDE_INSTANCES, v1.Refusal_SHARED_NAMESPACE,
+		v1.Refusal_TOO_MANY, v1.Refusal_PLAN_CHANGED, v1.Refusal_CYCLE,
 	}, reasons)
 	w.requireAlive(refs...)
 }
@@ -212,12 +229,15 @@ func TestWhatWasConfirmedIsWhatRuns(t *testing.T) {
 
 func TestTooManyACycleAndAMistypedKeep(t *testing.T) {
 	w := newWorld(t)
-	manifest := configMap("a", "annotations: {config.kubernetes.io/depends-on: /namespaces/"+w.namespace+"/ConfigMap/b}") + configMap("b")
+	manifest := configMap("a", "annotations: {config.kubernetes.io/depends-on: /namespaces/"+w.namespace+"/ConfigMap/b}") +
+		configMap("b")
 	refs := w.apply(manifest)
 	const mistyped = "rules: [{match: {kind: cm, name: aa}, keep: true}]"
 
-	w.refuse(w.spec("rules: [{match: {name: b}, before: [{name: a}]}]", manifest), v1.Refusal_CYCLE, "ConfigMap/a", "ConfigMap/b")
-	require.Equal(t, v1.Refusal_INVALID_TARGET, w.run(w.spec(mistyped, manifest), v1.Job_REFUSED).GetRefusals()[0].GetReason())
+	cyclic := w.spec("rules: [{match: {name: b}, before: [{name: a}]}]", manifest)
+	w.refuse(cyclic, v1.Refusal_CYCLE, "ConfigMap/a", "ConfigMap/b")
+	refused := w.run(w.spec(mistyped, manifest), v1.Job_REFUSED)
+	require.Equal(t, v1.Refusal_INVALID_TARGET, refused.GetRefusals()[0].GetReason())
 	w.run(w.refuse(w.spec("maxObjects: 1", manifest), v1.Refusal_TOO_MANY, "ConfigMap/a")[0], v1.Job_SUCCEEDED)
 
 	w.requireGone(refs...)
@@ -238,13 +258,15 @@ func TestAContainerIsCheckedAgainJustBeforeItGoes(t *testing.T) {
 				manifest = testcluster.WidgetCRD(w.group)
 			}
 			refs := w.apply(configMap("slow", held) + manifest)
-			id := w.submit(w.spec("rules: [{match: {name: slow}, before: [{kind: "+refs[1].Kind+"}]}]", manifest, configMap("slow")))
+			rules := "rules: [{match: {name: slow}, before: [{kind: " + refs[1].Kind + "}]}]"
+			id := w.submit(w.spec(rules, manifest, configMap("slow")))
 			w.awaitState(id, "ConfigMap", "slow", v1.Resource_DELETING)
 
 			late := w.apply(arrival(w))[0]
 			w.release(refs[0])
 
-			require.Contains(t, w.finish(id, v1.Job_FAILED).expect(refs[1].Kind, refs[1].Name, v1.Resource_SKIPPED).GetReason(), reason.String())
+			job := w.finish(id, v1.Job_FAILED)
+			require.Contains(t, job.expect(refs[1].Kind, refs[1].Name, v1.Resource_SKIPPED).GetReason(), reason.String())
 			w.requireAlive(refs[1], late)
 		})
 	}

@@ -40,7 +40,9 @@ func (w *world) applyManagers(manifest string) testcluster.Refs {
 // managerSpec is a spec that names one object, with more options.
 func (w *world) managerSpec(ref testcluster.Ref, options ...string) *v1.Spec {
 	w.Helper()
-	return w.spec("targets: [{object: {apiVersion: " + ref.APIVersion + ", kind: " + ref.Kind + ", name: " + ref.Name + ", namespace: '" + ref.Namespace + "'}}]\n" + strings.Join(options, "\n"))
+	target := "{apiVersion: " + ref.APIVersion + ", kind: " + ref.Kind + ", name: " + ref.Name +
+		", namespace: '" + ref.Namespace + "'}"
+	return w.spec("targets: [{object: " + target + "}]\n" + strings.Join(options, "\n"))
 }
 
 // refusedFor runs a job, and requires it to be refused for one reason with nothing changed.
@@ -81,7 +83,9 @@ func (w *world) changeLog() []string {
 // requireChanges requires requests to have been first made in this order.
 func (w *world) requireChanges(want ...string) {
 	w.Helper()
-	w.await("the audit log to show "+strings.Join(want, ", "), func() bool { return slices.Contains(w.changeLog(), want[len(want)-1]) })
+	w.await("the audit log to show "+strings.Join(want, ", "), func() bool {
+		return slices.Contains(w.changeLog(), want[len(want)-1])
+	})
 	var got []string
 	for _, change := range w.changeLog() {
 		if slices.Contains(want, change) && !slices.Contains(got, change) {

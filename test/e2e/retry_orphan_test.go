@@ -77,7 +77,7 @@ func TestARetryDeletesTheOrphansOfADELETEThatGotNoAnswer(t *testing.T) {
 	w.requireGone(owner, child)
 }
 
-func TestARetrySparesWhatIsDetachedAfterADELETEThatNeverArrived(t *testing.T) {
+func TestARetryKeepsWhatIsDetachedAfterADELETEThatNeverArrived(t *testing.T) {
 	w := newWorld(t)
 	owner := w.ownerOfKept()
 	child := w.apply(configMap("child", ownedBy(owner)))[0]
@@ -96,7 +96,7 @@ func TestARetrySparesWhatIsDetachedAfterADELETEThatNeverArrived(t *testing.T) {
 	w.requireAlive(child)
 }
 
-func TestASecondRetrySparesAnOrphanThatWasAdopted(t *testing.T) {
+func TestASecondRetryKeepsAnOrphanThatWasAdopted(t *testing.T) {
 	w := newWorld(t)
 	owner := w.ownerOfKept(held)
 	child := w.apply(configMap("child", ownedBy(owner)))[0]
@@ -113,7 +113,7 @@ func TestASecondRetrySparesAnOrphanThatWasAdopted(t *testing.T) {
 	w.requireAlive(child)
 }
 
-func TestARetrySparesAnOrphanThatIsAdoptedWhileItRuns(t *testing.T) {
+func TestARetryKeepsAnOrphanThatIsAdoptedWhileItRuns(t *testing.T) {
 	w := newWorld(t)
 	owner := w.ownerOfKept(held)
 	refs := w.apply(configMap("child", ownedBy(owner)) + configMap("other"))
@@ -149,7 +149,7 @@ func TestARetryHoldsAnOrphanUntilItsOtherOwnerCanBeRead(t *testing.T) {
 	w.requireAlive(child)
 }
 
-func TestARetrySparesAnOrphanThatIsDetachedFromItsOtherOwner(t *testing.T) {
+func TestARetryKeepsAnOrphanThatIsDetachedFromItsOtherOwner(t *testing.T) {
 	w := newWorld(t)
 	owner := w.ownerOfKept(held)
 	other := w.apply(configMap("other", held))[0]

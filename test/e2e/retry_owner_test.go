@@ -30,7 +30,7 @@ func (w *world) asDeleterOf(resources string) *world {
 	return w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", rule))(w).Token)
 }
 
-func TestARetrySparesADependentThatIsDetached(t *testing.T) {
+func TestARetryKeepsADependentThatIsDetached(t *testing.T) {
 	t.Parallel()
 	for name, during := range map[string]bool{"before the retry": false, "during the retry": true} {
 		t.Run(name, func(t *testing.T) {
@@ -114,7 +114,7 @@ func TestARetryDeletesNoTokenOfAnAccountThatCannotBeRead(t *testing.T) {
 	w.requireAlive(refs[1])
 }
 
-func TestASecondRetrySparesTheNamesakeOfWhatTheFirstCouldNotRead(t *testing.T) {
+func TestASecondRetryKeepsTheNamesakeOfWhatTheFirstCouldNotRead(t *testing.T) {
 	w := newWorld(t)
 	settings := w.apply(configMap("settings", held))[0]
 	job := w.asDeleterOf("configmaps").run(w.specFor(settings, "resourceTimeout: 1s"), v1.Job_FAILED)
@@ -132,7 +132,8 @@ func TestASecondRetrySparesTheNamesakeOfWhatTheFirstCouldNotRead(t *testing.T) {
 
 func TestARetryDeletesADependentWhoseSecondOwnerWentWithItsCRD(t *testing.T) {
 	w := newWorld(t)
-	installed := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held) + configMap("owner", held))
+	installed := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db", held) +
+		configMap("owner", held))
 	crd, widget, owner := installed[0], installed[1], installed[2]
 	owners := ownedBy(owner, widget)
 	child := w.apply(configMap("child", owners))[0]
@@ -144,7 +145,7 @@ func TestARetryDeletesADependentWhoseSecondOwnerWentWithItsCRD(t *testing.T) {
 		_, err := w.cluster.Typed.Discovery().ServerResourcesForGroupVersion(w.group + "/v1")
 		return err != nil
 	})
-	// As it stays when the CRD goes before the garbage collector has removed the reference.
+	// Put the reference back: it stays if the CRD goes before the garbage collector has removed it.
 	w.patch(child, "metadata: {"+owners+"}")
 
 	w.finish(w.retryJob(job.GetId(), forcing(owner)), v1.Job_SUCCEEDED)
@@ -164,11 +165,16 @@ func TestARetryReachesAnInstanceThatHoldsItsCRD(t *testing.T) {
 	w.requireGone(refs...)
 }
 
-func TestARetryThatKeepsTheNamespaceSparesWhatHasAnOwnerOutsideTheJob(t *testing.T) {
+func TestARetryThatKeepsTheNamespaceKeepsWhatHasAnOwnerOutsideTheJob(t *testing.T) {
 	w := newWorld(t)
 	owner := w.apply(configMap("owner", held))[0]
 	// The garbage collector never takes the dependent of a kind that it does not know.
-	outsider := testcluster.Ref{APIVersion: w.group + "/v1", Kind: "Widget", Name: "db", UID: "0b0e1f0c-5f1d-4c65-9a57-3d1f6a0c2b11"}
+	outsider := testcluster.Ref{
+		APIVersion: w.group + "/v1",
+		Kind:       "Widget",
+		Name:       "db",
+		UID:        "0b0e1f0c-5f1d-4c65-9a57-3d1f6a0c2b11",
+	}
 	child := w.apply(configMap("child", ownedBy(owner, outsider)))[0]
 	job := w.run(w.spec(w.namespaceTarget()+"resourceTimeout: 1s", configMap(owner.Name)), v1.Job_FAILED)
 

@@ -26,7 +26,8 @@ rules:
 	newer := w.apply(configMap("done", label) + configMap("swapped", label) + configMap("newer", label))
 
 	id := w.retryJob(first.GetId(), func(r *v1.RetryJobRequest) {
-		r.ResourceTimeout, r.Rules = "7m", []*v1.Rule{{Match: &v1.Match{Name: "spared"}, Keep: new(true)}}
+		r.ResourceTimeout = "7m"
+		r.Rules = []*v1.Rule{{Match: &v1.Match{Name: "spared"}, Keep: new(true)}}
 	})
 	w.awaitBlocker(id, v1.Blocker_FINALIZER)
 	w.requireAlive(refs.Find("ConfigMap", "next"))
@@ -65,7 +66,10 @@ func TestRetryStillDeletesDependentsWhoseOwnerWent(t *testing.T) {
 	first := w.run(w.specFor(owner, "rules: [{match: {name: child}, timeout: 1s}]"), v1.Job_FAILED)
 	namesake := w.apply(configMap("owner"))
 
-	job := w.finish(w.retryJob(first.GetId(), func(r *v1.RetryJobRequest) { r.Rules = []*v1.Rule{{RemoveFinalizers: []string{hold}}} }), v1.Job_SUCCEEDED)
+	retry := w.retryJob(first.GetId(), func(r *v1.RetryJobRequest) {
+		r.Rules = []*v1.Rule{{RemoveFinalizers: []string{hold}}}
+	})
+	job := w.finish(retry, v1.Job_SUCCEEDED)
 
 	require.EqualValues(t, 1, job.GetCounts().GetForced())
 	w.requireGone(child)

@@ -14,15 +14,18 @@ import (
 func TestACallerWhoMayOnlyDeleteDeployments(t *testing.T) {
 	w := newWorld(t)
 	refs := w.apply(testcluster.Deployment("web", 1) + configMap("settings"))
-	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("apps", "deployments", "get,delete")))(t).Token)
+	rights := testcluster.Rule("apps", "deployments", "get,delete")
+	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", rights))(t).Token)
 
 	job := caller.run(w.spec("", testcluster.Deployment("web", 1)), v1.Job_SUCCEEDED)
 	w.requireGone(refs[0])
 	require.Contains(t, job.GetUninspected(), "pods")
 
-	blind := caller.run(w.spec("", configMap("settings")), v1.Job_FAILED).expect("ConfigMap", "settings", v1.Resource_UNVERIFIED)
-	require.Contains(t, blind.GetReason(), "cannot get resource")
-	require.Contains(t, caller.run(w.spec("targets: [{selector: {kinds: [cm], all: true}}]"), v1.Job_FAILED).GetMessage(), "cannot list resource")
+	named := caller.run(w.spec("", configMap("settings")), v1.Job_FAILED)
+	unverified := named.expect("ConfigMap", "settings", v1.Resource_UNVERIFIED)
+	require.Contains(t, unverified.GetReason(), "cannot get resource")
+	selected := caller.run(w.spec("targets: [{selector: {kinds: [cm], all: true}}]"), v1.Job_FAILED)
+	require.Contains(t, selected.GetMessage(), "cannot list resource")
 	w.requireAlive(refs[1])
 }
 
@@ -30,11 +33,13 @@ func TestARefusalCarriesTheAPIServersWords(t *testing.T) {
 	w := newWorld(t)
 	manifest := configMap("settings") + bare("v1", "Secret", "password")
 	refs := w.apply(manifest)
-	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("", "configmaps,secrets", "get"), testcluster.Rule("", "configmaps", "delete")))(t).Token)
+	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci",
+		testcluster.Rule("", "configmaps,secrets", "get"), testcluster.Rule("", "configmaps", "delete")))(t).Token)
 
 	job := caller.run(w.spec("", manifest), v1.Job_FAILED)
 
-	require.Contains(t, job.expect("Secret", "password", v1.Resource_FAILED).GetReason(), `cannot delete resource "secrets"`)
+	secret := job.expect("Secret", "password", v1.Resource_FAILED)
+	require.Contains(t, secret.GetReason(), `cannot delete resource "secrets"`)
 	w.requireGone(refs[0])
 	w.requireAlive(refs[1])
 }
@@ -44,7 +49,8 @@ func TestADependentThatTheCallerMayNotDeleteIsAwaited(t *testing.T) {
 	w.apply(testcluster.Deployment("web", 2))
 	all := w.inventory(4)
 	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci",
-		testcluster.Rule(",apps", "deployments,replicasets,pods", "get,list"), testcluster.Rule("apps", "deployments", "delete")))(t).Token)
+		testcluster.Rule(",apps", "deployments,replicasets,pods", "get,list"),
+		testcluster.Rule("apps", "deployments", "delete")))(t).Token)
 
 	job := caller.run(w.spec("", testcluster.Deployment("web", 2)), v1.Job_SUCCEEDED)
 
@@ -55,7 +61,8 @@ func TestADependentThatTheCallerMayNotDeleteIsAwaited(t *testing.T) {
 func TestF29ABlindJobSaysSo(t *testing.T) {
 	w := newWorld(t)
 	ref := w.apply(configMap("settings", held))[0]
-	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", testcluster.Rule("", "configmaps", "get,list,watch,delete")))(t).Token)
+	rights := testcluster.Rule("", "configmaps", "get,list,watch,delete")
+	caller := w.as(must(w.cluster.Account(w.ctx, w.namespace, "ci", rights))(t).Token)
 	gate := testcluster.NewGate()
 	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "delete"}, gate.Hold))
 
@@ -66,7 +73,8 @@ func TestF29ABlindJobSaysSo(t *testing.T) {
 	w.await("the DELETE", func() bool { return must(w.cluster.Get(w.ctx, ref))(t).GetDeletionTimestamp() != nil })
 	w.release(ref)
 
-	require.Contains(t, w.finish(id, v1.Job_FAILED).expect("ConfigMap", "settings", v1.Resource_UNVERIFIED).GetReason(), "forbidden")
+	job := w.finish(id, v1.Job_FAILED)
+	require.Contains(t, job.expect("ConfigMap", "settings", v1.Resource_UNVERIFIED).GetReason(), "forbidden")
 	w.requireGone(ref)
 }
 
@@ -86,14 +94,16 @@ func TestF29ASilentWatchGivesNoFalseTimeout(t *testing.T) {
 func TestAFalse404IsNotGone(t *testing.T) {
 	w := newWorld(t)
 	ref := w.apply(configMap("settings"))[0]
-	var lies atomic.Int32
-	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "delete"}, func(rw http.ResponseWriter, r *http.Request, _ http.Handler) {
-		lies.Add(1)
+	var falseAnswers atomic.Int32
+	notFound := func(rw http.ResponseWriter, r *http.Request, _ http.Handler) {
+		falseAnswers.Add(1)
 		http.NotFound(rw, r)
-	}))
+	}
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "delete"}, notFound))
 
-	w.run(w.spec("resourceTimeout: 2s", configMap("settings")), v1.Job_FAILED).expect("ConfigMap", "settings", v1.Resource_TIMED_OUT)
+	job := w.run(w.spec("resourceTimeout: 2s", configMap("settings")), v1.Job_FAILED)
+	job.expect("ConfigMap", "settings", v1.Resource_TIMED_OUT)
 
-	require.Positive(t, lies.Load())
+	require.Positive(t, falseAnswers.Load())
 	w.requireAlive(ref)
 }

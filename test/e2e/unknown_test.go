@@ -219,7 +219,8 @@ func TestAnObjectThatIsSeenAfterItWasSaidToBeGoneFailsTheJob(t *testing.T) {
 	w.proxy.Use(testcluster.When(deletionOf(refs[0]), func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		rw.Header().Set("Content-Type", "application/json")
 		// The client may have left.
-		_, _ = fmt.Fprintf(rw, `{"apiVersion": "v1", "kind": "Status", "status": "Success", "details": {"uid": %q}}`, refs[0].UID)
+		_, _ = fmt.Fprintf(rw, `{"apiVersion": "v1", "kind": "Status", "status": "Success", "details": {"uid": %q}}`,
+			refs[0].UID)
 	}))
 
 	job := w.run(w.specFor(refs[0], ""), v1.Job_FAILED)
@@ -237,27 +238,32 @@ func TestInUseDoesNotPassUnseen(t *testing.T) {
 		return w.as(must(w.cluster.ClusterAccount(w.ctx, w.namespace, name, testcluster.Rule("", resources, verbs)))(t).Token)
 	}
 
-	as("no-pods", "persistentvolumeclaims", "get,list,delete").refuse(w.specFor(claim, ""), v1.Refusal_IN_USE, "PersistentVolumeClaim/data")
-	as("no-get", "persistentvolumeclaims,pods", "list,delete").refuse(w.specFor(claim, ""), v1.Refusal_IN_USE, "Pod/theirs")
-	as("no-claims", "persistentvolumes", "get,list,delete").refuse(w.specFor(volume, ""), v1.Refusal_IN_USE, "PersistentVolume/"+volume.Name)
+	noPods := as("no-pods", "persistentvolumeclaims", "get,list,delete")
+	noPods.refuse(w.specFor(claim, ""), v1.Refusal_IN_USE, "PersistentVolumeClaim/data")
+	noGet := as("no-get", "persistentvolumeclaims,pods", "list,delete")
+	noGet.refuse(w.specFor(claim, ""), v1.Refusal_IN_USE, "Pod/theirs")
+	noClaims := as("no-claims", "persistentvolumes", "get,list,delete")
+	noClaims.refuse(w.specFor(volume, ""), v1.Refusal_IN_USE, "PersistentVolume/"+volume.Name)
 
 	w.requireAlive(claim, volume, pod)
 }
 
-// The test plays the CronJob controller, which acts on its cache and so may fire just after the DELETE.
+// The test acts as the CronJob controller, which acts on its cache and so may fire just after the DELETE.
 func TestAJobThatACronJobStartsAsItGoesIsDeletedToo(t *testing.T) {
 	w := newIsolatedWorld(t, testcluster.Options{ControllerManagerFlags: []string{testcluster.NoGarbageCollector}})
 	const template = "template: {spec: {restartPolicy: Never, containers: [{name: main, image: example.invalid/job}]}}"
-	cronJob := w.apply(bare("batch/v1", "CronJob", "nightly") + "spec: {schedule: '0 0 1 1 *', jobTemplate: {spec: {" + template + "}}}\n")[0]
+	cronJob := w.apply(bare("batch/v1", "CronJob", "nightly") +
+		"spec: {schedule: '0 0 1 1 *', jobTemplate: {spec: {" + template + "}}}\n")[0]
 	// It fires as the job checks that the CronJob is gone.
-	var looks atomic.Int32
+	var lists atomic.Int32
 	fired := make(chan testcluster.Ref, 1)
-	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "list", Resource: "cronjobs"}, func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		if w.proxy.Count(deletionOf(cronJob)) > 0 && looks.Add(1) == 1 {
+	fire := func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		if w.proxy.Count(deletionOf(cronJob)) > 0 && lists.Add(1) == 1 {
 			fired <- w.apply(bare("batch/v1", "Job", "late", ownedBy(cronJob)) + "spec: {" + template + "}\n")[0]
 		}
 		next.ServeHTTP(rw, r)
-	}))
+	}
+	w.proxy.Use(testcluster.When(testcluster.Request{Verb: "list", Resource: "cronjobs"}, fire))
 
 	w.run(w.specFor(cronJob, ""), v1.Job_SUCCEEDED).expect("Job", "late", v1.Resource_DELETED)
 

@@ -19,8 +19,10 @@ func TestF16DataLossIsAnnouncedAndAKeptClaimKeepsItsVolume(t *testing.T) {
 	const keepClaims = "rules: [{match: {kind: pvc}, keep: true}]"
 
 	require.Empty(t, w.run(w.spec(keepClaims, manifest), v1.Job_SUCCEEDED).GetWarnings())
-	w.refuse(w.spec(keepClaims, manifest, bare("v1", "PersistentVolume", volume.Name)), v1.Refusal_IN_USE, "PersistentVolumeClaim/data")
-	w.refuse(w.spec("rules: [{match: {kind: pv}, keep: true}]", manifest), v1.Refusal_KEPT_INSIDE, "PersistentVolume/"+volume.Name)
+	withVolume := w.spec(keepClaims, manifest, bare("v1", "PersistentVolume", volume.Name))
+	w.refuse(withVolume, v1.Refusal_IN_USE, "PersistentVolumeClaim/data")
+	keepVolume := w.spec("rules: [{match: {kind: pv}, keep: true}]", manifest)
+	w.refuse(keepVolume, v1.Refusal_KEPT_INSIDE, "PersistentVolume/"+volume.Name)
 	w.requireAlive(claim, volume)
 
 	w.warningOf(w.plan(w.spec("", manifest)).GetWarnings(), v1.Warning_DATA_LOSS, "PersistentVolumeClaim/data")
@@ -48,12 +50,14 @@ func TestAManagerOutsideTheJobMayPutObjectsBack(t *testing.T) {
 	w.apply(testcluster.ManagerCRDs())
 	w.apply(testcluster.Kustomization("apps"))
 	managedBy := func(name string) string {
-		return "labels: {kustomize.toolkit.fluxcd.io/name: " + name + ", kustomize.toolkit.fluxcd.io/namespace: " + w.namespace + "}"
+		return "labels: {kustomize.toolkit.fluxcd.io/name: " + name +
+			", kustomize.toolkit.fluxcd.io/namespace: " + w.namespace + "}"
 	}
 	manifest := configMap("managed", managedBy("apps")) + configMap("abandoned", managedBy("gone"))
 	w.apply(manifest)
 
-	require.Contains(t, w.warningOf(w.plan(w.spec("", manifest)).GetWarnings(), v1.Warning_WILL_RETURN, "ConfigMap/managed"), "Kustomization")
+	plan := w.plan(w.spec("", manifest))
+	require.Contains(t, w.warningOf(plan.GetWarnings(), v1.Warning_WILL_RETURN, "ConfigMap/managed"), "Kustomization")
 }
 
 func TestAKeptWorkloadLosesWhatItUses(t *testing.T) {
@@ -61,9 +65,11 @@ func TestAKeptWorkloadLosesWhatItUses(t *testing.T) {
 	w.apply(testcluster.Service("web"))
 
 	plan := w.plan(w.spec("rules: [{match: {kind: deploy}, keep: true}]", testcluster.Service("web")))
-	w.warningOf(plan.GetWarnings(), v1.Warning_LOSES_DEPENDENCY, "ConfigMap/web", "Secret/web", "ServiceAccount/web", "Role/web", "RoleBinding/web")
+	w.warningOf(plan.GetWarnings(), v1.Warning_LOSES_DEPENDENCY,
+		"ConfigMap/web", "Secret/web", "ServiceAccount/web", "Role/web", "RoleBinding/web")
 
-	binding := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "web", testcluster.Rule("", "nodes", "get")))(t).Objects[2]
+	rights := testcluster.Rule("", "nodes", "get")
+	binding := must(w.cluster.ClusterAccount(w.ctx, w.namespace, "web", rights))(t).Objects[2]
 	plan = w.plan(w.spec("", bare(binding.APIVersion, binding.Kind, binding.Name)))
 	w.warningOf(plan.GetWarnings(), v1.Warning_LOSES_DEPENDENCY, binding.Kind+"/"+binding.Name)
 }
@@ -71,9 +77,11 @@ func TestAKeptWorkloadLosesWhatItUses(t *testing.T) {
 func TestResourcesAreLeftWithoutTheirController(t *testing.T) {
 	w := newWorld(t)
 	manifest := testcluster.OperatorManifest(w.group, w.namespace)
-	w.apply(testcluster.WidgetCRD(w.group) + manifest + testcluster.Widget(w.group, "ours") + testcluster.Widget(w.group, "theirs"))
+	w.apply(testcluster.WidgetCRD(w.group) + manifest +
+		testcluster.Widget(w.group, "ours") + testcluster.Widget(w.group, "theirs"))
 
-	w.warningOf(w.plan(w.spec("", manifest, testcluster.Widget(w.group, "ours"))).GetWarnings(), v1.Warning_LOSES_CONTROLLER, "Widget/theirs")
+	plan := w.plan(w.spec("", manifest, testcluster.Widget(w.group, "ours")))
+	w.warningOf(plan.GetWarnings(), v1.Warning_LOSES_CONTROLLER, "Widget/theirs")
 }
 
 func TestWhatMatchesNothingIsReported(t *testing.T) {

@@ -15,21 +15,27 @@ import (
 func TestWhyExplainsAnythingAndChangesNothing(t *testing.T) {
 	w := newWorld(t)
 	own := w.group + "/hold"
-	refs := w.apply(configMap("idle") + configMap("a", held) + configMap("b", held) + bare("v1", "Secret", "c", "finalizers: ["+own+"]"))
+	refs := w.apply(configMap("idle") + configMap("a", held) + configMap("b", held) +
+		bare("v1", "Secret", "c", "finalizers: ["+own+"]"))
 	w.beginDeleting(refs[1:]...)
 	explain := func(request *v1.ExplainResourcesRequest) []*v1.Resource {
 		return must(w.client.ExplainResources(w.ctx, request))(t).GetResources()
 	}
 
 	require.Equal(t, "it is not being deleted, and nothing would refuse a DELETE", w.why(refs[0]).GetReason())
-	require.Equal(t, v1.Resource_ABSENT, w.why(testcluster.Ref{Kind: "cm", Namespace: w.namespace, Name: "missing"}).GetState())
+	missing := w.why(testcluster.Ref{Kind: "cm", Namespace: w.namespace, Name: "missing"})
+	require.Equal(t, v1.Resource_ABSENT, missing.GetState())
 	require.True(t, w.blocker(w.why(refs[1]), v1.Blocker_FINALIZER).GetCauses()[0].GetGuess())
 
 	here := explain(&v1.ExplainResourcesRequest{Namespace: w.namespace})
 	require.Len(t, here, 2)
-	require.Equal(t, []any{"a", int32(1), "c", int32(0)}, []any{here[0].GetName(), here[0].GetSimilar(), here[1].GetName(), here[1].GetSimilar()})
+	require.Equal(t, []any{"a", int32(1), "c", int32(0)},
+		[]any{here[0].GetName(), here[0].GetSimilar(), here[1].GetName(), here[1].GetSimilar()})
 	require.Len(t, explain(&v1.ExplainResourcesRequest{Namespace: w.namespace, Kind: "secrets"}), 1)
-	require.True(t, slices.ContainsFunc(explain(&v1.ExplainResourcesRequest{AllNamespaces: true}), func(r *v1.Resource) bool { return r.GetUid() == string(refs[3].UID) }))
+	everywhere := explain(&v1.ExplainResourcesRequest{AllNamespaces: true})
+	require.True(t, slices.ContainsFunc(everywhere, func(r *v1.Resource) bool {
+		return r.GetUid() == string(refs[3].UID)
+	}))
 
 	_, err := w.client.ExplainResources(w.ctx, &v1.ExplainResourcesRequest{})
 	require.Equal(t, codes.InvalidArgument, status.Code(err))
@@ -45,13 +51,15 @@ func TestWhyMakesDoWithTheCallersRights(t *testing.T) {
 	w.awaitNoPods(in.home)
 	secret := w.apply(bare("v1", "Secret", "hidden", held))[0]
 	w.beginDeleting(in.widget, secret)
-	tenant := w.as(must(w.cluster.Account(w.ctx, w.namespace, "tenant", testcluster.Rule(w.group, "widgets", "get,list,watch,delete")))(t).Token)
+	rights := testcluster.Rule(w.group, "widgets", "get,list,watch,delete")
+	tenant := w.as(must(w.cluster.Account(w.ctx, w.namespace, "tenant", rights))(t).Token)
 
 	w.blocker(w.why(in.widget), v1.Blocker_FINALIZER, v1.Blocker_CONTROLLER_SCALED_TO_ZERO)
 	answer := must(tenant.client.ExplainResources(tenant.ctx, &v1.ExplainResourcesRequest{Namespace: w.namespace}))(t)
 
 	require.Len(t, answer.GetResources(), 1)
-	require.Contains(t, w.blocker(answer.GetResources()[0], v1.Blocker_FINALIZER, v1.Blocker_UNKNOWN).GetSummary(), "cannot be read")
+	unknown := w.blocker(answer.GetResources()[0], v1.Blocker_FINALIZER, v1.Blocker_UNKNOWN)
+	require.Contains(t, unknown.GetSummary(), "cannot be read")
 	require.Contains(t, answer.GetUninspected(), "secrets")
 	require.NotContains(t, answer.String(), in.home)
 	require.Equal(t, v1.Resource_UNVERIFIED, tenant.why(secret).GetState())

@@ -79,7 +79,11 @@ func must[T any](value T, err error) func(testing.TB) T {
 
 func (w *world) startServer() {
 	w.daemon = must(daemon.Start(w.ctx, daemon.Options{
-		Cluster: w.proxy.Config, DataDir: w.dir, HTTPAddr: "127.0.0.1:0", GRPCAddr: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler),
+		Cluster:  w.proxy.Config,
+		DataDir:  w.dir,
+		HTTPAddr: "127.0.0.1:0",
+		GRPCAddr: "127.0.0.1:0",
+		Log:      slog.New(slog.DiscardHandler),
 	}))(w)
 	w.conn = must(grpc.NewClient(w.daemon.GRPCAddr(), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(service.MaxRequestBytes))))(w)
@@ -198,9 +202,11 @@ func (w *world) finish(id string, want v1.Job_State) outcome {
 func (w *world) status(id string) outcome {
 	w.Helper()
 	o := outcome{Job: must(w.client.GetJob(w.ctx, &v1.GetJobRequest{Id: id}))(w), t: w.T}
-	for request := (&v1.ListResourcesRequest{Id: id}); ; {
+	request := &v1.ListResourcesRequest{Id: id}
+	for {
 		page := must(w.client.ListResources(w.ctx, request))(w)
-		o.resources, request.PageToken = append(o.resources, page.GetResources()...), page.GetNextPageToken()
+		o.resources = append(o.resources, page.GetResources()...)
+		request.PageToken = page.GetNextPageToken()
 		if request.GetPageToken() == "" {
 			return o
 		}
@@ -258,6 +264,7 @@ func configMap(name string, metadata ...string) string {
 	return bare("v1", "ConfigMap", name, metadata...)
 }
 
+// bare is the manifest of an object that has only metadata, given as lines of YAML.
 func bare(apiVersion, kind, name string, metadata ...string) string {
 	text := "\n---\napiVersion: " + apiVersion + "\nkind: " + kind + "\nmetadata:\n  name: " + name + "\n"
 	for _, line := range metadata {
@@ -275,7 +282,8 @@ func (w *world) release(ref testcluster.Ref) { w.patch(ref, `{"metadata":{"final
 func ownedBy(owners ...testcluster.Ref) string {
 	line := "ownerReferences: ["
 	for _, o := range owners {
-		line += "{apiVersion: " + o.APIVersion + ", kind: " + o.Kind + ", name: " + o.Name + ", uid: " + string(o.UID) + ", blockOwnerDeletion: true},"
+		line += "{apiVersion: " + o.APIVersion + ", kind: " + o.Kind + ", name: " + o.Name +
+			", uid: " + string(o.UID) + ", blockOwnerDeletion: true},"
 	}
 	return line + "]"
 }
