@@ -26,7 +26,8 @@ func start(t *testing.T, env []string, program string, args ...string) *process 
 	p := &process{t: t, cmd: exec.CommandContext(ctx, program, args...), log: filepath.Join(t.TempDir(), "output")}
 	log := must(os.Create(p.log))(t)
 	p.cmd.Dir = t.TempDir()
-	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.Stdout = log
+	p.cmd.Stderr = log
 	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.cmd.Dir}, env...)
 	// A group of its own, so that what a script leaves running can be ended, as a CI runner does.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -127,7 +127,8 @@ func (r *release) run() {
 	container := pod.Spec.Containers[0]
 	httpAddr, grpcAddr := "127.0.0.1:0", "127.0.0.1:0"
 	if r.server != nil {
-		httpAddr, grpcAddr = r.server.HTTP, r.server.GRPC
+		httpAddr = r.server.HTTP
+		grpcAddr = r.server.GRPC
 	}
 	replacements := []string{
 		fmt.Sprintf("--http-addr=:%d", containerPort(container, "http")), "--http-addr=" + httpAddr,

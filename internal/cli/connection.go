@@ -51,7 +51,8 @@ func (c *connectionFlags) register(flags *pflag.FlagSet) {
 	c.set = flags
 	c.kube = genericclioptions.NewConfigFlags(false)
 	// --server and --token are teardown's own.
-	c.kube.APIServer, c.kube.BearerToken = nil, nil
+	c.kube.APIServer = nil
+	c.kube.BearerToken = nil
 	c.kube.AddFlags(flags)
 	c.kube.BearerToken = &c.token
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -227,11 +228,14 @@ func (c *connectionFlags) useToken(config *rest.Config) (err error) {
 	if c.token == "" && c.tokenFile == "" {
 		return nil
 	}
-	config.CertFile, config.CertData = "", nil
-	config.KeyFile, config.KeyData = "", nil
+	config.CertFile = ""
+	config.CertData = nil
+	config.KeyFile = ""
+	config.KeyData = nil
 	config.AuthProvider = nil
 	config.ExecProvider = nil
-	config.Username, config.Password = "", ""
+	config.Username = ""
+	config.Password = ""
 	config.BearerToken = c.token
 	config.BearerTokenFile = ""
 	if c.tokenFile != "" {

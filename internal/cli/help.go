@@ -14,7 +14,8 @@ const sectionAnnotation = "teardown.dev/section"
 // inSection registers flags under a heading of the help.
 func inSection(flags *pflag.FlagSet, title string, register func(*pflag.FlagSet)) {
 	section := pflag.NewFlagSet(title, pflag.ContinueOnError)
-	section.SortFlags, flags.SortFlags = false, false
+	section.SortFlags = false
+	flags.SortFlags = false
 	register(section)
 	section.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{sectionAnnotation: {title}} })
 	flags.AddFlagSet(section)

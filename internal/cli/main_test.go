@@ -129,7 +129,8 @@ func (u *user) command(line string) *process {
 	p := &process{user: u, Cmd: exec.CommandContext(u.t.Context(), self, args...)}
 	p.Env = u.env
 	p.Dir = u.home
-	p.Stdout, p.Stderr = &p.stdout, &p.stderr
+	p.Stdout = &p.stdout
+	p.Stderr = &p.stderr
 	return p
 }
 

@@ -92,7 +92,8 @@ func TestAClosedPipeDoesNotStopAJob(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, reader.Close())
 	run := u.command("run cm -l app=config --yes")
-	run.Stdout, run.Stderr = writer, writer
+	run.Stdout = writer
+	run.Stderr = writer
 	run.exits(exitOK)
 	require.NoError(t, writer.Close())
 	assert.Empty(t, u.remaining(refs...))

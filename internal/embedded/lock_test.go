@@ -25,7 +25,8 @@ func heldJob(t *testing.T, holder *endpoint) (*Home, *bolt.Store) {
 }
 
 func TestWhoIsWaitedFor(t *testing.T) {
-	runner, reader := &endpoint{Address: "runner", Runs: true}, &endpoint{Address: "reader"}
+	runner := &endpoint{Address: "runner", Runs: true}
+	reader := &endpoint{Address: "reader"}
 	for name, c := range map[string]struct {
 		holder *endpoint
 		mode   lockMode

@@ -82,7 +82,8 @@ func TestASnapshotAnswersTruly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		existing := rapid.MapOf(ref, rapid.Just(true)).Draw(t, "existing")
 		asked := rapid.SliceOfN(ref, 1, 200).Draw(t, "asked")
-		mayList, mayListAll := rapid.Bool().Draw(t, "may list"), rapid.Bool().Draw(t, "may list everywhere")
+		mayList := rapid.Bool().Draw(t, "may list")
+		mayListAll := rapid.Bool().Draw(t, "may list everywhere")
 		made := map[Read]bool{}
 		load := func(reads []Read) ([]Answer, error) {
 			answers := make([]Answer, len(reads))

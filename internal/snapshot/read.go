@@ -49,7 +49,8 @@ func (s *Snapshot) Fill(decide func(), load func([]Read) ([]Answer, error)) erro
 		}
 		clear(s.pendingReads)
 		maps.DeleteFunc(s.scanned, func(_ string, done bool) bool { return !done })
-		s.byUID, s.children = nil, nil
+		s.byUID = nil
+		s.children = nil
 	}
 }
 

@@ -48,7 +48,8 @@ func resolveMatch(match *v1.Match, request *storev1.Request, catalog *snapshot.C
 	}
 	t, err := FindType(catalog, match.GetApiVersion(), match.GetKind())
 	if err == nil {
-		match.ApiVersion, match.Kind = t.APIVersion, t.Kind
+		match.ApiVersion = t.APIVersion
+		match.Kind = t.Kind
 		return CheckNamespace(match.GetNamespace())
 	}
 	// A job that removed a CRD can be run a second time, with the same rules.
@@ -57,7 +58,8 @@ func resolveMatch(match *v1.Match, request *storev1.Request, catalog *snapshot.C
 		o := entry.GetObject()
 		served, _ := catalog.Type(snapshot.RefOf(o).Kind)
 		if served == nil && strings.TrimSuffix(word, "s") == strings.ToLower(o.GetKind()) {
-			match.ApiVersion, match.Kind = o.GetApiVersion(), o.GetKind()
+			match.ApiVersion = o.GetApiVersion()
+			match.Kind = o.GetKind()
 			return nil
 		}
 	}

@@ -53,7 +53,8 @@ func deadAPIServiceIsNamed(w *world) {
 func conversionWebhookIsNamed(w *world) {
 	hook := must(w.cluster.StartWebhook(testcluster.WebhookOptions{Namespace: w.namespace, Service: "converter"}))(w)
 	refs := w.apply(hook.Backend() + hook.WidgetCRD(w.group, "v1") + bare(w.group+"/v1", "Widget", "old"))
-	crd, widget := refs.OfKind("CustomResourceDefinition")[0], refs.Find("Widget", "old")
+	crd := refs.OfKind("CustomResourceDefinition")[0]
+	widget := refs.Find("Widget", "old")
 	w.beginDeleting(refs.Find("Service", "converter"))
 
 	b := w.awaitWhy(widget, v1.Blocker_CONVERSION_WEBHOOK)

@@ -142,7 +142,8 @@ func (w *world) installWidgets(options testcluster.OperatorOptions) widgetInstal
 	in.binding = refs.OfKind("ClusterRoleBinding")[0]
 	in.account = refs.OfKind("ServiceAccount")[0]
 	require.NoError(w, w.cluster.AwaitRunning(w.ctx, in.home, 1))
-	options.Group, options.Namespace = w.group, in.home
+	options.Group = w.group
+	options.Namespace = in.home
 	in.operator = must(w.cluster.StartOperator(w.ctx, options))(w)
 	w.Cleanup(in.operator.Stop)
 	return in

@@ -44,7 +44,8 @@ func TestHooksRunByWeightAroundTheObjects(t *testing.T) {
 	require.Len(t, w.inventory(0).OfKind("Job"), 1)
 	require.Len(t, w.inventory(0).OfKind("Pod"), 1)
 	require.Contains(t, job.leftBehind(), "b-early")
-	early, late := job.expect("Job", "b-early", v1.Resource_KEPT), job.expect("Job", "a-late", v1.Resource_DELETED)
+	early := job.expect("Job", "b-early", v1.Resource_KEPT)
+	late := job.expect("Job", "a-late", v1.Resource_DELETED)
 	require.True(t, late.GetStartTime().AsTime().After(early.GetStartTime().AsTime()))
 	require.Equal(t, 5*time.Minute, late.GetDeadline().AsTime().Sub(late.GetStartTime().AsTime()))
 }

@@ -74,7 +74,8 @@ func (w *world) operate(
 ) (testcluster.Refs, *testcluster.Operator) {
 	w.apply(testcluster.WidgetCRD(w.group))
 	refs := w.apply(manifest)
-	options.Group, options.Namespace = w.group, w.namespace
+	options.Group = w.group
+	options.Namespace = w.namespace
 	operator := must(w.cluster.StartOperator(w.ctx, options))(w)
 	w.Cleanup(operator.Stop)
 	return refs, operator

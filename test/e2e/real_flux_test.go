@@ -71,7 +71,8 @@ var (
 )
 
 func TestRealKustomizationRows(t *testing.T) {
-	notPruning, orphaning := patching("spec: {prune: false}"), patching("spec: {deletionPolicy: Orphan}")
+	notPruning := patching("spec: {prune: false}")
+	orphaning := patching("spec: {deletionPolicy: Orphan}")
 	pruning := patching("spec: {prune: true, suspend: false, deletionPolicy: null}")
 	finalizing := patching("metadata: {finalizers: [finalizers.fluxcd.io]}")
 	disabled := configMap("kept", "labels: {kustomize.toolkit.fluxcd.io/prune: disabled}")

@@ -96,7 +96,8 @@ func TestF12ACRDWithAnotherTeamsInstances(t *testing.T) {
 
 func TestF17ANamespaceSharedWithAnotherTeam(t *testing.T) {
 	w := newWorld(t)
-	ours, theirs := w.apply(testcluster.Service("ours")), w.apply(testcluster.Deployment("theirs", 1))
+	ours := w.apply(testcluster.Service("ours"))
+	theirs := w.apply(testcluster.Deployment("theirs", 1))
 	require.Empty(t, w.plan(w.spec(w.namespaceTarget())).GetRefusals(), "it is named on purpose")
 
 	spec := w.spec("", w.namespaceManifest(), testcluster.Service("ours"))

@@ -296,7 +296,8 @@ func limitedCaller(t *scenario) {
 	account := must(t.cluster.Account(t.ctx, t.namespaces[0], "caller",
 		testcluster.Rule(",apps", "configmaps,secrets,pods,deployments,replicasets", "get,list,watch,create,patch,delete"),
 		testcluster.Rule("", "limitranges", "get,list")))(t)
-	t.user, t.token = account.User, account.Token
+	t.user = account.User
+	t.token = account.Token
 	t.model(object{}, account.Objects...)
 	t.put(manifestOf("LimitRange", "off-limits"), object{named: true, obstacle: "cannot delete"})
 }

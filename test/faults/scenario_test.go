@@ -108,7 +108,8 @@ func newScenario(test *testing.T, cluster *testcluster.Cluster, h hostType, seed
 		T: test, ctx: ctx, cluster: cluster, hostType: h, dir: test.TempDir(), signal: syscall.SIGKILL,
 		random: rand.New(rand.NewPCG(seed, stream)), killRandom: rand.New(rand.NewPCG(seed, stream+1)),
 	}
-	t.user, t.token = testcluster.AdminUser, cluster.Token
+	t.user = testcluster.AdminUser
+	t.token = cluster.Token
 	t.namespaces = []string{must(cluster.NewNamespace(ctx, "trial"))(t)}
 	t.spec = &v1.Spec{Namespace: t.namespaces[0]}
 	t.proxy = must(cluster.StartProxy())(t)

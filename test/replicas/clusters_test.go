@@ -41,7 +41,8 @@ func TestASpecPicksItsClusterAndNoOtherSeesTheToken(t *testing.T) {
 	})
 	clusters := clusterFlags(t, map[string]*rest.Config{east.name: east.Config, west.name: watched.Config})
 	r := startReplica(t, dataDir(t), clusters)
-	unnamed, named := withToken(testContext(t), "", token), withToken(testContext(t), east.name, token)
+	unnamed := withToken(testContext(t), "", token)
+	named := withToken(testContext(t), east.name, token)
 	_, theirs := west.createTarget(t, "")
 	must(r.CreateJob(west.admin(unnamed), &v1.CreateJobRequest{JobId: "theirs", Spec: theirs}))(t)
 

@@ -25,7 +25,8 @@ func TestAnyReplicaAnswersAnyCall(t *testing.T) {
 	t.Parallel()
 	_, database := newDatabase(t)
 	flags := append(bothClusters(t), "--max-active-jobs", "1")
-	a, b := startReplica(t, database, flags), startReplica(t, database, flags)
+	a := startReplica(t, database, flags)
+	b := startReplica(t, database, flags)
 	ctx := east.admin(testContext(t))
 	ref, spec := east.createTarget(t, held)
 
@@ -39,7 +40,8 @@ func TestAnyReplicaAnswersAnyCall(t *testing.T) {
 
 	holder, other := a, b
 	if b.running() > 0 {
-		holder, other = b, a
+		holder = b
+		other = a
 	}
 	require.Equal(t, v1.Job_CANCELLED, must(other.CancelJob(ctx, &v1.CancelJobRequest{Id: "j"}))(t).GetState())
 	storetest.Same(t, holder.events(ctx, "j", 0)[2:], other.events(ctx, "j", 2))

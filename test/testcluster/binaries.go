@@ -80,7 +80,8 @@ func runGo(ctx context.Context, module string, args ...string) (string, error) {
 	// A tool's go.mod may name a newer toolchain than the one that is installed.
 	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto", "CGO_ENABLED=0", "GOWORK=off",
 		"GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	p, err := spawn(cmd)
 	if err != nil {
 		return "", err

@@ -139,7 +139,8 @@ func (c *Cluster) configure(host string) error {
 		TLSClientConfig: rest.TLSClientConfig{CAData: c.ca.certPEM},
 		QPS:             -1,
 	}
-	harness, manager := c.ConfigFor(rand.Text()), c.ConfigFor(rand.Text())
+	harness := c.ConfigFor(rand.Text())
+	manager := c.ConfigFor(rand.Text())
 	c.Kubeconfig = c.path("kubeconfig")
 	tokens := fmt.Sprintf("%[1]s,%[2]s,%[2]s,system:masters\n"+
 		"%[3]s,%[4]s,%[4]s,system:masters\n"+

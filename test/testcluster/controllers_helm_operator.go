@@ -24,7 +24,8 @@ func (r *Controllers) startHelmOperator(ctx context.Context) error {
 	if _, err := r.cluster.Apply(ctx, "", crd(operandGroup, "App", "apps", crdVersion("v1", true))); err != nil {
 		return err
 	}
-	charts, watches := r.cluster.path("charts"), r.cluster.path("watches.yaml")
+	charts := r.cluster.path("charts")
+	watches := r.cluster.path("watches.yaml")
 	watch := fmt.Sprintf("- {group: %s, version: v1, kind: App, chart: %q}\n", operandGroup, filepath.Join(charts, "app"))
 	if err := errors.Join(os.CopyFS(charts, valuesChart), os.WriteFile(watches, []byte(watch), 0o600)); err != nil {
 		return err

@@ -144,7 +144,8 @@ func (o *OLM) deployments(csv Ref) []*unstructured.Unstructured {
 }
 
 func (o *OLM) cleanUp(ctx context.Context, csv *unstructured.Unstructured) error {
-	rbac, admission := o.cluster.Typed.RbacV1(), o.cluster.Typed.AdmissionregistrationV1()
+	rbac := o.cluster.Typed.RbacV1()
+	admission := o.cluster.Typed.AdmissionregistrationV1()
 	owned := metav1.ListOptions{LabelSelector: labels.Set(o.OwnerLabels()).String()}
 	for _, deleteAll := range []func(context.Context, metav1.DeleteOptions, metav1.ListOptions) error{
 		rbac.ClusterRoleBindings().DeleteCollection,

@@ -55,7 +55,8 @@ func (c *Cluster) run(name, program string, args []string, environment ...string
 	cmd.Dir = c.Dir
 	// An inherited KUBECONFIG, ETCD_* or HTTPS_PROXY could point it elsewhere.
 	cmd.Env = append([]string{"HOME=" + c.Dir}, environment...)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	p, err := spawn(cmd)
 	if err != nil {
 		return nil, err

@@ -74,7 +74,8 @@ func (p *Proxy) Stop() error {
 // Through returns a copy of config, such as an Account's, that uses the proxy.
 func (p *Proxy) Through(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
-	config.Host, config.CAData = p.Config.Host, p.Config.CAData
+	config.Host = p.Config.Host
+	config.CAData = p.Config.CAData
 	return config
 }
 

@@ -46,7 +46,9 @@ func ParseRequest(r *http.Request) Request {
 		parts = parts[2:]
 	}
 	parts = append(parts, "", "")
-	request.Resource, request.Name, request.Subresource = parts[0], parts[1], parts[2]
+	request.Resource = parts[0]
+	request.Name = parts[1]
+	request.Subresource = parts[2]
 
 	watch := r.URL.Query().Get("watch")
 	switch {

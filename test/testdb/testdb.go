@@ -146,7 +146,8 @@ func (s *Server) launch(ctx context.Context) error {
 		return err
 	}
 	cmd := s.command(ctx, "postgres", "-h", host, "-p", port, "-k", "")
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	started := make(chan error)
 	exited := make(chan struct{})
 	go func() {

@@ -96,7 +96,8 @@ func (s *Server) listening(context.Context) (bool, error) {
 	for line := range strings.Lines(s.Log()) {
 		var entry struct{ Msg, HTTP, GRPC string }
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == "listening" {
-			s.HTTP, s.GRPC = entry.HTTP, entry.GRPC
+			s.HTTP = entry.HTTP
+			s.GRPC = entry.GRPC
 			return true, nil
 		}
 	}

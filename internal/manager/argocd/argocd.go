@@ -53,7 +53,8 @@ func (Tool) ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	app, own := trackedBy(o)
 	namespace, name, qualified := strings.Cut(app, "_")
 	if !qualified {
-		namespace, name = "", app
+		namespace = ""
+		name = app
 	}
 	ref := snapshot.Ref{Kind: Application, Namespace: namespace, Name: name}
 	// An installation's ID says that several Argo CDs deploy here.

@@ -115,7 +115,8 @@ func checkHookIdentity(r *manager.Reader, release *manager.Release, b *body) {
 	switch {
 	case r.Reach == manager.WithNamespace:
 		// Flux could not run them either, once the Namespace is terminating.
-		release.Uninstall.Pre, release.Uninstall.Post = nil, nil
+		release.Uninstall.Pre = nil
+		release.Uninstall.Post = nil
 		r.Findings.Warn(v1.Warning_HOOKS_SKIPPED,
 			"its delete hooks are skipped, because "+reason+"; name it to have Flux run them", release.Manager)
 	case b.Spec.Suspend:

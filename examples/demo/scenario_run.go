@@ -89,7 +89,8 @@ func (s *scenarioRun) teardown(status int, args ...string) {
 	}
 	s.out.say(command, "$ teardown %s --server %s", strings.Join(shown, " "), s.server.GRPC)
 	cmd := s.command(args...)
-	cmd.Stdout, cmd.Stderr = s.out.Writer, s.out.Writer
+	cmd.Stdout = s.out.Writer
+	cmd.Stderr = s.out.Writer
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		s.check(err)
 	}
