@@ -79,8 +79,12 @@ func orderContainers(v *view) (found orderings) {
 			return
 		}
 		found.exactlyBefore(contentsFirst, contents, []*node{container})
-		// An owner that may stay still waits for what only the job can delete safely, unless that is in the job for its sake.
-		urgent := where(contents, func(n *node) bool { return n.needsOwnDelete() && !n.cameThrough(container) })
+		// An owner that may stay still waits for what only the job can delete
+		// safely, unless that is in the job only because such an owner is.
+		uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
+		urgent := where(contents, func(n *node) bool {
+			return n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)
+		})
 		found.before(contentsFirst, urgent, []*node{container})
 	}
 	for _, namespace := range v.ofKind(snapshot.Namespace) {

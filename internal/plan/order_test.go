@@ -185,6 +185,24 @@ func TestEverydayCyclesAreNotReported(t *testing.T) {
 	require.Empty(t, m.plan(t).Findings.Warnings())
 }
 
+func TestAnInstanceThatCameThroughAnotherCRDOfTheSameOwnerWaitsForThatOwner(t *testing.T) {
+	m := newModel()
+	m.namespace("ns")
+	owner := finalize(m.add(snapshot.ClusterRole, "", "owner", nil))
+	own(owner, m.crd(widgetKind))
+	own(owner, m.crd(gadgetKind))
+	gadget := m.add(gadgetKind, "ns", "db", nil)
+	widget := m.add(widgetKind, "ns", "disk", nil, gadget)
+	annotate(m.add(snapshot.ConfigMap, "ns", "kept", nil, widget), keep.Key, "true")
+	m.target(owner)
+	m.request.Spec.IncludeInstances = true
+
+	p := m.plan(t)
+
+	require.False(t, precedes(p, widget, owner))
+	require.True(t, precedes(p, owner, widget))
+}
+
 func TestANamedInstanceWithAKeptDependentGoesBeforeTheOwnerOfItsCRD(t *testing.T) {
 	m := newModel()
 	m.namespace("ns")

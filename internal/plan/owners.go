@@ -38,15 +38,18 @@ func (v *view) ownersAreCertain(n *node) bool {
 	}
 	// Stored first, in case of an owner cycle.
 	v.certainties[n] = true
-	v.certainties[n] = !slices.ContainsFunc(owners, func(owner *node) bool {
-		// A Namespace or CRD stays for as long as anything in it does, and a controller may keep what is left to it.
-		mayStay := len(owner.obj.Finalizers) > 0 || owner.isContainer() || owner.isAwaited()
-		if crd := v.crdOf(owner); crd.toDelete() && !owner.targeted {
-			mayStay = mayStay || v.whyContentsAreLeft(crd) != ""
-		}
-		return mayStay || snapshot.Failed(v.dryRunDelete(owner)) || !v.ownersAreCertain(owner)
-	})
+	v.certainties[n] = !slices.ContainsFunc(owners, v.mayStay)
 	return v.certainties[n]
+}
+
+// mayStay reports whether an owner may still be there after its turn.
+func (v *view) mayStay(owner *node) bool {
+	// A Namespace or CRD stays for as long as anything in it does, and a controller may keep what is left to it.
+	mayStay := len(owner.obj.Finalizers) > 0 || owner.isContainer() || owner.isAwaited()
+	if crd := v.crdOf(owner); crd.toDelete() && !owner.targeted {
+		mayStay = mayStay || v.whyContentsAreLeft(crd) != ""
+	}
+	return mayStay || snapshot.Failed(v.dryRunDelete(owner)) || !v.ownersAreCertain(owner)
 }
 
 // isCollected reports whether the garbage collector, or a controller, deletes a node once those above it are gone.
