@@ -1,19 +1,17 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 
 	"teardown.dev/teardown/internal/snapshot"
 )
@@ -23,6 +21,8 @@ const (
 	rereadEvery = 30 * time.Second
 	// pollBackoffs is how many times the pause between polls doubles, where there is no watch.
 	pollBackoffs = 6
+	// maxReconnects is how often a watch that fails without progress is opened again.
+	maxReconnects = 3
 )
 
 // ErrUnwatchable says that a collection can only be polled.
@@ -39,36 +39,42 @@ type Change struct {
 // may have been missed and the collection must be listed again.
 func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string, changed func(Change)) error {
 	t, _ := c.Catalog().Type(scope.Kind)
-	if t == nil || !t.Can("watch") {
+	if t == nil || !t.Can("watch") || version == "" {
 		return ErrUnwatchable
 	}
-	// client-go would log a failure to connect, and retry it for ever. Here it ends the watch, so that the caller polls.
-	watching, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
-	defer fail(nil)
-	connect := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-		request := c.request(http.MethodGet, t, scope.Namespace, "").Param("watch", "true")
-		stream, err := c.openWatch(ctx, request, options.ResourceVersion)
-		if err != nil {
-			fail(err)
+	// client-go's RetryWatcher is no use here. It retries most error events silently and
+	// for ever, while the job would go on trusting the watch to show new keep markers.
+	for failures := 0; ; failures++ {
+		reached, err := c.watchOnce(ctx, t, scope.Namespace, version, changed)
+		if reached != version {
+			failures = 0
 		}
-		return stream, err
+		version = reached
+		isExpired := apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil:
+		case !c.cluster.mayBeStarting(err) && !Retryable(err):
+			return ErrUnwatchable
+		case isExpired, Classify(err) == Missing, failures >= maxReconnects:
+			return err
+		}
+		Sleep(ctx, Delay(err, failures))
 	}
-	watcher := &cache.ListWatch{WatchFuncWithContext: connect}
-	stream, err := watchtools.NewRetryWatcherWithContext(watching, version, watcher)
-	if err != nil {
-		// The server gave a version that no watch can start from.
-		return ErrUnwatchable
-	}
-	fail(forwardChanges(t, stream, changed))
+}
 
-	err = context.Cause(watching)
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case c.cluster.mayBeStarting(err) || Retryable(err):
-		return err
+// watchOnce follows one connection until it ends, and returns the version that it reached.
+func (c *Client) watchOnce(
+	ctx context.Context, t *snapshot.Type, namespace, version string, changed func(Change),
+) (string, error) {
+	request := c.request(http.MethodGet, t, namespace, "").Param("watch", "true")
+	stream, err := c.openWatch(ctx, request, version)
+	if err != nil {
+		return version, err
 	}
-	return ErrUnwatchable
+	last, err := forwardChanges(t, stream, changed)
+	return cmp.Or(last, version), err
 }
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.
@@ -83,7 +89,7 @@ func (c *Client) WatchNamespace(ctx context.Context, name string, gone func(Chan
 	})
 	return func() {
 		// If the watch breaks, the Namespace is read directly at its deadline.
-		_ = forwardChanges(namespaces, stream, func(change Change) {
+		_, _ = forwardChanges(namespaces, stream, func(change Change) {
 			if change.Gone {
 				gone(change)
 			}
@@ -107,19 +113,21 @@ func (c *Client) openWatch(ctx context.Context, request *rest.Request, version s
 	return stream, err
 }
 
-// forwardChanges hands on a stream's events until it ends, and returns its error event if it had one.
-func forwardChanges(t *snapshot.Type, stream watch.Interface, changed func(Change)) error {
+// forwardChanges hands on a stream's events until it ends. It returns the version
+// of the last event, and the stream's error event if it had one.
+func forwardChanges(t *snapshot.Type, stream watch.Interface, changed func(Change)) (version string, err error) {
 	defer stream.Stop()
 	for event := range stream.ResultChan() {
 		metadata, ok := event.Object.(*metav1.PartialObjectMetadata)
 		if !ok {
-			return apierrors.FromObject(event.Object)
+			return version, apierrors.FromObject(event.Object)
 		}
+		version = metadata.ResourceVersion
 		if event.Type != watch.Bookmark {
 			changed(Change{Object: fromMetadata(t, metadata), Gone: event.Type == watch.Deleted})
 		}
 	}
-	return nil
+	return version, nil
 }
 
 // AwaitChange returns once one of some collections has changed since its

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	discoveryv2 "k8s.io/api/apidiscovery/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/test/testcluster"
@@ -199,17 +201,30 @@ func TestSilentWatches(test *testing.T) {
 	t.requireCompletion()
 }
 
-// expireWatch answers as the API server does when a version is too old: with an event, not a status.
-func expireWatch(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
-	w.Header().Set("Content-Type", "application/json")
-	// The client may have left.
-	_, _ = w.Write([]byte(`{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},` +
-		`"status":"Failure","message":"too old resource version: 1 (2)","reason":"Expired","code":410}}` + "\n"))
+// failWatch answers as the API server does when a watch has opened and cannot go on: with an event, not a status.
+func failWatch(code int, reason metav1.StatusReason) testcluster.Middleware {
+	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.Header().Set("Content-Type", "application/json")
+		// The client may have left.
+		_, _ = fmt.Fprintf(w, `{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1",`+
+			`"status":"Failure","reason":%q,"code":%d}}`+"\n", reason, code)
+	}
+}
+
+func TestWatchesThatAlwaysFailAreReplacedByPolling(test *testing.T) {
+	t := singleScenario(test, ordered)
+	// The read at an object's deadline must not be what ends the job.
+	t.spec.ResourceTimeout = "1h"
+	alwaysFail := failWatch(http.StatusInternalServerError, metav1.StatusReasonInternalError)
+	t.setFaults(testcluster.When(watches, t.mustApply(alwaysFail)))
+	t.start()
+	t.requireCompletion()
 }
 
 func TestExpiredWatchesAndListPages(test *testing.T) {
 	t := singleScenario(test, trees, ordered)
 	expirePage := testcluster.First(4, t.mustApply(testcluster.Status(http.StatusGone, 0)))
+	expireWatch := failWatch(http.StatusGone, metav1.StatusReasonExpired)
 	t.setFaults(
 		testcluster.When(watches, testcluster.First(4, t.mustApply(expireWatch))),
 		testcluster.When(lists, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
