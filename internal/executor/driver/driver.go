@@ -90,8 +90,7 @@ func Run(ctx context.Context, job Job, first executor.Event) (err error) {
 	return err
 }
 
-// nextBatch waits for something to happen, and returns all that has. Watch events come
-// first, so that no DELETE overtakes a keep marker that has already arrived.
+// nextBatch waits for something to happen, and returns all that has, the most urgent first.
 func (d *driver) nextBatch() []report {
 	batch := d.queue
 	d.queue = nil
@@ -101,14 +100,23 @@ func (d *driver) nextBatch() []report {
 	for range len(d.inbox) {
 		batch = append(batch, <-d.inbox)
 	}
-	rank := func(r report) int {
-		if _, isWatchEvent := r.event.(executor.Observed); isWatchEvent {
-			return 0
-		}
+	slices.SortStableFunc(batch, func(a, b report) int { return a.rank() - b.rank() })
+	return batch
+}
+
+// rank puts first what may forbid a DELETE: the end of the job, and then
+// watch events, which may bring a keep marker. Other events may send one.
+func (r report) rank() int {
+	switch r.event.(type) {
+	case executor.Cancelled, executor.ShuttingDown:
+		return 0
+	case executor.Observed:
 		return 1
 	}
-	slices.SortStableFunc(batch, func(a, b report) int { return rank(a) - rank(b) })
-	return batch
+	if r.err != nil {
+		return 0
+	}
+	return 2
 }
 
 func (d *driver) await() report {
