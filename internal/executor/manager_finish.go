@@ -154,7 +154,7 @@ func (s *State) differenceFromPlan(release *manager.Release) string {
 	return ""
 }
 
-// isUnplanned reports whether no object of the job has a name.
+// isUnplanned reports whether the job covers neither this name nor its Namespace.
 // A planned object that has come back is not unplanned: it fails by itself.
 func (s *State) isUnplanned(ref snapshot.Ref) bool {
 	return s.byRef[ref] == nil && s.namespaceOf(ref) == nil

@@ -10,7 +10,7 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// Read is one reading of the cluster, for any number of items. The driver calls Ask on
+// Read is one reading of the cluster, for any number of items. The driver calls Query on
 // a new snapshot until that has all its answers, and sets Snapshot and Cluster.
 type Read struct {
 	request

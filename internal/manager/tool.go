@@ -76,7 +76,7 @@ type Subject struct {
 // Ordering puts some subjects before others, by their indexes.
 type Ordering struct{ First, Then []int }
 
-// Defaults implements Tool with methods that do nothing. Tools embed it.
+// Defaults implements Tool with methods that do nothing, except for Finish. Tools embed it.
 type Defaults struct{}
 
 // Kinds implements Tool.

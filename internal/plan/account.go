@@ -38,8 +38,8 @@ func identities(account snapshot.Ref) []subject {
 	return all
 }
 
-// accountIndex answers who uses an account, and what grants it rights, among the nodes to be deleted.
-type accountIndex struct {
+// workloadIndex answers who uses an account, and what grants it rights, among the nodes to be deleted.
+type workloadIndex struct {
 	workloads []*node
 	users     map[snapshot.Ref][]*node
 	// accounts are those of users, in order, and members the same by group.
@@ -53,16 +53,16 @@ type accountIndex struct {
 
 type podLabel struct{ namespace, key, value string }
 
-func (v *view) accounts() *accountIndex {
-	if v.accountIndex != nil {
-		return v.accountIndex
+func (v *view) workloadIndex() *workloadIndex {
+	if v.indexedWorkloads != nil {
+		return v.indexedWorkloads
 	}
-	x := &accountIndex{
+	x := &workloadIndex{
 		users:   map[snapshot.Ref][]*node{},
 		members: map[string][]snapshot.Ref{},
 		byLabel: map[podLabel][]*node{},
 	}
-	v.accountIndex = x
+	v.indexedWorkloads = x
 	// Pods come last, so that the first user of an account is worth naming.
 	for _, n := range slices.Concat(v.ofKind(snapshot.Workloads[1:]...), v.ofKind(snapshot.Pod)) {
 		isWorkload := func(owner *node) bool { return owner.obj.Is(snapshot.Workloads...) }
@@ -123,7 +123,7 @@ func (v *view) bindingsToDelete() []snapshot.Binding {
 
 // rightsOf returns the bindings to be deleted that name an account, and their roles.
 func (v *view) rightsOf(account snapshot.Ref) []*node {
-	return v.accounts().rights.nodes[subject{account: account}]
+	return v.workloadIndex().rights.nodes[subject{account: account}]
 }
 
 // granting returns the nodes to be deleted without which a binding grants less.
@@ -147,8 +147,8 @@ func (v *view) granting(binding snapshot.Binding) []*node {
 // runsWith returns every node to be deleted that a controller with this account runs with,
 // whether or not the controller is itself in the job.
 func (v *view) runsWith(account snapshot.Ref) []*node {
-	nodes := slices.Concat(v.toDeleteAt([]snapshot.Ref{account}), v.rightsOf(account), v.accounts().users[account])
-	for _, n := range v.accounts().users[account] {
+	nodes := slices.Concat(v.toDeleteAt([]snapshot.Ref{account}), v.rightsOf(account), v.workloadIndex().users[account])
+	for _, n := range v.workloadIndex().users[account] {
 		nodes = append(nodes, v.toDeleteAt(v.workload(n).Needs)...)
 	}
 	for _, o := range v.survivingUsers(account) {

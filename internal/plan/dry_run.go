@@ -68,7 +68,7 @@ func (b *builder) requireManager(n *node) {
 	r := n.release
 	askedFirst := (r.Control == manager.Begun || r.Control == manager.First) && len(r.Operands) == 0
 	if askedFirst && errors.Is(b.dryRunDelete(n), errNoDryRun) {
-		// Its real DELETE comes before its members, so a denial keeps them anyway.
+		// Its real DELETE comes before its members, so a denial leaves them untouched anyway.
 		return
 	}
 	b.requireDelete(n)

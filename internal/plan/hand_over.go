@@ -110,8 +110,8 @@ func leaveTo(container *node, nodes []*node) bool {
 	return len(nodes) > 0
 }
 
-// leaveDependentsOfUnreadable keeps what an unreadable object owns, since that one may be marked to be kept.
-// The Namespace is asked only once it can be read.
+// leaveDependentsOfUnreadable leaves what an unreadable object owns to its Namespace, since that
+// owner may be marked to be kept. The Namespace is asked to go only once the owner can be read.
 func (b *builder) leaveDependentsOfUnreadable(namespace *node) {
 	for _, unreadable := range b.UnreadableIn(namespace.ref) {
 		message := "it is not asked to go while " + unreadable.Name + " cannot be read"

@@ -76,7 +76,8 @@ type node struct {
 	onBehalfOf []*node
 	// blocksDryRun is set on a dead webhook's configuration that must go before a dry run can pass.
 	blocksDryRun bool
-	// leftTo is the Namespace, CRD or owner that it goes with. It still keeps its place in the order.
+	// leftTo is the Namespace, CRD or owner that it goes with. Unlike a node
+	// that is leftToNamespace, it still has its place in the order.
 	leftTo *node
 
 	// destroys names the volume or snapshot whose data goes with it.

@@ -61,7 +61,7 @@ func orderControllers(v *view) (found orderings) {
 		return found
 	}
 	guesses, seen := v.ofKind(snapshot.CRD), map[subject]bool{}
-	for _, account := range slices.Concat(v.accounts().accounts, refs(v.ofKind(snapshot.ServiceAccount))) {
+	for _, account := range slices.Concat(v.workloadIndex().accounts, refs(v.ofKind(snapshot.ServiceAccount))) {
 		for _, who := range identities(account) {
 			if !snapshot.IsRecreated(account) && !seen[who] {
 				seen[who] = true
@@ -114,7 +114,7 @@ func (v *view) needsOfMembers(group string) *nodeSet {
 	return v.memberNeeds.get(group, func() *nodeSet {
 		var nodes []*node
 		seen := map[subject]bool{}
-		for _, account := range v.accounts().members[group] {
+		for _, account := range v.workloadIndex().members[group] {
 			for _, who := range identities(account) {
 				if !seen[who] {
 					seen[who] = true
@@ -131,12 +131,12 @@ func (v *view) needsOfMembers(group string) *nodeSet {
 func (v *view) controllerNeeds(who subject) *nodeSet {
 	return v.subjectNeeds.get(who, func() *nodeSet {
 		if who.group != "" {
-			return newNodeSet(slices.Concat(v.accounts().rights.nodes[who], v.readCRDs(v.grantsTo(who, ""))))
+			return newNodeSet(slices.Concat(v.workloadIndex().rights.nodes[who], v.readCRDs(v.grantsTo(who, ""))))
 		}
 		account := who.account
 		nodes := v.runsWith(account)
 		// The control plane's own controllers may read every kind, and need none.
-		if account.Namespace == "kube-system" && len(v.accounts().users[account]) == 0 {
+		if account.Namespace == "kube-system" && len(v.workloadIndex().users[account]) == 0 {
 			return newNodeSet(nodes)
 		}
 		grants := slices.Concat(v.grantsTo(who, ""), v.grantsTo(who, account.Namespace))
@@ -169,7 +169,7 @@ func (v *view) controllerNeeds(who subject) *nodeSet {
 
 // usersOf returns the workloads that run with an account, in the job or not, without the Pods that they own.
 func (v *view) usersOf(account snapshot.Ref) []*snapshot.Object {
-	toDelete := where(v.accounts().users[account], func(n *node) bool {
+	toDelete := where(v.workloadIndex().users[account], func(n *node) bool {
 		return !n.obj.Is(snapshot.Pod) || len(n.obj.Owners) == 0
 	})
 	return slices.Concat(objects(toDelete), v.survivingUsers(account))

@@ -83,7 +83,7 @@ func (v *view) indexNames() nameIndex {
 			add(n.ref, n)
 		}
 	}
-	rights := v.accounts().rights
+	rights := v.workloadIndex().rights
 	for who, nodes := range rights.all {
 		if who.group == "" {
 			add(who.account, nodes...)

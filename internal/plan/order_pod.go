@@ -26,14 +26,14 @@ func (v *view) needsOf(o *snapshot.Object) []snapshot.Ref {
 
 // workloads returns the Pods to be deleted, and the workloads to be deleted at the top of
 // their chains. Those in between follow from the two.
-func (v *view) workloads() []*node { return v.accounts().workloads }
+func (v *view) workloads() []*node { return v.workloadIndex().workloads }
 
 // selected returns the workloads to be deleted whose Pods a selector matches. hint
 // holds labels that every match must have.
 func (v *view) selected(namespace string, hint map[string]string, matches func(map[string]string) bool) []*node {
-	candidates := v.accounts().byLabel[podLabel{namespace: namespace}]
+	candidates := v.workloadIndex().byLabel[podLabel{namespace: namespace}]
 	for key, value := range hint {
-		if narrower := v.accounts().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
+		if narrower := v.workloadIndex().byLabel[podLabel{namespace, key, value}]; len(narrower) < len(candidates) {
 			candidates = narrower
 		}
 	}
@@ -51,10 +51,10 @@ func orderPods(v *view) (found orderings) {
 	for needed, nodes := range users.all {
 		found.before(podNeeds, nodes, []*node{needed})
 	}
-	for who, rights := range v.accounts().rights.all {
-		nodes := v.accounts().users[who.account]
-		for _, member := range v.accounts().members[who.group] {
-			nodes = append(nodes, v.accounts().users[member]...)
+	for who, rights := range v.workloadIndex().rights.all {
+		nodes := v.workloadIndex().users[who.account]
+		for _, member := range v.workloadIndex().members[who.group] {
+			nodes = append(nodes, v.workloadIndex().users[member]...)
 		}
 		found.before(podNeeds, nodes, rights)
 	}

@@ -7,6 +7,7 @@ import (
 )
 
 // leaveToKubernetes takes out what would only come back if it were deleted, and puts each copy after its original.
+// Nobody asked for those objects to be kept, so nothing checks that they stay.
 func (c *collector) leaveToKubernetes() {
 	for _, n := range c.nodes {
 		if !n.toDelete() {
@@ -17,12 +18,10 @@ func (c *collector) leaveToKubernetes() {
 		switch {
 		case (returns || n.record || tools.IsRecord(n.obj)) && c.namespaceOf(n).toDelete():
 			n.leaveToNamespace()
-			// Nobody asked for these to be kept, so nothing checks that they stay.
 		case returns && isCopy:
 			n.exclude(v1.Resource_KEPT, "it is a copy of "+original.String()+", and would be put back")
 		case returns:
 			n.exclude(v1.Resource_KEPT, "it would be put back while its Namespace lives")
-			n.reason = "it would be put back while its Namespace lives"
 		// A copy that is in the job only through its CRD follows the CRD instead.
 		case isCopy && c.nodeAt(original).toDelete() && (n.targeted || !c.crdOf(n).toDelete()):
 			n.hosts = append(n.hosts, c.nodeAt(original))

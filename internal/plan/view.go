@@ -37,7 +37,7 @@ type view struct {
 // lookups are computed on first use, once the nodes to be deleted are known. A rule
 // that searched all nodes for each of its objects would be quadratic.
 type lookups struct {
-	accountIndex       *accountIndex
+	indexedWorkloads   *workloadIndex
 	toDeleteByKind     memo[schema.GroupKind, []*node]
 	kindByNamespace    memo[schema.GroupKind, *groups[string]]
 	surviving          memo[string, []*snapshot.Object]

@@ -144,7 +144,7 @@ func warnLosesDependency(v *view) (found finding.List) {
 	for namespace := range v.contents {
 		namespaces[namespace] = true
 	}
-	for who := range v.accounts().rights.all {
+	for who := range v.workloadIndex().rights.all {
 		namespaces[who.account.Namespace] = true
 	}
 	for namespace := range namespaces {
@@ -187,7 +187,7 @@ func (v *view) findSurvivors(namespace string) []*snapshot.Object {
 
 func warnLosesController(v *view) (found finding.List) {
 	custom := slices.DeleteFunc(slices.Clone(v.Deletable()), func(t *snapshot.Type) bool { return t.Builtin })
-	if len(custom) == 0 || len(v.accounts().users) == 0 {
+	if len(custom) == 0 || len(v.workloadIndex().users) == 0 {
 		return found
 	}
 	reported := map[snapshot.Scope]bool{}
@@ -195,7 +195,7 @@ func warnLosesController(v *view) (found finding.List) {
 		bindings, _ := v.Bindings(namespace)
 		for _, binding := range bindings {
 			for _, account := range binding.Accounts() {
-				if users := v.accounts().users[account]; len(users) > 0 {
+				if users := v.workloadIndex().users[account]; len(users) > 0 {
 					warnStranded(v, &found, users[0], v.Grant(binding), custom, reported)
 				}
 			}

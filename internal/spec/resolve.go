@@ -289,7 +289,7 @@ func Describe(request *storev1.Request) string {
 	for _, entry := range request.GetEntries() {
 		switch entry.GetOrigin() {
 		case storev1.Entry_REMEMBERED:
-			// The earlier job kept it, so it is not to be deleted.
+			// It is not a target: the retry only remembers facts about it.
 		case storev1.Entry_DEPENDENT:
 			dependents = append(dependents, snapshot.RefOf(entry.GetObject()).String())
 		default:

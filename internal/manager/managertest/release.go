@@ -63,10 +63,9 @@ func (c *Cluster) Read(tool manager.Tool, specText string, reach manager.Reach) 
 	c.Fill(func(s *snapshot.Snapshot) {
 		r := &manager.Reader{Snapshot: s, Request: &storev1.Request{Spec: spec}, Findings: &finding.List{}, Reach: reach}
 		var release *manager.Release
-		o := c.First()
 		if installer, ok := tool.(manager.Installer); ok {
 			release = installer.ReadTarget(r, spec.GetTargets()[0])
-		} else if tool.IsManager(o) {
+		} else if o := c.First(); tool.IsManager(o) {
 			release = &manager.Release{Name: o.String(), Manager: o}
 			tool.Read(r, release)
 		}
