@@ -48,7 +48,7 @@ func (s *State) delete(o *object) {
 	}
 	switch {
 	// A second DELETE would rewrite the propagation policy of the first.
-	case o.Accepted, o.action() == v1.Resource_AWAIT, o.terminating && o.GraceSeconds == nil:
+	case o.Accepted, o.action() == v1.Resource_AWAIT, o.terminating && o.grace() == nil:
 		if o.terminating && !o.deletion.sent && !o.Accepted {
 			o.FoundTerminating = true
 		}
@@ -80,7 +80,7 @@ func (s *State) sendDelete(o *object, version string) {
 		UID:     o.uid(),
 		Version: version,
 		Orphan:  o.Resource.GetOrphan(),
-		Grace:   o.GraceSeconds,
+		Grace:   o.grace(),
 		Timeout: max(o.deadline().Sub(s.now), minRequestTime),
 	}}
 	o.deletion.inFlight = true
@@ -279,4 +279,12 @@ func (s *State) markGone(o *object, proof storev1.Step_Proof) {
 func (it *item) wasFoundMissing() bool {
 	wasSeenToGo := it.Proof == storev1.Step_BY_RESPONSE || it.Proof == storev1.Step_BY_WATCH
 	return it.Proof != storev1.Step_PROOF_UNSPECIFIED && !wasSeenToGo
+}
+
+// grace returns the grace period for an object's DELETE. An owner only hands its own on to Pods.
+func (o *object) grace() *int64 {
+	if o.ref.Kind != snapshot.Pod {
+		return nil
+	}
+	return o.GraceSeconds
 }

@@ -145,6 +145,19 @@ func TestAKeptDependentIsOrphanedFirstAndDetachedSecond(t *testing.T) {
 	s.requireEnd(v1.Job_SUCCEEDED, "child", kept)
 }
 
+func TestAPodThatIsMadeDuringTheJobGetsItsOwnersGracePeriod(t *testing.T) {
+	rule := &v1.Rule{Match: &v1.Match{Name: "settings"}, GracePeriod: "90s"}
+	pod := "Pod late | resourceVersion: '2', ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: settings}]"
+	s := newScript(t, &v1.Spec{Rules: []*v1.Rule{rule}}, settings, pod)
+	late := s.remove("late")
+	s.start()
+	s.cluster.Objects = append(s.cluster.Objects, late)
+	s.feed(Observed{kube.Change{Object: late}})
+
+	require.Nil(t, s.deleteNext("settings").Grace)
+	require.Equal(t, new(int64(90)), s.deleteNext("late").Grace)
+}
+
 func TestACancelLeavesWhatWasAskedAsDeleting(t *testing.T) {
 	s := newScript(t, oneMinute, settings, child).start()
 	s.answer(next[*Delete](s), Answer{})

@@ -116,7 +116,12 @@ func (s *script) save(commit Commit) {
 		s.stored.Steps = make([]*storev1.Step, len(commit.Steps))
 	}
 	for _, step := range commit.Steps {
-		s.stored.Steps[step.GetResource().GetIndex()] = proto.CloneOf(step)
+		index := int(step.GetResource().GetIndex())
+		if index == len(s.stored.Steps) {
+			// A straggler has joined the job.
+			s.stored.Steps = append(s.stored.Steps, nil)
+		}
+		s.stored.Steps[index] = proto.CloneOf(step)
 	}
 }
 

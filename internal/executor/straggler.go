@@ -3,7 +3,6 @@ package executor
 import (
 	"cmp"
 
-	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -111,33 +110,28 @@ func (s *State) addStraggler(live *snapshot.Object, found *straggler) {
 }
 
 func (s *State) stragglerStep(live *snapshot.Object, found *straggler) *storev1.Step {
-	effect := s.rules.For(live.Ref(), live.Labels)
 	parent := found.owners[0]
-	stored := &storev1.Step{
-		Resource: &v1.Resource{
-			ApiVersion: live.Type.APIVersion,
-			Kind:       live.Type.Kind,
-			Namespace:  live.Namespace,
-			Name:       live.Name,
-			Uid:        live.UID,
-			State:      v1.Resource_PENDING,
-			Action:     v1.Resource_DELETE,
-			Index:      int32(len(s.items)),
-			Parent:     new(parent.index()),
-			Why:        "made during the job, and owned by " + parent.ref.String(),
-		},
-		Version:          live.Version,
-		Dependent:        true,
-		Straggler:        true,
-		IgnoredMarkers:   found.overridden,
-		Timeout:          durationpb.New(effect.Timeout(corev1.DefaultTerminationGracePeriodSeconds)),
-		RemoveFinalizers: effect.RemoveFinalizers,
+	resource := &v1.Resource{
+		ApiVersion: live.Type.APIVersion,
+		Kind:       live.Type.Kind,
+		Namespace:  live.Namespace,
+		Name:       live.Name,
+		Uid:        live.UID,
+		State:      v1.Resource_PENDING,
+		Action:     v1.Resource_DELETE,
+		Index:      int32(len(s.items)),
+		Parent:     new(parent.index()),
+		Why:        "made during the job, and owned by " + parent.ref.String(),
 	}
+	rules := s.rules.For(live.Ref(), live.Labels)
+	rules.Grace = cmp.Or(rules.Grace, parent.GraceSeconds)
+	// A scan reads no specs, so a Pod's own grace period is not known.
+	step := plan.NewStep(resource, live, rules, corev1.DefaultTerminationGracePeriodSeconds)
+	step.Dependent = true
+	step.Straggler = true
+	step.IgnoredMarkers = found.overridden
 	for _, owner := range found.owners {
-		stored.Owners = append(stored.Owners, owner.index())
+		step.Owners = append(step.Owners, owner.index())
 	}
-	for _, reference := range live.Owners {
-		stored.OwnerUids = append(stored.OwnerUids, reference.UID)
-	}
-	return stored
+	return step
 }

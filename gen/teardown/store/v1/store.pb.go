@@ -1060,9 +1060,10 @@ type Step struct {
 	// It goes only with its Namespace.
 	LeftToNamespace bool `protobuf:"varint,9,opt,name=left_to_namespace,json=leftToNamespace,proto3" json:"left_to_namespace,omitempty"`
 	// A Namespace that was named on purpose.
-	OnPurpose    bool                 `protobuf:"varint,10,opt,name=on_purpose,json=onPurpose,proto3" json:"on_purpose,omitempty"`
-	Timeout      *durationpb.Duration `protobuf:"bytes,11,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	GraceSeconds *int64               `protobuf:"varint,12,opt,name=grace_seconds,json=graceSeconds,proto3,oneof" json:"grace_seconds,omitempty"`
+	OnPurpose bool                 `protobuf:"varint,10,opt,name=on_purpose,json=onPurpose,proto3" json:"on_purpose,omitempty"`
+	Timeout   *durationpb.Duration `protobuf:"bytes,11,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// The grace period that a rule gives this Pod, or the Pods below this object.
+	GraceSeconds *int64 `protobuf:"varint,12,opt,name=grace_seconds,json=graceSeconds,proto3,oneof" json:"grace_seconds,omitempty"`
 	// Finalizers to remove at its timeout.
 	RemoveFinalizers []string `protobuf:"bytes,13,rep,name=remove_finalizers,json=removeFinalizers,proto3" json:"remove_finalizers,omitempty"`
 	// The finalizers whose work the job does itself, and so removes, such as a manager's once its members are gone.
