@@ -94,7 +94,7 @@ func (a *app) root() *cobra.Command {
 		Use:   "teardown",
 		Short: "Delete Kubernetes objects in the right order, and prove that they are gone",
 		Long: `teardown deletes a set of Kubernetes objects as one durable job: in the right
-order, each on its own clock, sparing what must be kept. It says what is gone,
+order, each on its own clock, keeping what must stay. It says what is gone,
 and why the rest is not.
 
 Exit status: 0 succeeded, 1 failed, 2 bad input, 3 refused, 130 interrupted.`,

@@ -18,7 +18,7 @@ func (a *app) forgetCommand() *cobra.Command {
 		Use:   "forget JOB...",
 		Short: "Remove the record of finished jobs",
 		Long: `Remove the record of finished jobs, and free their IDs. The cluster is not touched.
-Finished jobs are forgotten anyway after 30 days.`,
+Finished jobs are forgotten anyway after 30 days, or teardownd's --retention.`,
 		Example: `  # Use a job's ID again
   teardown forget pr-1234
 

@@ -27,7 +27,7 @@ type policyFlags struct {
 
 const (
 	sectionTargets = "What to delete"
-	sectionKeeping = "What to spare"
+	sectionKeeping = "What to keep"
 	sectionTiming  = "Time"
 	sectionRefusal = "Refusals"
 	sectionRelease = "Releases"
@@ -36,7 +36,7 @@ const (
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	f.set = flags
 	inSection(flags, sectionKeeping, func(flags *pflag.FlagSet) {
-		flags.StringArrayVar(&f.keep, "keep", nil, "spare `TYPE[/NAME]`, and its descendants")
+		flags.StringArrayVar(&f.keep, "keep", nil, "keep `TYPE[/NAME]`, and its descendants")
 		flags.StringArrayVar(&f.ignoreKeep, "ignore-keep", nil, "delete `TYPE[/NAME]` in spite of its keep marker")
 		flags.StringVar(&f.cascade, "cascade", "background",
 			"with `MODE` orphan, delete the targets but keep their dependents")

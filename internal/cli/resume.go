@@ -23,7 +23,8 @@ func (a *app) resumeCommand() *cobra.Command {
 deadlines. It uses the kubeconfig context that the job began with, unless flags
 choose another, and goes on only as the same user. Ctrl-C cancels the job.
 
-teardownd resumes its own jobs, so with --server this only follows the job.`,
+teardownd resumes its own jobs, so with --server this follows the job. Ctrl-C
+still cancels it.`,
 		Example: `  # Find the job, and carry on
   teardown list --state running
   teardown resume k3f9xq2mna`,

@@ -130,7 +130,7 @@ func (s *State) observeAll(snap *snapshot.Snapshot, read *Read) {
 	}
 }
 
-// isNoNews spares a large scan the sorting of what observe would ignore.
+// isNoNews reports whether observe would ignore an object, so that a large scan need not sort it.
 func (s *State) isNoNews(live *snapshot.Object) bool {
 	o := s.byUID[live.UID]
 	if o == nil {

@@ -42,7 +42,7 @@ func (r *Runner) work(id string, lease store.Lease, accepted *session) {
 		case err == nil || r.lifetime.Err() != nil:
 			return
 		case errors.Is(err, store.ErrClaimed) || !lease.Held():
-			r.Log.Warn("the job is put down, for any replica to carry on", "job", id, "error", err)
+			r.Log.Warn("the job is released, for any replica to carry on", "job", id, "error", err)
 			return
 		}
 		r.Log.Error("the job is paused, because its progress cannot be stored", "job", id, "error", err)

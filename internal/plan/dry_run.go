@@ -159,7 +159,7 @@ func (b *builder) checkAnswer(n *node, request string, err error) {
 		b.findings.Warn(v1.Warning_FORBIDDEN, "your job would be refused, because "+message, n.obj)
 	default:
 		resolution := remedy(denial)
-		// Keeping a record would not spare it the update.
+		// A record that is kept would still be updated.
 		if !n.record {
 			resolution += ", or " + otherwise
 		}

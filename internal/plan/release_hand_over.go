@@ -137,7 +137,7 @@ func refuseActingForAwaited(v *view) (found finding.List) {
 		for _, n := range where(r.manager.brought, unnamed) {
 			isOperand := slices.ContainsFunc(r.Operands, func(scope snapshot.Scope) bool { return scope.Kind == n.ref.Kind })
 			if isOperand && n.action == v1.Resource_DELETE {
-				message := r.Name + " is left to a controller that may spare it, but its instances would have to go first"
+				message := r.Name + " is left to a controller that may keep it, but its instances would have to go first"
 				found.Refuse(v1.Refusal_OUTSIDE_INSTANCES, message, "name those instances too, or --prune", n.obj)
 			}
 		}

@@ -104,7 +104,7 @@ func TestTheInstancesOfAnAwaitedOperatorMustBeNamed(t *testing.T) {
 	app := w.apply(w.unattendedApplication(argoPreDelete, ""))[0]
 	spec := w.managerSpec(app, "includeInstances: true")
 
-	require.Contains(t, w.refusedFor(spec, v1.Refusal_OUTSIDE_INSTANCES).GetMessage(), "may spare it")
+	require.Contains(t, w.refusedFor(spec, v1.Refusal_OUTSIDE_INSTANCES).GetMessage(), "may keep it")
 
 	w.requireAlive(operator.operands...)
 	for _, operand := range operator.operands {

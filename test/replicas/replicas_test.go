@@ -154,7 +154,7 @@ func TestJobsOutliveAnOutageOfTheDatabase(t *testing.T) {
 		requireCode(t, codes.Unavailable, err)
 		require.NotContains(t, err.Error(), server.Password)
 	}
-	await(t, "the job to be put down", func() bool { return r.running() == 0 })
+	await(t, "the job to be released", func() bool { return r.running() == 0 })
 	require.NoError(t, east.release(ctx, ref))
 
 	require.NoError(t, server.Up(ctx))

@@ -220,7 +220,7 @@ func TestTwoHundredJobsSurviveKillsPausesAndRestarts(t *testing.T) {
 	wave(func() { require.NoError(t, postgres.Down()) })
 	servers[0].Load().kill()
 	servers[1].Load().awaitReadiness(http.StatusServiceUnavailable)
-	await(t, "every job to be put down", func() bool {
+	await(t, "every job to be released", func() bool {
 		return servers[1].Load().running()+servers[2].Load().running() == 0
 	})
 	require.NoError(t, postgres.Up(ctx))

@@ -103,7 +103,7 @@ const (
 	Resource_DELETED Resource_State = 3
 	// Not there to begin with, or its kind is not served.
 	Resource_ABSENT Resource_State = 4
-	// Spared. `reason` names the rule or marker.
+	// Not deleted, on purpose. `reason` names the rule or marker.
 	Resource_KEPT Resource_State = 5
 	// Seen to be still there at its deadline.
 	Resource_TIMED_OUT Resource_State = 6
@@ -599,7 +599,7 @@ type Counts struct {
 	Deleted int32 `protobuf:"varint,4,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// Not there to begin with.
 	Absent int32 `protobuf:"varint,5,opt,name=absent,proto3" json:"absent,omitempty"`
-	// Spared.
+	// Objects that were kept.
 	Kept int32 `protobuf:"varint,6,opt,name=kept,proto3" json:"kept,omitempty"`
 	// Still there at their deadline.
 	TimedOut int32 `protobuf:"varint,7,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`

@@ -37,7 +37,8 @@ type Spec struct {
 	// Exceptions for the objects that they match.
 	Rules []*Rule `protobuf:"bytes,5,rep,name=rules,proto3" json:"rules,omitempty"`
 	// Refusals to lift: `SHARED_NAMESPACE`, `UNINSPECTED`, `IN_USE`,
-	// `PROTECTED` (for Nodes) or `OPERATION_IN_PROGRESS`.
+	// `PROTECTED` (for Nodes and the Service `default/kubernetes`) or
+	// `OPERATION_IN_PROGRESS`.
 	Allow []Refusal_Reason `protobuf:"varint,6,rep,packed,name=allow,proto3,enum=teardown.v1.Refusal_Reason" json:"allow,omitempty"`
 	// Also delete every instance of a CRD or an OLM operator in the job.
 	IncludeInstances bool `protobuf:"varint,7,opt,name=include_instances,json=includeInstances,proto3" json:"include_instances,omitempty"`
