@@ -111,32 +111,40 @@ func (s *State) onDeleteAnswered(o *object, t phaseToken, request *Delete, a Ans
 	case a.Err == nil:
 		s.onAccepted(o, t)
 	case !t.isCurrent():
+		// The object has moved on, so the error no longer matters.
 	case kube.Classify(a.Err) == kube.Conflict, kube.Classify(a.Err) == kube.Missing:
 		// Only a read tells a changed object from a replaced one, or a true 404 from a webhook's.
-		s.send(&Get{Ref: o.ref}, ifCurrent(o, func(o *object, read Answer) { s.onReadAfterConflict(o, a.Err, read) }))
+		s.send(&Get{Ref: o.ref}, ifCurrent(o, func(o *object, read Answer) {
+			s.onReadAfterConflict(o, request, a.Err, read)
+		}))
 	default:
 		s.onDeleteFailed(o, a.Err)
 	}
 }
 
 // onReadAfterConflict decides again about an object whose DELETE met a conflict or a 404.
-func (s *State) onReadAfterConflict(o *object, conflict error, read Answer) {
+func (s *State) onReadAfterConflict(o *object, sent *Delete, conflict error, read Answer) {
 	live := read.Live
 	switch {
 	case read.Err != nil:
 		s.onDeleteFailed(o, unreadError{read.Err})
 	case live == nil:
 		s.markGone(o, storev1.Step_BY_NOT_FOUND)
-	case live.UID == o.uid() && live.Version == o.Version:
+	case live.UID == o.uid() && live.Version == sent.Version:
 		// The precondition was not the cause.
 		s.onDeleteFailed(o, conflict)
 	default:
-		// This ends the object if it has been replaced, marked to be kept or taken from its owner.
-		// Otherwise it notes the new version, for the next DELETE to name.
-		s.observe(live)
-		if o.Phase == sending {
-			s.retryAfterChange(o, conflict)
-		}
+		s.onChanged(o, live, conflict)
+	}
+}
+
+// onChanged deals with an object that has changed or been replaced just before its DELETE.
+func (s *State) onChanged(o *object, live *snapshot.Object, conflict error) {
+	// This may end the object: see observeUnplanned for a replaced one, and recheck for a changed one.
+	s.observe(live)
+	if o.Phase == sending {
+		// It is deleted at its new version or, if it is terminating by now, awaited.
+		s.retryAfterChange(o, conflict)
 	}
 }
 
@@ -149,8 +157,10 @@ func (s *State) onReadBeforeShortening(o *object, a Answer) {
 	switch {
 	case a.Err != nil:
 		s.onDeleteFailed(o, a.Err)
-	case a.Live == nil || a.Live.UID != o.uid():
-		s.onReadAfterConflict(o, nil, a)
+	case a.Live == nil:
+		s.markGone(o, storev1.Step_BY_NOT_FOUND)
+	case a.Live.UID != o.uid():
+		s.onChanged(o, a.Live, nil)
 	case a.Live.Has(snapshot.OrphanFinalizer), a.Live.Has(snapshot.ForegroundFinalizer):
 		s.onAccepted(o, o.phaseToken())
 	default:

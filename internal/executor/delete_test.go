@@ -72,6 +72,24 @@ func TestAConflictIsSettledByARead(t *testing.T) {
 	t.Run("a namesake is left", func(t *testing.T) {
 		meetConflict(t, "uid: other").requireEnd(v1.Job_FAILED, "settings", recreated)
 	})
+	t.Run("one whose change a watch has shown is tried again at once", func(t *testing.T) {
+		s := newScript(t, oneMinute, settings).start()
+		request := next[*Delete](s)
+		s.cluster.Edit("metadata: {resourceVersion: '2'}")
+		s.feed(Observed{kube.Change{Object: s.cluster.First()}})
+		s.answer(request, Answer{Err: errConflict})
+		s.answer(next[*Get](s), Answer{Live: s.cluster.First()})
+
+		require.Equal(t, "2", s.deleteNext("settings").Version)
+	})
+	t.Run("one that may not be read fails, and says so", func(t *testing.T) {
+		s := newScript(t, oneMinute, settings).start()
+		s.answer(next[*Delete](s), Answer{Err: errConflict})
+		s.answer(next[*Get](s), Answer{Err: apierrors.NewForbidden(schema.GroupResource{}, "settings", errors.New("no"))})
+
+		reason := s.requireEnd(v1.Job_FAILED, "settings", failed).GetResource().GetReason()
+		require.Contains(t, reason, "could not be checked again")
+	})
 	t.Run("one that has gone is deleted", func(t *testing.T) {
 		s := newScript(t, oneMinute, settings).start()
 		s.answer(next[*Delete](s), Answer{Err: errConflict})

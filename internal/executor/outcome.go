@@ -57,6 +57,9 @@ func (s *State) decideOutcome(o *object, found diagnose.Finding) {
 		s.finish(o.item, unverified, plan.Unreadable(o.ref, found.Err))
 	case outlivedNamespace:
 		s.finish(o.item, failed, "its Namespace is gone but it is not: somebody removed the Namespace's finalizer")
+	case errors.As(o.deletion.err, &unreadError{}) && !kube.Retryable(o.deletion.err) && !live.Terminating():
+		reason := "it changed just before its DELETE, and could not be checked again: "
+		s.finish(o.item, failed, diagnose.Clip(reason+plan.Anonymous(o.ref, o.deletion.err)))
 	case o.deletion.denial != nil && !o.isLeft() && !live.Terminating() && s.stage == running && s.containerOf(o) != nil:
 		// The garbage collector has not got past admission, but the container's own cleanup may.
 		s.leaveTo(o, s.containerOf(o))
