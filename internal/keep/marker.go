@@ -20,18 +20,21 @@ type Marker struct{ Key, Value string }
 
 func (m Marker) String() string { return m.Key + "=" + m.Value }
 
-// Where a tool looks for its marker.
+// place is where a tool looks for its marker.
+type place int
+
 const (
-	annotation        = false
-	labelOrAnnotation = true
+	annotation place = iota
+	labelOrAnnotation
 )
 
-// markers has a row for each tool's marker. To add one, add its row.
-// A value is trimmed and put in lower case first, which is laxer than most of the tools: in doubt, keep.
+// markers has a row for each tool's marker. To add one, add its row, and list it in docs/targets.md.
+// An object's value is trimmed and put in lower case first, so write a row's value in lower case.
+// That is laxer than most of the tools: in doubt, keep.
 var markers = []struct {
-	key     string
-	inLabel bool
-	keeps   func(value string) bool
+	key   string
+	place place
+	keeps func(value string) bool
 }{
 	{Key, labelOrAnnotation, func(v string) bool { return v != "false" && v != "no" && v != "0" }},
 	{HelmPolicyKey, annotation, equals("keep")},
@@ -98,7 +101,7 @@ func Markers(labels, annotations map[string]string) []Marker {
 		switch {
 		case keeps(annotations):
 			found = append(found, Marker{row.key, annotations[row.key]})
-		case row.inLabel && keeps(labels):
+		case row.place == labelOrAnnotation && keeps(labels):
 			found = append(found, Marker{row.key, labels[row.key]})
 		}
 	}

@@ -27,7 +27,7 @@ const (
 	Transient ErrorClass = iota
 	// Throttled requests were not carried out.
 	Throttled
-	// Conflict says that a precondition failed. Only a read tells which.
+	// Conflict is a 409 that is not from admission. Usually a precondition failed, and only a read tells which.
 	Conflict
 	// Missing is a 404, which alone proves nothing: proxies and unserved paths give it too.
 	Missing

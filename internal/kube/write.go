@@ -43,8 +43,6 @@ type Outcome struct {
 	Sent time.Time
 	// Removed says that this request removed the object, and Missing that it was not there.
 	Removed, Missing bool
-	// Object is what the server returned instead. It may be gone all the same.
-	Object *snapshot.Object
 }
 
 // Delete makes one attempt. It always names a policy, since some kinds orphan by default.
@@ -89,13 +87,12 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 			return err
 		}
 		outcome.Missing = false
-		metadata, status, err := decodeMetadata(answer.body)
+		// Any other answer than a Status proves nothing, even if it cannot be decoded.
+		_, status, _ := decodeMetadata(answer.body)
 		if status != nil {
 			// An aggregated server may say Success of an object that is still there.
 			namesTheObject := status.Details != nil && string(status.Details.UID) == d.UID
 			outcome.Removed = status.Status == metav1.StatusSuccess && namesTheObject && !d.dryRun
-		} else if err == nil && string(metadata.UID) == d.UID {
-			outcome.Object = fromMetadata(t, metadata)
 		}
 		return nil
 	})

@@ -47,7 +47,7 @@ var catalog = func() *snapshot.Catalog {
 	}
 	serve(true, snapshot.Workloads...)
 	serve(true, snapshot.ConfigMap, snapshot.Secret, snapshot.ServiceAccount, snapshot.Service,
-		snapshot.Endpoints, snapshot.EndpointSlice, snapshot.Claim,
+		snapshot.Endpoints, snapshot.EndpointSlice, snapshot.Ingress, snapshot.Claim,
 		snapshot.Role, snapshot.RoleBinding, snapshot.NetworkPolicy, widgetKind, metricKind, flux.Kustomization)
 	serve(false, snapshot.Namespace, snapshot.Node, snapshot.Volume, snapshot.StorageClass, snapshot.CSIDriver,
 		snapshot.ClusterRole, snapshot.ClusterRoleBinding,
@@ -72,6 +72,9 @@ func (m *model) add(
 	kind schema.GroupKind, namespace, name string, body any, owners ...*snapshot.Object,
 ) *snapshot.Object {
 	t, _ := catalog.Type(kind)
+	if t == nil {
+		panic("add " + kind.String() + " to catalog in cluster_test.go")
+	}
 	if !t.Namespaced {
 		namespace = ""
 	}

@@ -4,13 +4,17 @@ package plan
 // The function names its reason once, and says which nodes go before which:
 //
 //	func orderExample(v *view) (found orderings) {
-//		why := &reason{text: "an Ingress before its Services", strength: byNeed}
-//		found.before(why, v.ofKind(snapshot.Ingress), v.ofKind(snapshot.Service))
+//		why := &reason{text: "an Ingress before the Services of its namespace", strength: byNeed}
+//		services := v.byNamespace(snapshot.Service).nodes
+//		for namespace, ingresses := range v.byNamespace(snapshot.Ingress).all {
+//			found.before(why, ingresses, services[namespace])
+//		}
 //		return found
 //	}
 //
 // Order one set before another, never pair by pair, so that the graph stays near-linear. A rule may ask the
 // snapshot for anything: what has not been read yet is read, and the rule runs again. view.go has the lookups.
+// List a new rule in docs/order.md.
 var orderingRules = []func(*view) orderings{
 	orderOwners,
 	orderUncertainOwners,
@@ -26,7 +30,7 @@ var orderingRules = []func(*view) orderings{
 	orderExplicit,
 }
 
-// strength decides which ordering gives way in a cycle. The weakest is first.
+// strength decides which ordering gives way in a cycle. The weakest is first. Most new rules are byNeed.
 type strength int
 
 const (
@@ -38,12 +42,15 @@ const (
 	byGuess
 	// byCoverage is for what a webhook or an API serves.
 	byCoverage
+	// byOwner is for an owner before its dependents.
 	byOwner
 	// byNeed is for what a running object uses.
 	byNeed
+	// byRights is for the caller's own permissions, which go last.
 	byRights
 	// byController is for a controller, backend or driver that is known to be needed.
 	byController
+	// byUncertainOwner is for an owner that may stay, whose dependents must then stay too.
 	byUncertainOwner
 	// These are what somebody has asked for, and what follows from that.
 	byExplicitCascade
@@ -60,7 +67,8 @@ type reason struct {
 	// text is shown in the plan.
 	text     string
 	strength strength
-	// native says that it holds by itself in a Namespace that Kubernetes is emptying.
+	// native says that the order may be left to Kubernetes when it empties a Namespace.
+	// Without it, a Namespace that has such an ordering is not sent its DELETE early: see mark_early.go.
 	native bool
 	// quiet says that it is broad on purpose, so that dropping a part of it is no news.
 	quiet bool
