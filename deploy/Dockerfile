@@ -1,7 +1,7 @@
 # From the root of a clone:
 #   docker build -f deploy/Dockerfile --build-arg VERSION=0.1.0 -t teardown:0.1.0 .
 
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+FROM --platform=$BUILDPLATFORM golang:1.27 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download

@@ -2,8 +2,6 @@ module teardown.dev/teardown/tools/flux
 
 go 1.27.0
 
-toolchain go1.27.3
-
 tool (
 	github.com/fluxcd/helm-controller
 	github.com/fluxcd/kustomize-controller

@@ -1,6 +1,6 @@
 module teardown.dev/teardown/tools/helmoperator
 
-go 1.26.0
+go 1.27.0
 
 tool github.com/operator-framework/operator-sdk/cmd/helm-operator
 
