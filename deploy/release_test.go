@@ -83,7 +83,7 @@ func (r *release) install(values ...string) {
 }
 
 func (r *release) createSecret(name, key, value string) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{key: value}}
+	secret := &corev1.Secret{Name: name, StringData: map[string]string{key: value}}
 	must(cluster.Typed.CoreV1().Secrets(r.namespace).Create(r.t.Context(), secret, metav1.CreateOptions{}))(r.t)
 }
 

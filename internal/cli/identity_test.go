@@ -60,13 +60,11 @@ func TestAResumeGainsNoRights(t *testing.T) {
 func TestATokenIsTheOnlyCredential(t *testing.T) {
 	config := &rest.Config{
 		BearerTokenFile: "file", Username: "u", Password: "p",
-		TLSClientConfig: rest.TLSClientConfig{
-			CAFile: "ca", CertFile: "c", KeyFile: "k", CertData: []byte("c"), KeyData: []byte("k"),
-		},
+		CAFile: "ca", CertFile: "c", KeyFile: "k", CertData: []byte("c"), KeyData: []byte("k"),
 		ExecProvider: &clientcmdapi.ExecConfig{}, AuthProvider: &clientcmdapi.AuthProviderConfig{},
 	}
 	require.NoError(t, (&connectionFlags{token: "t"}).useToken(config))
-	assert.Equal(t, &rest.Config{BearerToken: "t", TLSClientConfig: rest.TLSClientConfig{CAFile: "ca"}}, config)
+	assert.Equal(t, &rest.Config{BearerToken: "t", CAFile: "ca"}, config)
 }
 
 func TestSuggestionsFollowTheJobsOrigin(t *testing.T) {

@@ -98,7 +98,7 @@ func (f *policyFlags) apply(spec *v1.Spec) error {
 	}
 	replaceIfGiven(f.set, "include-instances", &spec.IncludeInstances, f.includeInstances)
 	replaceIfGiven(f.set, "no-hooks", &spec.NoHooks, f.noHooks)
-	replaceIfGiven(f.set, "prune", &spec.Prune, proto.Bool(f.prune))
+	replaceIfGiven(f.set, "prune", &spec.Prune, new(f.prune))
 
 	rules, err := f.rules()
 	spec.Rules = append(spec.Rules, rules...)
@@ -160,7 +160,7 @@ func keepRules(flag string, values []string, keep bool) ([]*v1.Rule, error) {
 			if err != nil {
 				return nil, badInput("%s %q is not TYPE or TYPE/NAME", flag, value)
 			}
-			rules = append(rules, &v1.Rule{Match: &v1.Match{Kind: kind, Name: name}, Keep: proto.Bool(keep)})
+			rules = append(rules, &v1.Rule{Match: &v1.Match{Kind: kind, Name: name}, Keep: new(keep)})
 		}
 	}
 	return rules, nil

@@ -246,7 +246,7 @@ func TestATreeIsBoundedWhateverHoldsIt(t *testing.T) {
 	}
 	grow("x", 3)
 
-	subject := Subject{Ref: snapshot.Ref{Kind: snapshot.Namespace, Name: "shop"}}
+	subject := Subject{Kind: snapshot.Namespace, Name: "shop"}
 	blockers := newCluster(t, nil, texts...).explain(subject)[0].Blockers
 
 	require.NotEmpty(t, blockers)

@@ -75,14 +75,14 @@ func (o *object) checkedVersion() string {
 // sendDelete names the UID and a version, so that the DELETE cannot hit a namesake,
 // or an object that has just been marked.
 func (s *State) sendDelete(o *object, version string) {
-	request := &Delete{Deletion: kube.Deletion{
+	request := &Delete{
 		Ref:     o.ref.DeletedAs(o.ViaProject),
 		UID:     o.uid(),
 		Version: version,
 		Orphan:  o.Resource.GetOrphan(),
 		Grace:   o.grace(),
 		Timeout: max(o.deadline().Sub(s.now), minRequestTime),
-	}}
+	}
 	o.deletion.inFlight = true
 	s.diagnoseIfStuck(o.item)
 	t := o.phaseToken()

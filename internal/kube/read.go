@@ -92,7 +92,7 @@ func (c *Client) appendPage(
 		answer.Version = header.GetResourceVersion()
 	}
 	answer.Objects = append(answer.Objects, objects...)
-	return &metav1.List{ListMeta: metav1.ListMeta{Continue: header.GetContinue()}}, nil
+	return &metav1.List{Continue: header.GetContinue()}, nil
 }
 
 // load makes one read, and retries it while it may yet succeed.

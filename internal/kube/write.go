@@ -52,7 +52,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		policy = metav1.DeletePropagationOrphan
 	}
 	options := metav1.DeleteOptions{
-		TypeMeta:          metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
+		APIVersion: "v1", Kind: "DeleteOptions",
 		PropagationPolicy: &policy, GracePeriodSeconds: d.Grace,
 		Preconditions: &metav1.Preconditions{},
 	}

@@ -203,7 +203,7 @@ func (m *model) webhook(name string, service *snapshot.Object, resource, namespa
 		},
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Delete},
-			Rule:       admissionv1.Rule{APIGroups: []string{"*"}, Resources: []string{resource}},
+			APIGroups:  []string{"*"}, Resources: []string{resource},
 		}},
 	}
 	if namespace != "" {
@@ -239,7 +239,7 @@ func (m *model) planner(t require.TestingT) func() *Plan {
 		reads := []snapshot.Read{
 			{Scope: o.Ref().Scope(), Name: o.Name},
 			{Scope: o.Ref().Scope()},
-			{Scope: snapshot.Scope{Kind: o.Type.GroupKind}},
+			{Kind: o.Type.GroupKind},
 		}
 		for _, read := range slices.Compact(reads) {
 			found[read] = append(found[read], o)

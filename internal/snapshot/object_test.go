@@ -14,7 +14,7 @@ import (
 
 func typeOf(group, kind, resource string, aliases ...string) *Type {
 	return &Type{
-		GroupKind: schema.GroupKind{Group: group, Kind: kind}, Resource: resource, Aliases: aliases,
+		Group: group, Kind: kind, Resource: resource, Aliases: aliases,
 		Namespaced: true, Builtin: !strings.Contains(group, "example"), Verbs: []string{"list", "delete"},
 	}
 }

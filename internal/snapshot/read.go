@@ -101,7 +101,7 @@ func (s *Snapshot) mergeReads() []Read {
 
 	// Replace lists in many namespaces with one cluster-wide list.
 	clusterWideList := func(r Read) (Read, bool) {
-		return Read{Scope: Scope{Kind: r.Kind}, Full: r.Full}, r.Name == "" && r.Namespace != ""
+		return Read{Kind: r.Kind, Full: r.Full}, r.Name == "" && r.Namespace != ""
 	}
 	widen(clusterWideList, func(_ Read, lists int) bool { return lists > namespacesPerList })
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
 	storev1 "teardown.dev/teardown/gen/teardown/store/v1"
@@ -37,7 +36,7 @@ func resolveSpec(spec *v1.Spec) (*storev1.Request, error) {
 			},
 			{GroupKind: snapshot.Namespace, APIVersion: "v1", Resource: "namespaces", Builtin: true, Verbs: verbs},
 			{
-				GroupKind:  schema.GroupKind{Group: "apps", Kind: "Deployment"},
+				Group: "apps", Kind: "Deployment",
 				APIVersion: "apps/v1", Resource: "deployments",
 				Namespaced: true, Builtin: true, Verbs: verbs, Categories: []string{"all"},
 			},

@@ -59,7 +59,7 @@ func (a alias) middleware(t testing.TB) testcluster.Middleware {
 
 func (a alias) discovery() apidiscovery.APIGroupDiscovery {
 	return apidiscovery.APIGroupDiscovery{
-		ObjectMeta: metav1.ObjectMeta{Name: a.group},
+		Name: a.group,
 		Versions: []apidiscovery.APIVersionDiscovery{{Version: "v1", Resources: []apidiscovery.APIResourceDiscovery{{
 			Resource: a.resource, Scope: a.scope, Verbs: []string{"get", "list", "watch", "delete", "deletecollection"},
 			ResponseKind: &metav1.GroupVersionKind{Group: a.group, Version: "v1", Kind: a.kind},

@@ -85,9 +85,9 @@ func manyStuckObjectsAreOneProblem(w *world) {
 	creating.SetLimit(32)
 	for i := range many {
 		creating.Go(func() error {
-			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+			object := &corev1.ConfigMap{
 				Name: fmt.Sprint("stuck-", i), Labels: map[string]string{"app": "stuck"}, Finalizers: []string{hold},
-			}}
+			}
 			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, object, metav1.CreateOptions{})
 			return err
 		})

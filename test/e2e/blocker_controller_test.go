@@ -117,10 +117,10 @@ func TestBlockerNamesAControllerWithoutItsAccount(t *testing.T) {
 
 func (w *world) warnAbout(ref testcluster.Ref, reason, message string) {
 	must(w.cluster.Typed.CoreV1().Events(ref.Namespace).Create(w.ctx, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: ref.Name + "."},
-		Type:       corev1.EventTypeWarning,
-		Reason:     reason,
-		Message:    message,
+		GenerateName: ref.Name + ".",
+		Type:         corev1.EventTypeWarning,
+		Reason:       reason,
+		Message:      message,
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: ref.APIVersion,
 			Kind:       ref.Kind,

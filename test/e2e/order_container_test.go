@@ -119,7 +119,7 @@ func TestF37AHugeNamespace(t *testing.T) {
 	group.SetLimit(32)
 	for i := range *hugeNamespace {
 		group.Go(func() error {
-			object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}
+			object := &corev1.ConfigMap{Name: fmt.Sprint("c", i)}
 			_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, object, metav1.CreateOptions{})
 			return err
 		})

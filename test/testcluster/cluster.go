@@ -134,10 +134,10 @@ func (c *Cluster) configure(host string) error {
 		return err
 	}
 	c.Config = &rest.Config{
-		Host:            host,
-		BearerToken:     c.Token,
-		TLSClientConfig: rest.TLSClientConfig{CAData: c.ca.certPEM},
-		QPS:             -1,
+		Host:        host,
+		BearerToken: c.Token,
+		CAData:      c.ca.certPEM,
+		QPS:         -1,
 	}
 	harness := c.ConfigFor(rand.Text())
 	manager := c.ConfigFor(rand.Text())

@@ -112,8 +112,8 @@ func (k *Kubelet) handle(ctx context.Context, pod *corev1.Pod) error {
 	pods := k.cluster.Typed.CoreV1().Pods(pod.Namespace)
 	if pod.Spec.NodeName == "" {
 		return pods.Bind(ctx, &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID},
-			Target:     corev1.ObjectReference{Kind: "Node", Name: k.Node},
+			Name: pod.Name, UID: pod.UID,
+			Target: corev1.ObjectReference{Kind: "Node", Name: k.Node},
 		}, metav1.CreateOptions{})
 	}
 	_, err := pods.UpdateStatus(ctx, inPhase(pod, phase), metav1.UpdateOptions{})

@@ -23,8 +23,8 @@ func (c *Cluster) createNode(ctx context.Context, ready corev1.NodeCondition) (s
 	ready.Type = corev1.NodeReady
 	ready.LastHeartbeatTime, ready.LastTransitionTime = metav1.Now(), metav1.Now()
 	node, err := c.Typed.CoreV1().Nodes().Create(ctx, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "node-", Labels: map[string]string{corev1.LabelOSStable: "linux"}},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{ready}},
+		GenerateName: "node-", Labels: map[string]string{corev1.LabelOSStable: "linux"},
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{ready}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("create a Node: %w", err)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
@@ -37,7 +36,7 @@ func (b builder) add(kind, name, why string, parent ...*v1.Resource) *v1.Resourc
 		Index: int32(len(b.Resources)), Action: v1.Resource_DELETE, State: v1.Resource_PENDING,
 	}
 	for _, p := range parent {
-		r.Parent = proto.Int32(p.GetIndex())
+		r.Parent = new(p.GetIndex())
 		row := &v1.Order{Rule: "an owner first", First: []int32{p.GetIndex()}, Then: []int32{r.GetIndex()}}
 		b.Order = append(b.Order, row)
 	}
@@ -182,7 +181,7 @@ func TestLargePlansStayReadable(t *testing.T) {
 		"rings of owners": func(b builder) {
 			for range size / 2 {
 				first := b.add("ConfigMap", "a", "owned")
-				first.Parent = proto.Int32(b.add("Secret", "b", "owned", first).GetIndex())
+				first.Parent = new(b.add("Secret", "b", "owned", first).GetIndex())
 			}
 		},
 	} {

@@ -35,7 +35,7 @@ type original struct {
 func originalOf(live *snapshot.Object, app *application, job string) original {
 	before, stopped := manager.Original[original](live)
 	if !stopped || !before.stillStopped(live, app) {
-		before = original{Stop: manager.Stop{Suspended: isSkipped(live), Going: live.Terminating()}}
+		before = original{Suspended: isSkipped(live), Going: live.Terminating()}
 	}
 	before.Job = job
 	before.Suspended = before.Suspended && isSkipped(live)

@@ -42,7 +42,7 @@ func (Tool) IsManager(o *snapshot.Object) bool { return o.Is(Kustomization, Helm
 func (Tool) ManagerOf(o *snapshot.Object) (manager.Claim, bool) {
 	for _, kind := range []schema.GroupKind{Kustomization, HelmRelease} {
 		if name := o.Labels[kind.Group+"/name"]; name != "" {
-			return manager.Claim{Ref: snapshot.Ref{Kind: kind, Namespace: o.Labels[kind.Group+"/namespace"], Name: name}}, true
+			return manager.Claim{Kind: kind, Namespace: o.Labels[kind.Group+"/namespace"], Name: name}, true
 		}
 	}
 	return manager.Claim{}, false

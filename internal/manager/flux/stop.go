@@ -44,7 +44,7 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	}
 	if !stopped {
 		before = original{
-			Stop:       manager.Stop{Suspended: b.Spec.Suspend, Going: live.Terminating()},
+			Suspended: b.Spec.Suspend, Going: live.Terminating(),
 			Generation: b.Metadata.Generation,
 		}
 		if !b.Spec.Suspend {

@@ -83,8 +83,8 @@ func decodeRecord(record *snapshot.Object) (*helmv1.Release, error) {
 		}
 	}
 	holder := &oneSecret{secret: &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Labels: record.Labels},
-		Data:       map[string][]byte{"release": data},
+		Labels: record.Labels,
+		Data:   map[string][]byte{"release": data},
 	}}
 	decoded, err := holder.driver().Get(record.Name)
 	release, _ := decoded.(*helmv1.Release)

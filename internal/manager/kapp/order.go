@@ -81,7 +81,7 @@ func parseRule(app, text string) (rule, bool) {
 	if when != "before" && when != "after" {
 		return rule{}, false
 	}
-	return rule{group: group{app: app, name: words[3]}, before: when == "before"}, true
+	return rule{app: app, name: words[3], before: when == "before"}, true
 }
 
 func groupMembers(s *snapshot.Snapshot, subjects []manager.Subject) map[group][]int {
