@@ -4,8 +4,11 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
 TOOLS := $(CURDIR)/bin/tools
 GENERATED := gen proto docs/reference
-# The race detector needs a C compiler.
-RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# The programs are static. Building all else the same way compiles the libraries only once.
+export CGO_ENABLED := 0
+# The race detector is the exception, and needs a C compiler.
+HAS_CGO = $(filter 1,$(shell env -u CGO_ENABLED go env CGO_ENABLED))
+GO_TEST_RACE = $(if $(HAS_CGO),CGO_ENABLED=1 go test -race,go test)
 
 # The property-based tests draw the same cases each time. `make test PROPERTY_SEED=0` draws new ones.
 PROPERTY_SEED ?= 1
@@ -13,17 +16,18 @@ PROPERTY_SEED ?= 1
 .PHONY: build test test-unit test-oldest lint generate check-generated control-plane
 
 build:
-	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
-	CGO_ENABLED=0 go build -ldflags '$(LDFLAGS)' -o bin/teardownd ./cmd/server
+	go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
+	go build -ldflags '$(LDFLAGS)' -o bin/teardownd ./cmd/server
 
 control-plane:
 	@go run ./test/testcluster/cmd/controlplane build >/dev/null
 
-# The packages whose tests start a control plane or a database. The simulation has one goroutine, so it needs no race detector.
+# The packages whose tests start a control plane or a database.
 CLUSTER_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... \
 	| grep -E 'test/(suite|testcluster|testdb)|examples/demo' | cut -d' ' -f1)
 UNIT_PACKAGES = $(filter-out $(CLUSTER_PACKAGES),$(shell go list ./...))
-SIMULATION := teardown.dev/teardown/test/simulation
+# These start no goroutines, and the race detector would only make them several times slower.
+PURE_PACKAGES := teardown.dev/teardown/test/simulation teardown.dev/teardown/internal/plan
 
 test-unit:
 	@RAPID_SEED=$(PROPERTY_SEED) go test -short $(UNIT_PACKAGES)
@@ -31,8 +35,8 @@ test-unit:
 # One package at a time, since most start a control plane of their own.
 test: control-plane
 	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
-	go test $(SIMULATION)
-	@RAPID_SEED=$(PROPERTY_SEED) go test $(RACE) -p 1 -timeout 40m $(filter-out $(SIMULATION),$(shell go list ./...))
+	RAPID_SEED=$(PROPERTY_SEED) go test $(PURE_PACKAGES)
+	@RAPID_SEED=$(PROPERTY_SEED) $(GO_TEST_RACE) -p 1 -timeout 40m $(filter-out $(PURE_PACKAGES),$(shell go list ./...))
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.

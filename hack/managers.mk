@@ -2,10 +2,12 @@
 
 ARGOCD := $(CURDIR)/bin/argocd
 
-.PHONY: test-managers managers-notice
+.PHONY: controllers test-managers managers-notice
 
-test-managers: control-plane $(ARGOCD)/bin/argocd
+controllers: $(ARGOCD)/bin/argocd
 	@go run ./test/testcluster/cmd/controlplane controllers
+
+test-managers: control-plane controllers
 	go test -c -o bin/e2e.test ./test/e2e
 	cd test/e2e && TEARDOWN_ARGOCD=$(ARGOCD)/bin ../../hack/isolated ../../bin/e2e.test -test.timeout 20m -test.run '^TestReal.*$(RUN)'
 

@@ -26,7 +26,7 @@ dist:
 
 # What goes into the archive of one platform, such as linux_arm64.
 STAGE = bin/stage/teardown_$(VERSION)_$(@:stage-%=%)
-STAGE_BUILD = CGO_ENABLED=0 GOOS=$(word 2,$(subst _, ,$(subst -, ,$@))) GOARCH=$(lastword $(subst _, ,$@)) \
+STAGE_BUILD = GOOS=$(word 2,$(subst _, ,$(subst -, ,$@))) GOARCH=$(lastword $(subst _, ,$@)) \
 	go build -trimpath -ldflags '$(LDFLAGS)'
 
 stage-windows_%:

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -105,11 +106,12 @@ func (s *server) listen() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(s.t, err)
 	rpc := s.service.GRPC()
-	served := make(chan error)
-	go func() { served <- rpc.Serve(listener) }()
+	var serving sync.WaitGroup
+	// Serve returns an error if it is stopped before it has begun.
+	serving.Go(func() { _ = rpc.Serve(listener) })
 	s.t.Cleanup(func() {
 		rpc.Stop()
-		<-served
+		serving.Wait()
 	})
 	s.conn, err = grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(s.t, err)

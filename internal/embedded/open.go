@@ -207,7 +207,7 @@ func (h *Home) release(ctx context.Context, id string, db *bolt.Store, isWriter 
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		// On a file system that ignores case, this may be another job's store.
-		for range db.Jobs(ctx, 0) {
+		for range db.Jobs(ctx, 0) { //nolint:errcheck // A store that cannot be read must not be removed either.
 			isWriter = false
 		}
 		if !isWriter {

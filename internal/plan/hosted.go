@@ -154,7 +154,8 @@ func hasDeleter(volume *corev1.PersistentVolume) bool {
 	case source.HostPath != nil:
 		return deletableHostPath.MatchString(source.HostPath.Path)
 	}
-	return source.Local == nil && source.NFS == nil && source.ISCSI == nil && source.FC == nil && source.FlexVolume == nil
+	isFlexVolume := source.FlexVolume != nil //nolint:staticcheck // It is deprecated, but clusters still have them.
+	return source.Local == nil && source.NFS == nil && source.ISCSI == nil && source.FC == nil && !isFlexVolume
 }
 
 // deletableHostPath is the controller manager's own test, which is not anchored.

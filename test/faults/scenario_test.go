@@ -122,7 +122,7 @@ func newScenario(test *testing.T, cluster *testcluster.Cluster, h hostType, seed
 	t.Cleanup(func() {
 		cancel()
 		if t.result != nil {
-			<-t.result
+			<-t.result //nolint:errcheck // The test has ended, and only waits for the job's goroutine.
 		}
 		for _, p := range t.allProcesses() {
 			p.status()
