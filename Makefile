@@ -4,11 +4,11 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
 TOOLS := $(CURDIR)/bin/tools
 GENERATED := gen proto docs/reference
+# The race detector needs a C compiler.
+HAS_CGO := $(filter 1,$(shell go env CGO_ENABLED))
+GO_TEST_RACE = $(if $(HAS_CGO),CGO_ENABLED=1 go test -race,go test)
 # The programs are static. Building all else the same way compiles the libraries only once.
 export CGO_ENABLED := 0
-# The race detector is the exception, and needs a C compiler.
-HAS_CGO = $(filter 1,$(shell env -u CGO_ENABLED go env CGO_ENABLED))
-GO_TEST_RACE = $(if $(HAS_CGO),CGO_ENABLED=1 go test -race,go test)
 
 # The property-based tests draw the same cases each time. `make test PROPERTY_SEED=0` draws new ones.
 PROPERTY_SEED ?= 1

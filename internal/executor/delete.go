@@ -291,7 +291,8 @@ func (it *item) wasFoundMissing() bool {
 	return it.Proof != storev1.Step_PROOF_UNSPECIFIED && !wasSeenToGo
 }
 
-// grace returns the grace period for an object's DELETE. An owner only hands its own on to Pods.
+// grace returns the grace period for an object's DELETE. Only Pods
+// get one. Other objects store it for the Pods that join the job later.
 func (o *object) grace() *int64 {
 	if o.ref.Kind != snapshot.Pod {
 		return nil

@@ -9,7 +9,7 @@
 //	WAITING    order.go    until all that precedes it is gone
 //	CHECKING   checks.go   until its dry runs and its scan are fresh
 //	QUEUED     lanes.go    until the intent to delete it is stored, and a request is free
-//	SENDING    delete.go   until its DELETE is answered; onDeleteAnswered takes in a conflict or an error
+//	SENDING    delete.go   until its DELETE is answered; onDeleteAnswered handles conflicts and errors
 //	AWAITED    observe.go  until a watch or a read shows it gone; at its deadline, outcome.go decides
 //	DELETED
 //

@@ -21,12 +21,18 @@ const (
 	rereadEvery = 30 * time.Second
 	// pollBackoffs is how many times the pause between polls doubles, where there is no watch.
 	pollBackoffs = 6
-	// maxReconnects is how often a watch that fails without progress is opened again.
+	// maxReconnects is how many times in a row a watch is opened again after it has failed.
 	maxReconnects = 3
+	// A watch that ends sooner than minWatchTime, with no event, has failed.
+	minWatchTime = time.Second
+	// anyVersion would start a watch wherever the server likes, and so miss events.
+	anyVersion = "0"
 )
 
 // ErrUnwatchable says that a collection can only be polled.
 var ErrUnwatchable = errors.New("it cannot be watched")
+
+var errWatchClosed = errors.New("the watch keeps closing")
 
 // Change is one event of a watch. No watch has a selector, so Gone is proof.
 type Change struct {
@@ -39,14 +45,15 @@ type Change struct {
 // may have been missed and the collection must be listed again.
 func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string, changed func(Change)) error {
 	t, _ := c.Catalog().Type(scope.Kind)
-	if t == nil || !t.Can("watch") || version == "" {
+	if t == nil || !t.Can("watch") || version == "" || version == anyVersion {
 		return ErrUnwatchable
 	}
 	// client-go's RetryWatcher is no use here. It retries most error events silently and
 	// for ever, while the job would go on trusting the watch to show new keep markers.
 	for failures := 0; ; failures++ {
+		opened := time.Now()
 		reached, err := c.watchOnce(ctx, t, scope.Namespace, version, changed)
-		if reached != version {
+		if reached != version || err == nil && time.Since(opened) > minWatchTime {
 			failures = 0
 		}
 		version = reached
@@ -54,6 +61,9 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case err == nil && failures >= maxReconnects:
+			// client-go reports a lost connection as a watch that has ended well.
+			return errWatchClosed
 		case err == nil:
 		case !c.cluster.mayBeStarting(err) && !Retryable(err):
 			return ErrUnwatchable

@@ -87,7 +87,7 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 			return err
 		}
 		outcome.Missing = false
-		// Any other answer than a Status proves nothing, even if it cannot be decoded.
+		// Only a Status can prove removal, so a decoding error is ignored.
 		_, status, _ := decodeMetadata(answer.body)
 		if status != nil {
 			// An aggregated server may say Success of an object that is still there.

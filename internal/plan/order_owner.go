@@ -79,13 +79,14 @@ func orderContainers(v *view) (found orderings) {
 			return
 		}
 		found.exactlyBefore(contentsFirst, contents, []*node{container})
-		// An owner that may stay still waits for what only the job can delete
-		// safely, unless that is in the job only because such an owner is.
+		// An instance with a kept dependent must still go before the owners of its CRD, whose DELETE would cascade
+		// to it. That cannot be if it is in the job only because of them, or of the container, which may
+		// stay too. chooseOrphans has then given those owners the Orphan policy.
 		uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
-		urgent := where(contents, func(n *node) bool {
+		beforeOwners := where(contents, func(n *node) bool {
 			return n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)
 		})
-		found.before(contentsFirst, urgent, []*node{container})
+		found.before(contentsFirst, beforeOwners, []*node{container})
 	}
 	for _, namespace := range v.ofKind(snapshot.Namespace) {
 		contents := v.contents[namespace.ref.Name]

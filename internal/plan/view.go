@@ -112,7 +112,8 @@ func (v *view) ofKind(kinds ...schema.GroupKind) []*node {
 	return all
 }
 
-// byNamespace returns a kind's nodes that are to be deleted or unreadable. A rule may order them as they are.
+// byNamespace returns a kind's nodes that are to be deleted or unreadable.
+// A rule can pass them to before without filtering.
 func (v *view) byNamespace(kind schema.GroupKind) *groups[string] {
 	return v.kindByNamespace.get(kind, func() *groups[string] {
 		found := &groups[string]{}

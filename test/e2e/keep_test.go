@@ -232,6 +232,30 @@ func TestAKeptCustomResourceIsDetachedFirst(t *testing.T) {
 	require.Equal(t, "patch", w.changes()[0].Verb)
 }
 
+func TestAKeptDependentSurvivesTheOwnerOfItsOwnersCRD(t *testing.T) {
+	w := newWorld(t)
+	owner := w.apply(bare("rbac.authorization.k8s.io/v1", "ClusterRole", w.group, held))[0]
+	crd := w.apply(testcluster.WidgetCRD(w.group))[0]
+	w.patch(crd, ownerPatch(owner))
+	widget := w.apply(bare(w.group+"/v1", "Widget", "db"))[0]
+	kept := w.apply(configMap("kept", marked, ownedBy(widget)))[0]
+
+	id := w.submit(w.managerSpec(owner, "includeInstances: true"))
+	w.awaitTerminating(owner)
+	w.requireAlive(crd, widget)
+	w.release(owner)
+
+	w.finish(id, v1.Job_SUCCEEDED)
+	w.requireGone(owner, crd, widget)
+	w.requireDetached(kept)
+	for _, change := range w.changes() {
+		if change.Object.Resource == "clusterroles" {
+			// Otherwise the garbage collector would race the job for the Widget.
+			require.Equal(t, metav1.DeletePropagationOrphan, *change.DeleteOptions.PropagationPolicy)
+		}
+	}
+}
+
 // waitingJob submits a job whose objects wait behind one that is held, and returns how to let them go.
 func (w *world) waitingJob(targets string) (id string, proceed func()) {
 	gate := w.apply(configMap("gate", held))[0]

@@ -211,14 +211,22 @@ func failWatch(code int, reason metav1.StatusReason) testcluster.Middleware {
 	}
 }
 
-func TestWatchesThatAlwaysFailAreReplacedByPolling(test *testing.T) {
-	t := singleScenario(test, ordered)
-	// The read at an object's deadline must not be what ends the job.
-	t.spec.ResourceTimeout = "1h"
-	alwaysFail := failWatch(http.StatusInternalServerError, metav1.StatusReasonInternalError)
-	t.setFaults(testcluster.When(watches, t.mustApply(alwaysFail)))
-	t.start()
-	t.requireCompletion()
+func TestWatchesThatAlwaysFailAreReplacedByPolling(t *testing.T) {
+	for name, fault := range map[string]testcluster.Middleware{
+		"with an error event": failWatch(http.StatusInternalServerError, metav1.StatusReasonInternalError),
+		"by closing at once": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			w.Header().Set("Content-Type", "application/json")
+		},
+	} {
+		t.Run(name, func(test *testing.T) {
+			t := singleScenario(test, ordered)
+			// The read at an object's deadline must not be what ends the job.
+			t.spec.ResourceTimeout = "1h"
+			t.setFaults(testcluster.When(watches, t.mustApply(fault)))
+			t.start()
+			t.requireCompletion()
+		})
+	}
 }
 
 func TestExpiredWatchesAndListPages(test *testing.T) {

@@ -83,7 +83,7 @@ func Run(ctx context.Context, job Job, first executor.Event) (err error) {
 
 	d.cancelled = job.Lease.Cancelled()
 	d.shutdown = ctx.Done()
-	d.queue = []report{{event: first}}
+	err = d.feed([]report{{event: first}})
 	for err == nil && !d.hasExited {
 		err = d.feed(d.nextBatch())
 	}
@@ -95,17 +95,18 @@ func (d *driver) nextBatch() []report {
 	batch := d.queue
 	d.queue = nil
 	if len(batch) == 0 {
-		batch = append(batch, d.await())
+		batch = d.await()
 	}
 	for range len(d.inbox) {
 		batch = append(batch, <-d.inbox)
 	}
+	batch = append(batch, d.interruptions()...)
 	slices.SortStableFunc(batch, func(a, b report) int { return a.rank() - b.rank() })
 	return batch
 }
 
-// rank puts first what may forbid a DELETE: the end of the job, and then
-// watch events, which may bring a keep marker. Other events may send one.
+// rank puts cancellations, errors and watch events first, so that
+// no DELETE is sent before they are seen. A watch event may bring a keep marker.
 func (r report) rank() int {
 	switch r.event.(type) {
 	case executor.Cancelled, executor.ShuttingDown:
@@ -119,20 +120,41 @@ func (r report) rank() int {
 	return 2
 }
 
-func (d *driver) await() report {
+// await waits until there is something to report. A shutdown or a cancellation only wakes it.
+func (d *driver) await() []report {
 	select {
 	case r := <-d.inbox:
-		return r
+		return []report{r}
 	case <-d.timer.C:
-		return report{event: executor.Tick{}}
-	case <-d.cancelled:
-		d.cancelled = nil
-		return report{event: executor.Cancelled{}}
-	case <-d.shutdown:
-		d.shutdown = nil
-		return report{event: executor.ShuttingDown{}}
+		return []report{{event: executor.Tick{}}}
 	case <-d.Lease.Lost():
-		return report{err: store.ErrClaimed}
+		return []report{{err: store.ErrClaimed}}
+	case <-d.cancelled:
+	case <-d.shutdown:
+	}
+	return nil
+}
+
+// interruptions reports a shutdown or a cancellation that the executor has not heard of yet.
+// If both have come, the shutdown wins, and the next process carries the cancellation out.
+func (d *driver) interruptions() (found []report) {
+	if isClosed(d.shutdown) {
+		d.shutdown = nil
+		found = append(found, report{event: executor.ShuttingDown{}})
+	}
+	if isClosed(d.cancelled) {
+		d.cancelled = nil
+		found = append(found, report{event: executor.Cancelled{}})
+	}
+	return found
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
 	}
 }
 
