@@ -6,14 +6,15 @@ TOOLS := $(CURDIR)/bin/tools
 GENERATED := gen proto docs/reference
 # The race detector needs a C compiler.
 HAS_CGO := $(filter 1,$(shell go env CGO_ENABLED))
-GO_TEST_RACE = $(if $(HAS_CGO),CGO_ENABLED=1 go test -race,go test)
 # The programs are static. Building all else the same way compiles the libraries only once.
 export CGO_ENABLED := 0
 
 # The property-based tests draw the same cases each time. `make test PROPERTY_SEED=0` draws new ones.
 PROPERTY_SEED ?= 1
+# golangci-lint runs vet's checks already.
+GO_TEST := RAPID_SEED=$(PROPERTY_SEED) go test -vet=off
 
-.PHONY: build test test-unit test-oldest lint generate check-generated control-plane
+.PHONY: build test test-unit test-race test-oldest lint generate check-generated control-plane helm
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/teardown ./cmd/client
@@ -22,22 +23,28 @@ build:
 control-plane:
 	@go run ./test/testcluster/cmd/controlplane build >/dev/null
 
+helm:
+	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
+
 # The packages whose tests start a control plane or a database.
 CLUSTER_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... \
 	| grep -E 'test/(suite|testcluster|testdb)|examples/demo' | cut -d' ' -f1)
 UNIT_PACKAGES = $(filter-out $(CLUSTER_PACKAGES),$(shell go list ./...))
-# These start no goroutines, and the race detector would only make them several times slower.
-PURE_PACKAGES := teardown.dev/teardown/test/simulation teardown.dev/teardown/internal/plan
+STORES := teardown.dev/teardown/store/%
 
 test-unit:
-	@RAPID_SEED=$(PROPERTY_SEED) go test -short $(UNIT_PACKAGES)
+	@$(GO_TEST) -short $(UNIT_PACKAGES)
 
-# One package at a time, since most start a control plane of their own.
-test: control-plane
-	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
-	RAPID_SEED=$(PROPERTY_SEED) go test $(PURE_PACKAGES)
-	@RAPID_SEED=$(PROPERTY_SEED) $(GO_TEST_RACE) -p 1 -timeout 40m $(filter-out $(PURE_PACKAGES),$(shell go list ./...))
+# The packages that start a control plane of their own run one at a time.
+test: control-plane helm
+	@$(GO_TEST) $(filter-out $(STORES),$(UNIT_PACKAGES))
+	$(if $(HAS_CGO),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST)) ./store/bolt ./store/postgres
+	@$(GO_TEST) -p 1 -timeout 30m $(filter-out $(STORES),$(CLUSTER_PACKAGES))
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
+
+# `make test` uses the race detector only on the stores, since it makes the rest three times as slow.
+test-race: control-plane helm
+	CGO_ENABLED=1 $(GO_TEST) -race -p 1 -timeout 1h ./...
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
 OLDEST_VERSION := 1.30
@@ -46,18 +53,17 @@ OLDEST := $(CURDIR)/bin/kubernetes-$(OLDEST_VERSION)
 OLDEST_FILES := $(wildcard $(patsubst %,test/e2e/%*_test.go,delete order keep refusal guard left))
 OLDEST_TESTS ?= ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(OLDEST_FILES) | paste -sd '|' -))$$
 
-test-oldest: $(OLDEST)/bin/kube-apiserver
+test-oldest: helm $(OLDEST)/bin/kube-apiserver
 	ln -sf "$$(go run ./test/testcluster/cmd/controlplane build)/etcd" $(OLDEST)/bin/etcd
-	@go run ./test/testcluster/cmd/controlplane helm >/dev/null
-	@TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 -timeout 20m ./test/e2e -run '$(OLDEST_TESTS)'
-	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin go test -count 1 ./deploy -run 'TestThe(Authentication|GitHub|GitLab)Example'
+	@TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin $(GO_TEST) -count 1 -timeout 20m ./test/e2e -run '$(OLDEST_TESTS)'
+	TEARDOWN_CONTROL_PLANE=$(OLDEST)/bin $(GO_TEST) -count 1 ./deploy -run 'TestThe(Authentication|GitHub|GitLab)Example'
 
-$(OLDEST)/bin/kube-apiserver:
-	@command -v micromamba >/dev/null || { echo "Kubernetes $(OLDEST_VERSION) comes from conda-forge, which needs micromamba."; exit 1; }
-	micromamba create -qy -p $(OLDEST) -c conda-forge kubernetes-server=$(OLDEST_VERSION)
+$(CURDIR)/bin/kubernetes-%/bin/kube-apiserver:
+	@command -v micromamba >/dev/null || { echo "Kubernetes $* comes from conda-forge, which needs micromamba."; exit 1; }
+	micromamba create -qy -p $(CURDIR)/bin/kubernetes-$* -c conda-forge kubernetes-server=$*
 
 lint: $(TOOLS)/golangci-lint bin/imports
-	go vet ./...
+	go build ./...
 	$(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint proto
 

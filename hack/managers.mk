@@ -8,7 +8,7 @@ controllers: $(ARGOCD)/bin/argocd
 	@go run ./test/testcluster/cmd/controlplane controllers
 
 test-managers: control-plane controllers
-	go test -c -o bin/e2e.test ./test/e2e
+	$(GO_TEST) -c -o bin/e2e.test ./test/e2e
 	cd test/e2e && TEARDOWN_ARGOCD=$(ARGOCD)/bin ../../hack/isolated ../../bin/e2e.test -test.timeout 20m -test.run '^TestReal.*$(RUN)'
 
 $(ARGOCD)/bin/argocd:

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -88,12 +89,16 @@ func TestASilentArgoCDCountsAsAbsent(t *testing.T) {
 
 func TestAStopThatSomethingHasUndoneIsNotReported(t *testing.T) {
 	w := newWorld(t)
-	kustomization, flux := w.kustomize("shop", configMap("stuck", held))
+	kustomization, flux := w.kustomize("shop", configMap("refused"))
 	flux.Stop()
 	gate := testcluster.NewGate()
-	w.proxy.Use(testcluster.When(deletionOf(flux.Members[0]), gate.Hold))
+	member := deletionOf(flux.Members[0])
+	w.proxy.Use(
+		testcluster.When(member, gate.Hold),
+		testcluster.When(member, testcluster.Status(http.StatusBadRequest, 0)),
+	)
 
-	id := w.submit(w.managerSpec(kustomization, "resourceTimeout: 1s"))
+	id := w.submit(w.managerSpec(kustomization))
 	w.awaitGate(gate)
 	w.patch(kustomization, "spec: {suspend: false}")
 	gate.Release()
