@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 
@@ -73,7 +74,9 @@ func (w *world) changeLog() []string {
 	slices.SortStableFunc(changes, func(a, b testcluster.AuditEntry) int { return a.Time.Compare(b.Time) })
 	var log []string
 	for _, change := range changes {
-		if change.Code < 300 {
+		// A job that sees the effect of its last request in a watch ends without the answer.
+		// The API server then records a timeout.
+		if change.Code < 300 || change.Code == http.StatusGatewayTimeout {
 			log = append(log, change.Verb+" "+change.Object.Resource+"/"+change.Object.Name)
 		}
 	}
