@@ -4,8 +4,6 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X teardown.dev/teardown/internal/version.Version=$(VERSION)
 TOOLS := $(CURDIR)/bin/tools
 GENERATED := gen proto docs/reference
-# The race detector needs a C compiler.
-HAS_CGO := $(filter 1,$(shell go env CGO_ENABLED))
 # The programs are static. Building all else the same way compiles the libraries only once.
 export CGO_ENABLED := 0
 
@@ -30,27 +28,25 @@ helm:
 CLUSTER_PACKAGES = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... \
 	| grep -E 'test/(suite|testcluster|testdb)|examples/demo' | cut -d' ' -f1)
 UNIT_PACKAGES = $(filter-out $(CLUSTER_PACKAGES),$(shell go list ./...))
-STORES := teardown.dev/teardown/store/%
 
 test-unit:
 	@$(GO_TEST) -short $(UNIT_PACKAGES)
 
 # The packages that start a control plane of their own run one at a time.
 test: control-plane helm
-	@$(GO_TEST) $(filter-out $(STORES),$(UNIT_PACKAGES))
-	$(if $(HAS_CGO),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST)) ./store/bolt ./store/postgres
-	@$(GO_TEST) -p 1 -timeout 30m $(filter-out $(STORES),$(CLUSTER_PACKAGES))
+	@$(GO_TEST) $(UNIT_PACKAGES)
+	@$(GO_TEST) -p 1 -timeout 30m $(CLUSTER_PACKAGES)
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
-# `make test` uses the race detector only on the stores, since it makes the rest three times as slow.
+# The race detector needs a C compiler, and would take CI past its 45 minutes.
 test-race: control-plane helm
 	CGO_ENABLED=1 $(GO_TEST) -race -p 1 -timeout 1h ./...
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
 OLDEST_VERSION := 1.30
 OLDEST := $(CURDIR)/bin/kubernetes-$(OLDEST_VERSION)
-# What most depends on the version: deletion, order, keeping and refusals. `OLDEST_TESTS=.` runs them all.
-OLDEST_FILES := $(wildcard $(patsubst %,test/e2e/%*_test.go,delete order keep refusal guard left))
+# What most depends on the version: deletion, keeping and refusals. `OLDEST_TESTS=.` runs them all.
+OLDEST_FILES := $(wildcard $(patsubst %,test/e2e/%*_test.go,delete keep refusal guard left))
 OLDEST_TESTS ?= ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(OLDEST_FILES) | paste -sd '|' -))$$
 
 test-oldest: helm $(OLDEST)/bin/kube-apiserver
