@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The limiter is a semaphore with four additions. docs/performance.md has what each of the last three is worth.
+// The limiter is a semaphore with four additions. docs/performance.md has what they are worth under throttling.
 //
 //   - A request that hangs gives up its place, so that a dead webhook on one kind holds back no other.
 //   - The bound halves on a 429, and grows back by one for each full round of requests.
