@@ -2,11 +2,9 @@ package plan
 
 import (
 	"maps"
-	"slices"
 	"strings"
 
 	"teardown.dev/teardown/internal/keep"
-	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -112,61 +110,4 @@ func (c *collector) keepDependents(owner *node) {
 			c.keepBecause(child, reason)
 		}
 	}
-}
-
-// chooseOrphans picks the owners that must not cascade. One Background delete
-// anywhere up the chain would have the garbage collector reach a kept object.
-func (c *collector) chooseOrphans() {
-	var aboveKept, stopped []*node
-	for _, n := range c.nodes {
-		switch {
-		case n.kept():
-			aboveKept = append(aboveKept, n.owners...)
-		case n.toDelete() && n.orphansAll:
-			aboveKept = append(aboveKept, n)
-		}
-		if n.toDelete() && n.release != nil && n.release.Control == manager.Stopped {
-			stopped = append(stopped, n)
-		}
-	}
-	setOrphan(closure(aboveKept, c.cascadingTo))
-
-	// A manager's owner would have it deleted, and pruning, before it is stopped.
-	for _, n := range stopped {
-		if c.wouldPruneKept(n.release) {
-			setOrphan(closure(c.cascadingTo(n), c.cascadingTo))
-		} else {
-			setOrphan(closure(n.owners, func(above *node) []*node { return above.owners }))
-		}
-	}
-}
-
-func setOrphan(nodes []*node) {
-	for _, n := range nodes {
-		n.orphan = true
-	}
-}
-
-// cascadingTo returns the nodes whose Background DELETE would have Kubernetes delete a node before the job does.
-// Beside its owners, those are the owners of a Namespace or CRD that is in the job only through them.
-func (v *view) cascadingTo(n *node) []*node {
-	above := n.owners
-	for _, container := range []*node{v.namespaceOf(n), v.crdOf(n)} {
-		// What is named goes before those owners instead: see orderContainers.
-		if !n.targeted && container.toDelete() && len(v.decidingOwners(container)) > 0 {
-			above = slices.Concat(above, container.owners)
-		}
-	}
-	return above
-}
-
-// wouldPruneKept reports whether a manager's controller would delete something that the job keeps.
-func (v *view) wouldPruneKept(r *release) bool {
-	return slices.ContainsFunc(r.Members, func(m manager.Member) bool {
-		if !r.ControllerWouldDelete(m) {
-			return false
-		}
-		n := v.byUID[m.Object.UID]
-		return n.kept() || n.toDelete() && n.orphan
-	})
 }

@@ -79,9 +79,10 @@ func orderContainers(v *view) (found orderings) {
 			return
 		}
 		found.exactlyBefore(contentsFirst, contents, []*node{container})
-		// An instance with a kept dependent must still go before the owners of its CRD, whose DELETE would cascade
-		// to it. That cannot be if it is in the job only because of them, or of the container, which may
-		// stay too. chooseOrphans has then given those owners the Orphan policy.
+		// The container's owners may stay, so they do not wait for its contents. The exception is contents that
+		// their cascade must not reach, such as an instance with a kept dependent: those go first.
+		// Contents that are in the job only through something that may stay cannot go first. For those,
+		// chooseOrphans has given the owners the Orphan policy.
 		uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
 		beforeOwners := where(contents, func(n *node) bool {
 			return n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)

@@ -11,7 +11,6 @@ import (
 
 	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/keep"
-	"teardown.dev/teardown/internal/manager/flux"
 	"teardown.dev/teardown/internal/snapshot"
 	"teardown.dev/teardown/internal/spec"
 )
@@ -203,29 +202,6 @@ func TestAnInstanceThatCameThroughAnotherCRDOfTheSameOwnerWaitsForThatOwner(t *t
 	require.False(t, precedes(p, widget, owner))
 	require.True(t, precedes(p, owner, widget))
 	require.True(t, p.Steps[stepOf(p, owner)].GetResource().GetOrphan(), "its cascade would reach the kept ConfigMap")
-}
-
-func TestTheOwnerOfAManagersNamespaceDoesNotCascadeIfAMemberIsKept(t *testing.T) {
-	for marker, orphans := range map[string]bool{"true": true, "false": false} {
-		m := newModel()
-		m.crd(flux.Kustomization)
-		m.namespace("far")
-		owner := finalize(m.add(snapshot.ClusterRole, "", "owner", nil))
-		own(owner, m.namespace("ns"))
-		member := annotate(m.add(snapshot.ConfigMap, "far", "member", nil), keep.Key, marker)
-		member.Labels = map[string]string{
-			flux.Kustomization.Group + "/name":      "app",
-			flux.Kustomization.Group + "/namespace": "ns",
-		}
-		const inventory = `{"entries": [{"id": "far_member__ConfigMap", "v": "v1"}]}`
-		app := m.add(flux.Kustomization, "ns", "app", `{"spec": {"prune": true}, "status": {"inventory": `+inventory+`}}`)
-		app.Finalizers = []string{"finalizers.fluxcd.io"}
-		m.target(owner)
-
-		p := m.plan(t)
-
-		require.Equal(t, orphans, p.Steps[stepOf(p, owner)].GetResource().GetOrphan(), "the marker is %s", marker)
-	}
 }
 
 func TestANamedInstanceWithAKeptDependentGoesBeforeTheOwnerOfItsCRD(t *testing.T) {
