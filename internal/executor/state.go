@@ -98,7 +98,8 @@ func New(stored Stored) (*State, error) {
 		rules:  rules,
 		random: rand.New(rand.NewChaCha8(sha256.Sum256([]byte(stored.Record.GetUid())))),
 
-		byUID: map[string]*object{}, byRef: map[snapshot.Ref]*object{},
+		byUID: map[string]*object{},
+		byRef: map[snapshot.Ref]*object{},
 		lanes: lanes{byKind: map[schema.GroupKind]*lane{}},
 		left: leftObjects{
 			leftTo:    map[*object][]*object{},

@@ -187,7 +187,8 @@ func readGroups(groups []apidiscovery.APIGroupDiscovery) *discoveryPage {
 					continue
 				}
 				page.types = append(page.types, &snapshot.Type{
-					Group: group.Name, Kind: resource.ResponseKind.Kind,
+					Group:      group.Name,
+					Kind:       resource.ResponseKind.Kind,
 					APIVersion: gv.String(),
 					Resource:   resource.Resource,
 					Namespaced: resource.Scope == apidiscovery.ScopeNamespace,

@@ -32,7 +32,8 @@ const (
 // ErrUnwatchable says that a collection can only be polled.
 var ErrUnwatchable = errors.New("it cannot be watched")
 
-var errWatchClosed = errors.New("the watch keeps closing")
+// errWatchClosed says that a stream has ended with no error event. client-go reports a lost connection in that way too.
+var errWatchClosed = errors.New("the watch was closed")
 
 // Change is one event of a watch. No watch has a selector, so Gone is proof.
 type Change struct {
@@ -53,7 +54,8 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 	for failures := 0; ; failures++ {
 		opened := time.Now()
 		reached, err := c.watchOnce(ctx, t, scope.Namespace, version, changed)
-		if reached != version || err == nil && time.Since(opened) > minWatchTime {
+		endedWell := errors.Is(err, errWatchClosed) && time.Since(opened) > minWatchTime
+		if reached != version || endedWell {
 			failures = 0
 		}
 		version = reached
@@ -61,10 +63,6 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err == nil && failures >= maxReconnects:
-			// client-go reports a lost connection as a watch that has ended well.
-			return errWatchClosed
-		case err == nil:
 		case !c.cluster.mayBeStarting(err) && !Retryable(err):
 			return ErrUnwatchable
 		case isExpired, Classify(err) == Missing, failures >= maxReconnects:
@@ -74,7 +72,7 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 	}
 }
 
-// watchOnce follows one connection until it ends, and returns the version that it reached.
+// watchOnce follows one connection until it ends, and returns the version that it reached and why it ended.
 func (c *Client) watchOnce(
 	ctx context.Context, t *snapshot.Type, namespace, version string, changed func(Change),
 ) (string, error) {
@@ -84,7 +82,7 @@ func (c *Client) watchOnce(
 		return version, err
 	}
 	last, err := forwardChanges(t, stream, changed)
-	return cmp.Or(last, version), err
+	return cmp.Or(last, version), cmp.Or(err, errWatchClosed)
 }
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.

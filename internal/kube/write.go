@@ -52,9 +52,11 @@ func (c *Client) Delete(ctx context.Context, d Deletion) (Outcome, error) {
 		policy = metav1.DeletePropagationOrphan
 	}
 	options := metav1.DeleteOptions{
-		APIVersion: "v1", Kind: "DeleteOptions",
-		PropagationPolicy: &policy, GracePeriodSeconds: d.Grace,
-		Preconditions: &metav1.Preconditions{},
+		APIVersion:         "v1",
+		Kind:               "DeleteOptions",
+		PropagationPolicy:  &policy,
+		GracePeriodSeconds: d.Grace,
+		Preconditions:      &metav1.Preconditions{},
 	}
 	if d.UID != "" && !strings.HasPrefix(d.UID, noUID) {
 		options.Preconditions.UID = (*types.UID)(&d.UID)

@@ -44,7 +44,8 @@ func (Tool) Stop(live *snapshot.Object, job string) (snapshot.Patch, error) {
 	}
 	if !stopped {
 		before = original{
-			Suspended: b.Spec.Suspend, Going: live.Terminating(),
+			Suspended:  b.Spec.Suspend,
+			Going:      live.Terminating(),
 			Generation: b.Metadata.Generation,
 		}
 		if !b.Spec.Suspend {
