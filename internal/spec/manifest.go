@@ -4,19 +4,15 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -74,7 +70,7 @@ func (t *tags) UnmarshalJSON(data []byte) error {
 }
 
 // limitUsage is what the manifests of one request have used of their limits.
-type limitUsage struct{ objects, aliasBytes atomic.Int64 }
+type limitUsage struct{ objects, aliasBytes int64 }
 
 var errTooManyObjects = fmt.Errorf("there are more than %d objects: split the job", MaxObjects)
 
@@ -93,28 +89,20 @@ func parseWithLimits(text string, usage *limitUsage) ([]Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	// YAML is slow to parse: on one core it would be half of a large manifest's planning time.
-	parsed := make([][]Document, len(chunks))
-	errs := make([]error, len(chunks))
-	group, ctx := errgroup.WithContext(context.Background())
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, chunk := range chunks {
-		if ctx.Err() != nil {
-			break
+	var documents []Document
+	for _, chunk := range chunks {
+		parsed, err := chunk.parse(usage)
+		if err != nil {
+			return nil, err
 		}
-		group.Go(func() error {
-			parsed[i], errs[i] = chunk.parse(usage)
-			return errs[i]
-		})
+		if documents == nil {
+			// An empty list stays apart from no document at all.
+			documents = parsed
+		} else {
+			documents = append(documents, parsed...)
+		}
 	}
-	if group.Wait() != nil {
-		// Report the error that comes first in the file, not the one that was found first.
-		return nil, cmp.Or(errs...)
-	}
-	if !slices.ContainsFunc(parsed, func(documents []Document) bool { return documents != nil }) {
-		return nil, nil
-	}
-	return append([]Document{}, slices.Concat(parsed...)...), nil
+	return documents, nil
 }
 
 // Files that were joined with cat keep their byte-order marks, and YAML ends a
@@ -226,7 +214,8 @@ func (f *flattener) flatten(raw json.RawMessage, d Document, depth int) error {
 		if d.Metadata.Name == "" {
 			return fmt.Errorf("%s: the %s has no metadata.name", d.place, d.Kind)
 		}
-		if f.usage.objects.Add(1) > MaxObjects {
+		f.usage.objects++
+		if f.usage.objects > MaxObjects {
 			return errTooManyObjects
 		}
 		d.Items = nil

@@ -110,7 +110,8 @@ func (u *limitUsage) expandedSize(n *yaml.Node, anchors map[*yaml.Node]int64) (i
 		if !complete {
 			return 0, errors.New("an alias is inside its own anchor")
 		}
-		if u.aliasBytes.Add(size) > maxAliasBytes {
+		u.aliasBytes += size
+		if u.aliasBytes > maxAliasBytes {
 			return 0, fmt.Errorf("the YAML aliases expand to more than %d MiB in all", maxAliasBytes>>20)
 		}
 		return size, nil
