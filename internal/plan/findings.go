@@ -11,6 +11,7 @@ var findingRules = []func(*view) finding.List{
 	refuseContents,
 	refuseActingForAwaited,
 	refuseKeptAlone,
+	refuseKeptBehindUncertainOwner,
 	refuseInUse,
 	refuseSelf,
 	refuseTooMany,
@@ -20,6 +21,7 @@ var findingRules = []func(*view) finding.List{
 	warnLosesDependency,
 	warnLosesController,
 	warnMarkersIgnored,
+	warnOrphanHidesDetaching,
 	warnDeadWebhooks,
 	warnUninspected,
 }

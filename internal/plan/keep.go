@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"teardown.dev/teardown/internal/keep"
+	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -109,5 +110,23 @@ func (c *collector) keepDependents(owner *node) {
 		if !derived && !c.byName[child] && child != owner.obj && !stillToGo {
 			c.keepBecause(child, reason)
 		}
+	}
+}
+
+// chooseOrphans picks the owners that must not cascade. One Background delete
+// anywhere up the chain would have the garbage collector reach a kept object.
+func (c *collector) chooseOrphans() {
+	var start []*node
+	for _, n := range c.nodes {
+		switch {
+		case n.toDelete() && n.orphansAll:
+			start = append(start, n)
+		// A manager's owner would have it deleted, and pruning, before it is stopped.
+		case n.kept(), n.toDelete() && n.release != nil && n.release.Control == manager.Stopped:
+			start = append(start, n.owners...)
+		}
+	}
+	for _, n := range closure(start, func(n *node) []*node { return n.owners }) {
+		n.orphan = true
 	}
 }

@@ -79,15 +79,7 @@ func orderContainers(v *view) (found orderings) {
 			return
 		}
 		found.exactlyBefore(contentsFirst, contents, []*node{container})
-		// The container's owners may stay, so they do not wait for its contents. The exception is contents that
-		// their cascade must not reach, such as an instance with a kept dependent: those go first.
-		// Contents that are in the job only through something that may stay cannot go first. For those,
-		// chooseOrphans has given the owners the Orphan policy.
-		uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
-		beforeOwners := where(contents, func(n *node) bool {
-			return n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)
-		})
-		found.before(contentsFirst, beforeOwners, []*node{container})
+		found.before(contentsFirst, v.beforeUncertainOwners(container, contents), []*node{container})
 	}
 	for _, namespace := range v.ofKind(snapshot.Namespace) {
 		contents := v.contents[namespace.ref.Name]
@@ -110,6 +102,15 @@ func orderContainers(v *view) (found orderings) {
 		}
 	}
 	return found
+}
+
+// beforeUncertainOwners picks the contents that go before their container's owners, although those may stay:
+// the ones that only the job can delete safely. What is in the job only because of such an owner cannot go first.
+func (v *view) beforeUncertainOwners(container *node, contents []*node) []*node {
+	uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
+	return where(contents, func(n *node) bool {
+		return n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)
+	})
 }
 
 // needsOwnDelete reports whether a container's cleanup would destroy what the job keeps.

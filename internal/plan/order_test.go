@@ -201,7 +201,7 @@ func TestAnInstanceThatCameThroughAnotherCRDOfTheSameOwnerWaitsForThatOwner(t *t
 
 	require.False(t, precedes(p, widget, owner))
 	require.True(t, precedes(p, owner, widget))
-	require.True(t, p.Steps[stepOf(p, owner)].GetResource().GetOrphan(), "its cascade would reach the kept ConfigMap")
+	require.Equal(t, []string{"kept"}, keptInside(p), "the owner's cascade would reach it")
 }
 
 func TestANamedInstanceWithAKeptDependentGoesBeforeTheOwnerOfItsCRD(t *testing.T) {

@@ -117,34 +117,6 @@ func (v *view) belongs() func(*snapshot.Object) bool {
 	}
 }
 
-// refuseKeptAlone covers the kept objects that no propagation policy can save.
-func refuseKeptAlone(v *view) (found finding.List) {
-	check := v.containers(&found)
-	for _, host := range v.toDelete {
-		hosted := where(host.dependents, func(n *node) bool { return n.kept() && slices.Contains(n.hosts, host) })
-		check.refuseKept(host.obj, objects(hosted))
-	}
-	for _, r := range v.releases {
-		if r.ControllerDeletes {
-			refuseKeptMembers(v, &found, r)
-		}
-	}
-	return found
-}
-
-// refuseKeptMembers refuses a release whose own controller would delete what the job is to keep.
-func refuseKeptMembers(v *view, found *finding.List, r *release) {
-	var exposed []*snapshot.Object
-	for _, m := range r.Members {
-		if r.ControllerWouldDelete(m) {
-			exposed = append(exposed, m.Object)
-			// Its controller's DELETE cascades.
-			exposed = append(exposed, objects(withDependents(where([]*node{v.byUID[m.Object.UID]}, (*node).toDelete)))...)
-		}
-	}
-	v.containers(found).refuseKept(r.Manager, exposed)
-}
-
 func refuseInUse(v *view) (found finding.List) {
 	for namespace, claims := range v.byNamespace(snapshot.Claim).all {
 		refuseMounted(v, &found, namespace, where(claims, (*node).toDelete))

@@ -99,6 +99,17 @@ func (v *view) toDeleteAt(refs []snapshot.Ref) []*node {
 	return nodes
 }
 
+// nodesOf returns the nodes of those objects that are in the job.
+func (v *view) nodesOf(objects []*snapshot.Object) []*node {
+	var nodes []*node
+	for _, o := range objects {
+		if n := v.byUID[o.UID]; n != nil {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
 // ofKind returns the nodes to be deleted of some kinds. The caller must not change them.
 func (v *view) ofKind(kinds ...schema.GroupKind) []*node {
 	var all []*node

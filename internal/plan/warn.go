@@ -26,6 +26,23 @@ func warnMarkersIgnored(v *view) (found finding.List) {
 	return found
 }
 
+// warnOrphanHidesDetaching covers an owner whose controller may save a dependent, by removing its owner
+// reference while finalizing. The Orphan policy removes them all, so the job cannot see which it meant to save.
+func warnOrphanHidesDetaching(v *view) (found finding.List) {
+	hidesDetaching := func(owner *node) bool {
+		return owner.orphan && owner.action == v1.Resource_DELETE && owner.release == nil &&
+			len(owner.obj.Finalizers) > 0 && !owner.obj.Terminating()
+	}
+	for _, n := range v.toDelete {
+		if len(n.hosts) == 0 && slices.ContainsFunc(v.decidingOwners(n), hidesDetaching) {
+			const message = "they go after their owner even if its controller would have detached them, " +
+				"since that owner is deleted with the Orphan policy"
+			found.Warn(v1.Warning_BEYOND_NATIVE, message, n.obj)
+		}
+	}
+	return found
+}
+
 func warnUninspected(v *view) (found finding.List) {
 	if kinds := v.Uninspected(); len(kinds) > 0 {
 		message := "could not list " + firstFew(kinds) + ": dependents and keep markers among them are unknown"

@@ -38,6 +38,18 @@ func TestAHelmOperatorsReleaseGoesWithoutIt(t *testing.T) {
 	w.requireAlive(w.configMapNamed("kept"))
 }
 
+func TestAHelmOperatorMustNotReachAKeptObjectThroughACRDInItsChart(t *testing.T) {
+	w := newHelmWorld(t)
+	group := "parts." + w.group
+	operand := w.helmOperand(testcluster.WidgetCRD(group))
+	part := w.apply(bare(group+"/v1", "Widget", "part"))[0]
+	w.apply(configMap("kept", marked, ownedBy(part)))
+
+	refusal := w.refusedFor(w.managerSpec(operand, "includeInstances: true"), v1.Refusal_KEPT_INSIDE)
+
+	require.Equal(t, []string{"ConfigMap/kept"}, namesIn(refusal.GetObjects()))
+}
+
 func TestAHelmOperatorRunsItsOwnHooks(t *testing.T) {
 	w := newHelmWorld(t)
 	operand := w.helmOperand(hookJob("drain", "pre-delete", 0, ""))

@@ -240,20 +240,20 @@ func TestAKeptDependentSurvivesTheOwnerOfItsOwnersCRD(t *testing.T) {
 	widget := w.apply(bare(w.group+"/v1", "Widget", "db"))[0]
 	kept := w.apply(configMap("kept", marked, ownedBy(widget)))[0]
 
-	id := w.submit(w.managerSpec(owner, "includeInstances: true"))
+	// Once the owner is gone, the garbage collector would race the job for the Widget.
+	spec := w.managerSpec(owner, "includeInstances: true")
+	w.refuse(spec, v1.Refusal_KEPT_INSIDE, "ConfigMap/kept")
+
+	// If the CRD is named, it goes whatever its owner does, so the Widget can go first.
+	spec.Targets = append(spec.Targets, w.managerSpec(crd).GetTargets()...)
+	id := w.submit(spec)
 	w.awaitTerminating(owner)
-	w.requireAlive(crd, widget)
+	w.requireGone(widget)
 	w.release(owner)
 
 	w.finish(id, v1.Job_SUCCEEDED)
-	w.requireGone(owner, crd, widget)
+	w.requireGone(owner, crd)
 	w.requireDetached(kept)
-	for _, change := range w.changes() {
-		if change.Object.Resource == "clusterroles" {
-			// Otherwise the garbage collector would race the job for the Widget.
-			require.Equal(t, metav1.DeletePropagationOrphan, *change.DeleteOptions.PropagationPolicy)
-		}
-	}
 }
 
 // waitingJob submits a job whose objects wait behind one that is held, and returns how to let them go.

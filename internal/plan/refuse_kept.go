@@ -1,0 +1,92 @@
+package plan
+
+import (
+	"slices"
+
+	"teardown.dev/teardown/internal/finding"
+	"teardown.dev/teardown/internal/manager"
+	"teardown.dev/teardown/internal/snapshot"
+)
+
+// refuseKeptAlone covers the kept objects that no propagation policy can save.
+func refuseKeptAlone(v *view) (found finding.List) {
+	check := v.containers(&found)
+	for _, host := range v.toDelete {
+		hosted := where(host.dependents, func(n *node) bool { return n.kept() && slices.Contains(n.hosts, host) })
+		check.refuseKept(host.obj, objects(hosted))
+	}
+	for _, r := range v.releases {
+		if r.ControllerDeletes {
+			refuseKeptMembers(v, &found, r)
+		}
+	}
+	return found
+}
+
+// refuseKeptMembers refuses a release whose own controller would delete what the job is to keep.
+func refuseKeptMembers(v *view, found *finding.List, r *release) {
+	isCovered := func(n *node) bool {
+		switch {
+		case n.isContainer():
+			// refuseActingForAwaited checks these.
+			return n.obj.Is(snapshot.CRD) && n.isLeftToController()
+		case n.release.ControllerDeletes:
+			// It has a refusal of its own.
+			return true
+		}
+		// orderOpening stops it before the release's controller can reach it.
+		return r.Control == manager.First && !slices.Contains(n.owners, r.manager)
+	}
+	members := r.prunedMembers()
+	cascade := v.cascadeOf(v.nodesOf(members), isCovered)
+	v.containers(found).refuseKept(r.Manager, slices.Concat(members, objects(cascade)))
+}
+
+// refuseKeptBehindUncertainOwner covers a Namespace or CRD that goes only if its owner does. Once that owner is gone,
+// Kubernetes races the job for the contents, and it neither orphans their dependents nor stops a manager.
+func refuseKeptBehindUncertainOwner(v *view) (found finding.List) {
+	for _, container := range v.ofKind(snapshot.Namespace, snapshot.CRD) {
+		if container.obj.Terminating() || v.ownersAreCertain(container) {
+			continue
+		}
+		contents := v.contentsOf(container)
+		racing := without(contents, v.beforeUncertainOwners(container, contents))
+		cascade := v.cascadeOf(racing, func(*node) bool { return false })
+		// refuseContents reports what is kept in the Namespace itself.
+		elsewhere := where(cascade, func(n *node) bool { return v.namespaceOf(n) != container })
+		v.containers(&found).refuseKept(container.obj, objects(elsewhere))
+	}
+	return found
+}
+
+// cascadeOf returns some nodes, and all that plain DELETEs of them would destroy: their dependents, the
+// contents of a Namespace or CRD, and a manager's members. It does not look into those that are covered otherwise.
+func (v *view) cascadeOf(nodes []*node, isCovered func(containerOrManager *node) bool) []*node {
+	return closure(nodes, func(n *node) []*node {
+		switch {
+		case !n.toDelete():
+			return nil
+		case n.isContainer() && !isCovered(n):
+			return slices.Concat(n.dependents, v.contentsOf(n))
+		case n.mayPrune() && !isCovered(n):
+			return slices.Concat(n.dependents, v.nodesOf(n.release.prunedMembers()))
+		}
+		return n.dependents
+	})
+}
+
+// mayPrune reports whether a node is a manager whose controller would delete members, if it were deleted as it is.
+func (n *node) mayPrune() bool {
+	return n.release != nil && (n.release.Control == manager.Stopped || n.release.ControllerDeletes)
+}
+
+// prunedMembers returns the members that the manager's own controller would delete.
+func (r *release) prunedMembers() []*snapshot.Object {
+	var pruned []*snapshot.Object
+	for _, m := range r.Members {
+		if r.ControllerWouldDelete(m) {
+			pruned = append(pruned, m.Object)
+		}
+	}
+	return pruned
+}
