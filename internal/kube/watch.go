@@ -25,15 +25,15 @@ const (
 	maxReconnects = 3
 	// A watch that ends sooner than minWatchTime, with no event, has failed.
 	minWatchTime = time.Second
-	// anyVersion would start a watch wherever the server likes, and so miss events.
+	// anyVersion asks for a watch that starts wherever the server likes, which could miss events.
+	// A list that gives it as its version cannot be followed.
 	anyVersion = "0"
 )
 
 // ErrUnwatchable says that a collection can only be polled.
 var ErrUnwatchable = errors.New("it cannot be watched")
 
-// errWatchClosed says that a stream has ended with no error event. client-go reports a lost connection in that way too.
-var errWatchClosed = errors.New("the watch was closed")
+var errWatchClosed = errors.New("the watch was closed at once")
 
 // Change is one event of a watch. No watch has a selector, so Gone is proof.
 type Change struct {
@@ -52,10 +52,8 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 	// client-go's RetryWatcher is no use here. It retries most error events silently and
 	// for ever, while the job would go on trusting the watch to show new keep markers.
 	for failures := 0; ; failures++ {
-		opened := time.Now()
 		reached, err := c.watchOnce(ctx, t, scope.Namespace, version, changed)
-		endedWell := errors.Is(err, errWatchClosed) && time.Since(opened) > minWatchTime
-		if reached != version || endedWell {
+		if reached != version || err == nil {
 			failures = 0
 		}
 		version = reached
@@ -63,6 +61,8 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case err == nil:
+			// The API server ends every watch after a while.
 		case !c.cluster.mayBeStarting(err) && !Retryable(err):
 			return ErrUnwatchable
 		case isExpired, Classify(err) == Missing, failures >= maxReconnects:
@@ -72,7 +72,7 @@ func (c *Client) Watch(ctx context.Context, scope snapshot.Scope, version string
 	}
 }
 
-// watchOnce follows one connection until it ends, and returns the version that it reached and why it ended.
+// watchOnce follows one connection until it ends, and returns the version that it reached.
 func (c *Client) watchOnce(
 	ctx context.Context, t *snapshot.Type, namespace, version string, changed func(Change),
 ) (string, error) {
@@ -81,8 +81,13 @@ func (c *Client) watchOnce(
 	if err != nil {
 		return version, err
 	}
+	opened := time.Now()
 	last, err := forwardChanges(t, stream, changed)
-	return cmp.Or(last, version), cmp.Or(err, errWatchClosed)
+	if err == nil && time.Since(opened) < minWatchTime {
+		// client-go reports a lost connection as a watch that has ended well.
+		err = errWatchClosed
+	}
+	return cmp.Or(last, version), err
 }
 
 // WatchNamespace opens a watch on one Namespace, and calls gone if it sees it go.

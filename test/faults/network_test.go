@@ -217,6 +217,10 @@ func TestWatchesThatAlwaysFailAreReplacedByPolling(t *testing.T) {
 		"by closing at once": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 			w.Header().Set("Content-Type", "application/json")
 		},
+		"by closing after a slow start": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+			time.Sleep(1100 * time.Millisecond)
+			w.Header().Set("Content-Type", "application/json")
+		},
 	} {
 		t.Run(name, func(test *testing.T) {
 			t := singleScenario(test, ordered)

@@ -120,7 +120,7 @@ func (r report) rank() int {
 	return 2
 }
 
-// await waits until there is something to report. A shutdown or a cancellation only wakes it.
+// await waits until there is something to report. An interruption only wakes it.
 func (d *driver) await() []report {
 	select {
 	case r := <-d.inbox:
@@ -128,15 +128,14 @@ func (d *driver) await() []report {
 	case <-d.timer.C:
 		return []report{{event: executor.Tick{}}}
 	case <-d.Lease.Lost():
-		return []report{{err: store.ErrClaimed}}
 	case <-d.cancelled:
 	case <-d.shutdown:
 	}
 	return nil
 }
 
-// interruptions reports a shutdown or a cancellation that the executor has not heard of yet.
-// If both have come, the shutdown wins, and the next process carries the cancellation out.
+// interruptions reports a lost lease, and a shutdown or a cancellation that the executor has not heard of yet.
+// If both of those have come, the shutdown wins, and the next process carries the cancellation out.
 func (d *driver) interruptions() (found []report) {
 	if isClosed(d.shutdown) {
 		d.shutdown = nil
@@ -145,6 +144,9 @@ func (d *driver) interruptions() (found []report) {
 	if isClosed(d.cancelled) {
 		d.cancelled = nil
 		found = append(found, report{event: executor.Cancelled{}})
+	}
+	if isClosed(d.Lease.Lost()) {
+		found = append(found, report{err: store.ErrClaimed})
 	}
 	return found
 }
