@@ -32,15 +32,16 @@ UNIT_PACKAGES = $(filter-out $(CLUSTER_PACKAGES),$(shell go list ./...))
 test-unit:
 	@$(GO_TEST) -short $(UNIT_PACKAGES)
 
-# The packages that start a control plane of their own run one at a time.
+# The packages that start a control plane of their own run one at a time. Go's test cache
+# cannot see the source of the programs that they build, so it is not used for them.
 test: control-plane helm
 	@$(GO_TEST) $(UNIT_PACKAGES)
-	@$(GO_TEST) -p 1 -timeout 30m $(CLUSTER_PACKAGES)
+	@$(GO_TEST) -count 1 -p 1 -timeout 30m $(CLUSTER_PACKAGES)
 	@$(MAKE) --no-print-directory postgres-notice managers-notice
 
 # The race detector needs a C compiler, and would take CI past its 45 minutes.
 test-race: control-plane helm
-	CGO_ENABLED=1 $(GO_TEST) -race -p 1 -timeout 1h ./...
+	CGO_ENABLED=1 $(GO_TEST) -race -count 1 -p 1 -timeout 1h ./...
 
 # The oldest Kubernetes that teardown supports, from conda-forge, on the etcd that `make test` uses.
 OLDEST_VERSION := 1.30
@@ -70,7 +71,7 @@ generate: bin/imports
 	$(MAKE) --no-print-directory api-reference
 
 check-generated: generate
-	@test -z "$$(git status --porcelain $(GENERATED))" || { git status --short $(GENERATED); echo "generated files are out of date: run make generate"; exit 1; }
+	@changes=$$(git status --porcelain $(GENERATED)) && test -z "$$changes" || { echo "$$changes"; echo "generated files are out of date: run make generate"; exit 1; }
 
 include $(wildcard hack/*.mk)
 

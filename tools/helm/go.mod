@@ -1,4 +1,4 @@
-// The libraries have the versions of the last release, which the upgrade test builds, so that they are compiled once.
+// The libraries have the versions of teardown's last release, which the upgrade test builds, so that they are compiled once.
 module teardown.dev/teardown/tools/helm
 
 go 1.27.0
