@@ -120,7 +120,8 @@ func (c Containers) instances(container *snapshot.Object, scopes []snapshot.Scop
 }
 
 // refuseKept refuses a container if any of the objects that die with it is kept.
-func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.Object) {
+// Remedies are offered ahead of the usual ones.
+func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.Object, remedies ...string) {
 	var kept []*snapshot.Object
 	flags := map[string]bool{}
 	for _, o := range contents {
@@ -133,15 +134,16 @@ func (c Containers) refuseKept(container *snapshot.Object, contents []*snapshot.
 		case reason.Cause == keep.ByManager:
 			flags["--prune"] = true
 		}
-		// An object that is kept with a listed ancestor need not be listed too.
-		if !reason.Inherited || !container.Is(snapshot.Namespace) || reason.Keeper.Namespace != o.Namespace {
+		// What is kept with an ancestor in this Namespace need not be listed, since that ancestor is.
+		isKeeperInside := reason.Inherited && container.Is(snapshot.Namespace) && reason.Keeper.Namespace == container.Name
+		if !isKeeperInside {
 			kept = append(kept, o)
 		}
 	}
 	if len(kept) == 0 {
 		return
 	}
-	resolution := "--keep " + container.Ref().Arg()
+	resolution := strings.Join(append(remedies, "--keep "+container.Ref().Arg()), ", or ")
 	if all := slices.Sorted(maps.Keys(flags)); len(all) > 20 {
 		resolution += ", or --ignore-keep TYPE for each type"
 	} else if len(all) > 0 {

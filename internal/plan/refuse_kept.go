@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
@@ -25,20 +26,20 @@ func refuseKeptAlone(v *view) (found finding.List) {
 
 // refuseKeptMembers refuses a release whose own controller would delete what the job is to keep.
 func refuseKeptMembers(v *view, found *finding.List, r *release) {
-	isCovered := func(n *node) bool {
+	isCheckedElsewhere := func(n *node) bool {
 		switch {
 		case n.isContainer():
-			// refuseActingForAwaited checks these.
+			// refuseActingForAwaited checks a CRD that the job only awaits.
 			return n.obj.Is(snapshot.CRD) && n.isLeftToController()
 		case n.release.ControllerDeletes:
-			// It has a refusal of its own.
+			// Such a manager has a refusal of its own.
 			return true
 		}
-		// orderOpening stops it before the release's controller can reach it.
+		// orderOpening stops this manager before the release's controller can reach it.
 		return r.Control == manager.First && !slices.Contains(n.owners, r.manager)
 	}
 	members := r.prunedMembers()
-	cascade := v.cascadeOf(v.nodesOf(members), isCovered)
+	cascade := v.cascadeOf(v.nodesOf(members), isCheckedElsewhere)
 	v.containers(found).refuseKept(r.Manager, slices.Concat(members, objects(cascade)))
 }
 
@@ -46,7 +47,7 @@ func refuseKeptMembers(v *view, found *finding.List, r *release) {
 // Kubernetes races the job for the contents, and it neither orphans their dependents nor stops a manager.
 func refuseKeptBehindUncertainOwner(v *view) (found finding.List) {
 	for _, container := range v.ofKind(snapshot.Namespace, snapshot.CRD) {
-		if container.obj.Terminating() || v.ownersAreCertain(container) {
+		if container.obj.Terminating() || v.ownersAreCertain(container) || container.isSafeFromCascade() {
 			continue
 		}
 		contents := v.contentsOf(container)
@@ -54,21 +55,31 @@ func refuseKeptBehindUncertainOwner(v *view) (found finding.List) {
 		cascade := v.cascadeOf(racing, func(*node) bool { return false })
 		// refuseContents reports what is kept in the Namespace itself.
 		elsewhere := where(cascade, func(n *node) bool { return v.namespaceOf(n) != container })
-		v.containers(&found).refuseKept(container.obj, objects(elsewhere))
+		v.containers(&found).refuseKept(container.obj, objects(elsewhere), "name "+container.ref.Arg()+" too")
 	}
 	return found
 }
 
+// isSafeFromCascade reports whether all the owners above a node are deleted with an Orphan policy that takes effect.
+func (n *node) isSafeFromCascade() bool {
+	above := closure([]*node{n}, func(n *node) []*node { return n.owners })
+	return !slices.ContainsFunc(above, func(other *node) bool {
+		// A terminating object has its policy already, and a CRD's DELETE ignores it.
+		orphans := other.orphan && other.action == v1.Resource_DELETE && !other.obj.Terminating() && !other.isContainer()
+		return len(other.hosts) > 0 || other != n && !orphans
+	})
+}
+
 // cascadeOf returns some nodes, and all that plain DELETEs of them would destroy: their dependents, the
-// contents of a Namespace or CRD, and a manager's members. It does not look into those that are covered otherwise.
-func (v *view) cascadeOf(nodes []*node, isCovered func(containerOrManager *node) bool) []*node {
+// contents of a Namespace or CRD, and a manager's members. It does not look into those that are checked elsewhere.
+func (v *view) cascadeOf(nodes []*node, isCheckedElsewhere func(containerOrManager *node) bool) []*node {
 	return closure(nodes, func(n *node) []*node {
 		switch {
 		case !n.toDelete():
 			return nil
-		case n.isContainer() && !isCovered(n):
+		case n.isContainer() && !isCheckedElsewhere(n):
 			return slices.Concat(n.dependents, v.contentsOf(n))
-		case n.mayPrune() && !isCovered(n):
+		case n.mayPrune() && !isCheckedElsewhere(n):
 			return slices.Concat(n.dependents, v.nodesOf(n.release.prunedMembers()))
 		}
 		return n.dependents

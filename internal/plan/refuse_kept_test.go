@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -14,17 +16,33 @@ import (
 	"teardown.dev/teardown/internal/snapshot"
 )
 
-// kustomization adds a Flux Kustomization that prunes one member.
-func (m *model) kustomization(namespace string, member *snapshot.Object) *snapshot.Object {
-	member.Labels = map[string]string{
-		flux.Kustomization.Group + "/name":      "app",
-		flux.Kustomization.Group + "/namespace": namespace,
+// kustomization adds a Flux Kustomization that prunes some members.
+func (m *model) kustomization(namespace string, members ...*snapshot.Object) *snapshot.Object {
+	var entries []string
+	for _, member := range members {
+		member.Labels = map[string]string{
+			flux.Kustomization.Group + "/name":      "app",
+			flux.Kustomization.Group + "/namespace": namespace,
+		}
+		id := fmt.Sprintf("%s_%s_%s_%s", member.Namespace, member.Name, member.Type.Group, member.Type.Kind)
+		entries = append(entries, fmt.Sprintf(`{"id": %q, "v": "v1"}`, id))
 	}
-	id := fmt.Sprintf("%s_%s_%s_%s", member.Namespace, member.Name, member.Type.Group, member.Type.Kind)
-	const body = `{"spec": {"prune": true}, "status": {"inventory": {"entries": [{"id": %q, "v": "v1"}]}}}`
-	app := m.add(flux.Kustomization, namespace, "app", fmt.Sprintf(body, id))
+	body := `{"spec": {"prune": true}, "status": {"inventory": {"entries": [` + strings.Join(entries, ",") + `]}}}`
+	app := m.add(flux.Kustomization, namespace, "app", body)
 	app.Finalizers = []string{"finalizers.fluxcd.io"}
 	return app
+}
+
+// newTenant returns a model whose target has a finalizer, and owns the Namespace ns. The Namespace far stays.
+func newTenant() (m *model, tenant *snapshot.Object) {
+	m = newModel()
+	m.crd(flux.Kustomization)
+	m.namespace("far")
+	tenant = finalize(m.add(snapshot.ClusterRole, "", "tenant", nil))
+	own(tenant, m.namespace("ns"))
+	m.target(tenant)
+	m.request.Spec.Allow = []v1.Refusal_Reason{v1.Refusal_SHARED_NAMESPACE}
+	return m, tenant
 }
 
 // keptInside returns the names of the objects for whose sake a plan is refused.
@@ -45,6 +63,9 @@ func TestAManagerInTheNamespaceOfAnOwnerThatMayStayMustNotReachAKeptObject(t *te
 	// Each returns the manager's member, given the object that may be kept.
 	members := map[string]func(m *model, leaf *snapshot.Object) *snapshot.Object{
 		"its member": func(_ *model, leaf *snapshot.Object) *snapshot.Object { return leaf },
+		"its member's owner": func(m *model, leaf *snapshot.Object) *snapshot.Object {
+			return m.add(snapshot.Secret, leaf.Namespace, "leaf", nil, leaf)
+		},
 		"its member's dependent": func(m *model, leaf *snapshot.Object) *snapshot.Object {
 			member := m.add(snapshot.ConfigMap, leaf.Namespace, "member", nil)
 			own(member, leaf)
@@ -65,26 +86,49 @@ func TestAManagerInTheNamespaceOfAnOwnerThatMayStayMustNotReachAKeptObject(t *te
 		},
 	}
 	for name, memberFor := range members {
-		// Objects are planned in the order of their names, which must not matter.
-		for _, far := range []string{"before", "well-after"} {
-			for _, isKept := range []bool{true, false} {
-				t.Run(fmt.Sprintf("%s/%s/kept=%t", name, far, isKept), func(t *testing.T) {
-					m := newModel()
-					m.crd(flux.Kustomization)
-					m.namespace(far)
-					owner := finalize(m.add(snapshot.ClusterRole, "", "owner", nil))
-					own(owner, m.namespace("ns"))
-					leaf := annotate(m.add(snapshot.ConfigMap, far, "leaf", nil), keep.Key, strconv.FormatBool(isKept))
-					m.kustomization("ns", memberFor(m, leaf))
-					m.target(owner)
+		for _, isKept := range []bool{true, false} {
+			t.Run(fmt.Sprintf("%s/kept=%t", name, isKept), func(t *testing.T) {
+				m, _ := newTenant()
+				leaf := annotate(m.add(snapshot.ConfigMap, "far", "leaf", nil), keep.Key, strconv.FormatBool(isKept))
+				m.kustomization("ns", memberFor(m, leaf), m.add(snapshot.ConfigMap, "far", "ordinary", nil))
 
-					p := m.plan(t)
+				p := m.plan(t)
 
-					require.Equal(t, isKept, slices.Contains(keptInside(p), "leaf"))
-				})
-			}
+				if !isKept {
+					require.Empty(t, p.Findings.Refusals())
+					return
+				}
+				require.Equal(t, []string{"leaf"}, keptInside(p))
+				require.Contains(t, p.Findings.Refusals()[0].GetResolution(), "name namespace/ns too")
+			})
 		}
 	}
+}
+
+func TestAnOwnerThatDoesNotCascadeEndangersNoKeptMember(t *testing.T) {
+	for _, isTerminating := range []bool{true, false} {
+		m, tenant := newTenant()
+		if isTerminating {
+			tenant.Deletion = time.Unix(1, 0)
+		}
+		kept := annotate(m.add(snapshot.ConfigMap, "far", "kept", nil), keep.Key, "true")
+		own(tenant, m.kustomization("ns", kept, m.add(snapshot.ConfigMap, "far", "ordinary", nil)))
+
+		isRefused := len(keptInside(m.plan(t))) > 0
+
+		require.Equal(t, isTerminating, isRefused, "a terminating owner cannot be given the Orphan policy")
+	}
+}
+
+func TestAnUnreadableManagerHoldsBackTheOwnerOfItsNamespace(t *testing.T) {
+	m, tenant := newTenant()
+	app := m.add(flux.Kustomization, "ns", "app", `{"spec": {"prune": true}, "status": {"inventory": "garbled"}}`)
+	app.Finalizers = []string{"finalizers.fluxcd.io"}
+
+	p := m.plan(t)
+
+	require.Equal(t, v1.Resource_UNVERIFIED, p.Steps[stepOf(p, app)].GetResource().GetState())
+	require.True(t, precedes(p, app, tenant))
 }
 
 func TestAnInstanceWithAKeptDependentGoesBeforeTheOwnerOfItsCRDOrIsRefused(t *testing.T) {

@@ -31,12 +31,12 @@ func warnMarkersIgnored(v *view) (found finding.List) {
 func warnOrphanHidesDetaching(v *view) (found finding.List) {
 	hidesDetaching := func(owner *node) bool {
 		return owner.orphan && owner.action == v1.Resource_DELETE && owner.release == nil &&
-			len(owner.obj.Finalizers) > 0 && !owner.obj.Terminating()
+			slices.ContainsFunc(owner.obj.Finalizers, snapshot.ThirdParty) && !owner.obj.Terminating()
 	}
 	for _, n := range v.toDelete {
 		if len(n.hosts) == 0 && slices.ContainsFunc(v.decidingOwners(n), hidesDetaching) {
-			const message = "they go after their owner even if its controller would have detached them, " +
-				"since that owner is deleted with the Orphan policy"
+			const message = "they are deleted even if their owner's controller would have detached them, " +
+				"because that owner is deleted with the Orphan policy"
 			found.Warn(v1.Warning_BEYOND_NATIVE, message, n.obj)
 		}
 	}
