@@ -71,7 +71,7 @@ generate: bin/imports
 	$(MAKE) --no-print-directory api-reference
 
 check-generated: generate
-	@changes=$$(git status --porcelain $(GENERATED)) && test -z "$$changes" || { echo "$$changes"; echo "generated files are out of date: run make generate"; exit 1; }
+	@changes=$$(git status --porcelain $(GENERATED)) || exit; test -z "$$changes" || { echo "$$changes"; echo "generated files are out of date: run make generate"; exit 1; }
 
 include $(wildcard hack/*.mk)
 
