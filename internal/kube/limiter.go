@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// The limiter is a semaphore with four additions. docs/performance.md has what they are worth under throttling.
+// The limiter is a semaphore at which jobs take turns, with three additions.
+// docs/performance.md has what the last two are worth.
 //
 //   - A request that hangs gives up its place, so that a dead webhook on one kind holds back no other.
 //   - The bound halves on a 429, and grows back by one for each full round of requests.
-//   - Small jobs run one after another, oldest first. A job that is spread out has to scan again and again.
 //   - A large job slows down while a small one runs, since a small job's time is all latency.
 const (
 	// MaxInFlight is how many requests a healthy API server is sent at once.
@@ -25,11 +25,6 @@ const (
 	halveEvery = 100 * time.Millisecond
 	// throttledPause is how long every request waits after a 429 at the lowest bound.
 	throttledPause = 50 * time.Millisecond
-
-	// A flow is new for this many requests, which is enough for a small job.
-	newUntil = 150
-	// A new flow begins its first scan only while the new flows that have begun have fewer requests than this in flight.
-	newInFlight = 32
 
 	// A flow is large after this many requests.
 	largeAfter = 500
@@ -45,8 +40,6 @@ type limiter struct {
 	// active counts the requests in flight, except for the stalled ones.
 	active  int
 	stalled int
-	// activeNew counts the active requests of the new flows that have begun to scan.
-	activeNew int
 	// waiting holds the lanes that have a request to start, in the order of their turns.
 	waiting []*lane
 
@@ -54,18 +47,13 @@ type limiter struct {
 	isPaused   bool
 	// slowLargeUntil is when large flows may go at full speed again.
 	slowLargeUntil time.Time
-	flowCount      int
-	isNewFlowsTurn bool
 }
 
 // flow is one job's requests. The limiter's lock guards it.
 type flow struct {
-	// number gives the order of the flows' first requests.
-	number     int
-	started    int
-	active     int
-	hasScanned bool
-	lanes      map[string]*lane
+	started int
+	active  int
+	lanes   map[string]*lane
 }
 
 // lane is one flow's requests of one sort, such as the DELETEs of one kind.
@@ -74,22 +62,11 @@ type lane struct {
 	// queue holds a channel for each waiting request, which is closed when that may start.
 	queue   []chan struct{}
 	stalled int
-	isScan  bool
 }
 
 func newLimiter() *limiter { return &limiter{bound: MaxInFlight} }
 
-func (f *flow) isNew() bool { return f.started < newUntil }
-
 func (f *flow) isLarge() bool { return f.started >= largeAfter }
-
-// activeNew is the flow's part of the limiter's count of that name.
-func (f *flow) activeNew() int {
-	if f.hasScanned && f.isNew() {
-		return f.active
-	}
-	return 0
-}
 
 // acquire waits until a request may start. The caller must call done, and say whether it got a 429.
 func (l *limiter) acquire(ctx context.Context, f *flow, laneName string) (done func(throttled bool), err error) {
@@ -109,12 +86,10 @@ func (l *limiter) enqueue(f *flow, laneName string, mayStart chan struct{}) *lan
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if f.lanes == nil {
-		l.flowCount++
-		f.number = l.flowCount
 		f.lanes = map[string]*lane{}
 	}
 	if f.lanes[laneName] == nil {
-		f.lanes[laneName] = &lane{flow: f, isScan: laneName == scanLane}
+		f.lanes[laneName] = &lane{flow: f}
 	}
 	lane := f.lanes[laneName]
 	if len(lane.queue) == 0 {
@@ -172,21 +147,15 @@ func (l *limiter) track(lane *lane) func(throttled bool) {
 	}
 }
 
-func (l *limiter) addActive(lane *lane) {
-	f := lane.flow
-	l.activeNew -= f.activeNew()
-	f.hasScanned = f.hasScanned || lane.isScan
+func (l *limiter) addActive(f *flow) {
 	f.started++
 	f.active++
 	l.active++
-	l.activeNew += f.activeNew()
 }
 
 func (l *limiter) removeActive(f *flow) {
-	l.activeNew -= f.activeNew()
 	f.active--
 	l.active--
-	l.activeNew += f.activeNew()
 }
 
 func (l *limiter) slowLargeFlowsFor(f *flow) {
@@ -218,13 +187,13 @@ func (l *limiter) resume() {
 // startWaiting starts as many waiting requests as the bound allows.
 func (l *limiter) startWaiting() {
 	for l.active < int(l.bound) && !l.isPaused {
-		i := l.nextLane()
+		i := slices.IndexFunc(l.waiting, l.mayStart)
 		if i < 0 {
 			return
 		}
 		lane := l.waiting[i]
 		l.waiting = slices.Delete(l.waiting, i, i+1)
-		l.addActive(lane)
+		l.addActive(lane.flow)
 		if lane.flow.started == largeAfter {
 			// A flow that has just become large must not slow down for its own earlier requests.
 			l.slowLargeUntil = time.Time{}
@@ -238,34 +207,9 @@ func (l *limiter) startWaiting() {
 	}
 }
 
-// nextLane returns the index of the waiting lane whose turn it is, or -1. New flows get
-// every other turn, oldest first, and the others share the rest one after another.
-func (l *limiter) nextLane() int {
-	oldestNew, firstOther := -1, -1
-	for i, lane := range l.waiting {
-		if !l.mayStart(lane) {
-			continue
-		}
-		switch {
-		case !lane.flow.isNew() && firstOther < 0:
-			firstOther = i
-		case lane.flow.isNew() && (oldestNew < 0 || lane.flow.number < l.waiting[oldestNew].flow.number):
-			oldestNew = i
-		}
-	}
-	l.isNewFlowsTurn = !l.isNewFlowsTurn
-	if firstOther < 0 || oldestNew >= 0 && l.isNewFlowsTurn {
-		return oldestNew
-	}
-	return firstOther
-}
-
 func (l *limiter) mayStart(lane *lane) bool {
 	f := lane.flow
 	if f.isLarge() && f.active >= largeInFlight && time.Now().Before(l.slowLargeUntil) {
-		return false
-	}
-	if lane.isScan && !f.hasScanned && l.activeNew >= newInFlight {
 		return false
 	}
 	return l.active+lane.stalled < int(l.bound)

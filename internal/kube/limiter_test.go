@@ -38,27 +38,14 @@ func withFakeClock(t *testing.T, test func(*testing.T, *limiter)) {
 
 func TestJobsTakeTurns(t *testing.T) {
 	withFakeClock(t, func(t *testing.T, l *limiter) {
-		first := enqueueMany(t.Context(), l, &flow{started: newUntil}, "pods", 300)
-		second := enqueueMany(t.Context(), l, &flow{started: newUntil}, "pods", 300)
+		first := enqueueMany(t.Context(), l, &flow{}, "pods", 300)
+		second := enqueueMany(t.Context(), l, &flow{}, "pods", 300)
 		require.Len(t, first.started, MaxInFlight)
 		require.Empty(t, second.started)
 
 		first.finish(20, false)
 		require.Len(t, second.started, 10)
 		require.Len(t, first.started, MaxInFlight-10)
-	})
-}
-
-func TestNewJobsGoOneAfterAnotherAndStarveNobody(t *testing.T) {
-	withFakeClock(t, func(t *testing.T, l *limiter) {
-		old := enqueueMany(t.Context(), l, &flow{started: newUntil}, "pods", 300)
-		first := enqueueMany(t.Context(), l, &flow{}, "pods", 30)
-		second := enqueueMany(t.Context(), l, &flow{}, "pods", 30)
-
-		old.finish(40, false)
-		require.Len(t, first.started, 20)
-		require.Empty(t, second.started)
-		require.Len(t, old.started, MaxInFlight-20)
 	})
 }
 
@@ -98,16 +85,5 @@ func TestALargeJobMakesWayForASmallOne(t *testing.T) {
 		time.Sleep(smallFlowPause + time.Millisecond)
 		large.finish(1, false)
 		require.Len(t, large.started, MaxInFlight)
-	})
-}
-
-func TestAJobBeginsOnlyWhenTheOneBeforeHasRoom(t *testing.T) {
-	withFakeClock(t, func(t *testing.T, l *limiter) {
-		first := enqueueMany(t.Context(), l, &flow{}, scanLane, newInFlight)
-		second := enqueueMany(t.Context(), l, &flow{}, scanLane, newInFlight)
-		require.Empty(t, second.started)
-
-		first.finish(1, false)
-		require.Len(t, second.started, newInFlight)
 	})
 }

@@ -74,12 +74,7 @@ func (c *Client) appendPage(
 	request := c.request(http.MethodGet, t, read.Namespace, "").
 		SetHeader("Accept", accept(t, read.Full, true)).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
-	isFirst := options.Continue == ""
-	lane := readLane
-	if isFirst && options.ResourceVersion == "" {
-		lane = scanLane
-	}
-	page, err := c.send(ctx, lane, listTimeout, request)
+	page, err := c.send(ctx, listLane, listTimeout, request)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +82,7 @@ func (c *Client) appendPage(
 	if err != nil {
 		return nil, err
 	}
-	if isFirst {
+	if options.Continue == "" {
 		answer.Sent = page.sent
 		answer.Version = header.GetResourceVersion()
 	}

@@ -21,7 +21,7 @@ const (
 	restartWindow = 15 * time.Second
 
 	readLane  = "read"
-	scanLane  = "scan"
+	listLane  = "list"
 	watchLane = "watch"
 )
 
