@@ -40,7 +40,7 @@ var sections = []struct {
 	{"operator", func(l *lab) error { return l.race(l.operator(), l.runs) }},
 	{"namespaces", func(l *lab) error { return l.race(l.previews(), 1) }},
 	{"release", func(l *lab) error { return l.race(l.release(), l.runs) }},
-	{"targets", forEachBuild((*lab).targets)},
+	{"targets", (*lab).targets},
 	{"requests", forEachBuild((*lab).requests)},
 	{"fairness", forEachBuild((*lab).fairness)},
 	{"many-jobs", forEachBuild((*lab).manyJobs)},

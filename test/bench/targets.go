@@ -50,17 +50,32 @@ func byName(s *app) error {
 	return err
 }
 
-// across prints one line: a measurement through each interface.
-func (l *lab) across(name string, measure func(i int) (time.Duration, error)) error {
-	fmt.Printf("  %-36s", name)
-	for i := range interfaces {
-		d, err := medianOf(l.runs, func() (time.Duration, error) { return measure(i) })
-		if err != nil {
-			return fmt.Errorf("%s, %s: %w", name, interfaces[i].name, err)
-		}
-		fmt.Printf(" %8.3f s", d.Seconds())
+// across prints a measurement through each interface, on one line for each build. The builds take turns.
+func (l *lab) across(name string, measure func(build *lab, i int) (time.Duration, error)) error {
+	builds := []*lab{l}
+	if l.baseline != nil {
+		builds = append(builds, l.baseline)
 	}
-	fmt.Println()
+	rows := map[*lab]string{}
+	for i := range interfaces {
+		times := map[*lab][]time.Duration{}
+		for range 3 * l.runs {
+			for _, build := range builds {
+				d, err := measure(build, i)
+				if err != nil {
+					return fmt.Errorf("%s, %s: %w", name, interfaces[i].name, err)
+				}
+				times[build] = append(times[build], d)
+			}
+		}
+		for _, build := range builds {
+			rows[build] += fmt.Sprintf(" %8.3f s", median(times[build]).Seconds())
+		}
+	}
+	fmt.Printf("  %-36s%s\n", name, rows[l])
+	if l.baseline != nil {
+		fmt.Printf("  %-36s%s\n", baselineSuffix, rows[l.baseline])
+	}
 	return nil
 }
 
@@ -82,8 +97,8 @@ func (l *lab) targets() error {
 		if _, err := exec.LookPath("kapp"); err != nil && target.name == "kapp app" {
 			continue
 		}
-		if err := l.across(target.name, func(i int) (time.Duration, error) {
-			s, err := l.install(testcluster.Services(services), services*objectsPerService, target.by)
+		if err := l.across(target.name, func(build *lab, i int) (time.Duration, error) {
+			s, err := build.install(testcluster.Services(services), services*objectsPerService, target.by)
 			if err != nil {
 				return 0, err
 			}
@@ -112,35 +127,44 @@ func (l *lab) reads(size int) error {
 	if err != nil {
 		return err
 	}
-	api, ctx := l.server.client, l.server.ctx
-	rest := func(method, path, body string) func() error {
-		return func() error { return errorOf(l.server.call(method, path, []byte(body))) }
+	rest := func(method, path, body string) func(*lab) error {
+		return func(build *lab) error { return errorOf(build.server.call(method, path, []byte(body))) }
+	}
+	command := func(args ...string) func(*lab) error {
+		return func(build *lab) error { return build.exec("teardown", append(args, "-n", s.namespace)...) }
 	}
 	for _, read := range []struct {
 		name string
-		ways []func() error
+		ways []func(*lab) error
 	}{
-		{"plan", []func() error{
-			func() error { return s.teardown("plan") }, rest(http.MethodPost, "/v1/jobs:plan", string(spec)),
-			func() error { return errorOf(api.PlanJob(ctx, &v1.PlanJobRequest{Spec: s.spec})) },
-		}},
-		{"why", []func() error{
-			func() error { return l.exec("teardown", "why", "-n", s.namespace) },
-			rest(http.MethodPost, "/v1/resources:explain", `{"namespace": "`+s.namespace+`"}`),
-			func() error {
-				return errorOf(api.ExplainResources(ctx, &v1.ExplainResourcesRequest{Namespace: s.namespace}))
+		{"plan", []func(*lab) error{
+			command(append([]string{"plan"}, s.args...)...),
+			rest(http.MethodPost, "/v1/jobs:plan", string(spec)),
+			func(build *lab) error {
+				return errorOf(build.server.client.PlanJob(build.server.ctx, &v1.PlanJobRequest{Spec: s.spec}))
 			},
 		}},
-		{"orphans", []func() error{
-			func() error { return l.exec("teardown", "orphans", "-n", s.namespace) },
+		{"why", []func(*lab) error{
+			command("why"),
+			rest(http.MethodPost, "/v1/resources:explain", `{"namespace": "`+s.namespace+`"}`),
+			func(build *lab) error {
+				request := &v1.ExplainResourcesRequest{Namespace: s.namespace}
+				return errorOf(build.server.client.ExplainResources(build.server.ctx, request))
+			},
+		}},
+		{"orphans", []func(*lab) error{
+			command("orphans"),
 			rest(http.MethodGet, "/v1/orphans?namespace="+s.namespace, ""),
-			func() error { return errorOf(api.ListOrphans(ctx, &v1.ListOrphansRequest{Namespace: s.namespace})) },
+			func(build *lab) error {
+				return errorOf(build.server.client.ListOrphans(build.server.ctx, &v1.ListOrphansRequest{Namespace: s.namespace}))
+			},
 		}},
 	} {
-		if err := l.across(fmt.Sprintf("%s, %d stuck objects", read.name, size), func(i int) (time.Duration, error) {
+		name := fmt.Sprintf("%s, %d stuck objects", read.name, size)
+		if err := l.across(name, func(build *lab, i int) (time.Duration, error) {
 			// Back to back, each list would wait 100 ms for the one before.
 			time.Sleep(200 * time.Millisecond)
-			return timed(read.ways[i])
+			return timed(func() error { return read.ways[i](build) })
 		}); err != nil {
 			return err
 		}
