@@ -46,14 +46,15 @@ func (s *State) missingCheck(it *item) (start func()) {
 	return nil
 }
 
-// isWorthScanningFor reports whether a scan can still save something from an object's DELETE.
-// Once an owner's cascade is on its way, it is too late, unless the object is itself a container.
+// isWorthScanningFor reports whether an object's DELETE should wait for a fresh scan. If its owner's cascade is
+// on its way, the garbage collector will not wait, so any scan that has not expired by the object's turn will do.
 func (s *State) isWorthScanningFor(o *object) bool {
 	cascading := func(index int32) bool {
 		owner := s.objectAt[index]
 		return owner.isGoing() && !owner.Resource.GetOrphan()
 	}
-	return o.isLiveContainer() || !slices.ContainsFunc(o.Owners, cascading)
+	hasExpired := !o.turn.Before(s.lastScan(o.ref.Namespace).expires)
+	return o.isLiveContainer() || hasExpired || !slices.ContainsFunc(o.Owners, cascading)
 }
 
 func (o *object) isLiveContainer() bool { return o.isContainer() && o.remains() && !o.terminating }

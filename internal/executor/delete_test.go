@@ -163,6 +163,24 @@ func TestAKeptDependentIsOrphanedFirstAndDetachedSecond(t *testing.T) {
 	s.requireEnd(v1.Job_SUCCEEDED, "child", kept)
 }
 
+func TestADependentOfAnOwnerThatLingeredIsCheckedForNewKeptDependents(t *testing.T) {
+	const owned = "ownerReferences: [{apiVersion: v1, kind: Secret, name: child}]"
+	s := newScript(t, oneMinute, settings+", finalizers: [example.com/hold]", child, "Pod late | "+owned+", "+marker)
+	late := s.remove("late")
+	s.start()
+	request := next[*Delete](s)
+	s.cluster.Edit("metadata: {resourceVersion: '2', deletionTimestamp: '2030-01-01T00:00:00Z'}")
+	s.answer(request, Answer{})
+
+	// The job watches no Pods, so only a scan can show this one.
+	s.cluster.Objects = append(s.cluster.Objects, late)
+	s.wait(10 * time.Second)
+	s.feed(Observed{kube.Change{Object: s.remove("settings"), Gone: true}})
+
+	require.Equal(t, kept.String(), s.step("late").GetPhase().String())
+	require.True(t, s.step("child").GetResource().GetOrphan())
+}
+
 func TestAPodThatIsMadeDuringTheJobGetsItsOwnersGracePeriod(t *testing.T) {
 	rule := &v1.Rule{Match: &v1.Match{Name: "settings"}, GracePeriod: "90s"}
 	pod := "Pod late | resourceVersion: '2', ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: settings}]"
