@@ -3,6 +3,7 @@ package executor
 import (
 	"slices"
 
+	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/snapshot"
 )
 
@@ -35,7 +36,16 @@ func (s *State) missingCheck(it *item) (start func()) {
 		return func() { s.awaitDryRuns(it, stale) }
 	}
 
-	if !isObject || o.Accepted || !s.isWorthScanningFor(o) {
+	if !isObject || o.Accepted {
+		return nil
+	}
+	if s.isBeingCollected(o) && !o.isLiveContainer() {
+		// The garbage collector will not wait, so a scan is usually too late to save anything.
+		// It is still worth one if the last has expired, as it does while an owner lingers.
+		hasExpired := !o.turn.Before(s.lastScan(o.ref.Namespace).expires)
+		if hasExpired && o.action() == v1.Resource_DELETE {
+			return func() { s.awaitScan(o, nil) }
+		}
 		return nil
 	}
 	containers := containersBelow(o)
@@ -46,15 +56,11 @@ func (s *State) missingCheck(it *item) (start func()) {
 	return nil
 }
 
-// isWorthScanningFor reports whether an object's DELETE should wait for a fresh scan. If its owner's cascade is
-// on its way, the garbage collector will not wait, so any scan that has not expired by the object's turn will do.
-func (s *State) isWorthScanningFor(o *object) bool {
-	cascading := func(index int32) bool {
-		owner := s.objectAt[index]
+// isBeingCollected reports whether the cascade of one of an object's owners is on its way.
+func (s *State) isBeingCollected(o *object) bool {
+	return slices.ContainsFunc(s.objectsAt(o.Owners), func(owner *object) bool {
 		return owner.isGoing() && !owner.Resource.GetOrphan()
-	}
-	hasExpired := !o.turn.Before(s.lastScan(o.ref.Namespace).expires)
-	return o.isLiveContainer() || hasExpired || !slices.ContainsFunc(o.Owners, cascading)
+	})
 }
 
 func (o *object) isLiveContainer() bool { return o.isContainer() && o.remains() && !o.terminating }

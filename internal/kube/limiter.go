@@ -8,11 +8,12 @@ import (
 )
 
 // The limiter is a semaphore at which jobs take turns, with three additions.
-// docs/performance.md has what the last two are worth.
 //
 //   - A request that hangs gives up its place, so that a dead webhook on one kind holds back no other.
 //   - The bound halves on a 429, and grows back by one for each full round of requests.
 //   - A large job slows down while a small one runs, since a small job's time is all latency.
+//
+// docs/performance.md has what the last two are worth.
 const (
 	// MaxInFlight is how many requests a healthy API server is sent at once.
 	MaxInFlight = 64

@@ -106,11 +106,11 @@ func orderContainers(v *view) (found orderings) {
 
 // beforeUncertainOwners picks the contents that go before their container's owners, although those may stay:
 // the ones that only the job can delete safely. What is in the job only because of such an owner cannot go first.
-// What cannot be read holds those owners back, since nobody knows what would go with it.
+// What cannot be read is picked too, since nobody knows what would go with it.
 func (v *view) beforeUncertainOwners(container *node, contents []*node) []*node {
 	uncertain := where(closure([]*node{container}, v.decidingOwners), v.mayStay)
 	return where(contents, func(n *node) bool {
-		return n.unreadable() || n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough)
+		return n.unreadable() || (n.needsOwnDelete() && !slices.ContainsFunc(uncertain, n.cameThrough))
 	})
 }
 

@@ -3,7 +3,6 @@ package plan
 import (
 	"slices"
 
-	v1 "teardown.dev/teardown/gen/teardown/v1"
 	"teardown.dev/teardown/internal/finding"
 	"teardown.dev/teardown/internal/manager"
 	"teardown.dev/teardown/internal/snapshot"
@@ -45,9 +44,10 @@ func refuseKeptMembers(v *view, found *finding.List, r *release) {
 
 // refuseKeptBehindUncertainOwner covers a Namespace or CRD that goes only if its owner does. Once that owner is gone,
 // Kubernetes races the job for the contents, and it neither orphans their dependents nor stops a manager.
+// Giving the owner the Orphan policy would not help, since its controller may delete the container itself.
 func refuseKeptBehindUncertainOwner(v *view) (found finding.List) {
 	for _, container := range v.ofKind(snapshot.Namespace, snapshot.CRD) {
-		if container.obj.Terminating() || v.ownersAreCertain(container) || container.isSafeFromCascade() {
+		if container.obj.Terminating() || v.ownersAreCertain(container) {
 			continue
 		}
 		contents := v.contentsOf(container)
@@ -58,16 +58,6 @@ func refuseKeptBehindUncertainOwner(v *view) (found finding.List) {
 		v.containers(&found).refuseKept(container.obj, objects(elsewhere), "name "+container.ref.Arg()+" too")
 	}
 	return found
-}
-
-// isSafeFromCascade reports whether all the owners above a node are deleted with an Orphan policy that takes effect.
-func (n *node) isSafeFromCascade() bool {
-	above := closure([]*node{n}, func(n *node) []*node { return n.owners })
-	return !slices.ContainsFunc(above, func(other *node) bool {
-		// A terminating object has its policy already, and a CRD's DELETE ignores it.
-		orphans := other.orphan && other.action == v1.Resource_DELETE && !other.obj.Terminating() && !other.isContainer()
-		return len(other.hosts) > 0 || other != n && !orphans
-	})
 }
 
 // cascadeOf returns some nodes, and all that plain DELETEs of them would destroy: their dependents, the

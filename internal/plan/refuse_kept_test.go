@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -105,19 +104,16 @@ func TestAManagerInTheNamespaceOfAnOwnerThatMayStayMustNotReachAKeptObject(t *te
 	}
 }
 
-func TestAnOwnerThatDoesNotCascadeEndangersNoKeptMember(t *testing.T) {
-	for _, isTerminating := range []bool{true, false} {
-		m, tenant := newTenant()
-		if isTerminating {
-			tenant.Deletion = time.Unix(1, 0)
-		}
-		kept := annotate(m.add(snapshot.ConfigMap, "far", "kept", nil), keep.Key, "true")
-		own(tenant, m.kustomization("ns", kept, m.add(snapshot.ConfigMap, "far", "ordinary", nil)))
+func TestTheOrphanPolicyOfAnOwnerThatMayStayLiftsNoRefusal(t *testing.T) {
+	m, tenant := newTenant()
+	annotate(m.add(snapshot.Secret, "far", "dependent", nil, tenant), keep.Key, "true")
+	member := annotate(m.add(snapshot.ConfigMap, "far", "member", nil), keep.Key, "true")
+	m.kustomization("ns", member, m.add(snapshot.ConfigMap, "far", "ordinary", nil))
 
-		isRefused := len(keptInside(m.plan(t))) > 0
+	p := m.plan(t)
 
-		require.Equal(t, isTerminating, isRefused, "a terminating owner cannot be given the Orphan policy")
-	}
+	require.True(t, p.Steps[stepOf(p, tenant)].GetResource().GetOrphan())
+	require.Equal(t, []string{"member"}, keptInside(p))
 }
 
 func TestAnUnreadableManagerHoldsBackTheOwnerOfItsNamespace(t *testing.T) {
