@@ -82,8 +82,8 @@ var preparationTransitions = transitions{
 	checking: {working, done, waived, failed, heldBack, waiting},
 	working:  {done, waived, failed, heldBack, paused},
 	paused:   {working, skipped, heldBack},
-	// An early DELETE is sent again when its subject gets another turn.
-	failed: {waiting},
+	// An early DELETE follows its subject, which may get another turn, go or be kept after all.
+	failed: {waiting, done},
 }
 
 var hookTransitions = transitions{

@@ -143,6 +143,9 @@ func (o *object) hasEarlyTurn() bool { return o.early != nil && o.early.isActive
 // endEarlyTurn passes an object's outcome on to the preparation that asked it early.
 func (s *State) endEarlyTurn(o *object) {
 	switch {
+	case o.early != nil && o.early.Phase == failed && o.hasSucceeded():
+		// It has gone or been kept after all, so nothing is left to fail the job for.
+		s.finish(o.early.item, done, "")
 	case !o.hasEarlyTurn():
 	case o.hasSucceeded():
 		s.finish(o.early.item, done, "")

@@ -36,6 +36,13 @@ func TestThePromisesHold(t *testing.T) {
 	}
 }
 
+// A change to the model gives a seed another scene, so these hold only until then.
+func TestSeedsThatOnceBrokeAPromise(t *testing.T) {
+	for _, seed := range []uint64{20272070, 20274791, 20327593} {
+		require.Empty(t, simulate(seed).broken, "seed %d", seed)
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+min(*seeds, 200); seed++ {
 		require.Equal(t, simulate(seed).trace, simulate(seed).trace, "seed %d", seed)
