@@ -14,6 +14,9 @@ var (
 )
 
 func TestThePromisesHold(t *testing.T) {
+	if testing.Short() {
+		*seeds = min(*seeds, 200)
+	}
 	outcomes := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		w := simulate(seed)
