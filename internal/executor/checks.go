@@ -39,12 +39,12 @@ func (s *State) missingCheck(it *item) (start func()) {
 	if !isObject || o.Accepted {
 		return nil
 	}
-	if s.isBeingCollected(o) && !o.isLiveContainer() {
+	if s.hasCascadingOwner(o) && !o.isLiveContainer() {
 		// The garbage collector will not wait, so a scan is usually too late to save anything.
 		// It is still worth one if the last has expired, as it does while an owner lingers.
 		hasExpired := !o.turn.Before(s.lastScan(o.ref.Namespace).expires)
 		if hasExpired && o.action() == v1.Resource_DELETE {
-			return func() { s.awaitScan(o, nil) }
+			return func() { s.awaitScan(o, containersBelow(o)) }
 		}
 		return nil
 	}
@@ -56,8 +56,8 @@ func (s *State) missingCheck(it *item) (start func()) {
 	return nil
 }
 
-// isBeingCollected reports whether the cascade of one of an object's owners is on its way.
-func (s *State) isBeingCollected(o *object) bool {
+// hasCascadingOwner reports whether the cascade of one of an object's owners is on its way.
+func (s *State) hasCascadingOwner(o *object) bool {
 	return slices.ContainsFunc(s.objectsAt(o.Owners), func(owner *object) bool {
 		return owner.isGoing() && !owner.Resource.GetOrphan()
 	})

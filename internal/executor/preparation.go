@@ -144,7 +144,7 @@ func (o *object) hasEarlyTurn() bool { return o.early != nil && o.early.isActive
 func (s *State) endEarlyTurn(o *object) {
 	switch {
 	case o.early != nil && o.early.Phase == failed && o.hasSucceeded():
-		// It has gone or been kept after all, so nothing is left to fail the job for.
+		// It has gone or been kept after all, so the job need not fail, and what follows may go on.
 		s.finish(o.early.item, done, "")
 	case !o.hasEarlyTurn():
 	case o.hasSucceeded():

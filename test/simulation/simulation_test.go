@@ -39,7 +39,7 @@ func TestThePromisesHold(t *testing.T) {
 	}
 }
 
-// A change to the model gives a seed another scene, so these hold only until then.
+// After a change to the model, these seeds no longer reproduce their bugs.
 func TestSeedsThatOnceBrokeAPromise(t *testing.T) {
 	for _, seed := range []uint64{20272070, 20274791, 20327593} {
 		require.Empty(t, simulate(seed).broken, "seed %d", seed)
