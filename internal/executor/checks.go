@@ -39,16 +39,18 @@ func (s *State) missingCheck(it *item) (start func()) {
 	if !isObject || o.Accepted {
 		return nil
 	}
-	if s.hasCascadingOwner(o) && !o.isLiveContainer() {
+	containers := containersBelow(o)
+	isDeleted := o.action() == v1.Resource_DELETE
+	endangersContents := o.isLiveContainer() || (isDeleted && len(containers) > 0)
+	if s.hasCascadingOwner(o) && !endangersContents {
 		// The garbage collector will not wait, so a scan is usually too late to save anything.
 		// It is still worth one if the last has expired, as it does while an owner lingers.
 		hasExpired := !o.turn.Before(s.lastScan(o.ref.Namespace).expires)
-		if hasExpired && o.action() == v1.Resource_DELETE {
-			return func() { s.awaitScan(o, containersBelow(o)) }
+		if hasExpired && isDeleted {
+			return func() { s.awaitScan(o, nil) }
 		}
 		return nil
 	}
-	containers := containersBelow(o)
 	hasContents := len(containers) == 0 || o.contents.isFresh(o.turn, s.now)
 	if !hasContents || !s.isScanned(o.ref.Namespace, o.turn) {
 		return func() { s.awaitScan(o, containers) }

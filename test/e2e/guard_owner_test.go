@@ -71,13 +71,6 @@ var ownedScenes = map[string]func(w *world, owner testcluster.Ref) testcluster.R
 		w.patch(refs[0], "metadata: {"+ownedBy(owner)+"}")
 		return append(refs, w.apply(configMap("data", ownedBy(refs[0])))...)
 	},
-	"a CRD whose instance has a kept dependent": func(w *world, owner testcluster.Ref) testcluster.Refs {
-		refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db") +
-			bare(w.group+"/v1", "Widget", "cache"))
-		w.patch(refs[0], "metadata: {"+ownedBy(owner)+"}")
-		w.apply(configMap("data", ownedBy(refs[1]), keptByMarker))
-		return refs
-	},
 }
 
 // kustomizationOf returns a running Kustomization, and its member named "member".
@@ -120,4 +113,17 @@ func TestNothingIsDeletedForAnOwnerThatAFinalizerHolds(t *testing.T) {
 			w.requireAlive(brought...)
 		})
 	}
+}
+
+func TestACRDWhoseInstanceHasAKeptDependentIsRefusedIfItsOwnerIsProtected(t *testing.T) {
+	w := newWorld(t)
+	owner := w.clusterOwner()
+	refs := w.apply(testcluster.WidgetCRD(w.group) + bare(w.group+"/v1", "Widget", "db"))
+	w.patch(refs[0], "metadata: {"+ownedBy(owner)+"}")
+	w.apply(configMap("data", ownedBy(refs[1]), keptByMarker))
+	w.guard(owner, "DELETE", nobody)
+
+	w.refusedFor(w.specFor(owner, "includeInstances: true"), v1.Refusal_KEPT_INSIDE)
+
+	w.requireAlive(refs...)
 }
