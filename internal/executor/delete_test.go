@@ -181,6 +181,27 @@ func TestADependentOfAnOwnerThatLingeredIsCheckedForNewKeptDependents(t *testing
 	require.True(t, s.step("child").GetResource().GetOrphan())
 }
 
+func TestADependentOfAnOwnerThatLingeredDoesNotTakeANamespaceUnchecked(t *testing.T) {
+	const ownedByRole = "ownerReferences: [{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, name: "
+	s := newScript(t, oneMinute,
+		"ClusterRole owner | resourceVersion: '1', finalizers: [example.com/hold]",
+		"ClusterRole tenant | resourceVersion: '1', "+ownedByRole+"owner}]",
+		"Namespace shop | resourceVersion: '1', "+ownedByRole+"tenant}]",
+		"Secret late | "+marker)
+	late := s.remove("late")
+	s.start()
+	request := next[*Delete](s)
+	s.cluster.Edit("metadata: {resourceVersion: '2', deletionTimestamp: '2030-01-01T00:00:00Z'}")
+	s.answer(request, Answer{})
+
+	// The owner's check of the Namespace is stale by now, though the last scan has not expired.
+	s.cluster.Objects = append(s.cluster.Objects, late)
+	s.wait(500 * time.Millisecond)
+	s.feed(Observed{kube.Change{Object: s.remove("owner"), Gone: true}})
+
+	s.requireEnd(v1.Job_FAILED, "tenant", skipped)
+}
+
 func TestAPodThatIsMadeDuringTheJobGetsItsOwnersGracePeriod(t *testing.T) {
 	rule := &v1.Rule{Match: &v1.Match{Name: "settings"}, GracePeriod: "90s"}
 	pod := "Pod late | resourceVersion: '2', ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: settings}]"
